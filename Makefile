@@ -1,0 +1,41 @@
+# The system's interpreter comes first: the unprivileged test user can read it.
+PYTHON ?= $(shell scripts/find-python)
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: setup run lint test test-setup bench
+
+setup: .venv/.product
+
+.venv/.product: pyproject.toml constraints.txt
+	scripts/system-packages run
+	$(PYTHON) -m venv .venv
+	$(PIP) install -c constraints.txt -e .
+	touch $@
+
+.venv/.tests: .venv/.product scripts/system-packages
+	scripts/system-packages test
+	$(PIP) install -c constraints.txt -e '.[test,otel]'
+	touch $@
+
+test-setup: .venv/.tests
+
+run: setup
+ifdef CMD
+	cd '$(or $(PROJECT),.)' && { '$(CURDIR)/$(BIN)/sandbox' run $(CMD); status=$$?; \
+		[ $$status = 125 ] || '$(CURDIR)/$(BIN)/sandbox' report; exit $$status; }
+else
+	scripts/demo '$(CURDIR)/$(BIN)/sandbox'
+endif
+
+lint: .venv/.tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --cache-dir .cache/imports
+
+test: lint test-setup
+	scripts/run-tests $(TESTS)
+
+bench: test-setup
+	$(BIN)/python -m bench $(BENCH)

@@ -1,0 +1,1 @@
+"""Events, the store and reports."""

@@ -1,0 +1,110 @@
+"""The sessions on disk: one folder each, with a small file that lists them without opening their stores."""
+
+import json
+import os
+from typing import Literal, NamedTuple
+
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders, write_atomically
+from sandbox.linux import locks
+
+INFO_VERSION = 1
+
+State = Literal["running", "ended", "interrupted"]
+
+
+class Info(NamedTuple):
+    id: str
+    project: str
+    command: list[str]  # secrets redacted
+    started: float
+    name: str | None = None
+    observe: str = "full"
+    stage: str | None = None  # the stage's folder name, for a staged run
+    agent: str | None = None
+    ended: float | None = None  # stays None if the session was interrupted
+    status: int | None = None
+    reason: str | None = None  # exited, stopped, timeout, memory, processes, hangup or failed
+    message: str | None = None  # the cause, when the reason is not `exited`
+    events: int | None = None
+    head: str | None = None  # of the hash chain
+
+
+class SessionFolder(NamedTuple):
+    path: str
+
+    @property
+    def id(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def store(self) -> str:
+        return f"{self.path}/events.db"
+
+    @property
+    def lock(self) -> str:
+        """Locked for as long as a process of the session lives."""
+        return f"{self.path}/lock"
+
+    def info(self) -> Info:
+        path = f"{self.path}/session.json"
+        try:
+            with open(path, "rb") as file:
+                fields = json.load(file)
+            if fields.pop("version") > INFO_VERSION:
+                raise SandboxError(f"{path} was written by a newer sandbox; upgrade to read it")
+            return Info(**fields)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise SandboxError(f"{path} is missing or damaged: {error}") from None
+
+    def save(self, info: Info) -> None:
+        fields = {"version": INFO_VERSION, **info._asdict()}
+        write_atomically(f"{self.path}/session.json", json.dumps(fields).encode())
+
+    def state(self) -> State:
+        # The lock first: a session records its end before it lets go.
+        if locks.is_held(self.lock):
+            return "running"
+        return "interrupted" if self.info().ended is None else "ended"
+
+
+def create(folders: Folders) -> tuple[SessionFolder, int]:
+    """A new session's folder, and the descriptor that marks it as running."""
+    folder = SessionFolder(folders.made("sessions", os.urandom(6).hex()))
+    return folder, locks.hold(folder.lock)
+
+
+def every(folders: Folders) -> list[tuple[SessionFolder, Info]]:
+    """Newest first. A folder whose info cannot be read is left out."""
+    found = []
+    for folder in _folders(folders):
+        try:
+            found.append((folder, folder.info()))
+        except SandboxError:
+            continue
+    return sorted(found, key=lambda pair: pair[1].started, reverse=True)
+
+
+def find(folders: Folders, wanted: str | None, project: str) -> SessionFolder:
+    """By id, name or unique prefix; with none given, the project's latest."""
+    if wanted is None:
+        for folder, info in every(folders):
+            if info.project == project:
+                return folder
+        raise SandboxError(f"no session has run in {project}; `sandbox ls --all` lists other projects'")
+    prefixed = [folder for folder in _folders(folders) if wanted and folder.id.startswith(wanted)]
+    if prefixed and prefixed[0].id == wanted:
+        return prefixed[0]
+    named = [(info.project != project, folder) for folder, info in every(folders) if info.name == wanted]
+    if named:
+        return min(named, key=lambda pair: pair[0])[1]
+    if len(prefixed) > 1:
+        raise SandboxError(f"{wanted!r} starts several sessions: {', '.join(f.id for f in prefixed[:6])}")
+    if not prefixed:
+        raise SandboxError(f"no session {wanted!r}; `sandbox ls --all` lists them")
+    return prefixed[0]
+
+
+def _folders(folders: Folders) -> list[SessionFolder]:
+    root = f"{folders.state}/sessions"
+    return [SessionFolder(f"{root}/{name}") for name in os.listdir(root)] if os.path.isdir(root) else []

@@ -1,0 +1,1 @@
+"""The typer commands, grouped by topic. Heavy imports wait until a command runs."""

@@ -1,0 +1,21 @@
+"""The entry point. `run` starts without typer, whose import would double its start-up time."""
+
+import os
+import sys
+
+from sandbox.errors import REFUSED, SandboxError
+from sandbox.text import printable
+
+
+def main() -> None:
+    try:
+        from sandbox.cli.app import app
+
+        app(prog_name="sandbox")
+    except BrokenPipeError:
+        os._exit(128 + 13)
+    except KeyboardInterrupt:
+        sys.exit(128 + 2)
+    except (SandboxError, OSError) as error:
+        print("sandbox:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(error.status if isinstance(error, SandboxError) else REFUSED)

@@ -1,0 +1,1 @@
+"""Policy and host facts become a frozen plan, and the plan becomes a bubblewrap launch."""

@@ -1,0 +1,1 @@
+"""Thin system-call wrappers: the only use of ctypes and ioctl."""

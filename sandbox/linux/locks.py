@@ -1,0 +1,27 @@
+"""flock(2). The kernel drops a lock with its last descriptor, however the holder ends."""
+
+import fcntl
+import os
+
+
+def hold(path: str, wait: bool = True) -> int:
+    """Returns the descriptor that holds the lock. Without `wait`, a taken lock raises BlockingIOError."""
+    fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def is_held(path: str, wait: bool = False) -> bool:
+    """With `wait`, returns only once the lock is free."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False

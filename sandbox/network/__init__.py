@@ -1,0 +1,1 @@
+"""The gateway: resolver, relay and credential broker."""

@@ -1,0 +1,1 @@
+"""Paused calls, inotify and psutil, turned into events."""

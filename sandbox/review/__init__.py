@@ -1,0 +1,1 @@
+"""Saved originals, diff, undo and staged changes."""

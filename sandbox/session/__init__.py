@@ -1,0 +1,1 @@
+"""The supervisor: lifetime, terminal, control socket, approvals and limits."""

@@ -1,0 +1,40 @@
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, configuration, settings
+
+from tests.support.host import Host
+from tests.support.isolation import isolate
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--unprivileged", action="store_true", help="as root: run as an ordinary user instead")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    isolate(config.getoption("unprivileged"))
+    # Not under /tmp, which is private inside: a test of a wall must not pass by that accident.
+    scratch = tempfile.mkdtemp(prefix="sandbox-tests-", dir="/var/tmp")
+    config.add_cleanup(lambda: _remove(scratch))
+    config.option.basetemp = f"{scratch}/t"
+    os.environ["HYPOTHESIS_STORAGE_DIRECTORY"] = f"{scratch}/hypothesis"
+    configuration.set_hypothesis_home_dir(Path(scratch, "hypothesis"))
+
+
+def _remove(folder):
+    subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
+    subprocess.run(["rm", "-rf", folder], check=True)
+
+
+@pytest.fixture
+def host(tmp_path):
+    return Host(tmp_path)

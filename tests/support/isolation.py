@@ -1,0 +1,84 @@
+"""Moves the test process into namespaces of its own, with no way out, before any test runs."""
+
+import ctypes
+import fcntl
+import os
+import pwd
+import socket
+import stat
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import prctl
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+UNPRIVILEGED_ID = 4242
+
+CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def isolate(unprivileged):
+    """Root becomes an ordinary user if asked. Anyone else keeps their id, inside a user namespace."""
+    uid, gid = os.getuid(), os.getgid()
+    _check(libc.unshare(CLONE_NEWNS | CLONE_NEWNET | (CLONE_NEWUSER if uid else 0)))
+    if uid:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    mount("none", "/", flags=MS_REC | MS_PRIVATE)
+    with socket.socket() as probe:
+        fcntl.ioctl(probe, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+    if uid:
+        prctl.cap_effective.limit()
+        prctl.cap_permitted.limit()
+    elif unprivileged:
+        _become_ordinary_user()
+
+
+def mount(source, target, kind="", flags=0, data=""):
+    _check(libc.mount(os.fsencode(source), os.fsencode(target), kind.encode(), flags, data.encode()))
+
+
+def replace_file(path, text):
+    """Changes what this namespace sees at `path`."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(text)
+        file.flush()
+        os.chmod(file.name, 0o644)
+        mount(file.name, path, flags=MS_BIND)
+
+
+def _become_ordinary_user():
+    for needed in (CHECKOUT, Path(sys.base_prefix)):
+        _open_the_way_to(needed)
+    if UNPRIVILEGED_ID not in {user.pw_uid for user in pwd.getpwall()}:
+        entry = f"tester:x:{UNPRIVILEGED_ID}:{UNPRIVILEGED_ID}::/nonexistent:/bin/sh\n"
+        replace_file("/etc/passwd", Path("/etc/passwd").read_text() + entry)
+    os.setgroups([])
+    os.setgid(UNPRIVILEGED_ID)
+    os.setuid(UNPRIVILEGED_ID)
+    prctl.set_dumpable(True)
+    os.environ.update(HOME="/nonexistent", USER="tester", LOGNAME="tester", PATH="/usr/sbin:/usr/bin:/bin")
+
+
+def _open_the_way_to(path):
+    """Covers a closed ancestor, in this namespace only, with a folder that holds nothing but `path`."""
+    closed = [folder for folder in path.parents if not folder.stat().st_mode & stat.S_IXOTH]
+    if closed:
+        fd = os.open(path, os.O_PATH)
+        mount("tmpfs", closed[-1], "tmpfs", data="mode=755")
+        path.mkdir(parents=True)
+        mount(f"/proc/self/fd/{fd}", path, flags=MS_BIND | MS_REC)
+        os.close(fd)
+
+
+def _check(result):
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"cannot isolate the tests: {os.strerror(ctypes.get_errno())}")
