@@ -1,0 +1,33 @@
+"""Tells the commands that a model chose from those that its agent runs for itself."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+# Patterns come from profiles and arguments from the sandbox, so the text that they meet is bounded.
+LONGEST_LINE = 64 * 1024
+
+
+class Housekeeping:
+    """Built from the [agent] table that a `session start` event carries. An empty one folds nothing."""
+
+    def __init__(self, agent: Mapping[str, Any]) -> None:
+        self._own = [re.compile(pattern, re.DOTALL) for pattern in agent.get("housekeeping", ())]
+        self._wrappers = [re.compile(pattern, re.DOTALL) for pattern in agent.get("shell_tool", ())]
+
+    def chosen_command(self, argv: Sequence[str]) -> str | None:
+        """The model's own words, if this exec is the agent's shell tool running them."""
+        line = _line(argv)
+        for wrapper in self._wrappers:
+            if match := wrapper.fullmatch(line):
+                return match["command"]
+        return None
+
+    def is_housekeeping(self, argv: Sequence[str]) -> bool:
+        """Ask only about an exec with no chosen command above it: a model may run the same command."""
+        line = _line(argv)
+        return any(pattern.fullmatch(line) for pattern in self._own)
+
+
+def _line(argv: Sequence[str]) -> str:
+    return " ".join([argv[0].rpartition("/")[2], *argv[1:]])[:LONGEST_LINE] if argv else ""
