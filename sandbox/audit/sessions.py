@@ -1,5 +1,6 @@
 """The sessions on disk: one folder each, with a small file that lists them without opening their stores."""
 
+import contextlib
 import json
 import os
 from typing import Literal, NamedTuple
@@ -67,6 +68,9 @@ class SessionFolder(NamedTuple):
             return "running"
         return "interrupted" if self.info().ended is None else "ended"
 
+    def size(self) -> int:
+        return disk_usage(self.path)
+
 
 def create(folders: Folders) -> tuple[SessionFolder, int]:
     """A new session's folder, and the descriptor that marks it as running."""
@@ -77,7 +81,7 @@ def create(folders: Folders) -> tuple[SessionFolder, int]:
 def every(folders: Folders) -> list[tuple[SessionFolder, Info]]:
     """Newest first. A folder whose info cannot be read is left out."""
     found = []
-    for folder in _folders(folders):
+    for folder in folders_of(folders):
         try:
             found.append((folder, folder.info()))
         except SandboxError:
@@ -92,7 +96,7 @@ def find(folders: Folders, wanted: str | None, project: str) -> SessionFolder:
             if info.project == project:
                 return folder
         raise SandboxError(f"no session has run in {project}; `sandbox ls --all` lists other projects'")
-    prefixed = [folder for folder in _folders(folders) if wanted and folder.id.startswith(wanted)]
+    prefixed = [folder for folder in folders_of(folders) if wanted and folder.id.startswith(wanted)]
     if prefixed and prefixed[0].id == wanted:
         return prefixed[0]
     named = [(info.project != project, folder) for folder, info in every(folders) if info.name == wanted]
@@ -105,6 +109,22 @@ def find(folders: Folders, wanted: str | None, project: str) -> SessionFolder:
     return prefixed[0]
 
 
-def _folders(folders: Folders) -> list[SessionFolder]:
+def folder_of(folders: Folders, session_id: str) -> SessionFolder:
+    return SessionFolder(f"{folders.state}/sessions/{session_id}")
+
+
+def folders_of(folders: Folders) -> list[SessionFolder]:
     root = f"{folders.state}/sessions"
-    return [SessionFolder(f"{root}/{name}") for name in os.listdir(root)] if os.path.isdir(root) else []
+    return [folder_of(folders, name) for name in os.listdir(root)] if os.path.isdir(root) else []
+
+
+def disk_usage(path: str) -> int:
+    """Bytes in use below a folder. It follows no link, and passes over what vanishes or cannot be opened."""
+    total, pending = 0, [path]
+    while pending:
+        with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                total += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+    return total

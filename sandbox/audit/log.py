@@ -1,0 +1,47 @@
+"""One line for each event, for people."""
+
+from sandbox.audit import wording
+from sandbox.audit.events import Record
+from sandbox.text import command_line, printable, size
+
+_WIDTH = 2000
+
+
+def log_line(record: Record, project: str) -> str:
+    """Times are UTC, as stored. The `#` number is the exec event of the process that acted."""
+    outcome, rule = record["outcome"], record.get("rule")
+    parts = [_detail(record, project)]
+    if outcome != "done":
+        parts.append(f"[{outcome}: {printable(rule)}]" if rule else f"[{outcome}]")
+    if record["action"] == "exec":
+        parts.append(f"(from #{record['parent']})" if record.get("parent") else "")
+    elif record.get("process"):
+        parts.append(f"({wording.base_name(record['program'])} #{record['process']})")
+    elif record["kind"] == "file":
+        parts.append("(no known process)")
+    text = " ".join(filter(None, parts))
+    return f"{record['seq']:>6} {record['time'][11:23]} {record['action']:<10} {text}"
+
+
+def _detail(record: Record, project: str) -> str:
+    action = record["action"]
+    if action == "start":
+        return command_line(record.get("command", ()), _WIDTH)
+    if action == "exit":
+        return f"status {'unknown' if record.get('status') is None else record['status']}"
+    if action == "end":
+        return _joined(record.get("reason"), f"status {record.get('status')}", record.get("message"))
+    if action == "gap":
+        return _joined(record["missed"], record.get("count"))
+    if record["kind"] == "policy":
+        return _joined(*(record.get(key) for key in ("subject", "answer", "message")))
+    subject = wording.subject(record["kind"], record, project, _WIDTH)
+    if action == "close":
+        return f"{subject}, {size(record.get('sent') or 0)} out, {size(record.get('received') or 0)} in"
+    if action == "request":
+        return _joined(subject, f"{record.get('method')} {record.get('path')}", record.get("status"))
+    return subject
+
+
+def _joined(*parts: object) -> str:
+    return printable(", ".join(str(part) for part in parts if part is not None))

@@ -1,0 +1,72 @@
+"""How the summary, the log and the report put an event or a session into words."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from sandbox.audit.sessions import Info
+from sandbox.text import command_line, duration, printable, shorten
+
+_ENDINGS = {
+    "stopped": "was stopped",
+    "timeout": "reached its time limit",
+    "memory": "reached its memory limit",
+    "processes": "reached its process limit",
+    "hangup": "lost its caller",
+    "failed": "was ended by a failure of the sandbox",
+}
+
+
+def base_name(path: str | None) -> str:
+    return shorten(printable(os.path.basename(path or "")), 40)
+
+
+def in_project(path: str, project: str) -> str:
+    """Relative inside the project, absolute elsewhere."""
+    return "." if path == project else path.removeprefix(project.rstrip("/") + "/")
+
+
+def endpoint(fields: Mapping[str, Any]) -> str:
+    host, port = fields.get("host") or fields.get("address"), fields.get("port")
+    if not host:
+        return str(fields.get("path") or f"port {port}")
+    return f"{f'[{host}]' if ':' in host else host}:{port}" if port else str(host)
+
+
+def subject(kind: str, fields: Mapping[str, Any], project: str, width: int = 200) -> str:
+    """What a process, file or network event was aimed at, as one inert line."""
+    if kind == "process":
+        return command_line(fields.get("argv", ()), width)
+    if kind == "file":
+        paths = (in_project(fields[key], project) for key in ("path", "target") if fields.get(key))
+        return " -> ".join(shorten_path(printable(path), width) for path in paths)
+    return shorten(printable(endpoint(fields)), width)
+
+
+def shorten_path(path: str, width: int) -> str:
+    """Keeps both ends: the start says where, and the end says what."""
+    return path if len(path) <= width else f"{path[: width // 3]}…{path[width // 3 + 1 - width :]}"
+
+
+def ending(info: Info) -> str:
+    """Such as `exited 0 after 4m12s`, for a session that has ended."""
+    how = _ENDINGS.get(info.reason or "", f"exited {info.status}")
+    return f"{how} after {duration((info.ended or info.started) - info.started)}"
+
+
+def how_to_unprotect(rule: str) -> str:
+    pattern = json.dumps(rule.removeprefix("protected: "), ensure_ascii=False)
+    return printable(f"add unprotect = [{pattern}] under [filesystem] in a profile")
+
+
+def host_flag(fields: Mapping[str, Any]) -> str | None:
+    """The narrowest option of `run` that would let a refused lookup or connection through."""
+    host, port = fields.get("host") or fields.get("address"), fields.get("port")
+    if not host or not host.isprintable():
+        return None
+    if host in ("localhost", "::1") or host.startswith("127."):
+        return f"--host-port {port}" if port else None
+    target = endpoint(fields) if port not in (None, 80, 443) else f"[{host}]" if ":" in host else host
+    return f"--allow-host {shlex.quote(target)}"

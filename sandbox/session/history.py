@@ -1,0 +1,120 @@
+"""Keeps old sessions within the limits of age and size."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sandbox.audit import sessions
+from sandbox.audit.sessions import SessionFolder
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders, write_atomically
+from sandbox.linux import locks
+from sandbox.policy.model import History
+
+INDEX_VERSION = 1
+
+
+class Entry(NamedTuple):
+    """A session that is over."""
+
+    id: str
+    ended: float
+    size: int
+    stage: str | None
+
+
+def collect(folders: Folders, history: History) -> None:
+    """For the end of a session, which it never fails or holds up. It measures each session only once."""
+    with contextlib.suppress(OSError, SandboxError), locked(folders, wait=False):
+        known = _load_index(folders)
+        entries = survey(folders, known)
+        if entries != known:
+            index = {"version": INDEX_VERSION, "sessions": list(entries.values())}
+            write_atomically(_index_path(folders), json.dumps(index).encode())
+        # The latest may be the one whose summary has just been printed.
+        latest = max(entries.values(), key=lambda entry: entry.ended, default=None)
+        for entry, _ in surplus(folders, entries, history):
+            if entry is not latest:
+                remove(folders, entry)
+
+
+@contextlib.contextmanager
+def locked(folders: Folders, wait: bool = True) -> Iterator[None]:
+    fd = locks.hold(f"{folders.made()}/history.lock", wait)
+    try:
+        yield
+    finally:
+        os.close(fd)
+
+
+def survey(folders: Folders, known: dict[str, Entry]) -> dict[str, Entry]:
+    """Every session that is not running. Those in `known` are not looked at again."""
+    entries = {}
+    for folder in sessions.folders_of(folders):
+        if folder.id in known:
+            entries[folder.id] = known[folder.id]
+        elif entry := _measure(folder):
+            entries[folder.id] = entry
+    return entries
+
+
+def surplus(folders: Folders, entries: dict[str, Entry], history: History) -> Iterator[tuple[Entry, str]]:
+    """The sessions to remove, oldest first, each with the limit that it breaks."""
+    total = sum(entry.size for entry in entries.values())
+    oldest_kept = time.time() - history.max_age
+    for entry in sorted(entries.values(), key=lambda entry: entry.ended):
+        if entry.ended >= oldest_kept and total <= history.max_size:
+            return
+        if not _holds_pending_stage(folders, entry):
+            yield entry, "age" if entry.ended < oldest_kept else "size"
+            total -= entry.size
+
+
+def remove(folders: Folders, entry: Entry) -> None:
+    from sandbox.linux.beneath import remove_tree
+
+    folder = sessions.folder_of(folders, entry.id)
+    # It leaves the list in one step, so a removal that is cut short shows no half of a session.
+    os.rename(folder.path, f"{folders.made('removed')}/{entry.id}")
+    if entry.stage and all(info.stage != entry.stage for _, info in sessions.every(folders)):
+        from sandbox.review import stage
+
+        stage.remove(folders, entry.stage)
+    remove_tree(f"{folders.state}/removed")
+
+
+def _measure(folder: SessionFolder) -> Entry | None:
+    if locks.is_held(folder.lock):
+        return None
+    touched = os.stat(folder.path).st_mtime
+    try:
+        info = folder.info()
+    except SandboxError:
+        # It may be starting, between the making of its folder and the taking of its lock.
+        return Entry(folder.id, touched, folder.size(), None) if touched < time.time() - 3600 else None
+    return Entry(folder.id, info.ended or touched, folder.size(), info.stage)
+
+
+def _holds_pending_stage(folders: Folders, entry: Entry) -> bool:
+    if entry.stage is None:
+        return False
+    from sandbox.review import stage
+
+    return stage.is_pending(folders, sessions.folder_of(folders, entry.id).info())
+
+
+def _index_path(folders: Folders) -> str:
+    return f"{folders.state}/history.json"
+
+
+def _load_index(folders: Folders) -> dict[str, Entry]:
+    """Only a cache: one that cannot be read is made again."""
+    try:
+        with open(_index_path(folders), "rb") as file:
+            index = json.load(file)
+        return {row[0]: Entry(*row) for row in index["sessions"]} if index["version"] == INDEX_VERSION else {}
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
