@@ -1,0 +1,89 @@
+"""The options of `run`, as layers. They are checked here so that no flag needs pydantic."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, get_args
+
+from sandbox.errors import SandboxError
+from sandbox.policy import globs
+from sandbox.policy.commands import parse_command_rule
+from sandbox.policy.model import Level, NetworkMode
+from sandbox.policy.options import Options
+from sandbox.policy.profiles import Layer
+from sandbox.policy.shapes import check_grant, check_pattern, check_variable
+from sandbox.policy.units import parse_duration, parse_size
+
+
+def flag_layers(options: Options, cwd: str, home: str) -> Iterator[Layer]:
+    def grant(text: str) -> str:
+        check_grant(text)
+        return globs.absolute(text, cwd, home)
+
+    def pattern(text: str) -> str:
+        check_pattern(text)
+        return globs.absolute_pattern(text, cwd, home)
+
+    flags: list[tuple[str, str, str, Callable[[Any], object]]] = [
+        ("read", "filesystem", "read", grant),
+        ("write", "filesystem", "write", grant),
+        ("hide", "filesystem", "hide", pattern),
+        ("allow_host", "network", "allow", _host),
+        ("host_port", "network", "host_ports", _port),
+        ("publish", "network", "publish", _port),
+        ("net", "network", "mode", _one_of(get_args(NetworkMode))),
+        ("allow", "commands", "allow", _command),
+        ("ask", "commands", "ask", _command),
+        ("deny", "commands", "deny", _command),
+        ("observe", "session", "observe", _one_of(get_args(Level))),
+        ("timeout", "limits", "timeout", parse_duration),
+        ("memory", "limits", "memory", lambda text: _positive(parse_size(text))),
+        ("max_processes", "limits", "processes", _positive),
+    ]
+    flag = "--env"
+    try:
+        for assignment in options.env:
+            name, is_set, value = assignment.partition("=")
+            check_variable(name)
+            yield Layer(flag, None, {"environment": {"set": {name: value}} if is_set else {"pass": [name]}})
+        for field, section, key, convert in flags:
+            flag, given = "--" + field.replace("_", "-"), getattr(options, field)
+            repeated = Options._field_defaults[field] == ()
+            if repeated and isinstance(given, str):
+                raise ValueError("takes a list, not one string")
+            if given if repeated else given is not None:
+                converted = [convert(each) for each in given] if repeated else convert(given)
+                yield Layer(flag, None, {section: {key: converted}})
+    except ValueError as error:
+        raise SandboxError(f"{flag}: {error}") from None
+
+
+def _host(text: str) -> str:
+    from sandbox.policy.hosts import parse_host_rule
+
+    parse_host_rule(text)
+    return text
+
+
+def _command(text: str) -> str:
+    parse_command_rule(text)
+    return text
+
+
+def _port(port: int) -> int:
+    if not 0 < port < 65536:
+        raise ValueError(f"{port} is not a port from 1 to 65535")
+    return port
+
+
+def _positive(number: int) -> int:
+    if number <= 0:
+        raise ValueError("must be above zero")
+    return number
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    def choose(text: str) -> str:
+        if text not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text
+
+    return choose

@@ -1,0 +1,106 @@
+"""Git's config format, and which changes to a repository's config cannot run code on the host."""
+
+import functools
+import re
+
+Entries = list[tuple[str, str | None]]
+
+SIZE_LIMIT = 1 << 20
+
+_SECTION = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\\n]|\\[^\n])*)")?\]')
+_NAME = re.compile(r"([A-Za-z][A-Za-z0-9-]*)[ \t]*(=|\n)")
+_BLANK = re.compile(r"(?:[ \t\r\n]+|[#;][^\n]*)*")
+_ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
+
+_HARMLESS = r"""
+    user\.(name|email)
+  | core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|precomposeunicode
+          |autocrlf|eol|safecrlf|quotepath|longpaths|sparsecheckout|sparsecheckoutcone|untrackedcache)
+  | extensions\.(objectformat|refstorage|worktreeconfig|relativeworktrees) | index\.sparse
+  | branch\..+\.(remote|pushremote|merge|rebase|description|vscode-merge-base|gh-merge-base)
+  | remote\..+\.(url|pushurl|fetch|tagopt|prune|promisor|partialclonefilter|gh-resolved) | remote\.pushdefault
+  | submodule\.(active|.+\.(url|active|branch))
+  | pull\.(rebase|ff) | push\.(default|autosetupremote) | fetch\.prune | merge\.(ff|conflictstyle)
+  | rebase\.(autosquash|autostash) | rerere\.enabled | init\.defaultbranch | gc\.auto | maintenance\.auto
+  | commit\.gpgsign | tag\.gpgsign | lfs\.repositoryformatversion | advice\.[a-z]+ | color\.ui
+"""
+_ADDRESSES = (".url", ".pushurl", ".remote", ".pushremote", ".pushdefault")
+
+
+def parse(data: bytes) -> Entries:
+    """Keys read `section.Subsection.name`. A key with no `=` has the value None."""
+    text = data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n") + "\n"
+    if "\0" in text:
+        raise ValueError("a NUL byte")
+    entries: Entries = []
+    section, position = None, 0
+    while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
+        if header := _SECTION.match(text, position):
+            name, subsection = header.groups()
+            section = name.lower() + ("" if subsection is None else "." + re.sub(r"\\(.)", r"\1", subsection))
+            position = header.end()
+        elif section is not None and (key := _NAME.match(text, position)):
+            value, position = _value(text, key.end()) if key[2] == "=" else (None, key.end())
+            entries.append((f"{section}.{key[1].lower()}", value))
+        else:
+            raise ValueError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
+    return entries
+
+
+def _value(text: str, position: int) -> tuple[str, int]:
+    parts: list[str] = []
+    spaces, quoted = "", False
+    while position < len(text) and (char := text[position]) != "\n":
+        position += 1
+        if not quoted and char in "#;":
+            return "".join(parts), text.index("\n", position)
+        if not quoted and char in " \t\r":
+            spaces += char if any(parts) else ""
+            continue
+        if char == '"':
+            quoted, char = not quoted, ""
+        elif char == "\\":
+            if text[position] not in _ESCAPES:
+                raise ValueError("an unknown escape")
+            char, position = _ESCAPES[text[position]], position + 1
+        parts.append(spaces + char)
+        spaces = ""
+    if quoted:
+        raise ValueError("an unclosed quote")
+    return "".join(parts), position
+
+
+def quote(value: str) -> str:
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+@functools.cache
+def _harmless() -> re.Pattern[str]:
+    return re.compile(_HARMLESS, re.VERBOSE | re.DOTALL)
+
+
+def objection(old: bytes, new: bytes, submodule: bool = False) -> str | None:
+    """The first changed key that is not known to be harmless."""
+    try:
+        before, after = _by_key(old), _by_key(new)
+    except ValueError as error:
+        return f"unreadable ({error})"
+    for key in sorted(before.keys() | after.keys()):
+        was, now = before.get(key, []), after.get(key, [])
+        if was == now or (key == "core.worktree" and submodule and not was):
+            continue
+        if not _harmless().fullmatch(key):
+            return key
+        # `ext::` runs a command. Repointing a remote would divert the user's next push.
+        if key.endswith(_ADDRESSES) and any(re.match(r"-|[\w+.-]+::", value or "") for value in now):
+            return key
+        if re.fullmatch(r"remote\..+\.(push)?url", key) and now and key.rpartition(".")[0] + ".url" in before:
+            return key
+    return None
+
+
+def _by_key(data: bytes) -> dict[str, list[str | None]]:
+    values: dict[str, list[str | None]] = {}
+    for key, value in parse(data):
+        values.setdefault(key, []).append(value)
+    return values

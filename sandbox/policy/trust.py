@@ -1,0 +1,36 @@
+"""A project's `.sandbox.toml` counts only while its content is what the user trusted."""
+
+import hashlib
+import json
+
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders, project_key, write_atomically
+
+PROJECT_FILE = ".sandbox.toml"
+TRUST_VERSION = 1
+
+
+def record_path(folders: Folders, project: str) -> str:
+    return f"{folders.of_project(project)}/trust.json"
+
+
+def trust(folders: Folders, project: str, content: bytes) -> None:
+    folders.made("projects", project_key(project))
+    record = {"version": TRUST_VERSION, "project": project, "sha256": hashlib.sha256(content).hexdigest()}
+    write_atomically(record_path(folders, project), json.dumps(record).encode())
+
+
+def require_trust(folders: Folders, project: str, content: bytes | None) -> None:
+    """`content` is None for a missing file: losing a trusted one could drop its restrictions."""
+    path = f"{project}/{PROJECT_FILE}"
+    try:
+        with open(record_path(folders, project), "rb") as file:
+            trusted = json.load(file)["sha256"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        trusted = None
+    if content is None:
+        if trusted:
+            raise SandboxError(f"{path} was trusted and is gone. Restore it, or run `sandbox trust --forget`")
+    elif trusted != hashlib.sha256(content).hexdigest():
+        state = "has changed since it was trusted" if trusted else "is not trusted yet"
+        raise SandboxError(f"{path} {state}. Read it, then run `sandbox trust` in the project")
