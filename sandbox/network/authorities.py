@@ -1,0 +1,82 @@
+"""The host's CA settings, carried inside so that TLS verifies there as it does outside."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
+VARIABLES = (
+    *_BUNDLE_VARIABLES,
+    "SSL_CERT_DIR",
+    "GIT_SSL_CAPATH",
+    "NODE_EXTRA_CA_CERTS",
+    "NIX_SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "DENO_CERT",
+    "PIP_CERT",
+    "npm_config_cafile",
+)
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+)
+_SHOWN_ANYWAY = ("/etc/", "/usr/")
+_LARGEST_BUNDLE = 8 << 20
+
+
+class Authorities(NamedTuple):
+    environment: dict[str, str]
+    read: list[str]
+    notes: list[str]
+
+
+def find_authorities(environ: Mapping[str, str]) -> Authorities:
+    found = Authorities({}, [], [])
+    settings = dict.fromkeys(_BUNDLE_VARIABLES, "" if "SSL_CERT_FILE" in environ else _displaced_bundle())
+    settings |= {variable: environ[variable] for variable in VARIABLES if variable in environ}
+    for variable, value in settings.items():
+        if not value:
+            continue
+        paths = [os.path.realpath(path) for path in value.split(":")]
+        try:
+            read = [needed for path in paths for needed in _needed_for(path)]
+        except (OSError, ValueError) as error:
+            found.notes.append(f"{variable} is not passed in: {error}")
+        else:
+            found.environment[variable] = ":".join(paths)
+            found.read.extend(path for path in read if not path.startswith(_SHOWN_ANYWAY))
+            found.notes.append(f"certificates from {variable}: {found.environment[variable]}")
+    return found
+
+
+def _displaced_bundle() -> str:
+    """The system's bundle, if it is a link that would dangle inside."""
+    path = next(filter(os.path.exists, SYSTEM_BUNDLES), None)
+    return path if path and not os.path.realpath(path).startswith(_SHOWN_ANYWAY) else ""
+
+
+def _needed_for(path: str) -> list[str]:
+    """A setting may lead through a link that a sandbox planted, so only certificates are ever shown."""
+    if path.startswith(_SHOWN_ANYWAY):
+        return [path]
+    if not os.path.isdir(path):
+        _check_certificates(path)
+        return [path]
+    files = sorted({os.path.realpath(f"{path}/{name}") for name in os.listdir(path)})
+    for file in files:
+        _check_certificates(file)
+    return [path, *(file for file in files if os.path.dirname(file) != path)]
+
+
+def _check_certificates(path: str) -> None:
+    if not os.path.isfile(path):
+        raise ValueError(f"{path} is not a file")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        data = file.read(_LARGEST_BUNDLE)
+    if b"PRIVATE KEY-----" in data:
+        raise ValueError(f"{path} holds a private key")
+    if b"CERTIFICATE-----" not in data or len(data) == _LARGEST_BUNDLE:
+        raise ValueError(f"{path} is not a bundle of PEM certificates")
