@@ -1,0 +1,313 @@
+"""Run sessions, follow their events, answer their requests and read their reports. See docs/api.md.
+
+Every call blocks and may be made from any thread. Those that wait for long have a twin for asyncio.
+"""
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple, Self
+
+from sandbox.audit import sessions
+from sandbox.audit.events import Record
+from sandbox.audit.sessions import Info, SessionFolder, State
+from sandbox.audit.store import Store
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.policy.options import Options
+from sandbox.policy.project import find_project
+from sandbox.session.launch import recorded_ending
+from sandbox.session.protocol import Connection, Disconnected, Message, connect
+from sandbox.session.requests import Reply, Request, Scope
+from sandbox.session.run import Ending
+from sandbox.session.spawn import Spawned, Stream, spawn
+
+__all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
+__all__ += ["find", "run", "run_async", "start"]
+
+Path = str | os.PathLike[str]
+Handler = Callable[[Request], Reply]
+
+_DEFAULTS = Options()
+_POLL_SECONDS = 0.05
+
+# A session lasts as long as the program that started it, not as long as a reference to it.
+_started: set["Session"] = set()
+
+
+class Session:
+    def __init__(self, folder: SessionFolder, spawned: Spawned | None = None) -> None:
+        """Use `start` or `find`."""
+        self.folder = folder
+        self.id = folder.id
+        self.notes: list[str] = spawned.notes if spawned else []
+        self.stdin: IO[bytes] | None = spawned.pipes.stdin if spawned else None
+        self.stdout: IO[bytes] | None = spawned.pipes.stdout if spawned else None
+        self.stderr: IO[bytes] | None = spawned.pipes.stderr if spawned else None
+        self._spawned = spawned
+        self._ending: Ending | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def info(self) -> Info:
+        return self.folder.info()
+
+    def state(self) -> State:
+        return self.folder.state()
+
+    def poll(self) -> Ending | None:
+        """How it ended, or None while it runs."""
+        with self._lock:
+            if self._ending is None and self.state() != "running":
+                message = self._hear_ending() or recorded_ending(self.folder)
+                self._ending = Ending(*(message[field] for field in Ending._fields))
+                _started.discard(self)
+            return self._ending
+
+    def wait(self, timeout: float | None = None) -> Ending:
+        """Raises TimeoutError if it still runs after `timeout` seconds."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while (ending := self.poll()) is None:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"session {self.id} is still running")
+            time.sleep(_POLL_SECONDS)
+        return ending
+
+    def stop(self) -> Ending:
+        """SIGTERM, then SIGKILL after the grace period. Returns once it has ended."""
+        with contextlib.suppress(Disconnected), connect(self.folder) as connection:
+            connection.send("stop")
+        return self.wait()
+
+    def send_signal(self, number: int) -> None:
+        with connect(self.folder) as connection:
+            connection.send("signal", number=number)
+
+    def events(self, after: int = 0, follow: bool = False) -> Iterator[Record]:
+        """The events with a `seq` above `after`. With `follow`, goes on until the session is over."""
+        with Store(self.folder) as store:
+            lines = filter(None, store.follow(after)) if follow else store.lines(after)
+            yield from (json.loads(line) for _, line in lines)
+
+    def report(self) -> dict[str, Any]:
+        from sandbox.audit.report import build_report
+        from sandbox.review.closing import ensure_changes
+
+        ensure_changes(self.folder)
+        return build_report(self.folder)
+
+    def pending(self) -> list[Request]:
+        try:
+            return [Request.of(message) for message in self._call("pending")]
+        except Disconnected:
+            return []
+
+    def requests(self) -> Iterator[Request]:
+        """Each request as it is made, those that wait already first, until the session is over."""
+        with contextlib.suppress(Disconnected), connect(self.folder) as connection:
+            connection.send("watch")
+            while (message := connection.receive())["type"] != "ended":
+                if message["type"] == "request":
+                    yield Request.of(message)
+
+    def approve(self, number: int | None = None, scope: Scope = "once") -> Request:
+        """`number` may be left out while just one request waits."""
+        return self.answer(number, scope)
+
+    def reject(self, number: int | None = None) -> Request:
+        return self.answer(number, "no")
+
+    def answer(self, number: int | None, reply: Reply, by: str = "control socket") -> Request:
+        """`by` goes into the record."""
+        return Request.of(self._call("answer", number=number, answer=reply, by=by)[0])
+
+    def grant(self, *, hosts: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
+        self._change("grant", hosts, commands)
+
+    def revoke(self, *, hosts: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
+        self._change("revoke", hosts, commands)
+
+    async def wait_async(self) -> Ending:
+        import asyncio
+
+        while (ending := self.poll()) is None:
+            await asyncio.sleep(_POLL_SECONDS)
+        return ending
+
+    async def events_async(self, after: int = 0) -> AsyncIterator[Record]:
+        """Follows the events until the session is over."""
+        import asyncio
+
+        while True:
+            running = self.state() == "running"
+            for record in self.events(after):
+                after = record["seq"]
+                yield record
+                await asyncio.sleep(0)
+            if not running:
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def requests_async(self) -> AsyncIterator[Request]:
+        import asyncio
+
+        with contextlib.suppress(Disconnected), connect(self.folder) as connection:
+            connection.send("watch")
+            while True:
+                while not _has_message(connection):
+                    await asyncio.sleep(_POLL_SECONDS)
+                if (message := connection.receive())["type"] == "request":
+                    yield Request.of(message)
+
+    def _change(self, action: str, hosts: Sequence[str], commands: Sequence[str]) -> None:
+        if isinstance(hosts, str) or isinstance(commands, str):
+            raise SandboxError("hosts and commands are lists of rules, not one string")
+        if not hosts and not commands:
+            raise SandboxError(f"nothing to {action}: give a host (--allow-host) or a command rule (--allow)")
+        self._call(action, hosts=list(hosts), commands=list(commands))
+
+    def _call(self, type: str, /, **fields: Any) -> list[Message]:
+        with connect(self.folder) as connection:
+            return connection.call(type, **fields)
+
+    def _hear_ending(self) -> Message | None:
+        if self._spawned:
+            with contextlib.suppress(Disconnected), self._spawned.connection as connection:
+                return connection.receive()
+        return None
+
+
+class Result(NamedTuple):
+    session: Session
+    ending: Ending
+    stdout: bytes
+    stderr: bytes
+
+    @property
+    def status(self) -> int:
+        return self.ending.status
+
+
+def start(
+    command: Sequence[str],
+    options: Options = _DEFAULTS,
+    *,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+    stdin: Stream = subprocess.DEVNULL,
+    stdout: Stream = None,
+    stderr: Stream = None,
+    ask: bool = False,
+) -> Session:
+    """Returns once the command runs. With `ask`, a request waits for an answer; else it is refused."""
+    for earlier in list(_started):
+        with contextlib.suppress(SandboxError):  # its folder may have been collected since
+            earlier.poll()
+    environ = os.environ if env is None else env
+    spawned = spawn(command, options, os.path.abspath(cwd or "."), environ, (stdin, stdout, stderr), ask)
+    session = Session(spawned.folder, spawned)
+    _started.add(session)
+    return session
+
+
+def find(
+    wanted: str | None = None,
+    *,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+    prefer_running: bool = False,
+) -> Session:
+    """By id, unique prefix or name. With none given, the latest in the project that holds `cwd`."""
+    folders, project = Folders.of(os.environ if env is None else env), find_project(os.fspath(cwd or "."))
+    if wanted is None and prefer_running:
+        for folder, info in sessions.every(folders):
+            if info.project == project and info.ended is None and folder.state() == "running":
+                return Session(folder)
+    return Session(sessions.find(folders, wanted, project))
+
+
+def run(
+    command: Sequence[str],
+    options: Options = _DEFAULTS,
+    *,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+    input: bytes = b"",
+    on_request: Handler | None = None,
+) -> Result:
+    """Runs it to its end, and collects its output. `on_request` is called in this thread."""
+    return _complete(_start_on_pipes(command, options, cwd, env, on_request), input, on_request)
+
+
+async def run_async(
+    command: Sequence[str],
+    options: Options = _DEFAULTS,
+    *,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+    input: bytes = b"",
+    on_request: Handler | None = None,
+) -> Result:
+    """Cancelling it stops the session. `on_request` is called in another thread."""
+    import asyncio
+    from concurrent.futures import ThreadPoolExecutor
+
+    # Threads of its own: long sessions would fill the loop's default pool.
+    threads, loop = ThreadPoolExecutor(2), asyncio.get_running_loop()
+    starting = loop.run_in_executor(threads, _start_on_pipes, command, options, cwd, env, on_request)
+    try:
+        session = await asyncio.shield(starting)
+        return await loop.run_in_executor(threads, _complete, session, input, on_request)
+    except asyncio.CancelledError:
+        with contextlib.suppress(SandboxError):
+            await loop.run_in_executor(threads, (await starting).stop)
+        raise
+    finally:
+        threads.shutdown(wait=False)
+
+
+def _start_on_pipes(
+    command: Sequence[str],
+    options: Options,
+    cwd: Path,
+    env: Mapping[str, str] | None,
+    handler: Handler | None,
+) -> Session:
+    pipe = subprocess.PIPE
+    return start(command, options, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, ask=bool(handler))
+
+
+def _complete(session: Session, input: bytes, on_request: Handler | None) -> Result:
+    from concurrent.futures import ThreadPoolExecutor
+
+    assert session._spawned
+    with ThreadPoolExecutor(1) as thread, session:
+        output = thread.submit(session._spawned.pipes.communicate, input)
+        if on_request:
+            for request in session.requests():
+                reply = on_request(request)
+                try:
+                    session.answer(request.number, reply)
+                except SandboxError:
+                    if any(other.number == request.number for other in session.pending()):
+                        raise
+        stdout, stderr = output.result()
+        return Result(session, session.wait(), stdout or b"", stderr or b"")
+
+
+def _has_message(connection: Connection) -> bool:
+    readable = select.poll()
+    readable.register(connection, select.POLLIN)
+    if not connection.arrived and readable.poll(0):
+        connection.read()
+    return bool(connection.arrived)

@@ -1,0 +1,98 @@
+"""Answering a running session's requests, and changing its rules."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sandbox.cli.arguments import SessionArgument
+from sandbox.errors import SandboxError
+from sandbox.text import printable
+
+if TYPE_CHECKING:
+    from sandbox.api import Scope, Session
+
+app = typer.Typer()
+
+RequestOption = Annotated[
+    int | None, typer.Option("--request", metavar="N", help="Which one, when several are waiting.")
+]
+HostsOption = Annotated[
+    list[str] | None, typer.Option("--allow-host", metavar="HOST[:PORT]", help="A host rule. Repeatable.")
+]
+CommandsOption = Annotated[
+    list[str] | None, typer.Option("--allow", metavar="RULE", help="A command rule. Repeatable.")
+]
+
+
+@app.command(epilog="Example: sandbox pending --json")
+def pending(
+    session: SessionArgument = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List the requests that wait for an answer."""
+    requests = _find(session).pending()
+    if as_json:
+        print(json.dumps([request._asdict() for request in requests]))
+        return
+    if not requests:
+        print("no request is waiting")
+    for request in requests:
+        print(f"{request.number:<4}{request.kind} {printable(request.subject)}")
+        for name, text in request.details().items():
+            print(f"    {name:<8}{printable(text)}")
+
+
+@app.command(epilog="Example: sandbox approve --session")
+def approve(
+    session: SessionArgument = None,
+    once: Annotated[bool, typer.Option("--once", help="This time only. The default.")] = False,
+    for_session: Annotated[bool, typer.Option("--session", help="Until the session ends.")] = False,
+    always: Annotated[bool, typer.Option("--always", help="In this project, from now on.")] = False,
+    request: RequestOption = None,
+) -> None:
+    """Let a waiting command or connection go ahead."""
+    from sandbox.session.requests import REASONS
+
+    if once + for_session + always > 1:
+        raise SandboxError("give only one of --once, --session and --always")
+    scope: Scope = "always" if always else "session" if for_session else "once"
+    answered = _find(session).approve(request, scope)
+    rule = f" (rule {printable(answered.grant)!r})" if scope != "once" else ""
+    print(f"{answered.brief}: {REASONS[scope]}{rule}")
+
+
+@app.command(epilog="Example: sandbox reject --request 2")
+def reject(session: SessionArgument = None, request: RequestOption = None) -> None:
+    """Refuse a waiting command or connection."""
+    print(f"{_find(session).reject(request).brief}: refused")
+
+
+@app.command(epilog="Example: sandbox grant --allow-host example.com --allow 'git push'")
+def grant(
+    session: SessionArgument = None, hosts: HostsOption = None, commands: CommandsOption = None
+) -> None:
+    """Allow a host or a command in a running session."""
+    found = _find(session)
+    found.grant(hosts=hosts or (), commands=commands or ())
+    print(f"granted in session {found.id}: {_listed(hosts, commands)}")
+
+
+@app.command(epilog="Example: sandbox revoke --allow-host example.com")
+def revoke(
+    session: SessionArgument = None, hosts: HostsOption = None, commands: CommandsOption = None
+) -> None:
+    """Take an allowance back from a running session. A host's connections are closed."""
+    found = _find(session)
+    found.revoke(hosts=hosts or (), commands=commands or ())
+    print(f"revoked in session {found.id}: {_listed(hosts, commands)}")
+
+
+def _find(wanted: str | None) -> "Session":
+    from sandbox import api
+
+    return api.find(wanted, prefer_running=True)
+
+
+def _listed(hosts: list[str] | None, commands: list[str] | None) -> str:
+    return printable(", ".join([*(hosts or ()), *(commands or ())]))

@@ -1,0 +1,65 @@
+"""Starting a session, returning to it, and ending it."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from sandbox.cli.arguments import SessionArgument
+from sandbox.cli.run_options import with_run_options
+from sandbox.errors import SandboxError
+from sandbox.policy.options import Options
+
+app = typer.Typer()
+
+
+@app.command(
+    context_settings={"allow_interspersed_args": False},
+    epilog="Example: sandbox run --allow-host example.com --timeout 2h claude -p 'fix the tests'",
+)
+@with_run_options
+def run(
+    command: Annotated[
+        list[str], typer.Argument(metavar="[--] COMMAND [ARG]...", help="Options end at its first word.")
+    ],
+    options: Options,
+) -> None:
+    """Run a command in a contained view of the project, and record what it does."""
+    from sandbox.session.launch import run_here
+
+    raise typer.Exit(run_here(command, options))
+
+
+@app.command(epilog="Example: sandbox attach nightly, then Ctrl-] to leave it running")
+def attach(
+    session: SessionArgument = None,
+    read_only: Annotated[bool, typer.Option("--read-only", "-r", help="Watch, and send no keys.")] = False,
+) -> None:
+    """Show a running session in this terminal."""
+    from sandbox import api
+    from sandbox.session.attachment import Attachment
+    from sandbox.session.launch import conclude
+    from sandbox.session.protocol import connect
+    from sandbox.session.terminal import Terminal
+
+    folder = api.find(session, prefer_running=True).folder
+    connection = connect(folder)
+    (described,) = connection.call("describe")
+    if not described["has_terminal"]:
+        raise SandboxError(f"session {folder.id} has no terminal; watch it with `sandbox log --follow`")
+    if not (os.isatty(0) and os.isatty(1)):
+        raise SandboxError("attach needs a terminal as its input and output; over ssh, use `ssh -t`")
+    client = Attachment(connection, Terminal(), described["detach_key"], launched=False, read_only=read_only)
+    raise typer.Exit(conclude(client, folder, quiet=False, supervisor=None))
+
+
+@app.command(epilog="Example: sandbox stop nightly")
+def stop(session: SessionArgument = None) -> None:
+    """End a session: SIGTERM, then SIGKILL after a grace period."""
+    from sandbox import api
+
+    found = api.find(session, prefer_running=True)
+    if found.state() != "running":
+        print(f"session {found.id} had already ended")
+    else:
+        print(f"session {found.id} stopped, with status {found.stop().status}")

@@ -1,0 +1,133 @@
+"""The options of `run`: one table, read by a quick parser of our own and by typer."""
+
+import functools
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
+
+from sandbox.policy.options import Options
+
+
+class Option(NamedTuple):
+    field: str  # of `Options`
+    metavar: str | None  # None for a switch
+    panel: str
+    help: str
+    short: str | None = None
+    type: type = str
+
+    @property
+    def names(self) -> list[str]:
+        return [*filter(None, [self.short]), "--" + self.field.replace("_", "-")]
+
+    @property
+    def repeatable(self) -> bool:
+        return bool(Options._field_defaults[self.field] == ())
+
+
+TABLE = (
+    Option("profile", "NAME|FILE", "Policy", "A profile to layer over `default`. Repeatable.", "-p"),
+    Option("project", "DIR", "Files", "Default: the enclosing git work tree, else this folder."),
+    Option("read", "PATH", "Files", "Show a host path, read-only. Repeatable."),
+    Option("write", "PATH", "Files", "Show a host path, writable. Repeatable."),
+    Option("hide", "PATH", "Files", "Hide a path or glob. Repeatable."),
+    Option("stage", None, "Files", "Hold the project's changes until `sandbox apply`."),
+    Option("in_stage", "SESSION", "Files", "Go on in the stage of an earlier session."),
+    Option("fresh_home", None, "Files", "Use a throw-away home."),
+    Option("env", "NAME[=VALUE]", "Policy", "Pass or set a variable. Repeatable."),
+    Option("net", "none|allowlist|open", "Network", "Default: none, unless a host is allowed."),
+    Option("allow_host", "HOST[:PORT]", "Network", "A name, *.name, address or range. Repeatable."),
+    Option("host_port", "PORT", "Network", "Reach one port of the host's loopback. Repeatable.", type=int),
+    Option("publish", "PORT", "Network", "Offer one port on the host's loopback. Repeatable.", type=int),
+    Option("allow", "RULE", "Commands", "Run without asking, such as 'git push'. Repeatable."),
+    Option("ask", "RULE", "Commands", "Ask first. Repeatable."),
+    Option("deny", "RULE", "Commands", "Refuse. Repeatable."),
+    Option("observe", "basic|light|full|reads", "Policy", "How much is recorded. Default: full."),
+    Option("auto", None, "Policy", "Add the agent's own flag for working without its prompts."),
+    Option("timeout", "DURATION", "Limits", "Such as 90s or 2h."),
+    Option("memory", "SIZE", "Limits", "For the whole tree, such as 4GiB."),
+    Option("max_processes", "N", "Limits", "For the whole tree, such as 512.", type=int),
+    Option("detach", None, "Session", "Run in the background, and print the session's id.", "-d"),
+    Option("name", "NAME", "Session", "A name to use in place of the id."),
+    Option("quiet", None, "Session", "Print no closing summary.", "-q"),
+)
+
+
+def parse(words: list[str]) -> tuple[Options, list[str]] | None:
+    """The options and the command. None for all that is unusual or wrong, which is left to typer."""
+    by_name = {name: option for option in TABLE for name in option.names}
+    given: dict[str, Any] = {}
+    rest = list(words)
+    while rest and rest[0].startswith("-"):
+        if (word := rest.pop(0)) == "--":
+            break
+        name, attached, text = word.partition("=") if word.startswith("--") else (word, "", "")
+        option = by_name.get(name)
+        if (
+            option is None
+            or (attached and not option.metavar)
+            or (option.metavar and not attached and not rest)
+        ):
+            return None
+        try:
+            value = option.type(text if attached else rest.pop(0)) if option.metavar else True
+        except ValueError:
+            return None
+        given[option.field] = (*given.get(option.field, ()), value) if option.repeatable else value
+    return (Options(**given), rest) if rest else None
+
+
+def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a typer command the options of `run`, gathered in its parameter `options`."""
+    import inspect
+
+    @functools.wraps(command)
+    def gather(**arguments: Any) -> None:
+        given = {option.field: arguments.pop(option.field) for option in shared}
+        fields: dict[str, Any] = {
+            field: tuple(value) if isinstance(value, list) else value
+            for field, value in given.items()
+            if value is not None
+        }
+        command(options=Options(**fields), **arguments)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = inspect.signature(command, eval_str=True).parameters
+    shared = [option for option in TABLE if option.field not in own]
+    parameters = [parameter.replace(kind=keyword) for name, parameter in own.items() if name != "options"]
+    for option in shared:
+        default = None if option.metavar else False
+        parameters.append(
+            inspect.Parameter(option.field, keyword, default=default, annotation=_typed(option))
+        )
+    gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gather
+
+
+def _typed(option: Option) -> object:
+    import typer
+
+    each: Any = option.type
+    kind = (list[each] if option.repeatable else each) | None if option.metavar else bool
+    declaration = typer.Option(
+        *option.names,
+        metavar=option.metavar,
+        help=option.help,
+        rich_help_panel=option.panel,
+        show_default=False,
+        autocompletion=_completion(option),
+    )
+    return Annotated[kind, declaration]
+
+
+def _completion(option: Option) -> Callable[[str], list[str]] | None:
+    def complete(incomplete: str) -> list[str]:
+        from sandbox.folders import Folders
+        from sandbox.policy import profiles
+
+        words = (
+            profiles.available(Folders.of()) if option.field == "profile" else str(option.metavar).split("|")
+        )
+        return [word for word in words if word.startswith(incomplete)]
+
+    return complete if option.field in ("profile", "net", "observe") else None

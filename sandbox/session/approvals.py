@@ -1,0 +1,146 @@
+"""The requests that wait for an answer. Only the processes that made them wait too."""
+
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sandbox.audit.events import Event, event
+from sandbox.errors import SandboxError
+from sandbox.linux.channel import Channel
+from sandbox.observe.messages import Answer, Question
+from sandbox.session.live_policy import LivePolicy
+from sandbox.session.requests import REASONS, Reply, Request
+from sandbox.text import duration, shorten
+
+MOST_REQUESTS = 100
+LONGEST_SUBJECT = 50_000
+NOBODY = "nobody is attached"
+
+
+class _Asker(NamedTuple):
+    worker: Channel
+    question: Question
+
+
+class _Open:
+    def __init__(self, number: int, first: _Asker, patience: float | None) -> None:
+        self.patience = patience
+        self.number = number
+        self.question = first.question
+        self.askers = [first]
+        self.unattended_since = time.monotonic()
+
+    def request(self) -> Request:
+        _, kind, subject, verdict, grant, actor = self.question[:6]
+        pid, program = actor[1:] if actor else (None, None)
+        subject = shorten(subject, LONGEST_SUBJECT)
+        return Request(
+            self.number, kind, subject, verdict.rule, verdict.source, grant, program, pid, len(self.askers)
+        )
+
+
+class Approvals:
+    def __init__(
+        self, policy: LivePolicy, record: Callable[[Event], None], announce: Callable[..., None]
+    ) -> None:
+        self._policy = policy
+        self._record = record
+        self._announce = announce
+        self._open: dict[int, _Open] = {}
+        self._numbers = itertools.count(1)
+
+    def requests(self) -> list[Request]:
+        return [each.request() for each in self._open.values()]
+
+    def ask(self, worker: Channel, question: Question, patience: float | None) -> None:
+        """`patience` is how long to wait for an answer, if not as long as the policy says."""
+        asker = _Asker(worker, question)
+        if self._policy.has_granted(question):  # it was on its way when the grant was made
+            _send(asker, True, REASONS["session"])
+            return
+        for each in self._open.values():
+            if _identity(each.question) == _identity(question):
+                each.askers.append(asker)
+                return
+        opened = _Open(next(self._numbers), asker, patience)
+        self._note("ask", opened)
+        if patience == 0:
+            self._settle(opened, "no", NOBODY)
+        elif len(self._open) >= MOST_REQUESTS:
+            self._settle(opened, "no", f"{MOST_REQUESTS} requests are waiting already")
+        else:
+            self._open[opened.number] = opened
+            self._announce("request", **opened.request()._asdict())
+
+    def withdraw(self, worker: Channel, number: int) -> None:
+        for each in list(self._open.values()):
+            each.askers = [a for a in each.askers if (a.worker, a.question.number) != (worker, number)]
+            if not each.askers:
+                self._settle(each, "no", "the process that asked is gone")
+
+    def answer(self, number: int | None, reply: Reply, by: str) -> Request:
+        if reply not in REASONS:
+            raise SandboxError(f"{reply!r} is not an answer; use one of {', '.join(REASONS)}")
+        chosen = self._choose(number)
+        request = chosen.request()
+        if reply in ("session", "always") and not request.grant:
+            reply = "once"  # no rule can name it
+        if reply in ("session", "always"):
+            self._policy.grant_answer(request.kind, request.grant, always=reply == "always")
+        self._settle(chosen, reply, REASONS[reply], by)
+        self.settle_granted()
+        return request
+
+    def settle_granted(self) -> None:
+        for each in list(self._open.values()):
+            if self._policy.has_granted(each.question):
+                self._settle(each, "session", REASONS["session"])
+
+    def refuse_all(self, reason: str) -> None:
+        for each in list(self._open.values()):
+            self._settle(each, "no", reason)
+
+    def expire(self, attended: bool) -> None:
+        """The wait counts only while no terminal shows the prompt."""
+        now = time.monotonic()
+        for each in list(self._open.values()):
+            limit = each.patience or self._policy.current.session.ask_timeout
+            if attended:
+                each.unattended_since = now
+            elif now - each.unattended_since >= limit:
+                self._settle(each, "no", f"nobody answered within {duration(limit)}")
+
+    def _choose(self, number: int | None) -> _Open:
+        waiting = ", ".join(map(str, self._open))
+        if not self._open:
+            raise SandboxError("no request is waiting")
+        if number is None and len(self._open) > 1:
+            raise SandboxError(f"requests {waiting} are waiting; see `sandbox pending`, and add --request N")
+        if number is not None and number not in self._open:
+            raise SandboxError(f"request {number} is not waiting; those that are: {waiting}")
+        return next(iter(self._open.values())) if number is None else self._open[number]
+
+    def _settle(self, settled: _Open, reply: Reply, reason: str, by: str | None = None) -> None:
+        self._note("answer", settled, answer=reply, message=reason, by=by)
+        for asker in settled.askers:
+            _send(asker, reply != "no", reason)
+        if self._open.pop(settled.number, None):
+            self._announce("settled", number=settled.number, reason=reason)
+
+    def _note(self, action: str, about: _Open, **fields: Any) -> None:
+        question = about.question
+        fields |= {"about": question.kind, "subject": question.subject, "rule": question.verdict.rule}
+        outcome: Any = "blocked" if fields.get("answer") == "no" else "done"
+        self._record(event("policy", action, outcome, question.actor, request=about.number, **fields))
+
+
+def _identity(question: Question) -> tuple[object, ...]:
+    return question.kind, question.subject, question.verdict
+
+
+def _send(asker: _Asker, allowed: bool, reason: str) -> None:
+    try:
+        asker.worker.send(Answer(asker.question.number, allowed, reason))
+    except ConnectionError:
+        return  # the supervisor learns of a worker's death when it next reads from it

@@ -1,0 +1,26 @@
+"""Letting go of the caller's descriptors, so that a pipe closes when the command closes it."""
+
+import contextlib
+import os
+
+
+def point_at_nothing(*descriptors: int) -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for fd in descriptors:
+        os.dup2(nothing, fd)
+    os.close(nothing)
+
+
+def close_all_but(*kept: int) -> None:
+    """The standard streams stay too."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd > 2 and fd not in kept:
+            with contextlib.suppress(OSError):  # the listing's own descriptor
+                os.close(fd)
+
+
+def open_missing_streams() -> None:
+    """Otherwise the next descriptor that we open would pass for a standard stream."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)

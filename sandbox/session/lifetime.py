@@ -1,0 +1,104 @@
+"""Signals to the command, and every way in which we end a session."""
+
+import contextlib
+import os
+import signal
+from typing import NamedTuple
+
+from sandbox.errors import TIMED_OUT
+from sandbox.policy.model import Policy
+from sandbox.session import limits
+from sandbox.session.loop import Loop
+from sandbox.session.run import Run
+from sandbox.text import duration
+
+KILLED = 128 + signal.SIGKILL
+
+# A terminal sends these to a whole job; the rest are meant for one process.
+_FOR_THE_JOB = {
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTSTP,
+    signal.SIGSTOP,
+    signal.SIGCONT,
+    signal.SIGWINCH,
+}
+
+
+class Cause(NamedTuple):
+    reason: str = "exited"
+    message: str | None = None
+    status: int | None = None  # None: the command's own
+
+
+class Lifetime:
+    def __init__(self, loop: Loop, run: Run, policy: Policy) -> None:
+        self.cause: Cause | None = None  # the first one stands
+        self.over = False
+        self._loop = loop
+        self._run = run
+        self._policy = policy
+        self._meter: limits.Meter | None = None
+        self._undelivered: list[tuple[int, bool]] = []
+        loop.watch(run.tree.fileno(), self._on_tree_end)
+
+    def release(self) -> None:
+        wanted = self._policy.limits
+        if wanted.memory or wanted.processes:
+            self._meter = limits.start_meter(wanted, self._run.tree.pid, self._run.tree.init_pid)
+            self._loop.later(limits.SAMPLE_SECONDS, self._measure)
+        self._run.release()
+        if wanted.timeout:
+            self._loop.later(wanted.timeout, self._time_out)
+
+    def send_signal(self, number: int, whole_job: bool = False) -> None:
+        self._undelivered.append((signal.Signals(number), whole_job or number in _FOR_THE_JOB))
+        self._deliver()
+
+    def is_stopped(self) -> bool:
+        """The command is not our child, so no wait(2) can tell us."""
+        try:
+            with open(f"/proc/{self._run.tree.command_pid()}/stat", "rb") as file:
+                return file.read().rpartition(b") ")[2].startswith(b"T")
+        except OSError:
+            return False
+
+    def ask_to_end(self, cause: Cause, number: int = signal.SIGTERM) -> None:
+        """Sends the signal now, and SIGKILL after the grace period."""
+        if self.cause is None:
+            self.cause = cause
+            self.send_signal(number, whole_job=True)
+            self.send_signal(signal.SIGCONT)
+            self._loop.later(self._policy.session.stop_grace, self._run.tree.kill)
+
+    def end_now(self, cause: Cause) -> None:
+        self.cause = self.cause or cause
+        self.over = True
+        self._run.tree.kill()
+
+    def close(self) -> None:
+        if self._meter:
+            self._meter.close()
+
+    def _deliver(self) -> None:
+        pid = self._run.tree.command_pid()
+        if pid is None:
+            self._loop.later(0.01, self._deliver)  # it is only just starting
+            return
+        while self._undelivered:
+            number, whole_job = self._undelivered.pop(0)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(-pid if whole_job and os.getpgid(pid) == pid else pid, number)
+
+    def _time_out(self) -> None:
+        message = f"it reached its time limit of {duration(self._policy.limits.timeout or 0)}"
+        self.ask_to_end(Cause("timeout", message, TIMED_OUT))
+
+    def _measure(self) -> None:
+        if self._meter and (reason := self._meter.exceeded()):
+            self.end_now(Cause(reason, limits.describe(self._policy.limits, reason), KILLED))
+        self._loop.later(limits.SAMPLE_SECONDS, self._measure)
+
+    def _on_tree_end(self) -> None:
+        self._measure()  # it may have been the kernel that ended it, at a cgroup's limit
+        self.over = True

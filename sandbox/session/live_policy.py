@@ -1,0 +1,250 @@
+"""The policy of a running session: the files as last loaded, with this session's grants and revocations."""
+
+import os
+import stat
+from collections.abc import Callable
+from typing import Literal
+
+from sandbox.audit.events import event
+from sandbox.errors import SandboxError
+from sandbox.observe.messages import PolicyChanged, Question
+from sandbox.policy.commands import GRANTED, parse_command_rule
+from sandbox.policy.model import Policy, Rule, Rules
+from sandbox.policy.trust import PROJECT_FILE
+from sandbox.session.prepare import Prepared, current_policy
+from sandbox.session.run import Run
+
+About = Literal["command", "host"]
+REVOKED = "revoked in this session"
+
+# Which file a path leads to, and when that last changed. No program can set a change time back.
+Stamp = tuple[int, int, int] | None
+
+
+class LivePolicy:
+    def __init__(self, prepared: Prepared, run: Run, notify: Callable[[str, bool], None]) -> None:
+        self.current = self._loaded = self._on_disk = prepared.policy
+        self._prepared = prepared
+        self._run = run
+        self._notify = notify
+        self._granted: dict[About, dict[object, str]] = {"command": {}, "host": {}}
+        self._revoked: dict[About, set[object]] = {"command": set(), "host": set()}
+        self._denied_hosts: dict[object, str] = {}
+        self._stamps = {path: _stamp(path) for path in prepared.policy.files}
+        self._exposed = {path: stamp for path, stamp in self._stamps.items() if self._is_exposed(path)}
+        self._unsettled = False
+
+    def has_granted(self, question: Question) -> bool:
+        return question.grant in self._granted[question.kind].values()
+
+    def change(self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]]) -> None:
+        """Checks every rule before it changes anything."""
+        check, apply = (
+            (self._check_grant, self._grant) if action == "grant" else (self._check_revoke, self._revoke)
+        )
+        for about, text in rules:
+            check(about, text)
+        for about, text in rules:
+            apply(about, text)
+            self._run.record(event("policy", action, about=about, subject=text, rule=text))
+        self._publish()
+
+    def grant_answer(self, about: About, text: str, always: bool) -> None:
+        if always:
+            from sandbox.session.standing_answers import remember
+
+            remember(self._prepared.folders, self._prepared.project, about, text)
+        self._grant(about, text)
+        self._publish()
+
+    def reload_if_edited(self) -> None:
+        """Waits until two looks agree, since a file that an editor is still saving may be empty."""
+        stamps = {path: _stamp(path) for path in self._stamps}
+        if stamps != self._stamps:
+            self._stamps, self._unsettled = stamps, True
+        elif self._unsettled:
+            self._unsettled = False
+            try:
+                self._reload()
+            except (SandboxError, OSError) as error:
+                self._report(f"the policy stays as it was: {error}", "failed")
+
+    def _reload(self) -> None:
+        self._refuse_exposed_edits()
+        edited = current_policy(self._prepared)
+        self._refuse_exposed_edits()
+        for path in set(edited.files) - self._stamps.keys():
+            self._stamps[path] = _stamp(path)
+            if self._is_exposed(path):
+                self._exposed[path] = self._stamps[path]
+        if edited == self._on_disk:
+            self._report("policy reloaded; nothing changed", quietly=True)
+            return
+        self._on_disk, old = edited, self._loaded
+        new = old._replace(layers=edited.layers, files=edited.files)
+        if old.session.observe != "basic":
+            new = new._replace(commands=edited.commands)
+        if self._has_network():
+            live = {key: getattr(edited.network, key) for key in ("mode", "allow", "deny", "unlisted")}
+            new = new._replace(network=old.network._replace(**live))
+        self._loaded = new
+        self._publish()
+        if waiting := _differences(new, edited):
+            self._report(
+                f"policy reloaded, but a change to {', '.join(waiting)} needs a restart", restart=waiting
+            )
+        else:
+            # Our own record of an "always" answer needs no announcement.
+            self._report("policy reloaded", quietly=_rules_of(new) == _rules_of(old))
+
+    def _report(
+        self,
+        message: str,
+        outcome: Literal["done", "failed"] = "done",
+        restart: list[str] | None = None,
+        quietly: bool = False,
+    ) -> None:
+        self._run.record(event("policy", "reload", outcome, message=message, restart=restart or []))
+        if not quietly:
+            self._notify(message, outcome == "failed" or bool(restart))
+
+    def _is_exposed(self, path: str) -> bool:
+        """Whether the sandbox may be able to write a policy file that no trust record vouches for."""
+        prepared = self._prepared
+        if path == f"{prepared.project}/{PROJECT_FILE}":
+            return False
+        writable = [prepared.project, *(rule.text for rule in prepared.policy.filesystem.write)]
+        writable = [os.path.realpath(os.path.join(prepared.project, folder)) for folder in writable]
+        ours = [prepared.folders.config, prepared.folders.state]
+        return any(
+            _is_within(each, writable) and not _is_within(each, ours)
+            for each in (path, os.path.realpath(path))
+        )
+
+    def _refuse_exposed_edits(self) -> None:
+        for path, stamp in self._exposed.items():
+            if _stamp(path) != stamp:
+                raise SandboxError(f"{path} changed where the sandbox may write, so using it needs a restart")
+
+    def _has_network(self) -> bool:
+        return "gateway" in self._run.workers and not self._loaded.network.switched_off
+
+    def _check_grant(self, about: About, text: str) -> None:
+        parsed = _parse(about, text)
+        if about == "host" and not self._has_network():
+            raise SandboxError("this session has no network; start it again with --net allowlist")
+        for rule in self._loaded.commands.deny if about == "command" else self._loaded.network.deny:
+            if _covers(_parse(about, rule.text, denying=True), parsed):
+                raise SandboxError(
+                    f"deny rule {rule.text!r} ({rule.source}) wins over any grant; edit it instead"
+                )
+
+    def _check_revoke(self, about: About, text: str) -> None:
+        parsed = _parse(about, text)
+        allowed = _allow_rules(self.current, about)
+        listed = any(_parse(about, rule.text) == parsed for rule in allowed)
+        if not listed and not (about == "host" and _reaches(self.current, text, ("allow", "ask"))):
+            rules = ", ".join(repr(rule.text) for rule in allowed[-10:]) or "none"
+            raise SandboxError(f"nothing to revoke: {text!r} is not allowed by a rule (the latest: {rules})")
+
+    def _grant(self, about: About, text: str) -> None:
+        parsed = _parse(about, text)
+        self._granted[about][parsed] = text
+        self._denied_hosts.pop(parsed, None)
+
+    def _revoke(self, about: About, text: str) -> None:
+        parsed = _parse(about, text)
+        listed = any(_parse(about, rule.text) == parsed for rule in _allow_rules(self.current, about))
+        self._granted[about].pop(parsed, None)
+        self._revoked[about].add(parsed)
+        # A wider rule, or an answer of "once", would keep its connections open.
+        if about == "host" and (not listed or _reaches(self._effective(), text, ("allow",))):
+            self._denied_hosts[parsed] = text
+
+    def _effective(self) -> Policy:
+        def kept(about: About, rules: Rules) -> Rules:
+            revoked = self._revoked[about]
+            return tuple(rule for rule in rules if not revoked or _parse(about, rule.text) not in revoked)
+
+        def granted(about: About) -> Rules:
+            return tuple(Rule(text, GRANTED) for text in self._granted[about].values())
+
+        commands, network = self._loaded.commands, self._loaded.network
+        if network.mode == "none" and self._granted["host"]:
+            network = network._replace(mode="allowlist", allow=(), registries=(), unlisted="deny")
+        return self._loaded._replace(
+            commands=commands._replace(allow=kept("command", commands.allow) + granted("command")),
+            network=network._replace(
+                allow=kept("host", network.allow) + granted("host"),
+                deny=network.deny + tuple(Rule(text, REVOKED) for text in self._denied_hosts.values()),
+            ),
+        )
+
+    def _publish(self) -> None:
+        self.current = self._effective()
+        self._run.broadcast(PolicyChanged(self.current))
+
+
+def _parse(about: About, text: str, denying: bool = False) -> object:
+    from sandbox.policy.hosts import parse_host_rule
+
+    try:
+        return parse_command_rule(text) if about == "command" else parse_host_rule(text, denying)
+    except ValueError as error:
+        raise SandboxError(str(error)) from None
+
+
+def _covers(deny: object, grant: object) -> bool:
+    from sandbox.policy.command_pattern import Pattern, covers
+    from sandbox.policy.hosts import HostRule
+
+    if isinstance(deny, Pattern) and isinstance(grant, Pattern):
+        return deny.name == grant.name and covers(deny, grant)
+    assert isinstance(deny, HostRule) and isinstance(grant, HostRule)
+    same_host = deny.host == grant.host or (isinstance(grant.host, str) and deny.covers(grant.host))
+    return same_host and deny.ports in (None, grant.ports)
+
+
+def _reaches(policy: Policy, host: str, decisions: tuple[str, ...]) -> bool:
+    from sandbox.policy.hosts import judge_host
+
+    try:
+        return judge_host(policy.network, host).decision in decisions
+    except SandboxError:
+        return False  # a wildcard or a range, which is revoked only as the rule that it is
+
+
+def _allow_rules(policy: Policy, about: About) -> Rules:
+    return policy.commands.allow if about == "command" else policy.network.allow
+
+
+def _rules_of(policy: Policy) -> list[object]:
+    def without_answers(rules: Rules) -> list[Rule]:
+        return [rule for rule in rules if rule.source != "answers.toml"]
+
+    sections = (policy.commands._replace(allow=()), policy.network._replace(allow=()))
+    return [*sections, without_answers(policy.commands.allow + policy.network.allow)]
+
+
+def _differences(applied: Policy, wanted: Policy) -> list[str]:
+    names = []
+    for section, ours, theirs in zip(Policy._fields, applied, wanted, strict=True):
+        if hasattr(ours, "_fields"):
+            names += [
+                f"{section}.{key}" for key in ours._fields if getattr(ours, key) != getattr(theirs, key)
+            ]
+        elif ours != theirs:
+            names.append(section)
+    return names
+
+
+def _is_within(path: str, folders: list[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+def _stamp(path: str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_ctime_ns if stat.S_ISREG(status.st_mode) else 0

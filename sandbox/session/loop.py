@@ -1,0 +1,65 @@
+"""A single-threaded event loop, small enough to import on the launch path."""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable, Iterable
+
+Callback = Callable[[], None]
+
+
+class Loop:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._watched: dict[int, tuple[Callback | None, Callback | None]] = {}
+        self._timers: dict[Callback, float] = {}
+
+    def watch(self, fd: int, readable: Callback | None = None, writable: Callback | None = None) -> None:
+        """Replaces what was watched on `fd`. With no callback, forgets it."""
+        if readable or writable:
+            self._watched[fd] = (readable, writable)
+            self._poll.register(fd, (select.POLLIN if readable else 0) | (select.POLLOUT if writable else 0))
+        elif self._watched.pop(fd, None):
+            self._poll.unregister(fd)
+
+    def later(self, delay: float, callback: Callback) -> None:
+        """A callback has one timer: setting it again moves it."""
+        self._timers[callback] = time.monotonic() + delay
+
+    def cancel(self, callback: Callback) -> None:
+        self._timers.pop(callback, None)
+
+    def clear(self) -> None:
+        for fd in list(self._watched):
+            self.watch(fd)
+        self._timers.clear()
+
+    def on_signals(self, numbers: Iterable[int], handler: Callable[[int], None]) -> None:
+        """Handles the signals between other callbacks, never inside one."""
+        reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+
+        def deliver() -> None:
+            for number in os.read(reader, 256):
+                handler(number)
+
+        self.watch(reader, deliver)
+
+    def turn(self) -> None:
+        """Waits for something to do, and does it."""
+        wait = None
+        if self._timers:
+            wait = min(max(min(self._timers.values()) - time.monotonic(), 0), 3600) * 1000
+        for fd, events in self._poll.poll(wait):
+            # Looked up each time, because an earlier callback may have changed what is watched.
+            for side, other in enumerate((select.POLLOUT, select.POLLIN)):
+                if events & ~other and (callback := self._watched.get(fd, (None, None))[side]):
+                    callback()
+        now = time.monotonic()
+        for timer in list(self._timers):
+            if self._timers.get(timer, now) < now:
+                del self._timers[timer]
+                timer()

@@ -1,0 +1,118 @@
+"""Starts a supervisor for the API, from any thread of any program."""
+
+import os
+import shutil
+import site
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import IO, Any, NamedTuple
+
+from sandbox.audit.sessions import SessionFolder
+from sandbox.errors import SandboxError
+from sandbox.folders import PACKAGE
+from sandbox.policy.options import Options
+from sandbox.session.launch import release
+from sandbox.session.protocol import Connection, Disconnected
+
+Stream = int | IO[Any] | None  # as for subprocess.Popen
+
+_PROGRAM = (
+    "import sys; sys.path += sys.argv[2:]; from sandbox.session.spawned import main; main(int(sys.argv[1]))"
+)
+
+
+class Spawned(NamedTuple):
+    folder: SessionFolder
+    connection: Connection  # unless it is detached, the session ends when this closes
+    notes: list[str]
+    pipes: "subprocess.Popen[bytes]"
+
+
+def spawn(
+    command: Sequence[str],
+    options: Options,
+    cwd: str,
+    environ: Mapping[str, str],
+    streams: tuple[Stream, Stream, Stream],
+    ask: bool,
+) -> Spawned:
+    if isinstance(command, str) or not command:
+        raise SandboxError("the command is a list of words, such as ['make', 'test']")
+    if options.detach:
+        streams = (subprocess.DEVNULL,) * 3
+    if _terminal_behind(streams[0], 0) is not None:
+        raise SandboxError(
+            "the API gives no terminal to a command's input; use Options(detach=True) and attach"
+        )
+    relays = {fd: _relay_to(real) for fd in (1, 2) if (real := _terminal_behind(streams[fd], fd)) is not None}
+    ours, theirs = socket.socketpair()
+    ours.settimeout(None)
+    connection = Connection(ours)
+    try:
+        with theirs:
+            theirs.setblocking(True)
+            # Isolated, and started in /, so that nothing in the project can be imported.
+            process = subprocess.Popen(
+                [sys.executable, "-I", "-c", _PROGRAM, str(theirs.fileno()), *_import_path()],
+                stdin=streams[0],
+                stdout=relays.get(1, streams[1]),
+                stderr=relays.get(2, streams[2]),
+                cwd="/",
+                env=environ,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        connection.send(
+            "launch",
+            command=[os.fspath(word) for word in command],
+            options=_plain(options._asdict()),
+            cwd=cwd,
+            environ=dict(environ),
+            ask=ask,
+        )
+        process.wait()
+        ready = connection.receive()
+        release(connection)
+    except BaseException as error:
+        ours.close()
+        if isinstance(error, Disconnected):
+            raise SandboxError(f"the supervisor died while starting, in {sys.executable}") from None
+        raise
+    finally:
+        for fd in relays.values():
+            os.close(fd)
+    return Spawned(SessionFolder(ready["session"]), connection, ready["notes"], process)
+
+
+def _import_path() -> list[str]:
+    """Where this package and its dependencies may be, that an isolated interpreter would not look."""
+    return [os.path.dirname(PACKAGE), *{site.getusersitepackages()} & set(sys.path)]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _terminal_behind(stream: Stream, inherited: int) -> int | None:
+    fd = inherited if stream is None else stream if isinstance(stream, int) else stream.fileno()
+    return fd if fd >= 0 and os.isatty(fd) else None
+
+
+def _relay_to(terminal: int) -> int:
+    """A pipe in place of the user's terminal, from which the command could otherwise read keys."""
+    reader, writer = os.pipe()
+    destination = os.dup(terminal)
+
+    def copy() -> None:
+        with open(reader, "rb", buffering=0) as source, open(destination, "wb", buffering=0) as target:
+            shutil.copyfileobj(source, target)
+
+    threading.Thread(target=copy, daemon=True).start()
+    return writer
