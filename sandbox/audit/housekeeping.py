@@ -1,10 +1,11 @@
 """Tells the commands that a model chose from those that its agent runs for itself."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-# Patterns come from profiles and arguments from the sandbox, so the text that they meet is bounded.
+# Patterns come from profiles and arguments from the sandbox, so a longer line matches none of them.
 LONGEST_LINE = 64 * 1024
 
 
@@ -19,8 +20,9 @@ class Housekeeping:
         """The model's own words, if this exec is the agent's shell tool running them."""
         line = _line(argv)
         for wrapper in self._wrappers:
-            if match := wrapper.fullmatch(line):
-                return match["command"]
+            if (match := wrapper.fullmatch(line)) and not self.is_housekeeping(argv):
+                groups = match.groupdict()
+                return groups.get("command") or _unquote(groups.get("quoted") or "")
         return None
 
     def is_housekeeping(self, argv: Sequence[str]) -> bool:
@@ -30,4 +32,12 @@ class Housekeeping:
 
 
 def _line(argv: Sequence[str]) -> str:
-    return " ".join([argv[0].rpartition("/")[2], *argv[1:]])[:LONGEST_LINE] if argv else ""
+    line = " ".join([argv[0].rpartition("/")[2], *argv[1:]]) if argv else ""
+    return line if len(line) <= LONGEST_LINE else ""
+
+
+def _unquote(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word

@@ -1,0 +1,191 @@
+"""Fits the policy and the command line to the agent that a profile describes."""
+
+import functools
+import os
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from sandbox.agents import sign_in
+from sandbox.agents.pointing import edits_for, fill, variables_of
+from sandbox.agents.providers import Provider, find_providers
+from sandbox.agents.user_settings import UserSettings
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.network.plan import NetworkPlan
+from sandbox.policy.hosts import rule_for
+from sandbox.policy.model import Credential, Policy, Rule
+from sandbox.policy.options import Options
+
+
+class AgentLaunch(NamedTuple):
+    command: list[str]
+    environment: dict[str, str]
+    notes: list[str]
+
+
+def survey(
+    policy: Policy, environ: Mapping[str, str], folders: Folders
+) -> tuple[UserSettings, list[Provider]]:
+    if "name" not in policy.agent:
+        raise SandboxError('the [agent] table needs a name, such as name = "my-agent"')
+    settings = UserSettings(policy.agent, {**environ, **policy.environment.set}, folders)
+    return settings, find_providers(policy, settings, sign_in.shared_entries(policy.agent, folders))
+
+
+def adapt_policy(
+    policy: Policy, command: Sequence[str], project: str, environ: Mapping[str, str], folders: Folders
+) -> Policy:
+    """Adds the providers' hosts, ports and credentials, and shields the real settings."""
+    settings, providers = survey(policy, environ, folders)
+    in_use = [provider for provider in providers if provider.in_use]
+    direct = [provider for provider in in_use if not provider.is_brokered]
+    how = policy.agent.get("sign_in", {})
+    signing_in = not in_use or _asks_to_sign_in(policy, command)
+    if signing_in:
+        direct += [provider for provider in providers if provider.table.get("hosts")]
+
+    network = policy.network
+    allow, host_ports = list(network.allow), list(network.host_ports)
+    for provider in direct:
+        source = f"{policy.agent['name']}: provider {provider.name}"
+        if not provider.url.is_loopback:
+            allow.append(Rule(rule_for(provider.url.host, provider.url.port), source))
+        elif not _is_server_inside(policy, command, provider):
+            host_ports.append(provider.url.port)
+        if signing_in or provider.signed_in or not (provider.url_place or provider.key):
+            allow += [Rule(host, source) for host in provider.table.get("hosts", ())]
+    callbacks = [port for port in how.get("ports", ()) if signing_in and port not in host_ports]
+    if not network.switched_off:
+        network = network._replace(
+            allow=tuple(dict.fromkeys(allow)),
+            host_ports=tuple(dict.fromkeys(host_ports)),
+            publish=tuple(dict.fromkeys([*network.publish, *filter(_is_free, callbacks)])),
+        )
+
+    credentials = {credential.name: credential for credential in policy.credentials}
+    for provider in in_use:
+        if provider.is_brokered and (key := provider.key):
+            credentials.setdefault(key.variable, Credential(key.variable, str(provider.url), key.header))
+    shielded = _shield(policy._replace(network=network), settings, project, folders)
+    return shielded._replace(credentials=tuple(credentials.values()))
+
+
+def _is_the_agent(policy: Policy, command: Sequence[str]) -> bool:
+    """Not so in `sandbox run -p AGENT sh`, where the agent's arguments would not fit."""
+    return bool(command) and os.path.basename(command[0]) == policy.agent["name"]
+
+
+def _asks_to_sign_in(policy: Policy, command: Sequence[str]) -> bool:
+    words = policy.agent.get("sign_in", {}).get("commands", ())
+    return any(text.split() == list(command[1 : 1 + len(text.split())]) for text in words)
+
+
+def _is_server_inside(policy: Policy, command: Sequence[str], provider: Provider) -> bool:
+    """A script that was handed a loopback URL by --env may mean to listen there itself."""
+    place = provider.url_place
+    by_env = place is not None and place.file is None and place.keys[0] in policy.environment.set
+    return by_env and not _is_the_agent(policy, command)
+
+
+@functools.cache  # on a reload, the port is taken by this very session
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def _shield(policy: Policy, settings: UserSettings, project: str, folders: Folders) -> Policy:
+    """Protects real settings that links have put in a writable place, such as a dotfiles project."""
+    name, filesystem = policy.agent["name"], policy.filesystem
+    grants = (folders.home + rule.text[1:] if rule.text[0] == "~" else rule.text for rule in filesystem.write)
+    writable = [project, *(os.path.realpath(os.path.join(project, grant)) for grant in grants)]
+
+    def is_writable(path: str) -> bool:
+        return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in writable)
+
+    for folder in policy.agent.get("state", ()):
+        if is_writable(f"{folders.home}/{folder}"):
+            raise SandboxError(
+                f"this would let {name} write the real ~/{folder}, whose hooks run on the host; "
+                "choose a narrower --project or --write"
+            )
+    targets = filter(is_writable, map(os.path.realpath, _real_settings(policy, settings)))
+    protect = [Rule(path, f"{name}: your own settings") for path in dict.fromkeys(targets)]
+    hide = []
+    if file := policy.agent.get("sign_in", {}).get("file"):
+        real = os.path.realpath(settings.location(file))
+        hide = [Rule(real, f"{name}: your own sign-in")] if is_writable(real) else []
+    return policy._replace(
+        filesystem=filesystem._replace(
+            protect=(*filesystem.protect, *protect), hide=(*filesystem.hide, *hide)
+        )
+    )
+
+
+def _real_settings(policy: Policy, settings: UserSettings) -> Iterator[str]:
+    """The state folders, the settings, and what a folder of skills or the like holds."""
+    for entry in (*policy.agent.get("state", ()), *settings.entries()):
+        if os.path.exists(location := settings.location(entry)):
+            yield location
+    for entry in settings.entries():
+        yield from filter(os.path.islink, map(settings.location, settings.matching(f"{entry}/*")))
+
+
+def broker_environ(policy: Policy, environ: Mapping[str, str], folders: Folders) -> dict[str, str]:
+    """The host's variables, and under their credentials' names the keys that only settings hold."""
+    keys = (provider.key for provider in survey(policy, environ, folders)[1] if provider.is_brokered)
+    return {**environ, **{key.variable: key.value for key in keys if key and key.value}}
+
+
+def adapt_launch(
+    policy: Policy,
+    command: Sequence[str],
+    options: Options,
+    environ: Mapping[str, str],
+    folders: Folders,
+    network: NetworkPlan,
+) -> AgentLaunch:
+    agent = policy.agent
+    settings, providers = survey(policy, environ, folders)
+    edits = edits_for(agent, providers, settings, network)
+    own = variables_of(edits.default) | variables_of(edits.set)
+    groups = list(agent.get("arguments", ()))
+    if options.auto:
+        if "auto" not in agent:
+            raise SandboxError(f"--auto: the profile for {agent['name']} has no [agent.auto] table")
+        if agent["auto"].get("arguments") and not _is_the_agent(policy, command):
+            raise SandboxError(f"--auto adds a flag of {agent['name']}, but the command is {command[0]}")
+        groups += agent["auto"].get("arguments", ())
+        own |= variables_of(fill(agent["auto"].get("set", {})))
+    # Some agents refuse an option that is given twice.
+    added = [word for group in groups if not _holds(command, group) for word in group]
+    arguments = [command[0], *added, *command[1:]] if _is_the_agent(policy, command) else list(command)
+    return AgentLaunch(arguments, own, list(_notes(policy, command, providers)))
+
+
+def _holds(command: Sequence[str], group: list[str]) -> bool:
+    return any(list(command[start : start + len(group)]) == group for start in range(1, len(command)))
+
+
+def _notes(policy: Policy, command: Sequence[str], providers: list[Provider]) -> Iterator[str]:
+    name, how = policy.agent["name"], policy.agent.get("sign_in", {})
+    if policy.network.switched_off:
+        return
+    for provider in providers:
+        if (key := provider.key) and key.value and not provider.is_brokered:
+            yield f"{provider.url} is plain HTTP, so its key is not sent; a server that needs one needs https"
+        elif key and provider.signed_in:
+            yield f"{key.variable} is used in place of your sign-in to {name}; unset it to use the sign-in"
+    unused = not any(provider.in_use for provider in providers)
+    if "how" in how and unused and not _asks_to_sign_in(policy, command):
+        yield f"{name} has no key and is not signed in here. Sign in once, for every project: {how['how']}"
+    if unused or _asks_to_sign_in(policy, command):
+        ports = how.get("ports", ())
+        if offered := [f"http://localhost:{port}" for port in ports if port in policy.network.publish]:
+            yield f"open the sign-in address in your browser; it returns to {' or '.join(offered)}"
+        for port in ports:
+            if port not in policy.network.publish:
+                yield f"port {port} is taken on the host, so a sign-in cannot return to it"

@@ -1,0 +1,94 @@
+"""One sign-in for each agent, shared by every project.
+
+Each private home has a real file, because agents save it by rename. The supervisor merges that file with
+the shared copy entry by entry, so two sessions that refresh different tokens at once both keep theirs.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from sandbox.agents import documents, records
+from sandbox.agents.documents import Document
+from sandbox.agents.private_home import PrivateHome
+from sandbox.folders import Folders
+from sandbox.linux import locks
+
+LARGEST_SIGN_IN = 64 << 10
+
+
+def _shared_path(agent: Mapping[str, Any], folders: Folders) -> str:
+    return f"{folders.state}/sign-ins/{agent['name']}.json"
+
+
+def shared_entries(agent: Mapping[str, Any], folders: Folders) -> Document:
+    entries: Document = records.load(_shared_path(agent, folders)).get("entries", {})
+    return entries
+
+
+class SignIn:
+    def __init__(self, agent: Mapping[str, Any], folders: Folders, home: PrivateHome, record: str) -> None:
+        self._table = agent["sign_in"]
+        self._file: str = self._table["file"]
+        self._shared = _shared_path(agent, folders)
+        self._home = home
+        self._record = record  # digests of the entries as of the last merge
+        self._seen: tuple[int, int] | None = None
+        folders.made("sign-ins")
+
+    def merge(self, starting: bool = False) -> None:
+        """Two `stat` calls when nothing has changed."""
+        if (times := self._change_times()) == self._seen:
+            return
+        lock = locks.hold(f"{self._shared}.lock")
+        try:
+            self._merge(starting)
+        finally:
+            os.close(lock)
+        self._seen = times
+
+    def _change_times(self) -> tuple[int, int]:
+        private = self._home.status(self._file)
+        shared = os.stat(self._shared) if os.path.exists(self._shared) else None
+        return private.st_ctime_ns if private else 0, shared.st_ctime_ns if shared else 0
+
+    def _merge(self, starting: bool) -> None:
+        private_time, shared_time = self._change_times()
+        status = self._home.status(self._file)
+        found = None if status and status.st_size > LARGEST_SIGN_IN else self._home.document(self._file)
+        if not starting and (found is None or (status and not status.st_size)):
+            return  # caught in the middle of a save
+        private = found or {}
+        shared = records.load(self._shared).get("entries", {})
+        # A file that is gone when a session ends was signed out. One that is gone at the start was lost.
+        base = {} if starting and not private else records.load(self._record).get("digests", {})
+
+        merged = {}
+        for name in dict.fromkeys([*shared, *private]):
+            mine, theirs = private.get(name), shared.get(name)
+            before = base.get(name, documents.digest(None))
+            i_changed = documents.digest(mine) != before and self._may_share(name, mine)
+            they_changed = documents.digest(theirs) != before
+            value = mine if i_changed and (not they_changed or private_time > shared_time) else theirs
+            if value is not None:
+                merged[name] = value
+        if merged != shared:
+            records.save(self._shared, {"entries": merged})
+        kept = {name: value for name, value in private.items() if not self._may_share(name, value)}
+        wanted = merged | kept
+        if found is None or wanted != {name: value for name, value in private.items() if value is not None}:
+            if wanted:
+                self._home.write(self._file, documents.dump(self._file, wanted))
+            else:
+                self._home.remove(self._file)
+        digests = {name: documents.digest(value) for name, value in merged.items()}
+        if digests != base:
+            records.save(self._record, {"digests": digests})
+
+    def _may_share(self, name: str, value: Any) -> bool:
+        """Some agents let an entry name a command or remote settings, which must stay in its project."""
+        if "only" in self._table and name not in self._table["only"]:
+            return False
+        refused = self._table.get("refuse", ())
+        return not any(re.search(pattern, text) for pattern in refused for text in documents.strings(value))

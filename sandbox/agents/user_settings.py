@@ -1,0 +1,143 @@
+"""Reads the user's own settings for an agent, in the real home.
+
+They are often links into a dotfiles repository, and the user's links are followed. A link that lies in a
+project where a sandbox has run is not: the sandbox may have pointed it at a secret.
+"""
+
+import errno
+import fnmatch
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sandbox.agents import documents
+from sandbox.agents.documents import Document, Place
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.linux.beneath import read_regular
+
+LARGEST_FILE = 64 << 20
+_MOST_LINKS = 40
+_VARIABLE = r"\$\{(\w+)\}|\$(\w+)|\{env:(\w+)\}"
+
+
+class PlantedLinkError(OSError):
+    pass
+
+
+class UserSettings:
+    """Paths are relative to the home, as they will be inside."""
+
+    def __init__(self, agent: Mapping[str, Any], environ: Mapping[str, str], folders: Folders) -> None:
+        self._agent = agent
+        self._environ = environ
+        self._folders = folders
+        self._documents: dict[str, Document] = {}
+
+    def location(self, path: str) -> str:
+        """Where it is on the host, since a variable such as XDG_CONFIG_HOME may have moved it."""
+        for folder, moved in self._agent.get("state", {}).items():
+            if f"{path}/".startswith(f"{folder}/") and os.path.isabs(target := self._expand(moved) or ""):
+                return target.rstrip("/") + path[len(folder) :]
+        return f"{self._folders.home}/{path}"
+
+    def entries(self) -> Iterator[str]:
+        """The profile's `settings`, with patterns expanded."""
+        for entry in dict.fromkeys(self._agent.get("settings", ())):
+            yield from self.matching(entry) if "*" in entry else [entry]
+
+    def matching(self, pattern: str) -> list[str]:
+        folder, name = os.path.split(pattern)
+        try:
+            names = os.listdir(self.resolve(self.location(folder)))
+        except OSError:
+            return []
+        return [os.path.join(folder, found) for found in sorted(fnmatch.filter(names, name))]
+
+    def resolve(self, path: str) -> str:
+        """Like os.path.realpath, but the path must exist, and a planted link raises PlantedLinkError."""
+        real, pending, links = "/", path.split("/")[::-1], 0
+        while pending:
+            step = os.path.normpath(os.path.join(real, pending.pop()))
+            if not stat.S_ISLNK(os.lstat(step).st_mode):
+                real = step
+                continue
+            if (links := links + 1) > _MOST_LINKS:
+                raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+            if self._was_sandboxed(real):
+                raise PlantedLinkError(errno.ELOOP, f"{step} is a link that a sandbox could have made")
+            target = os.readlink(step)
+            pending += target.split("/")[::-1]
+            real = "/" if target.startswith("/") else real
+        return real
+
+    def _was_sandboxed(self, folder: str) -> bool:
+        if f"{folder}/".startswith(f"{self._folders.state}/"):
+            return True
+        while folder != "/" and not os.path.isdir(self._folders.of_project(folder)):
+            folder = os.path.dirname(folder)
+        return folder != "/"
+
+    def document(self, path: str) -> Document:
+        """Empty if there is none. A broken one stops the launch: it may name the provider, or deny rules."""
+        if path not in self._documents:
+            location = self.location(path)
+            try:
+                self._documents[path] = documents.parse(path, read_resolved(self.resolve(location)))
+            except (FileNotFoundError, NotADirectoryError):
+                self._documents[path] = {}
+            except (OSError, ValueError) as error:
+                reason = error.strerror if isinstance(error, OSError) else error
+                raise SandboxError(f"{location}: {reason}; fix it or move it away") from None
+        return self._documents[path]
+
+    def written(self, place: Place) -> Any:
+        if place.file is None:
+            return self._environ.get(place.keys[0])
+        return documents.get(self.document(place.file), place.keys)
+
+    def value(self, place: Place) -> str | None:
+        """With references to variables and files resolved. A command (`!…`) is never run."""
+        text = self.written(place)
+        if not isinstance(text, str):
+            return None
+        if place.file is None:
+            return text.strip() or None
+        if reference := re.fullmatch(r"\{file:(.+)\}", text):
+            return self._file_text(reference[1], os.path.dirname(self.location(place.file)))
+        return None if text.startswith("!") else (self._expand(text) or "").strip() or None
+
+    def _file_text(self, path: str, folder: str) -> str | None:
+        path = self._folders.home + path[1:] if path.startswith("~/") else os.path.join(folder, path)
+        try:
+            return read_resolved(self.resolve(path)).decode("utf-8-sig").strip()
+        except (OSError, ValueError):
+            return None
+
+    def _expand(self, text: str) -> str | None:
+        """None if a variable that it names is not set."""
+        if not all(self._environ.get("".join(name)) for name in re.findall(_VARIABLE, text)):
+            return None
+        return re.sub(_VARIABLE, lambda match: self._environ["".join(match.groups(""))], text)
+
+    def names_at(self, pattern: str) -> list[str]:
+        """What the `*` of a place can stand for: keys of a table, or parts of file names."""
+        file, keys = Place.of(pattern)
+        if file and "*" in file:
+            before, _, after = file.partition("*")
+            return [path.removeprefix(before).removesuffix(after) for path in self.matching(file)]
+        if file and "*" in keys:
+            table = self.written(Place(file, keys[: keys.index("*")]))
+            return list(table) if isinstance(table, dict) else []
+        return []
+
+
+def read_resolved(real_path: str) -> bytes:
+    """Follows no link, so one that appeared since `resolve` leads nowhere."""
+    root = os.open("/", os.O_PATH)
+    try:
+        return read_regular(root, real_path[1:], LARGEST_FILE)
+    finally:
+        os.close(root)
