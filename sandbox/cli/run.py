@@ -5,7 +5,7 @@ from sandbox.session.launch import run_here
 
 
 def run_fast(argv: list[str]) -> int | None:
-    """`argv` is the words after `run`. None leaves them to typer, for help or for a usage error."""
+    """`argv` is the words after `run`. None leaves them to typer, which prints the help."""
     if (parsed := parse(argv)) is None:
         return None
     options, command = parsed

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, NoReturn
 
+from sandbox.errors import SandboxError
 from sandbox.policy.options import Options
 
 
@@ -52,28 +53,49 @@ TABLE = (
 )
 
 
+_BY_NAME = {name: option for option in TABLE for name in option.names}
+
+
 def parse(words: list[str]) -> tuple[Options, list[str]] | None:
-    """The options and the command. None for all that is unusual or wrong, which is left to typer."""
-    by_name = {name: option for option in TABLE for name in option.names}
+    """The options and the command, or None if help is wanted. A mistake has status 125, like any refusal."""
     given: dict[str, Any] = {}
     rest = list(words)
-    while rest and rest[0].startswith("-"):
-        if (word := rest.pop(0)) == "--":
-            break
-        name, attached, text = word.partition("=") if word.startswith("--") else (word, "", "")
-        option = by_name.get(name)
-        if (
-            option is None
-            or (attached and not option.metavar)
-            or (option.metavar and not attached and not rest)
-        ):
+    while rest and rest[0].startswith("-") and (word := rest.pop(0)) != "--":
+        name, separator, text = (
+            word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
+        )
+        if name in ("-h", "--help"):
             return None
-        try:
-            value = option.type(text if attached else rest.pop(0)) if option.metavar else True
-        except ValueError:
-            return None
-        given[option.field] = (*given.get(option.field, ()), value) if option.repeatable else value
-    return (Options(**given), rest) if rest else None
+        option = _BY_NAME.get(name) or _refuse_unknown(name)
+        if option.metavar:
+            if not separator and not rest:
+                raise SandboxError(f"{name} needs a value: {option.metavar}")
+            value = _convert(option, text if separator else rest.pop(0))
+            given[option.field] = (*given.get(option.field, ()), value) if option.repeatable else value
+            continue
+        given[option.field] = True
+        if separator and name != option.short:
+            raise SandboxError(f"{name} takes no value")
+        if separator:
+            rest.insert(0, f"-{text}")  # as in -dq
+    if not rest:
+        raise SandboxError("run needs a command, as in `sandbox run claude`; see `sandbox run --help`")
+    return Options(**given), rest
+
+
+def _convert(option: Option, text: str) -> object:
+    try:
+        return option.type(text)
+    except ValueError:
+        raise SandboxError(f"{option.names[-1]}: {text!r} is not a whole number") from None
+
+
+def _refuse_unknown(name: str) -> NoReturn:
+    import difflib
+
+    nearest = difflib.get_close_matches(name, _BY_NAME, 1) if name.startswith("--") else []
+    advice = f"did you mean {nearest[0]}?" if nearest else "see `sandbox run --help`"
+    raise SandboxError(f"run has no option {name} ({advice})")
 
 
 def with_run_options(command: Callable[..., None]) -> Callable[..., None]:

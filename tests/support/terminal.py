@@ -22,7 +22,7 @@ class Pty:
         self.master, self.slave = os.openpty()
         self.resize(rows, columns)
         self.first_settings = self.settings()
-        self.output = b""
+        self.output = bytearray()
         self._matched = 0
         self.process = subprocess.Popen(
             ["setsid", "--ctty", *map(str, argv)],
@@ -56,13 +56,17 @@ class Pty:
             self.output += os.read(self.master, 1 << 16)
         return bool(ready)
 
+    def read_until(self, condition, wanted="the condition"):
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            assert time.monotonic() < deadline, f"{wanted!r} never came, after {bytes(self.output[-3000:])}"
+            self.read()
+
     def expect(self, text):
         """Waits for `text` to come after what the last call matched."""
-        deadline = time.monotonic() + PATIENCE
-        while (found := self.output.find(text.encode(), self._matched)) < 0:
-            assert time.monotonic() < deadline, f"no {text!r} in {self.output[-3000:]!r}"
-            self.read()
-        self._matched = found + len(text.encode())
+        wanted = text.encode()
+        self.read_until(lambda: self.output.find(wanted, self._matched) >= 0, text)
+        self._matched = self.output.find(wanted, self._matched) + len(wanted)
 
     def answer(self, key):
         self.expect(CHOICES)
@@ -70,10 +74,7 @@ class Pty:
 
     def wait(self):
         """Reads until the process has ended, and returns its status."""
-        deadline = time.monotonic() + PATIENCE
-        while self.process.poll() is None:
-            assert time.monotonic() < deadline, f"still running, after {self.output[-3000:]!r}"
-            self.read()
+        self.read_until(lambda: self.process.poll() is not None, "the end")
         while self.read(0):
             pass
         return self.process.returncode

@@ -20,7 +20,8 @@ app = typer.Typer()
 @with_run_options
 def run(
     command: Annotated[
-        list[str], typer.Argument(metavar="[--] COMMAND [ARG]...", help="Options end at its first word.")
+        list[str],
+        typer.Argument(metavar="COMMAND", help="With its arguments. Options end at its first word."),
     ],
     options: Options,
 ) -> None:
