@@ -7,6 +7,8 @@ from typing import Annotated, Any, NamedTuple, NoReturn
 from sandbox.errors import SandboxError
 from sandbox.policy.options import Options
 
+Command = Callable[..., None]
+
 
 class Option(NamedTuple):
     field: str  # of `Options`
@@ -98,7 +100,11 @@ def _refuse_unknown(name: str) -> NoReturn:
     raise SandboxError(f"run has no option {name} ({advice})")
 
 
-def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_run_options_except(*fields: str) -> Callable[[Command], Command]:
+    return functools.partial(with_run_options, left_out=fields)
+
+
+def with_run_options(command: Command, left_out: tuple[str, ...] = ()) -> Command:
     """Gives a typer command the options of `run`, gathered in its parameter `options`."""
     import inspect
 
@@ -114,7 +120,7 @@ def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     own = inspect.signature(command, eval_str=True).parameters
-    shared = [option for option in TABLE if option.field not in own]
+    shared = [option for option in TABLE if option.field not in (*own, *left_out)]
     parameters = [parameter.replace(kind=keyword) for name, parameter in own.items() if name != "options"]
     for option in shared:
         default = None if option.metavar else False
