@@ -10,7 +10,7 @@ _WIDTH = 2000
 def log_line(record: Record, project: str) -> str:
     """Times are UTC, as stored. The `#` number is the exec event of the process that acted."""
     outcome, rule = record["outcome"], record.get("rule")
-    parts = [_detail(record, project)]
+    parts = [detail(record, project)]
     if outcome != "done":
         parts.append(f"[{outcome}: {printable(rule)}]" if rule else f"[{outcome}]")
     if record["action"] == "exec":
@@ -23,7 +23,7 @@ def log_line(record: Record, project: str) -> str:
     return f"{record['seq']:>6} {record['time'][11:23]} {record['action']:<10} {text}"
 
 
-def _detail(record: Record, project: str) -> str:
+def detail(record: Record, project: str) -> str:
     action = record["action"]
     if action == "start":
         return command_line(record.get("command", ()), _WIDTH)

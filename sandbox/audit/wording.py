@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -59,14 +58,3 @@ def ending(info: Info) -> str:
 def how_to_unprotect(rule: str) -> str:
     pattern = json.dumps(rule.removeprefix("protected: "), ensure_ascii=False)
     return printable(f"add unprotect = [{pattern}] under [filesystem] in a profile")
-
-
-def host_flag(fields: Mapping[str, Any]) -> str | None:
-    """The narrowest option of `run` that would let a refused lookup or connection through."""
-    host, port = fields.get("host") or fields.get("address"), fields.get("port")
-    if not host or not host.isprintable():
-        return None
-    if host in ("localhost", "::1") or host.startswith("127."):
-        return f"--host-port {port}" if port else None
-    target = endpoint(fields) if port not in (None, 80, 443) else f"[{host}]" if ":" in host else host
-    return f"--allow-host {shlex.quote(target)}"

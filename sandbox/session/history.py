@@ -4,14 +4,15 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from sandbox.audit import sessions
-from sandbox.audit.sessions import SessionFolder
+from sandbox.audit.sessions import Info, SessionFolder
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders, write_atomically
 from sandbox.linux import locks
+from sandbox.linux.beneath import remove_tree
 from sandbox.policy.model import History
 
 INDEX_VERSION = 1
@@ -32,13 +33,31 @@ def collect(folders: Folders, history: History) -> None:
         known = _load_index(folders)
         entries = survey(folders, known)
         if entries != known:
-            index = {"version": INDEX_VERSION, "sessions": list(entries.values())}
-            write_atomically(_index_path(folders), json.dumps(index).encode())
+            save_index(folders, entries)
         # The latest may be the one whose summary has just been printed.
         latest = max(entries.values(), key=lambda entry: entry.ended, default=None)
         for entry, _ in surplus(folders, entries, history):
             if entry is not latest:
                 remove(folders, entry)
+
+
+def configured_limits(folders: Folders) -> History:
+    """The user's own: history is shared by all projects, so the one that we stand in has no say."""
+    from sandbox.policy.layers import load_policy
+    from sandbox.policy.options import Options
+
+    return load_policy(Options(), (), folders.config, "/", folders).history
+
+
+def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, Any]:
+    """One row of `ls`. The size takes in the session's stage, which others may share."""
+    size, unapplied = folder.size(), False
+    if info.stage:
+        from sandbox.review import stage
+
+        size += sessions.disk_usage(stage.location(folders, info.stage))
+        unapplied = stage.is_pending(folders, info)
+    return info._asdict() | {"state": folder.state(), "size": size, "unapplied": unapplied}
 
 
 @contextlib.contextmanager
@@ -50,7 +69,9 @@ def locked(folders: Folders, wait: bool = True) -> Iterator[None]:
         os.close(fd)
 
 
-def survey(folders: Folders, known: dict[str, Entry]) -> dict[str, Entry]:
+def survey(
+    folders: Folders, known: dict[str, Entry], progress: Callable[[int], None] = lambda done: None
+) -> dict[str, Entry]:
     """Every session that is not running. Those in `known` are not looked at again."""
     entries = {}
     for folder in sessions.folders_of(folders):
@@ -58,6 +79,7 @@ def survey(folders: Folders, known: dict[str, Entry]) -> dict[str, Entry]:
             entries[folder.id] = known[folder.id]
         elif entry := _measure(folder):
             entries[folder.id] = entry
+            progress(len(entries))
     return entries
 
 
@@ -74,8 +96,6 @@ def surplus(folders: Folders, entries: dict[str, Entry], history: History) -> It
 
 
 def remove(folders: Folders, entry: Entry) -> None:
-    from sandbox.linux.beneath import remove_tree
-
     folder = sessions.folder_of(folders, entry.id)
     # It leaves the list in one step, so a removal that is cut short shows no half of a session.
     os.rename(folder.path, f"{folders.made('removed')}/{entry.id}")
@@ -104,6 +124,11 @@ def _holds_pending_stage(folders: Folders, entry: Entry) -> bool:
     from sandbox.review import stage
 
     return stage.is_pending(folders, sessions.folder_of(folders, entry.id).info())
+
+
+def save_index(folders: Folders, entries: dict[str, Entry]) -> None:
+    index = {"version": INDEX_VERSION, "sessions": list(entries.values())}
+    write_atomically(_index_path(folders), json.dumps(index).encode())
 
 
 def _index_path(folders: Folders) -> str:

@@ -1,0 +1,60 @@
+"""A session's network events, added up for each host."""
+
+from typing import Any
+
+from sandbox.audit import wording
+from sandbox.audit.events import Record
+from sandbox.text import printable
+
+HOSTS_KEPT = 2000
+_LISTED = 10  # ports, programs or flags of one host
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.listening: list[str] = []
+        self._hosts: dict[str, dict[str, Any]] = {}
+
+    def add(self, record: Record) -> None:
+        action, blocked = record["action"], record["outcome"] == "blocked"
+        if action == "listen" and not blocked:
+            _remember(self.listening, wording.endpoint(record))
+            return
+        name = record.get("host") or record.get("address")
+        if not name:
+            return  # a unix socket
+        if name not in self._hosts and len(self._hosts) >= HOSTS_KEPT:
+            name = "other hosts"
+        host = self._hosts.get(name) or self._hosts.setdefault(name, _new_host(name))
+        _remember(host["ports"], record.get("port"))
+        _remember(host["programs"], wording.base_name(record["program"]))
+        if blocked:
+            host["refused"] += 1
+            _remember(host["rules"], record.get("rule"))
+            _remember(host["flags"], printable(record.get("allow") or ""))
+        elif action == "close":
+            host["sent"] += record.get("sent") or 0
+            host["received"] += record.get("received") or 0
+        elif action == "request":
+            host["requests"] += 1
+        elif action == "connect":
+            host["connections"] += 1
+
+    def hosts(self) -> list[dict[str, Any]]:
+        """By volume. `allow` holds the options of `run` that would allow what was refused."""
+        ordered = sorted(self._hosts.values(), key=lambda host: -host["sent"] - host["received"])
+        return [
+            {key: value for key, value in host.items() if key != "flags"}
+            | {"allow": " ".join(host["flags"]) or None}
+            for host in ordered
+        ]
+
+
+def _new_host(name: str) -> dict[str, Any]:
+    counts = dict.fromkeys(("connections", "requests", "sent", "received", "refused"), 0)
+    return {"host": name, "ports": [], "programs": [], **counts, "rules": [], "flags": []}
+
+
+def _remember(values: list[Any], value: object) -> None:
+    if value and value not in values and len(values) < _LISTED:
+        values.append(value)

@@ -1,0 +1,106 @@
+"""`sandbox ls` and `sandbox gc`."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from sandbox.audit import sessions
+from sandbox.cli.progress import progress
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.policy.project import find_project
+from sandbox.policy.units import parse_duration, parse_size
+from sandbox.text import command_line, duration, plural, printable, size
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: sandbox ls --all")
+def ls(
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
+    everywhere: Annotated[bool, typer.Option("--all", "-a", help="Of every project.")] = False,
+) -> None:
+    """List this project's sessions, newest first."""
+    from sandbox.session.history import describe
+
+    folders, project = Folders.of(), find_project(os.getcwd())
+    found = [pair for pair in sessions.every(folders) if everywhere or pair[1].project == project]
+    rows: list[dict[str, Any]] = []
+    with progress("Measuring sessions", len(found)) as show:
+        for folder, info in found:
+            rows.append(describe(folders, folder, info))
+            show(len(rows))
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    elif rows:
+        _print_table([_cells(row, everywhere) for row in rows])
+    elif everywhere:
+        print("No sessions.")
+    else:
+        print(f"No sessions in {printable(project)}; `sandbox ls --all` lists other projects'.")
+
+
+@app.command(epilog="Example: sandbox gc --max-age 7d --dry-run")
+def gc(
+    max_age: Annotated[str | None, typer.Option(metavar="TIME", help="Default: history.max_age.")] = None,
+    max_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Default: history.max_size.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
+) -> None:
+    """Remove the oldest sessions of all projects. Running ones and unapplied stages stay."""
+    from sandbox.session import history
+
+    folders = Folders.of()
+    limits = history.configured_limits(folders)
+    limits = limits._replace(
+        max_age=_parse("--max-age", max_age, parse_duration, limits.max_age),
+        max_size=int(_parse("--max-size", max_size, parse_size, limits.max_size)),
+    )
+    with history.locked(folders):
+        with progress("Measuring sessions") as show:
+            entries = history.survey(folders, {}, show)
+        surplus = list(history.surplus(folders, entries, limits))
+        with progress("Removing sessions", len(surplus)) as show:
+            for done, (entry, _) in enumerate(() if dry_run else surplus):
+                show(done)
+                history.remove(folders, entry)
+        history.save_index(folders, entries)
+    verb = "would remove" if dry_run else "removed"
+    for entry, limit in surplus:
+        print(f"{verb} {printable(entry.id)} ({size(entry.size)}, over the {limit} limit)")
+    freed = sum(entry.size for entry, _ in surplus)
+    kept = f"{len(entries) - len(surplus):,} kept, {size(sum(e.size for e in entries.values()) - freed)}"
+    print(f"{verb} {plural(len(surplus), 'session')}, {size(freed)}; {kept}")
+
+
+def _parse(option: str, text: str | None, parser: Callable[[str], float], default: float) -> float:
+    try:
+        return default if text is None else parser(text)
+    except ValueError as error:
+        raise SandboxError(f"{option}: {error}") from None
+
+
+def _cells(row: dict[str, Any], with_project: bool) -> dict[str, str]:
+    state, ended = row["state"], row["ended"] or (time.time() if row["state"] == "running" else None)
+    if state == "ended":
+        state += f" ({row['status'] if row['reason'] == 'exited' else row['reason']})"
+    return {
+        "ID": row["id"],
+        "NAME": printable(row["name"] or ""),
+        "STATE": state + (", unapplied stage" if row["unapplied"] else ""),
+        "STARTED": time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])),
+        "TOOK": duration(ended - row["started"]) if ended else "-",
+        "SIZE": size(row["size"]),
+        "PROJECT": printable(row["project"]) if with_project else "",
+        "COMMAND": command_line(row["command"], 50),
+    }
+
+
+def _print_table(rows: list[dict[str, str]]) -> None:
+    widths = {title: max(len(row[title]) for row in rows) for title in rows[0]}
+    columns = {title: max(width, len(title)) for title, width in widths.items() if width}
+    for row in [{title: title for title in columns}, *rows]:
+        print("  ".join(row[title].ljust(width) for title, width in columns.items()).rstrip())

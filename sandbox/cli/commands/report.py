@@ -1,0 +1,120 @@
+"""`sandbox report` and `sandbox verify`."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable
+from typing import Annotated, TextIO
+
+import typer
+
+from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.progress import progress
+from sandbox.errors import SandboxError
+from sandbox.policy.project import find_project
+from sandbox.text import plural, printable
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: sandbox report --html report.html")
+def report(
+    session: SessionArgument = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object.")] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write one self-contained page; - for standard output.")
+    ] = None,
+    brief: Annotated[bool, typer.Option("--brief", help="At most 40 lines of Markdown.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Do not shorten the lists.")] = False,
+) -> None:
+    """Say what happened in a session, most important first."""
+    from sandbox.audit import report_text
+    from sandbox.audit.report import PROCESSES_LISTED, Reading
+    from sandbox.review.closing import ensure_changes
+
+    if as_json + brief + (html is not None) > 1:
+        raise SandboxError("--json, --html and --brief each choose the form; give one of them")
+    folder = find_session(session)
+    obstacle = None
+    try:
+        ensure_changes(folder)
+    except (SandboxError, OSError) as error:
+        obstacle = f"the list of changes could not be brought up to date: {error}"
+    with progress("Reading events", folder.info().events) as show:
+        reading = Reading(folder, show)
+    with contextlib.closing(reading):
+        if obstacle:
+            reading.attention.note("gap", obstacle)
+        if html is not None:
+            from sandbox.audit.page import render_page
+            from sandbox.review.patch import file_patches
+
+            with _open_page(html, {reading.info.project, find_project(os.getcwd())}) as file:
+                file.writelines(render_page(reading, file_patches(folder)))
+        elif as_json:
+            json.dump(reading.report(), sys.stdout, indent=1)
+            print()
+        elif brief:
+            _print(report_text.brief_report(reading.report(0)))
+        else:
+            layout = report_text.Layout.of(sys.stdout, everything)
+            shown = PROCESSES_LISTED if everything else report_text.PROCESSES_SHOWN
+            _print(report_text.text_report(reading.report(shown), layout))
+    if reading.damage:
+        raise reading.damage
+
+
+@app.command(epilog="Example: sandbox verify --head 9e9f60d4d86653f7572cc56e23e62c70")
+def verify(
+    session: SessionArgument = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="HEX", help="The head from the closing summary, to compare with.")
+    ] = None,
+) -> None:
+    """Check that no event was edited, removed or reordered. Exits 1 if one was."""
+    from sandbox.audit import verify as chain
+
+    if head is not None and not re.fullmatch("[0-9a-fA-F]{16,64}", head):
+        raise SandboxError(f"--head {head!r}: give 16 to 64 hex digits, as the closing summary shows them")
+    folder = find_session(session)
+    with progress("Checking events", folder.info().events) as show:
+        result = chain.verify(folder, head and head.lower(), show)
+    if result.problems:
+        _print([f"session {folder.id}: NOT intact", *(f"  {printable(text)}" for text in result.problems)])
+        raise typer.Exit(1)
+    print(f"session {folder.id}: {plural(result.events, 'event')} intact, head {result.head}")
+    if not result.sealed:
+        print(f"  The session is {folder.state()} and has saved no head, so a cut tail would not show.")
+
+
+def _print(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _open_page(name: str, projects: set[str]) -> TextIO:
+    """In a project, a link or a FIFO may have been planted under the name, or on the way to it."""
+    from sandbox.linux.beneath import open_beneath
+
+    if name == "-":
+        return open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)
+    path = os.path.abspath(name)
+    project = min((project for project in projects if path.startswith(f"{project}/")), key=len, default=None)
+    try:
+        if project is None:
+            return open(path, "w", encoding="utf-8")
+        parent, last = os.path.split(os.path.relpath(path, project))
+        with contextlib.ExitStack() as descriptors:
+            descriptors.callback(os.close, root := os.open(project, os.O_PATH))
+            descriptors.callback(
+                os.close, folder := open_beneath(root, parent or ".", os.O_RDONLY | os.O_DIRECTORY)
+            )
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(last, dir_fd=folder)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            return open(os.open(last, flags, 0o666, dir_fd=folder), "w", encoding="utf-8")
+    except OSError as error:
+        links = " (links in the project are not followed)" if project else ""
+        raise SandboxError(f"cannot write {name}: {error.strerror}{links}") from None

@@ -1,0 +1,96 @@
+"""Sessions written straight into a store, for what a real run cannot be made to produce at will."""
+
+import os
+import sqlite3
+import time
+from contextlib import closing
+
+from sandbox.audit import sessions
+from sandbox.audit.events import Event
+from sandbox.audit.summary import Tally
+from sandbox.audit.writer import Writer, replace_changes
+from sandbox.folders import Folders
+
+
+class Recording:
+    def __init__(self, host, command=("sh",), agent=None, age=60, **info):
+        self.project = str(host.project)
+        self.folders = Folders.of(host.env)
+        self.folder, self._lock = sessions.create(self.folders)
+        self.id = self.folder.id
+        self.now = time.time() - age
+        self.info = sessions.Info(self.id, self.project, list(command), self.now, **info)
+        self.folder.save(self.info)
+        self.writer = Writer(self.folder.store, self.id)
+        self.tally = Tally()
+        self._execs = 0
+        self.add("session", "start", command=list(command), agent=agent or {})
+        self.root = self.exec(*command, parent=None)
+
+    def add(self, kind, action, outcome="done", by=None, **fields):
+        self.now += 0.0001
+        event = Event(int(self.now * 1e9), kind, action, outcome, by, fields)
+        self.writer.add(event)
+        self.tally.add(event)
+
+    def exec(self, *argv, parent=(0,), outcome="done", program=None, **fields):
+        actor = (self._execs, self._execs + 2, program or f"/usr/bin/{argv[0]}")
+        self._execs += 1
+        self.add(
+            "process",
+            "exec",
+            outcome,
+            actor,
+            argv=list(argv),
+            cwd=self.project,
+            parent=parent and parent[0],
+            **fields,
+        )
+        return actor
+
+    def file(self, action, path, outcome="done", by=None, area="project", **fields):
+        self.add(
+            "file",
+            action,
+            outcome,
+            by or self.root,
+            path=os.path.join(self.project, path),
+            area=area,
+            **fields,
+        )
+
+    def seq(self, actor):
+        return self.writer.seq_of(actor[0])
+
+    def end(self, changes=(), reason="exited", status=0, message=None):
+        self.add(
+            "session", "end", status=status, reason=reason, message=message, cpu=1.5, peak_memory=2 * 10**7
+        )
+        replace_changes(self.writer.database, changes)
+        self.info = self.info._replace(
+            ended=self.now,
+            status=status,
+            reason=reason,
+            message=message,
+            events=self.writer.count,
+            head=self.writer.head.hex(),
+        )
+        self.folder.save(self.info)
+        self.summary = self.tally.summary(self.info, changes)
+        return self.interrupt()
+
+    def interrupt(self):
+        self.writer.close()
+        os.close(self._lock)
+        return self
+
+    def tamper(self, script):
+        with closing(sqlite3.connect(self.folder.store)) as database:
+            database.executescript(script)
+
+
+def with_writes(host, count, **options):
+    recording = Recording(host, **options)
+    for number in range(count):
+        recording.file("write", f"file-{number}")
+    return recording.end()
