@@ -68,9 +68,9 @@ def usual_name(name: str) -> str:
 
 @lru_cache(maxsize=1024)
 def program_named(name: str) -> Program:
-    """Also finds `python3.12`, `npm-cli.js` and `yarn-4.1.0.cjs`."""
+    """Also finds `python3.12`, `npm-cli.js`, `pnpm@9` and `yarn-4.1.0.cjs`."""
     known = _by_name()
-    stem = name.rpartition(".")[0] if name.endswith(_SCRIPT_ENDINGS) else name
+    stem = name.rpartition(".")[0] if name.endswith(_SCRIPT_ENDINGS) else name.partition("@")[0]
     return known.get(stem) or known.get(stem.rstrip("0123456789.").removesuffix("-"), UNKNOWN)
 
 

@@ -1,0 +1,79 @@
+"""`sandbox import`, `init` and `learn`."""
+
+import os
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.policy.project import find_project
+from sandbox.text import plural, printable
+
+app = typer.Typer()
+
+
+@app.command("import", epilog="Example: sandbox import .claude/settings.json > imported.toml")
+def import_(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The settings, or - for standard input.")],
+    source: Annotated[
+        Literal["claude", "codex", "opencode", "srt"] | None,
+        typer.Option("--from", case_sensitive=False, help="Default: told from the content."),
+    ] = None,
+) -> None:
+    """Print a profile made from Claude Code, Codex, OpenCode or srt settings."""
+    from sandbox.drafts.carried_commands import DROPPED
+    from sandbox.drafts.importing import SIZE_LIMIT, import_settings
+    from sandbox.linux.beneath import read_file
+
+    try:
+        data = sys.stdin.buffer.read(SIZE_LIMIT + 1) if file == "-" else read_file(file, SIZE_LIMIT)
+    except OSError as error:
+        raise SandboxError(f"{file}: {error.strerror}") from None
+    name = "standard input" if file == "-" else file
+    draft = import_settings(data, name, source, find_project(os.getcwd()), Folders.of().home)
+    sys.stdout.buffer.write(draft.text().encode())
+    sys.stdout.flush()
+    if dropped := set(draft.notes.get(DROPPED, ())):
+        count = plural(len(dropped), "rule")
+        print(f"sandbox: {count} not carried over; the end of the profile says why", file=sys.stderr)
+
+
+@app.command(epilog="Example: sandbox init, edit .sandbox.toml, then sandbox trust")
+def init(
+    project: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Default: the enclosing git work tree, else here.")
+    ] = None,
+) -> None:
+    """Write a short, commented .sandbox.toml for this project."""
+    from sandbox.drafts.starter import starter_profile
+    from sandbox.policy.trust import PROJECT_FILE, trust
+
+    folders = Folders.of()
+    folder = os.path.realpath(project) if project else find_project(os.getcwd())
+    if not project and folder in ("/", folders.home):
+        raise SandboxError(f"{folder} is no project; go to one, or name it with --project")
+    path, content = os.path.join(folder, PROJECT_FILE), starter_profile(folder).encode()
+    try:
+        with open(path, "xb") as file:
+            file.write(content)
+    except FileExistsError:
+        raise SandboxError(f"{path} exists already; edit it, or remove it first") from None
+    except OSError as error:
+        raise SandboxError(f"{path}: {error.strerror}") from None
+    trust(folders, folder, content)
+    print(f"Wrote and trusted {printable(path)}. After an edit, run `sandbox trust`.")
+
+
+@app.command(epilog="Example: sandbox learn > more.toml, read it, then sandbox run --profile more.toml make")
+def learn(session: SessionArgument = None) -> None:
+    """Print the narrowest profile that would have let a session's blocked acts through."""
+    from sandbox.audit.store import Store
+    from sandbox.drafts.learning import learn_from
+
+    folder = find_session(session)
+    with Store(folder) as store:
+        draft = learn_from(store.events(), folder.info(), Folders.of())
+    sys.stdout.buffer.write(draft.text().encode())

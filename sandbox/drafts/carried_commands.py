@@ -1,0 +1,157 @@
+"""Turns rules on shell text into rules on programs. Where the two differ, the result is the stricter."""
+
+import itertools
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sandbox.drafts.draft import Draft, is_storable
+from sandbox.errors import SandboxError
+from sandbox.policy.command_pattern import END, Pattern, covers, parse_command_rule
+from sandbox.policy.invocation import fits
+from sandbox.policy.model import Decision
+
+DROPPED = "Not carried over"
+STRICTER = "Stricter than the source"
+MAX_RULES = 2000
+
+_OPERATOR = re.compile(r"[|&;<>`\n]|\$\(")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
+
+
+class TextRule(NamedTuple):
+    decision: Decision
+    glob: str  # on the whole command line; a final ` *` also matches nothing
+    origin: str  # as the source wrote it
+
+
+class _Carried(NamedTuple):
+    source: TextRule
+    text: str
+    pattern: Pattern
+
+
+def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -> None:
+    """The last rule that matches decides, and `default` if none does."""
+    if len(rules) > MAX_RULES:
+        raise SandboxError(f"more than {MAX_RULES:,} command rules")
+    carried: list[_Carried] = []
+
+    def drop(doomed: list[_Carried], reason: str) -> None:
+        for each in doomed:
+            carried.remove(each)
+            draft.note(DROPPED, f"{each.source.origin}: {reason}")
+
+    for rule in rules:
+        glob = rule.glob.strip()
+        overridden = f"{rule.origin} overrides it"
+        if not glob.strip("* "):
+            default = rule.decision
+            drop([each for each in carried if each.source.decision != default], overridden)
+        elif rule.decision == "allow":
+            try:
+                allowed = _carry(rule, _allowing(glob))
+            except ValueError as error:
+                draft.note(DROPPED, f"{rule.origin}: {error}")
+                continue
+            restrictions = [each for each in carried if each.source.decision != "allow"]
+            drop([each for each in restrictions if fits(glob, each.source.glob)], overridden)
+            denials = [each for each in carried if each.source.decision == "deny"]
+            if any(covers(each.pattern, allowed.pattern) for each in denials):
+                draft.note(DROPPED, f"{rule.origin}: a deny rule has no exceptions here")
+            else:
+                carried.append(allowed)
+        else:
+            restrictions = list(_restricting(draft, rule))
+            allows = [each for each in carried if each.source.decision == "allow"]
+            drop([a for a in allows if any(covers(r.pattern, a.pattern) for r in restrictions)], overridden)
+            if (start := _unnamed_start(glob, bool(restrictions))) is not None:
+                allows = [each for each in carried if each.source.decision == "allow"]
+                drop([a for a in allows if a.text.startswith(start)], f"{rule.origin} may override it")
+                default = "deny" if default == "deny" else "ask"
+                draft.note(DROPPED, f"{rule.origin}: a rule names one program; others it may match now ask")
+            carried += restrictions
+
+    if default != "allow":
+        hint = 'Shells may start; what they run is judged. "strict" would also let ls, grep and git log run.'
+        draft.add("extends", "launchers", hint)
+        draft.set("commands.default", default)
+    for each in sorted(carried, key=lambda each: each.source.decision):
+        draft.add(f"commands.{each.source.decision}", each.text)
+
+
+def _carry(rule: TextRule, text: str) -> _Carried:
+    if not is_storable(text):
+        raise ValueError("it is not valid Unicode")
+    return _Carried(rule, text, parse_command_rule(text))
+
+
+def _first_command(glob: str) -> str:
+    masked = _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), glob)
+    operator = _OPERATOR.search(masked)
+    return glob[: operator.start()] if operator else glob
+
+
+def _joined(tokens: Sequence[str], exact: bool) -> str:
+    quoted = (token if re.fullmatch(r"[^\s'\"\\$|&;<>]+", token) else shlex.quote(token) for token in tokens)
+    return " ".join([*quoted, END] if exact else quoted)
+
+
+def _allowing(glob: str) -> str:
+    if _first_command(glob) != glob:
+        raise ValueError("it is shell syntax, and a rule judges one program")
+    tokens = shlex.split(glob)
+    if tokens[-1] == "*" and glob.endswith("*"):
+        tokens.pop()
+    elif tokens[-1].endswith("*") and (len(tokens) == 1 or tokens[-1].startswith("-")):
+        tokens[-1] = tokens[-1].rstrip("*")
+    if tokens and "*" in tokens[0]:
+        raise ValueError("a rule names one program")
+    if tokens[-1:] == ["--"]:
+        raise ValueError("a rule cannot require `--`")
+    return _joined(tokens, exact=not glob.endswith("*"))
+
+
+def _restricting(draft: Draft, rule: TextRule) -> Iterator[_Carried]:
+    """Rules that together match all that the glob does, as far as it names a program."""
+    glob = rule.glob.strip()
+    command = _first_command(glob).lstrip("* ")
+    try:
+        tokens = shlex.split(command)
+    except ValueError:
+        tokens = command.replace("'", " ").replace('"', " ").split()
+    tokens = list(itertools.dropwhile(lambda token: re.match(r"\w+=", token), tokens))
+    if not tokens:
+        return
+    # A variable's value is unknown, so the rule stops before it.
+    arguments = list(itertools.takewhile(lambda token: "$" not in token, tokens[1:]))
+    widened = _first_command(glob) != glob or len(arguments) < len(tokens) - 1
+    # The source's * runs across words: it may stand for options alone, or end in the middle of a flag.
+    words = [tokens[0].partition("*")[0], *map(_flag_without_stars, arguments)]
+    while words[-1] == "*":
+        words.pop()
+    exact = "*" not in glob and not widened
+    for variant in dict.fromkeys((tuple(word for word in words if word != "*"), tuple(words))):
+        try:
+            carried = _carry(rule, _joined(variant, exact))
+        except ValueError:
+            continue
+        if widened:
+            draft.note(STRICTER, f"{rule.origin}: rules do not see shell syntax, so it is `{carried.text}`")
+        yield carried
+
+
+def _flag_without_stars(token: str) -> str:
+    bare = token.strip("*")
+    if not bare.startswith("-") or not bare.strip("-"):
+        return "*" if bare.startswith("-") else token
+    return token.lstrip("*") if bare.startswith("--") else bare
+
+
+def _unnamed_start(glob: str, carried: bool) -> str | None:
+    """How the programs begin that a restriction may match and its carried form does not."""
+    program = glob.split()[0]
+    if "*" in program:
+        return program.partition("*")[0]
+    return None if carried else ""

@@ -1,0 +1,200 @@
+"""From a session's blocked acts to the narrowest rules that would have let them through.
+
+The acts were the sandbox's choice, so nothing here is applied, and what is risky is commented out.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sandbox.audit import wording
+from sandbox.audit.events import Record
+from sandbox.audit.sessions import Info
+from sandbox.drafts.draft import Draft, Value, is_storable
+from sandbox.drafts.sensitive import caution_for_command, caution_for_host, caution_for_path
+from sandbox.folders import Folders
+from sandbox.policy import globs
+from sandbox.policy.command_pattern import END, covers, parse_command_rule, surely_matches
+from sandbox.policy.commands import DEFAULT_RULE, grant_for
+from sandbox.policy.hosts import parse_host_rule
+from sandbox.policy.invocation import read_command
+from sandbox.policy.shapes import check_grant
+from sandbox.text import plural
+
+MOST_SUGGESTIONS = 200
+MOST_EVIDENCE = 3  # lines for one suggestion
+MOST_EXACT_FORMS = 3  # of one command, before its rule is widened to the program and verbs
+LONGEST_EXACT_RULE = 120
+UNHELPED = "No addition would help"
+_ENV_FILES = "untracked .env files"
+_WRITABLE_MOUNTS = ("write", "overlay", "scratch")
+
+
+class _Suggestion(NamedTuple):
+    key: str  # of the profile; empty where nothing can be added, and `value` says why
+    value: Value
+    caution: str | None = None
+
+
+class _Evidence:
+    def __init__(self) -> None:
+        self.count = 0
+        self.lines: dict[str, int] = {}  # each act's first event
+        self.exact_forms: set[str | None] = set()
+
+
+def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
+    learner = _Learner(info, folders)
+    for event in events:
+        if event["action"] == "start":
+            learner.start = event
+        elif event["outcome"] == "blocked" and event["kind"] != "policy":
+            learner.add(event)
+    return learner.draft()
+
+
+class _Learner:
+    def __init__(self, info: Info, folders: Folders) -> None:
+        self.info, self.folders = info, folders
+        self.start: Record = {}
+        self.found: dict[_Suggestion, _Evidence] = {}
+        self.left_out = 0
+
+    def add(self, event: Record) -> None:
+        suggest = {"process": self._for_command, "file": self._for_file}.get(event["kind"], self._for_host)
+        try:
+            suggestions = suggest(event, str(event.get("rule", "")))
+        except ValueError as error:
+            suggestions = [_Suggestion("", f"no rule can name it: {error}")]
+        actor = wording.base_name(event.get("program")) if event["kind"] != "process" else ""
+        act = f"{event['action']} {wording.subject(event['kind'], event, self.info.project, 100)}"
+        for suggestion in dict.fromkeys(suggestions):
+            if suggestion not in self.found and len(self.found) >= MOST_SUGGESTIONS:
+                self.left_out += 1
+                continue
+            evidence = self.found.setdefault(suggestion, _Evidence())
+            evidence.count += 1
+            if len(evidence.lines) < MOST_EVIDENCE:
+                evidence.lines.setdefault(act + (f" ({actor})" if actor else ""), event["seq"])
+            if suggestion.key == "commands.allow" and len(evidence.exact_forms) <= MOST_EXACT_FORMS:
+                evidence.exact_forms.add(_exact_rule(event))
+
+    def draft(self) -> Draft:
+        draft = Draft(f"Nothing was blocked in session {self.info.id}.")
+        if self.found:
+            draft.heading = [
+                f"What would have let session {self.info.id} do what was blocked. Nothing is applied.",
+                "The sandboxed command chose these acts: keep only what you want it to do.",
+            ]
+        if self.info.observe in ("basic", "light"):
+            draft.heading.append(f"At --observe {self.info.observe}, refused writes are not recorded.")
+        for (key, value, caution), evidence in self.found.items():
+            lines = [f"event {seq}: {act}" for act, seq in evidence.lines.items()]
+            if evidence.count > len(lines):
+                lines[-1] += f", and {evidence.count - len(lines):,} more"
+            if not key:
+                for line in lines:
+                    draft.note(UNHELPED, f"{line}: {value}")
+                continue
+            if caution:
+                lines.append(f"CAUTION: {caution}")
+            exact = sorted(filter(None, evidence.exact_forms))
+            narrow = 0 < len(exact) == len(evidence.exact_forms) <= MOST_EXACT_FORMS
+            for index, each in enumerate(exact if narrow else [value]):
+                draft.add(key, each, *([] if index else lines), active=not caution)
+        if self.left_out:
+            draft.note("Left out", f"{plural(self.left_out, 'more act')}; see `sandbox log --blocked`")
+        return draft
+
+    def _for_command(self, event: Record, rule: str) -> list[_Suggestion]:
+        commands = self.start.get("commands", {})
+        if rule in commands.get("deny", ()):
+            return [_Suggestion("", f'a deny always wins; remove the rule "{rule}"')]
+        if rule != DEFAULT_RULE and rule not in commands.get("ask", ()):
+            return [_Suggestion("", rule)]
+        argv = _as_executed(event)
+        grant = grant_for(read_command(argv[0], argv[1:])) if rule == DEFAULT_RULE else rule
+        parse_command_rule(_stored(grant))
+        return [_Suggestion("commands.allow", grant, caution_for_command(argv))]
+
+    def _for_host(self, event: Record, rule: str) -> list[_Suggestion]:
+        flag, _, value = str(event.get("allow", "")).partition(" ")
+        if flag == "--host-port":
+            return [_Suggestion("network.host_ports", int(value))]
+        if flag == "--allow-host":
+            parse_host_rule(value)
+            return [_Suggestion("network.allow", value, caution_for_host(str(event["host"]), rule))]
+        return [_Suggestion("", rule)]
+
+    def _for_file(self, event: Record, rule: str) -> list[_Suggestion]:
+        reason, _, detail = rule.partition(": ")
+        if reason == "hidden":
+            if detail != _ENV_FILES:
+                return [_Suggestion("", f"CAUTION: it may hold credentials, and is hidden by {detail}")]
+            key = "filesystem.read" if event["action"] == "read" else "filesystem.write"
+            return [_Suggestion(key, self._spelled(event["path"]), ".env files hold credentials")]
+        paths = [event["path"], *([event["target"]] if event["action"] == "rename" else [])]
+        if reason in ("protected", "git config"):
+            # Of a rename's two paths, git's lock file and an editor's temporary file are not the point.
+            path = next((p for p in paths if globs.within(p, detail)), paths[-1]).removesuffix(".lock")
+            setting = f" ({detail})" if reason == "git config" else ""
+            caution = f"a protected path{setting}: what is written there can run on the host later"
+            return [_Suggestion("filesystem.unprotect", self._spelled(path), caution)]
+        if reason not in ("outside the project", "read-only"):
+            return [_Suggestion("", rule)]
+        refused = [path for path in paths if not self._was_writable(path)] or paths
+        return [self._write_grant(path, event["action"]) for path in refused]
+
+    def _was_writable(self, path: str) -> bool:
+        mounts = [each for each in self.start["plan"]["mounts"] if globs.within(path, each["path"])]
+        return bool(mounts) and max(mounts, key=lambda each: len(each["path"]))["kind"] in _WRITABLE_MOUNTS
+
+    def _write_grant(self, path: str, action: str) -> _Suggestion:
+        """A grant is a mount: of the file, if only its content changes, else of the nearest folder."""
+        if action not in ("write", "attributes"):
+            path = os.path.dirname(path)
+        path = next(each for each in globs.lineage(path) if os.path.exists(each))
+        real = os.path.realpath(path)
+        if any(globs.within(real, own) for own in (self.folders.state, self.folders.config, "/proc", "/sys")):
+            return _Suggestion("", "that folder cannot be granted")
+        caution = caution_for_path(real, self.info.project, self.folders.home)
+        if real != path:
+            caution = f"a link to {real}" + (f": {caution}" if caution else "")
+        return _Suggestion("filesystem.write", self._spelled(path), caution)
+
+    def _spelled(self, path: str) -> str:
+        if globs.within(path, self.info.project):
+            path = wording.in_project(path, self.info.project)
+            path = f"./{path}" if path[0] in "~!$" else path
+        elif globs.within(path, self.folders.home):
+            path = "~" + path.removeprefix(self.folders.home)
+        check_grant(_stored(path))
+        return path
+
+
+def _stored(text: str) -> str:
+    if not is_storable(text):
+        raise ValueError("its name is not UTF-8")
+    return text
+
+
+def _as_executed(event: Record) -> list[str]:
+    return list(event["argv"] or [event["program"]])
+
+
+def _exact_rule(event: Record) -> str | None:
+    argv = _as_executed(event)
+    words = shlex.join([os.path.basename(argv[0]), *argv[1:]])
+    if len(words) > LONGEST_EXACT_RULE or not words.isprintable() or re.search(r"\*|redacted", words):
+        return None
+    try:
+        pattern = parse_command_rule(rule := f"{words} {END}")
+    except ValueError:
+        return None
+    # An alias would not lift the rule that asked about what it stands for.
+    asked = None if event["rule"] == DEFAULT_RULE else parse_command_rule(event["rule"])
+    if asked and not covers(asked, pattern):
+        return None
+    return rule if any(surely_matches(pattern, each) for each in read_command(argv[0], argv[1:])) else None
