@@ -1,0 +1,115 @@
+"""One plugin's process: follows a session's store, and answers over its control socket."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from importlib.metadata import entry_points
+from typing import get_args
+
+from sandbox.audit.sessions import SessionFolder
+from sandbox.audit.store import Store
+from sandbox.errors import SandboxError
+from sandbox.plugins import Answer, Plugin, Request
+from sandbox.session import plugin_host, protocol
+
+POLL_SECONDS = 0.25
+EVENTS_PER_PROGRESS = 500
+MOST_TRACEBACKS = 10
+
+
+class Runner:
+    def __init__(self, name: str, folder: SessionFolder) -> None:
+        self.name = name
+        self.folder = folder
+        self.failures = 0
+        self.last_failure = ""
+        self.record_closed = threading.Event()
+        # What the plugin prints goes to its log, and what it starts gets neither of our pipes.
+        self._from_host, self._to_host = os.dup(0), os.dup(1)
+        os.set_blocking(self._to_host, False)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def run(self) -> None:
+        threading.Thread(target=self._await_end, daemon=True).start()
+        with self._survived():
+            kind = entry_points(group=plugin_host.GROUP)[self.name].load()
+            if not (isinstance(kind, type) and issubclass(kind, Plugin)):
+                raise TypeError(f"{kind!r} is not a subclass of sandbox.plugins.Plugin")
+            answers = kind.on_request is not Plugin.on_request
+            if not answers:
+                self._tell_host(plugin_host.NEVER_ANSWERS)
+            plugin = kind(self.folder.info())
+            if answers:
+                threading.Thread(target=self._answer_requests, args=[plugin], daemon=True).start()
+            self._pass_events(plugin)
+            plugin.close()
+
+    def _await_end(self) -> None:
+        os.read(self._from_host, 1)
+        self.record_closed.set()
+        # If the supervisor was killed, nobody else would end a plugin that hangs.
+        signal.setitimer(signal.ITIMER_REAL, plugin_host.LONGEST_FAREWELL_SECONDS + 1)
+
+    def _pass_events(self, plugin: Plugin) -> None:
+        seq, finished = 0, False
+        with Store(self.folder) as store:
+            while not finished:
+                finished = self.record_closed.wait(POLL_SECONDS)
+                for seq, line in store.lines(seq):  # noqa: B020
+                    with self._survived():
+                        plugin.on_event(json.loads(line))
+                    if seq % EVENTS_PER_PROGRESS == 0:
+                        self._tell_host(plugin_host.PROGRESS)
+
+    def _answer_requests(self, plugin: Plugin) -> None:
+        with contextlib.suppress(protocol.Disconnected), protocol.connect(self.folder) as watching:
+            watching.send("watch")
+            while True:
+                if (message := watching.receive())["type"] == "request":
+                    with self._survived():
+                        request = Request.of(message)
+                        self._answer(request, plugin.on_request(request))
+
+    def _answer(self, request: Request, answer: object) -> None:
+        if answer is None:
+            return
+        if answer not in get_args(Answer):
+            raise ValueError(f"on_request returned {answer!r}, not None or one of {get_args(Answer)}")
+        # An error here means that it is too late: somebody else has answered, or the time is up.
+        with contextlib.suppress(SandboxError), protocol.connect(self.folder) as connection:
+            connection.call("answer", number=request.number, answer=answer, by=f"plugin {self.name}")
+
+    def _tell_host(self, word: bytes) -> None:
+        with contextlib.suppress(BlockingIOError, BrokenPipeError):
+            os.write(self._to_host, word)
+
+    @contextlib.contextmanager
+    def _survived(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.failures += 1
+            self.last_failure = " ".join(f"{type(error).__name__}: {error}".split())
+            if self.failures <= MOST_TRACEBACKS:
+                traceback.print_exc()
+
+
+def main(name: str, folder: str) -> None:
+    runner = Runner(name, SessionFolder(folder))
+    runner.run()
+    sys.stdout.flush()
+    if runner.failures:
+        others = f" (the last of {runner.failures:,} errors)" if runner.failures > 1 else ""
+        print(runner.last_failure + others, file=sys.stderr, flush=True)
+    # Not sys.exit, which would wait for whatever threads the plugin has left.
+    os._exit(bool(runner.failures))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,99 @@
+"""Runs each plugin in a process of its own, so that nothing it does can hold up the session."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from importlib.metadata import entry_points
+from urllib.parse import quote
+
+from sandbox.audit.sessions import SessionFolder
+from sandbox.errors import SandboxError
+from sandbox.text import printable, shorten
+
+GROUP = "sandbox.plugins"
+ANSWER_SECONDS = 5.0  # how long a request waits for a plugin when nobody else could answer it
+STALL_SECONDS = 3.0  # once the session has ended: how long a plugin may go without progress
+LONGEST_FAREWELL_SECONDS = 30.0
+
+# What a plugin's process says on its standard output. The end of its input says that the record is closed.
+NEVER_ANSWERS = b"n"
+PROGRESS = b"."
+
+
+def check_plugins(names: list[str]) -> None:
+    installed = entry_points(group=GROUP).names
+    if missing := [name for name in names if name not in installed]:
+        known = ", ".join(sorted(installed)) or "none"
+        raise SandboxError(f"session.plugins: no plugin {missing[0]!r} is installed (there are: {known})")
+
+
+class _Process:
+    def __init__(self, name: str, folder: SessionFolder) -> None:
+        self.name = name
+        self.log = f"{folder.path}/plugin-{quote(name, safe='')}.log"
+        self.never_answers = False
+        with open(self.log, "ab") as log:
+            # Not from the project: the sandbox could plant a module there for Python to import.
+            self.child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sandbox.plugins", name, folder.path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                process_group=0,
+            )
+        assert self.child.stdout
+        self.output = self.child.stdout.fileno()
+
+    def listen(self, seconds: float) -> bytes | None:
+        """What it has said: nothing once it has gone, and None if it stays silent."""
+        if not select.select([self.output], [], [], max(seconds, 0))[0]:
+            return None
+        said = os.read(self.output, 1 << 16)
+        self.never_answers |= not said or NEVER_ANSWERS in said
+        return said
+
+    def end(self, ended: float) -> str | None:
+        """Returns what went wrong, if anything did."""
+        progress = ended
+        while said := self.listen(
+            min(progress + STALL_SECONDS, ended + LONGEST_FAREWELL_SECONDS) - time.monotonic()
+        ):
+            progress = time.monotonic()
+        # It is not reaped yet, so the group's id is still ours.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.child.pid, signal.SIGKILL)
+        status = self.child.wait()
+        if said is None:
+            return f"plugin {self.name} was too slow and was ended; it may have missed events"
+        return f"plugin {self.name} failed: {self._last_words(status)} (see {self.log})" if status else None
+
+    def _last_words(self, status: int) -> str:
+        with contextlib.suppress(OSError, IndexError), open(self.log, "rb") as log:
+            log.seek(max(os.fstat(log.fileno()).st_size - 4096, 0))
+            return shorten(printable(log.read().decode(errors="replace").strip().splitlines()[-1]), 200)
+        return f"status {status}"
+
+
+class PluginHost:
+    def __init__(self, names: list[str], folder: SessionFolder) -> None:
+        self._processes = [_Process(name, folder) for name in names]
+
+    @property
+    def answers(self) -> bool:
+        """Whether a plugin may answer a request. One that is still loading may."""
+        for process in self._processes:
+            process.listen(0)
+        return not all(process.never_answers for process in self._processes)
+
+    def close(self) -> list[str]:
+        """Call it once the record is closed. Returns a line for each plugin that did not finish well."""
+        for process in self._processes:
+            assert process.child.stdin
+            process.child.stdin.close()
+        ended = time.monotonic()
+        return [problem for process in self._processes if (problem := process.end(ended))]
