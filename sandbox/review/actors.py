@@ -1,0 +1,113 @@
+"""Who changed which path, from the session's events."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from sandbox.audit.sessions import SessionFolder
+from sandbox.audit.store import DamagedError, Store
+from sandbox.review.ledger import Entry
+from sandbox.review.tree import TOP, is_file, is_folder, parents, split
+
+_FILE_EVENTS = """SELECT line FROM events WHERE instr(line, '"kind":"file"') ORDER BY seq"""
+
+
+class Act(NamedTuple):
+    """One change to the project that happened, or may have."""
+
+    seq: int
+    action: str
+    process: int | None
+    path: str
+    target: str | None  # a rename's new path, or the file that a hard link names
+    moves_folder: bool
+    late: bool  # found by the closing pass
+
+
+class Trail:
+    """What the events say of one path."""
+
+    __slots__ = ("first", "process", "seq", "stranger_after", "stranger_before")
+
+    def __init__(self, first: str) -> None:
+        self.first = first  # action
+        self.seq = 0
+        self.process: int | None = None
+        self.stranger_before = self.stranger_after = False
+
+
+def acts(folder: SessionFolder, project: str) -> Iterator[Act]:
+    """A damaged store gives those before the damage."""
+    prefix = project.rstrip("/") + "/"
+
+    def relative(path: str) -> str | None:
+        return path[len(prefix) :] if path.startswith(prefix) else TOP if path == project else None
+
+    if not os.path.exists(folder.store):
+        return
+    with suppress(DamagedError, ValueError), Store(folder) as store:
+        rows = store.query(_FILE_EVENTS)
+        # Many lines to a call: the parser then shares its keys among them.
+        while lines := [line for (line,) in islice(rows, 500)]:
+            for event in json.loads(f"[{','.join(lines)}]"):
+                action = event["action"]
+                if action == "read" or event["outcome"] in ("blocked", "failed"):
+                    continue
+                if path := relative(event.get("path") or ""):
+                    target = event.get("target")
+                    target = relative(target) if target and not event.get("symbolic") else None
+                    moves = action == "rename" and bool(event.get("folder") or event.get("exchange"))
+                    yield Act(event["seq"], action, event["process"], path, target, moves, "found" in event)
+
+
+def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]]:
+    for act in acts(folder, project):
+        if act.process is None:
+            yield act.action, act.path
+            if act.action == "rename" and act.target:
+                yield "write", act.target
+
+
+def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[str, Trail]:
+    """Sets each entry's `process`: the last to change the path, another name of it, or a folder above."""
+    wanted = {entry.path for entry in entries}
+    above = {
+        parent for folder in {split(path)[0] for path in wanted} for parent in (folder, *parents(folder))
+    }
+    trails: dict[str, Trail] = {}
+    moves: dict[str, tuple[int, int]] = {}
+    for act in acts(folder, project):
+        for path in (act.path, act.target) if act.action == "rename" and act.target else (act.path,):
+            if path in wanted:
+                _extend(trails.get(path) or trails.setdefault(path, Trail(act.action)), act)
+            if act.moves_folder and path in above and act.process is not None:
+                moves[path] = (act.seq, act.process)
+    last_moves: dict[str, tuple[int, int]] = {}
+    by_inode: dict[int, int] = {}
+    for entry in entries:
+        trail, parent = trails.get(entry.path), split(entry.path)[0]
+        if moves and parent not in last_moves:
+            last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
+        seq, process = last_moves.get(parent, (0, 0))
+        entry.process = process if seq > (trail.seq if trail else 0) else trail.process if trail else None
+        for state in (entry.before, entry.after):
+            if entry.process and state and not is_folder(state):
+                by_inode[state.inode] = entry.process
+    for entry in entries:
+        if entry.process is None and entry.after and is_file(entry.after) and entry.owner != "unknown":
+            entry.process = by_inode.get(entry.after.inode)
+    return trails
+
+
+def _extend(trail: Trail, act: Act) -> None:
+    if act.process is not None:
+        trail.seq, trail.process = act.seq, act.process
+    elif act.late and trail.seq:
+        pass  # what a process wrote through a mapping is found only then
+    elif trail.seq:
+        trail.stranger_after = True
+    else:
+        trail.stranger_before = True

@@ -1,0 +1,69 @@
+"""Pairs the files that went away with those that appeared."""
+
+from collections.abc import Callable
+from hashlib import sha256
+from stat import S_ISLNK, S_ISREG
+
+from sandbox.review import lines
+from sandbox.review.ledger import Entry
+from sandbox.review.tree import State, split
+
+Reader = Callable[[State | None], bytes | None]
+
+
+def pair(entries: list[Entry], read: Reader) -> None:
+    """The very same file first; then, unless git ignores them, equal bytes, then much the same text."""
+    gone = [e for e in entries if not e.after and _can_move(e, e.before)]
+    new = [e for e in entries if not e.before and _can_move(e, e.after)] if gone else []
+    _pair_by(gone, new, lambda _, state: (state.inode, state.content))
+    gone, new = ([e for e in side if not e.ignored and _is_small_file(e)] for side in (gone, new))
+    sizes = {_state(e).size for e in gone} & {_state(e).size for e in new}
+
+    def digest(_: Entry, state: State) -> bytes | None:
+        data = read(state) if state.size in sizes else None
+        return sha256(data).digest() if data else None
+
+    def alike(old: Entry, entry: Entry) -> bool:
+        before, after = read(old.before), read(entry.after)
+        if not before or not after or not lines.is_text(before + after):
+            return False
+        return sum(lines.count_edits(before, after)) * 2 <= lines.count_lines(before) + lines.count_lines(
+            after
+        )
+
+    _pair_by(gone, new, lambda e, state: (key := digest(e, state)) and (key, split(e.path)[1]))
+    _pair_by(gone, new, digest)
+    _pair_by(gone, new, lambda _, state: state.inode, alike)
+    _pair_by(gone, new, lambda entry, _: split(entry.path)[1], alike)
+
+
+def _pair_by(
+    gone: list[Entry],
+    new: list[Entry],
+    key: Callable[[Entry, State], object],
+    fits: Callable[[Entry, Entry], bool] = lambda *_: True,
+) -> None:
+    """An entry whose key is None stays single."""
+    waiting: dict[object, list[Entry]] = {}
+    for entry in gone if new else ():
+        if not entry.moved_to and (found := key(entry, _state(entry))) is not None:
+            waiting.setdefault(found, []).append(entry)
+    for entry in new if waiting else ():
+        candidates = None if entry.origin else waiting.get(key(entry, _state(entry)))
+        if candidates and candidates[-1].ignored == entry.ignored and fits(candidates[-1], entry):
+            old = candidates.pop()
+            old.moved_to, entry.origin = entry.path, old.path
+
+
+def _state(entry: Entry) -> State:
+    state = entry.before or entry.after
+    assert state
+    return state
+
+
+def _can_move(entry: Entry, state: State | None) -> bool:
+    return state is not None and entry.owner != "unknown" and (S_ISREG(state.mode) or S_ISLNK(state.mode))
+
+
+def _is_small_file(entry: Entry) -> bool:
+    return S_ISREG(_state(entry).mode) and _state(entry).size <= lines.LARGEST_TEXT
