@@ -61,6 +61,9 @@ class Contents:
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
+    def add_shelf(self, shelf: str) -> None:
+        self._shelves.append(shelf)
+
     def learn(self, entries: Iterable[Entry]) -> None:
         """Notes where the versions of these entries may still be."""
         for entry in entries:

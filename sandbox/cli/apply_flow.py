@@ -1,0 +1,122 @@
+"""The dialogue of `apply`: choice, protected paths, conflicts, plan, question, outcome."""
+
+import sys
+from typing import NamedTuple
+
+from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left, show_plan
+from sandbox.cli.pager import shown
+from sandbox.cli.undo_flow import finish_earlier
+from sandbox.errors import SandboxError
+from sandbox.review.apply import Staged
+from sandbox.review.ledger import Entry, git_folder_of
+from sandbox.review.patch import MissingError, Patcher
+from sandbox.review.subject import Subject
+from sandbox.review.tree import is_folder, parents, split
+from sandbox.text import plural, printable
+
+
+class ApplyOptions(NamedTuple):
+    paths: list[str]
+    interactive: bool
+    protected: bool
+    skip_conflicts: bool
+    force: bool
+    yes: bool
+    dry_run: bool
+
+
+def apply(subject: Subject, options: ApplyOptions) -> int:
+    """Returns the exit status."""
+    staged = Staged(subject)
+    if (status := finish_earlier(subject, options.dry_run)) is not None:
+        if not options.dry_run:
+            _conclude(subject, staged)
+        return status
+    is_chosen = subject.selection(options.paths)
+    if options.interactive:
+        is_chosen = _pick(subject, staged.choose(is_chosen)).__contains__
+    chosen = staged.choose(is_chosen)
+    declined = _declined(subject, staged, chosen, options)
+    plan = staged.plan(staged.without(chosen, declined), options.force)
+    subject.rest()
+    if plan.steps:
+        print(f"To apply session {subject.folder.id}:")
+        show_plan(subject, plan, ("create", "update"), options.dry_run)
+    show_left("Conflicts:", plan.refusals, options.dry_run)
+    if plan.refusals and not (options.skip_conflicts or options.force):
+        advice = "--skip-conflicts applies the rest, and --force overwrites the project's versions"
+        raise SandboxError(f"nothing was written; {advice}", INCOMPLETE)
+    if options.dry_run:
+        return 0
+    failed = []
+    if plan.steps:
+        if not options.yes and not options.interactive:
+            confirm(f"Change {plural(len(plan.steps), 'path')}?")
+        failed = subject.carry_out("apply", plan)
+        show_left("Could not be changed:", failed)
+        applied = plural(len(plan.steps) - len(failed), "path")
+        print(f"Applied {applied}. To take this back: sandbox undo {subject.folder.id}")
+    else:
+        print("Nothing was applied.")
+    _conclude(subject, staged)
+    return INCOMPLETE if failed or plan.refusals or (declined and options.yes) else 0
+
+
+def _conclude(subject: Subject, staged: Staged) -> None:
+    if waiting := staged.close_if_done():
+        print(f"Still in the stage: {plural(waiting, 'path')}. To drop it: sandbox discard {subject.folder.id}")
+
+
+def _declined(subject: Subject, staged: Staged, chosen: list[Entry], options: ApplyOptions) -> set[str]:
+    """The protected paths that get no yes of their own."""
+    rules = {entry.path: rule for entry in chosen if (rule := staged.rule_for(entry))}
+    if not rules:
+        return set()
+    print("Protected, because they can run code on this machine:")
+    print_some([f"{path} ({rule})" for path, rule in rules.items()], True, "")
+    if options.protected or options.dry_run:
+        return set()
+    if options.yes:
+        print("They stay in the stage. Read them with `sandbox diff --all`; --protected applies them.")
+        return set(rules)
+    for entry in chosen:
+        if entry.path in rules:
+            _show_patch(subject, Patcher(subject, binary=False), entry)
+    return set() if ask("Apply these protected paths too?") == "y" else set(rules)
+
+
+def _pick(subject: Subject, entries: list[Entry]) -> set[str]:
+    """Asks about each file. A repository, or a folder that git ignores, is one question."""
+    ignored = {entry.path for entry in entries if entry.ignored}
+    occupied = {split(entry.path)[0] for entry in entries}
+    groups: dict[str, list[Entry]] = {}
+    for entry in entries:
+        tops = [path for path in (entry.path, *parents(entry.path)) if path in ignored]
+        comes_with_its_files = entry.path in occupied and not (entry.before and entry.after)
+        if tops or not (entry.moved_to or comes_with_its_files):
+            groups.setdefault(git_folder_of(entry.path) or (tops or [entry.path])[-1], []).append(entry)
+    patcher = Patcher(subject, binary=False)
+    picked: set[str] = set()
+    answer = ""
+    for name, group in groups.items():
+        if answer != "a":
+            if len(group) == 1:
+                _show_patch(subject, patcher, group[0])
+            what = group[0].change().change if len(group) == 1 else plural(len(group), "path")
+            name += "/" * (len(group) > 1 or is_folder(group[0].after or group[0].before))
+            answer = ask(f"Apply {printable(name)} ({what})?", "y/N, a: all the rest, q: none of the rest")
+        if answer == "q":
+            break
+        if answer in ("y", "a"):
+            picked.update(entry.path for entry in group)
+    return picked
+
+
+def _show_patch(subject: Subject, patcher: Patcher, entry: Entry) -> None:
+    try:
+        lines = [] if entry.moved_to else list(patcher.lines(entry))
+    except MissingError as missing:
+        lines = [f"{missing}\n".encode()]
+    subject.rest()
+    for line in shown(lines, colour=sys.stdout.isatty()):
+        print(line)

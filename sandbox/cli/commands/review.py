@@ -1,0 +1,98 @@
+"""`diff`, `undo`, `apply` and `discard`."""
+
+from typing import Annotated
+
+import typer
+
+from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.errors import SandboxError
+
+app = typer.Typer()
+
+Paths = Annotated[
+    list[str] | None,
+    typer.Option("--path", metavar="PATH", help="Only this file or folder. Repeatable.", show_default=False),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Skip the question.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Show the whole plan and change nothing.")]
+
+
+@app.command(epilog="Example: sandbox diff --stat, or sandbox diff > change.patch")
+def diff(
+    session: SessionArgument = None,
+    paths: Paths = None,
+    stat: Annotated[bool, typer.Option("--stat", help="List the paths, with the command behind each.")] = False,
+    ignored: Annotated[bool, typer.Option("--ignored", help="Include files that git ignores.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Include ignored files and .git.")] = False,
+    no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
+) -> None:
+    """Show what a session changed, as a patch that `git apply` takes."""
+    from sandbox.cli.diff_view import print_diff
+    from sandbox.cli.edit_view import opened
+
+    with opened(find_session(session)) as subject:
+        print_diff(subject, paths or [], ignored or everything, everything, stat, not no_pager)
+
+
+@app.command(epilog="Example: sandbox undo --path src/main.py")
+def undo(
+    session: SessionArgument = None,
+    paths: Paths = None,
+    process: Annotated[
+        int | None,
+        typer.Option(metavar="SEQ", help="Only this command and its children; `diff --stat` shows the numbers."),
+    ] = None,
+    redo: Annotated[bool, typer.Option("--redo", help="Take back the session's latest undo.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also files that have changed since.")] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Put the project back as it was before a session."""
+    from sandbox.cli import undo_flow
+    from sandbox.cli.edit_view import opened
+
+    if bool(paths) + (process is not None) + redo > 1:
+        raise SandboxError("give only one of --path, --process and --redo")
+    with opened(find_session(session)) as subject:
+        status = undo_flow.undo(subject, paths or [], process, redo, force, yes, dry_run)
+    raise typer.Exit(status)
+
+
+@app.command(epilog="Example: sandbox run --stage claude, then sandbox apply -i")
+def apply(
+    session: SessionArgument = None,
+    paths: Paths = None,
+    interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Ask file by file.")] = False,
+    protected: Annotated[
+        bool, typer.Option("--protected", help="Also protected paths, such as git hooks. --yes does not say so.")
+    ] = False,
+    skip_conflicts: Annotated[
+        bool, typer.Option("--skip-conflicts", help="Leave conflicting paths in the stage, and apply the rest.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite conflicting edits in the project.")] = False,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Write a staged session's changes to the project."""
+    from sandbox.cli import apply_flow
+    from sandbox.cli.edit_view import opened
+
+    options = apply_flow.ApplyOptions(paths or [], interactive, protected, skip_conflicts, force, yes, dry_run)
+    with opened(find_session(session)) as subject:
+        status = apply_flow.apply(subject, options)
+    raise typer.Exit(status)
+
+
+@app.command(epilog="Example: sandbox discard --yes")
+def discard(session: SessionArgument = None, yes: Yes = False) -> None:
+    """Drop a staged session's changes. Its record stays."""
+    from sandbox.cli.edit_view import confirm
+    from sandbox.review import apply, stage
+
+    folder = find_session(session)
+    sessions = stage.require(folder).history().sessions
+    if not yes:
+        shared = f", with the changes of {', '.join(sessions)}" if len(sessions) > 1 else ""
+        confirm(f"Drop the stage of session {folder.id}{shared}?")
+    apply.discard(folder)
+    print(f"Dropped the stage of session {folder.id}.")

@@ -1,0 +1,96 @@
+"""Prints a session's changes, as a patch or as a table."""
+
+import sys
+from collections.abc import Iterator
+from stat import S_IMODE
+
+from sandbox.cli.pager import page, shown
+from sandbox.review.ledger import Entry, git_folder_of
+from sandbox.review.patch import MissingError, Patcher, git_mode
+from sandbox.review.subject import Subject
+from sandbox.review.tree import is_file, is_folder, split
+from sandbox.text import plural, printable
+
+_NAMED = 20
+_WIDEST_COLUMN = 50
+
+
+def print_diff(subject: Subject, paths: list[str], ignored: bool, git: bool, stat: bool, pager: bool) -> None:
+    is_chosen = subject.selection(paths)
+    changed = [e for e in subject.entries if e.changed and not e.moved_to]
+    chosen = [e for e in changed if is_chosen(e.path) or (e.origin and is_chosen(e.origin))]
+    # Naming a path is asking for it, if nothing but ignored files are there.
+    if paths and all(entry.ignored for entry in chosen):
+        ignored = git = True
+    entries = [e for e in chosen if (git if git_folder_of(e.path) else ignored or not e.ignored)]
+    notes: list[str] = []
+    if stat:
+        page(_table(subject, entries), pager)
+    elif sys.stdout.isatty():
+        page(shown(_patch(subject, entries, notes, binary=False)), pager)
+    else:
+        sys.stdout.buffer.writelines(_patch(subject, entries, notes, binary=True))
+    sys.stdout.flush()
+    if len(notes) > _NAMED:
+        notes[_NAMED:] = [f"and {len(notes) - _NAMED:,} more that the patch lacks; --stat lists them"]
+    if not changed:
+        notes.append(f"session {subject.folder.id} changed nothing in the project")
+    if left_out := len(chosen) - len(entries):
+        unsaved = sum(bool(e.unsaved) for e in chosen) - sum(bool(e.unsaved) for e in entries)
+        lost = f", {unsaved:,} of them not saved" if unsaved else ""
+        notes.append(f"left out {plural(left_out, 'path')} in .git or ignored by git{lost}; --all shows them")
+    if subject.running:
+        notes.append("the session is still running")
+    for note in notes:
+        print("sandbox:", printable(note), file=sys.stderr)
+
+
+def _patch(subject: Subject, entries: list[Entry], notes: list[str], binary: bool) -> Iterator[bytes]:
+    patcher = Patcher(subject, binary)
+    occupied = {split(entry.path)[0] for entry in subject.entries}
+    beyond = []
+    for done, entry in enumerate(entries):
+        if binary:
+            subject.progress("comparing", done, len(entries))
+        try:
+            yield from patcher.lines(entry)
+        except MissingError as missing:
+            notes.append(f"{entry.path} is not in the patch ({entry.change().change}; {missing})")
+        else:
+            if what := _beyond_a_patch(entry, occupied):
+                beyond.append(f"{entry.path} is not in the patch ({what})")
+    notes += beyond
+
+
+def _beyond_a_patch(entry: Entry, occupied: set[str]) -> str | None:
+    before, after = entry.before, entry.after
+    if before and after and entry.same_bytes:
+        modes = f"mode {S_IMODE(before.mode):o} to {S_IMODE(after.mode):o}"
+        return modes if git_mode(before) == git_mode(after) else None
+    if git_mode(after or before) or entry.path in occupied:
+        return None
+    return f"{entry.change().change} {'empty folder' if is_folder(after or before) else 'special file'}"
+
+
+def _table(subject: Subject, entries: list[Entry]) -> Iterator[str]:
+    occupied = {split(entry.path)[0] for entry in entries}
+    entries = [e for e in entries if e.path not in occupied or (e.before and e.after) or e.unsaved]
+    names = [_name(entry) for entry in entries]
+    counts = ["" if e.added is None else f"+{e.added} -{e.removed}" for e in entries]
+    width = min(max(map(len, names), default=0), _WIDEST_COLUMN)
+    count_width = max(map(len, counts), default=0)
+    for entry, name, count in zip(entries, names, counts, strict=True):
+        command = subject.command(entry.process)
+        cause = [f"[{entry.process}] {command}"] if command else []
+        cause += [f"(not saved: {entry.unsaved})"] if entry.unsaved else []
+        cause += ["(also changed outside the session)"] if entry.owner == "both" else []
+        yield f"{entry.change().change:<8}  {name:<{width}}  {count:<{count_width}}  {' '.join(cause)}".rstrip()
+    if entries:
+        files = sum(is_file(entry.after) or is_file(entry.before) for entry in entries)
+        added, removed = sum(e.added or 0 for e in entries), sum(e.removed or 0 for e in entries)
+        yield f"{plural(files, 'file')} changed (+{added:,} -{removed:,})"
+
+
+def _name(entry: Entry) -> str:
+    origin = f"{entry.origin} -> " if entry.origin else ""
+    return printable(origin + entry.path + "/" * is_folder(entry.after or entry.before))

@@ -1,0 +1,111 @@
+"""What `diff`, `undo` and `apply` say and ask."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from stat import S_IMODE
+
+from sandbox.audit.sessions import SessionFolder
+from sandbox.cli.progress import progress
+from sandbox.errors import SandboxError
+from sandbox.review.ledger import git_folder_of
+from sandbox.review.plan import Plan, Refusal, Step
+from sandbox.review.subject import Subject
+from sandbox.review.tree import is_folder, parents
+from sandbox.text import plural, printable
+
+INCOMPLETE = 1
+
+_LINES = 30
+
+
+class _Meter:
+    """One line of progress, for whichever stage of the work is going on."""
+
+    def __init__(self) -> None:
+        self._line = ExitStack()
+        self._label = ""
+
+    def __call__(self, label: str, done: int, total: int) -> None:
+        if label != self._label:
+            self.clear()
+            self._label, self._show = label, self._line.enter_context(progress(label, total))
+        self._show(done)
+        if done + 1 >= total:
+            self.clear()
+
+    def clear(self) -> None:
+        self._label = ""
+        self._line.close()
+
+
+@contextmanager
+def opened(folder: SessionFolder) -> Iterator[Subject]:
+    meter = _Meter()
+    try:
+        with Subject(folder, meter) as subject:
+            yield subject
+    finally:
+        meter.clear()
+
+
+def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool) -> None:
+    """`verbs` are those for a path that appears and for one that is replaced."""
+    ignored = {entry.path for entry in subject.entries if entry.ignored}
+    steps = {step.path: step for step in plan.steps}
+    many = len(steps) > _LINES and not whole
+    rows: dict[tuple[str, str], int] = {}
+    for step in plan.steps:
+        verb = _verb(step, verbs)
+        name = step.path + "/" * is_folder(step.wanted or step.current)
+        if not whole and (repository := git_folder_of(step.path)):
+            verb, name = _verb(steps[repository], verbs) if repository in steps else verbs[1], repository
+            name += "/" * (repository not in steps or is_folder(steps[repository].wanted or steps[repository].current))
+        elif many:
+            tops = [p for p in parents(step.path) if p in steps and _verb(steps[p], verbs) == verb]
+            name = tops[-1] + "/" if tops else name
+        rows[verb, name] = rows.get((verb, name), 0) + 1
+    ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
+    lines = [f"{verb:<8} {name}" + (f" ({plural(n, 'path')})" if n > 1 else "") for (verb, name), n in ordered]
+    print_some(lines, whole, "--dry-run lists them all")
+
+
+def show_left(heading: str, left: Iterable[Refusal], whole: bool = False) -> None:
+    by_reason: dict[tuple[str, str], int] = {}
+    for path, reason, _ in left:
+        repository = None if whole or "repository" not in reason else git_folder_of(path)
+        key = (repository + "/" if repository else path, reason)
+        by_reason[key] = by_reason.get(key, 0) + 1
+    if by_reason:
+        print(heading)
+        print_some([f"{path}: {reason}" for path, reason in by_reason], whole, "--dry-run lists them all")
+
+
+def print_some(lines: list[str], whole: bool, rest: str) -> None:
+    for line in lines if whole else lines[:_LINES]:
+        print(" ", printable(line))
+    if not whole and len(lines) > _LINES:
+        print(f"  and {len(lines) - _LINES:,} more; {rest}")
+
+
+def ask(question: str, choices: str = "y/N") -> str:
+    """The answer's first letter, in lower case."""
+    print(f"{question} [{choices}] ", end="", flush=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        print()
+        raise SandboxError("no answer came, so nothing was changed; --yes skips the question")
+    return answer.strip().lower()[:1]
+
+
+def confirm(question: str) -> None:
+    if ask(question) != "y":
+        raise SandboxError("nothing was changed", INCOMPLETE)
+
+
+def _verb(step: Step, verbs: tuple[str, str]) -> str:
+    current, wanted = step.current, step.wanted
+    if not current or not wanted:
+        return verbs[0] if wanted else "remove"
+    only_mode = step.link_to == step.path or (is_folder(current) and is_folder(wanted))
+    return f"mode {S_IMODE(wanted.mode):03o}" if only_mode else verbs[1]

@@ -1,0 +1,65 @@
+"""The dialogue of `undo`: plan, question, outcome."""
+
+from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
+from sandbox.errors import SandboxError
+from sandbox.review import subtree
+from sandbox.review.plan import Refusal
+from sandbox.review.subject import Subject
+from sandbox.review.undo import plan_redo, plan_undo
+from sandbox.text import plural
+
+
+def undo(
+    subject: Subject, paths: list[str], process: int | None, redo: bool, force: bool, yes: bool, dry_run: bool
+) -> int:
+    """Returns the exit status."""
+    subject.claim()
+    session = subject.folder.id
+    if (status := finish_earlier(subject, dry_run)) is not None:
+        return status
+    strangers: list[Refusal] = []
+    reverses = None
+    if redo:
+        plan, reverses = plan_redo(subject, force)
+    else:
+        is_chosen = subject.selection(paths) if process is None else subtree.selection(subject, process)
+        plan = plan_undo(subject, is_chosen, force)
+        unknown = (e for e in subject.entries if e.owner == "unknown" and is_chosen(e.path))
+        strangers = [Refusal(entry.path, entry.unsaved or "") for entry in unknown]
+    subject.rest()
+    if plan.steps:
+        print(f"To {'take back the undo of' if redo else 'undo'} session {session}:")
+        show_plan(subject, plan, ("restore", "revert"), dry_run)
+    show_left("Left alone, with no saved original:", strangers, dry_run)
+    show_left("Refused:", plan.refusals, dry_run)
+    if any(refusal.forceable for refusal in plan.refusals):
+        print("--force overwrites what has changed, and keeps it for `undo --redo`.")
+    if process is not None and plan.refusals:
+        raise SandboxError(f"command {process} cannot be undone exactly, so nothing was changed", INCOMPLETE)
+    left = plan.refusals
+    if not plan.steps:
+        print("Nothing can be undone." if left or strangers else "Nothing to undo.")
+    elif not dry_run:
+        if not yes:
+            confirm(f"Change {plural(len(plan.steps), 'path')}?")
+        failed = subject.carry_out("redo" if redo else "undo", plan, reverses)
+        show_left("Could not be changed:", failed)
+        back = f"sandbox undo {session}" if redo else f"sandbox undo --redo {session}"
+        print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
+        left = left + failed
+    saved_nothing = strangers and subject.info.observe in ("basic", "light")
+    return INCOMPLETE if left or saved_nothing else 0
+
+
+def finish_earlier(subject: Subject, dry_run: bool) -> int | None:
+    """The exit status, if an undo or apply was interrupted. Nothing else is done before it is finished."""
+    edit = subject.unfinished()
+    if edit is None:
+        return None
+    if dry_run:
+        print(f"An interrupted {edit.kind} of {plural(len(edit.steps), 'path')} would be finished first.")
+        return 0
+    failed = subject.finish(edit)
+    show_left("Could not be changed:", failed)
+    print(f"Finished the interrupted {edit.kind} of {plural(len(edit.steps), 'path')}.")
+    return INCOMPLETE if failed else 0
