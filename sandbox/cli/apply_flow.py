@@ -64,7 +64,9 @@ def apply(subject: Subject, options: ApplyOptions) -> int:
 
 def _conclude(subject: Subject, staged: Staged) -> None:
     if waiting := staged.close_if_done():
-        print(f"Still in the stage: {plural(waiting, 'path')}. To drop it: sandbox discard {subject.folder.id}")
+        print(
+            f"Still in the stage: {plural(waiting, 'path')}. To drop it: sandbox discard {subject.folder.id}"
+        )
 
 
 def _declined(subject: Subject, staged: Staged, chosen: list[Entry], options: ApplyOptions) -> set[str]:

@@ -84,7 +84,8 @@ def _table(subject: Subject, entries: list[Entry]) -> Iterator[str]:
         cause = [f"[{entry.process}] {command}"] if command else []
         cause += [f"(not saved: {entry.unsaved})"] if entry.unsaved else []
         cause += ["(also changed outside the session)"] if entry.owner == "both" else []
-        yield f"{entry.change().change:<8}  {name:<{width}}  {count:<{count_width}}  {' '.join(cause)}".rstrip()
+        kind = entry.change().change
+        yield f"{kind:<8}  {name:<{width}}  {count:<{count_width}}  {' '.join(cause)}".rstrip()
     if entries:
         files = sum(is_file(entry.after) or is_file(entry.before) for entry in entries)
         added, removed = sum(e.added or 0 for e in entries), sum(e.removed or 0 for e in entries)

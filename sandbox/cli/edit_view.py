@@ -60,13 +60,17 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
         name = step.path + "/" * is_folder(step.wanted or step.current)
         if not whole and (repository := git_folder_of(step.path)):
             verb, name = _verb(steps[repository], verbs) if repository in steps else verbs[1], repository
-            name += "/" * (repository not in steps or is_folder(steps[repository].wanted or steps[repository].current))
+            name += "/" * (
+                repository not in steps or is_folder(steps[repository].wanted or steps[repository].current)
+            )
         elif many:
             tops = [p for p in parents(step.path) if p in steps and _verb(steps[p], verbs) == verb]
             name = tops[-1] + "/" if tops else name
         rows[verb, name] = rows.get((verb, name), 0) + 1
     ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
-    lines = [f"{verb:<8} {name}" + (f" ({plural(n, 'path')})" if n > 1 else "") for (verb, name), n in ordered]
+    lines = [
+        f"{verb:<8} {name}" + (f" ({plural(n, 'path')})" if n > 1 else "") for (verb, name), n in ordered
+    ]
     print_some(lines, whole, "--dry-run lists them all")
 
 

@@ -32,7 +32,9 @@ def page(lines: Iterable[str], wanted: bool = True) -> None:
         sys.stdout.writelines(line + "\n" for line in lines)
         return
     # Not in the project, where a relative PATH entry or a dotfile would be the sandbox's to choose.
-    pager = subprocess.Popen(command, shell=True, stdin=subprocess.PIPE, cwd="/", env={"LESS": "FRX", **os.environ})
+    pager = subprocess.Popen(
+        command, shell=True, stdin=subprocess.PIPE, cwd="/", env={"LESS": "FRX", **os.environ}
+    )
     assert pager.stdin
     interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the pager's
     try:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-
 from stat import S_ISLNK
 
 from sandbox.audit.sessions import SessionFolder
@@ -36,7 +35,9 @@ class Staged:
 
     def waiting(self) -> list[Entry]:
         applied = {entry.path: _essence(entry.after) for entry in edits.standing(self._subject.folder)}
-        return [e for e in self._subject.entries if e.changed and applied.get(e.path, ()) != _essence(e.after)]
+        return [
+            e for e in self._subject.entries if e.changed and applied.get(e.path, ()) != _essence(e.after)
+        ]
 
     def rule_for(self, entry: Entry) -> str | None:
         """The rule that protects the path, if any does."""
@@ -45,13 +46,19 @@ class Staged:
         if rule := self._protection.rule_for(path):
             return rule
         is_link = entry.after is not None and S_ISLNK(entry.after.mode)
-        return "a link on the way to a protected path" if is_link and self._protection.leads_to_protected(path) else None
+        return (
+            "a link on the way to a protected path"
+            if is_link and self._protection.leads_to_protected(path)
+            else None
+        )
 
     def choose(self, is_chosen: Callable[[str], bool]) -> list[Entry]:
         waiting = self.waiting()
         chosen = with_companions(waiting, is_chosen, lambda entry: entry.after)
         # A folder that the stage deletes goes once nothing is left in it.
-        kept = {p for e in waiting if e.path not in chosen and not is_folder(e.before) for p in parents(e.path)}
+        kept = {
+            p for e in waiting if e.path not in chosen and not is_folder(e.before) for p in parents(e.path)
+        }
         emptied = {p for path in chosen for p in parents(path)} - kept
         gone = {e.path for e in waiting if not e.after and is_folder(e.before) and e.path in emptied}
         kept = {p for e in waiting if e.path not in chosen and e.path not in gone for p in parents(e.path)}
@@ -81,7 +88,7 @@ class Staged:
         return planner.finish()
 
     def without(self, chosen: list[Entry], declined: set[str]) -> list[Entry]:
-        """Also without what lies in a folder that will not be made, or holds a file that will not be deleted."""
+        """Also without what lies in a folder that is not made, or holds a file that is not deleted."""
         by_path = {entry.path: entry for entry in chosen}
         unmade = {path for path in declined if not is_folder(by_path[path].before)}
         holders = {p for path in declined if by_path[path].before for p in parents(path)}

@@ -68,7 +68,9 @@ class Patcher:
             raise MissingError(HIDDEN)
         if before and after and (entry.same_bytes or before.content == after.content):
             if entry.origin or git_mode(before) != git_mode(after):
-                yield from _header(_Side(origin.path, git_mode(before)), _Side(entry.path, git_mode(after)), True)
+                yield from _header(
+                    _Side(origin.path, git_mode(before)), _Side(entry.path, git_mode(after)), True
+                )
             return
         with ExitStack() as opened:
             old = self._side(origin.path, before, origin.unsaved, opened)
@@ -84,8 +86,10 @@ class Patcher:
             return _Side(path, git_mode(state), os.fsencode(state.content) if state else b"")
         piece = None if unsaved else self._subject.contents.open(state)
         if piece is None:
-            raise MissingError(f"not saved: {unsaved}" if unsaved else "no copy was kept, and it has changed since")
-        opened.enter_context(piece)
+            raise MissingError(
+                f"not saved: {unsaved}" if unsaved else "no copy was kept, and it has changed since"
+            )
+        opened.callback(os.close, piece.fd)
         return _Side(path, git_mode(state), piece.read() if piece.size <= lines.LARGEST_TEXT else piece)
 
     def _between(self, old: _Side, new: _Side) -> Iterator[bytes]:
@@ -145,7 +149,7 @@ def _header(old: _Side, new: _Side, same_bytes: bool) -> Iterator[bytes]:
 
 def _quoted(path: str) -> bytes:
     raw = os.fsencode(path)
-    if path.isprintable() and not any(char in path for char in '"\\') and "  " not in path + " ":
+    if path.isprintable() and not any(mark in path + "/" for mark in ('"', "\\", "  ", " /")):
         return raw
     return b'"%s"' % b"".join(_ESCAPES.get(b) or (b"%c" if 32 <= b < 127 else b"\\%03o") % b for b in raw)
 

@@ -74,13 +74,17 @@ class Subject:
             return lambda _: True
         changed = {p for entry in self.entries if entry.changed for p in (entry.path, *parents(entry.path))}
         for path in wanted.keys() - changed:
-            raise SandboxError(f"session {self.folder.id} changed nothing at {wanted[path]}; see `sandbox diff --stat`")
+            raise SandboxError(
+                f"session {self.folder.id} changed nothing at {wanted[path]}; see `sandbox diff --stat`"
+            )
         return lambda path: path in wanted or not wanted.keys().isdisjoint(parents(path))
 
     def claim(self) -> None:
         """Before the project is changed."""
         if self.running:
-            raise SandboxError(f"session {self.folder.id} is still running; wait for it, or `sandbox stop` it")
+            raise SandboxError(
+                f"session {self.folder.id} is still running; wait for it, or `sandbox stop` it"
+            )
         try:
             self._exits.callback(os.close, locks.hold(f"{self.folder.path}/edits.lock", wait=False))
         except BlockingIOError:

@@ -30,7 +30,7 @@ class _Side:
 
 
 def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
-    """Only the version from before the session is saved, so a path that both sides touched has no way back."""
+    """Only the version from before the session is saved, so a path that both sides touched is refused."""
     family = _family(subject, seq)
     ours, theirs = _Side(), _Side()
     for act in actors.acts(subject.folder, subject.info.project):
@@ -51,7 +51,8 @@ def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
         linked.update(paths)
     if shared:
         lines = [
-            f"  {path}: {subject.command(shared[path]) or 'no known process'}" for path in sorted(shared)[:_SHOWN]
+            f"  {path}: {subject.command(shared[path]) or 'no known process'}"
+            for path in sorted(shared)[:_SHOWN]
         ]
         more = [f"  and {len(shared) - _SHOWN:,} more"] if len(shared) > _SHOWN else []
         heading = f"command {seq} cannot be undone by itself, because others changed the same paths:"
@@ -61,14 +62,20 @@ def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
 
 def _family(subject: Subject, seq: int) -> set[int]:
     if subject.folder.state() != "ended" or subject.info.reason == "failed":
-        raise SandboxError(f"the record of session {subject.folder.id} has no end, so who did what is not sure", 1)
+        raise SandboxError(
+            f"the record of session {subject.folder.id} has no end, so who did what is not sure", 1
+        )
     family = set()
     with Store(subject.folder) as store:
         for event in store.events():
             if event["action"] == "exec" and (event["seq"] == seq or event.get("parent") in family):
                 family.add(event["seq"])
             elif event["action"] == "gap":
-                raise SandboxError(f"the record has a gap ({event['missed']}), so who did what is not sure", 1)
+                raise SandboxError(
+                    f"the record has a gap ({event['missed']}), so who did what is not sure", 1
+                )
     if not family:
-        raise SandboxError(f"event {seq} is not the start of a command; `sandbox diff --stat` gives their numbers")
+        raise SandboxError(
+            f"event {seq} is not the start of a command; `sandbox diff --stat` gives their numbers"
+        )
     return family

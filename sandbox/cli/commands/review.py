@@ -21,7 +21,9 @@ DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Show the whole pl
 def diff(
     session: SessionArgument = None,
     paths: Paths = None,
-    stat: Annotated[bool, typer.Option("--stat", help="List the paths, with the command behind each.")] = False,
+    stat: Annotated[
+        bool, typer.Option("--stat", help="List the paths, with the command behind each.")
+    ] = False,
     ignored: Annotated[bool, typer.Option("--ignored", help="Include files that git ignores.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Include ignored files and .git.")] = False,
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
@@ -40,7 +42,9 @@ def undo(
     paths: Paths = None,
     process: Annotated[
         int | None,
-        typer.Option(metavar="SEQ", help="Only this command and its children; `diff --stat` shows the numbers."),
+        typer.Option(
+            metavar="SEQ", help="Only this command and its children; `diff --stat` shows the numbers."
+        ),
     ] = None,
     redo: Annotated[bool, typer.Option("--redo", help="Take back the session's latest undo.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Also files that have changed since.")] = False,
@@ -64,12 +68,16 @@ def apply(
     paths: Paths = None,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Ask file by file.")] = False,
     protected: Annotated[
-        bool, typer.Option("--protected", help="Also protected paths, such as git hooks. --yes does not say so.")
+        bool,
+        typer.Option("--protected", help="Also protected paths, such as git hooks. --yes does not say so."),
     ] = False,
     skip_conflicts: Annotated[
-        bool, typer.Option("--skip-conflicts", help="Leave conflicting paths in the stage, and apply the rest.")
+        bool,
+        typer.Option("--skip-conflicts", help="Leave conflicting paths in the stage, and apply the rest."),
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite conflicting edits in the project.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite conflicting edits in the project.")
+    ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -77,7 +85,9 @@ def apply(
     from sandbox.cli import apply_flow
     from sandbox.cli.edit_view import opened
 
-    options = apply_flow.ApplyOptions(paths or [], interactive, protected, skip_conflicts, force, yes, dry_run)
+    options = apply_flow.ApplyOptions(
+        paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
+    )
     with opened(find_session(session)) as subject:
         status = apply_flow.apply(subject, options)
     raise typer.Exit(status)

@@ -1,0 +1,135 @@
+"""Many more random cases than whole sessions have time for: the calls are announced here, in one process."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+
+import pytest
+
+from sandbox.audit import sessions
+from sandbox.audit.events import event
+from sandbox.audit.writer import Writer
+from sandbox.cli.undo_flow import undo
+from sandbox.folders import Folders
+from sandbox.policy.model import History
+from sandbox.review import closing, edits, reckoning, spill
+from sandbox.review.originals import Originals
+from sandbox.review.patch import Patcher
+from sandbox.review.subject import Subject
+from tests.review.operations import Operations
+from tests.review.trees import as_git_sees, differences, exactly, link_groups, populate, reported, snapshot
+
+SEEDS = int(os.environ.get("REVIEW_SEEDS", "60"))
+
+
+class Killed(BaseException):
+    pass
+
+
+def play(host, seed, **options):
+    """Returns the session's folder and its changes."""
+    project = str(host.project)
+    folder, lock = sessions.create(Folders.of(host.env))
+    info = sessions.Info(folder.id, project, ["operations"], time.time())
+    folder.save(info)
+    originals, writer = Originals(folder, project, 1 << 30), Writer(folder.store, folder.id)
+    linked = {
+        path: os.lstat(f"{project}/{path}") for paths, n in link_groups(project) if n > 1 for path in paths
+    }
+    actor = (0, 2, "operations")
+    writer.add(event("process", "exec", "done", actor, argv=info.command, parent=None))
+
+    @contextlib.contextmanager
+    def announce(action, path, target):
+        originals.before(action, path, target, os.path.lexists(path), 0)
+        fields = {"folder": os.path.isdir(path), "exchange": action == "exchange"}
+        fields |= {key: f"{project}/{os.fsdecode(p)}" for key, p in (("path", path), ("target", target)) if p}
+        yield
+        writer.add(event("file", "rename" if fields["exchange"] else action, "done", actor, **fields))
+
+    with contextlib.chdir(project):
+        Operations(seed, announce, **options).run(5 + seed % 50)
+    writer.close()
+    # As the closing pass would: a file that was changed through another of its names.
+    found = [("write", path) for path, status in linked.items() if _was_changed(f"{project}/{path}", status)]
+    changes = [change._asdict() for change in closing.close(folder, History(), found)]
+    folder.save(info._replace(ended=time.time(), reason="exited"))
+    os.close(lock)
+    return folder, changes
+
+
+def _was_changed(path, status):
+    with contextlib.suppress(OSError):
+        return os.lstat(path).st_ctime_ns != status.st_ctime_ns
+
+
+def start(host, seed, **options):
+    populate(host.project, seed, **options)
+    return exactly(host.project)
+
+
+def run_undo(folder, redo=False, progress=lambda *_: None):
+    with Subject(folder, progress) as subject:
+        return undo(subject, [], None, redo, force=False, yes=True, dry_run=False)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_changes_undo_and_redo_are_exact(host, seed, monkeypatch):
+    if seed % 5 == 0:
+        monkeypatch.setattr(spill, "IN_MEMORY", 3)
+    before = start(host, seed)
+    folder, changes = play(host, seed)
+    after = exactly(host.project)
+    assert reported(changes) == differences(before, after)
+    assert all(change["process"] == 1 and not change["unsaved"] for change in changes)
+    for _ in range(2):
+        assert run_undo(folder) == 0
+        assert exactly(host.project) == before
+        if before != after:
+            assert run_undo(folder, redo=True) == 0
+            assert exactly(host.project) == after
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 4))
+def test_small_batches_lose_nothing(host, seed, monkeypatch):
+    monkeypatch.setattr(reckoning, "BATCH", 4)
+    before = start(host, seed, hard_links=False)
+    folder, changes = play(host, seed + 30, hard_links=False)
+    assert reported(changes) == differences(before, snapshot(host.project))
+    assert run_undo(folder) == 0
+    assert exactly(host.project) == before
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_an_undo_that_stops_at_any_step_is_finished_by_the_next(host, seed):
+    before = start(host, seed)
+    folder, _ = play(host, seed + 20)
+    after = exactly(host.project)
+
+    def die(label, done, total):
+        if label == ("saving", "removing", "writing")[seed % 3] and done == seed % total:
+            raise Killed
+
+    with pytest.raises(Killed):
+        run_undo(folder, progress=die)
+    assert run_undo(folder) == 0
+    assert exactly(host.project) == before
+    assert all(edit.finished for edit in edits.every(folder))
+    assert run_undo(folder, redo=True) == 0
+    assert exactly(host.project) == after
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_git_apply_turns_the_old_tree_into_the_new(host, seed):
+    start(host, seed, plain=True, hard_links=False)
+    copy = shutil.copytree(host.project, host.root / "copy", symlinks=True)
+    subprocess.run(["find", copy, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)
+    folder, _ = play(host, seed + 10, plain=True)
+    with Subject(folder) as subject:
+        patcher = Patcher(subject)
+        shown = [entry for entry in subject.entries if entry.changed and not entry.moved_to]
+        (host.root / "patch").write_bytes(b"".join(line for e in shown for line in patcher.lines(e)))
+    host.git("apply", "--allow-empty", "--whitespace=nowarn", host.root / "patch", cwd=copy)
+    assert as_git_sees(snapshot(copy)) == as_git_sees(snapshot(host.project))
