@@ -28,6 +28,7 @@ _UNKNOWN = -1
 _TOOL_PART = re.compile(
     r"/usr/(lib(64|exec)?/(gcc|git-core)/.+|bin/([\w.]+-)*(as|ld(\.\w+)?))",
 )
+_INTERPRETER = re.compile(r"\w*sh|python[\d.]*|node|perl|ruby")
 
 
 class ProcessTree:
@@ -154,7 +155,7 @@ class ProcessTree:
         if len(self._repeats) > _SHAPES_KEPT:
             self._repeats.clear()
         first = argv[1] if len(argv) > 1 else ""
-        is_script = first in ("-c", "-lc", "-e") and len(argv) == 3
+        is_script = first in ("-c", "-lc", "-e") and len(argv) > 2 and _INTERPRETER.fullmatch(name)
         shape = hash((parent, name, argv[2] if is_script else first if first.isalpha() else ""))
         self._repeats[shape] += 1
         return self._repeats[shape] > REPEATS_SHOWN
