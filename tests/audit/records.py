@@ -10,6 +10,7 @@ from sandbox.audit.events import Event
 from sandbox.audit.summary import Tally
 from sandbox.audit.writer import Writer, replace_changes
 from sandbox.folders import Folders
+from sandbox.review import ledger
 
 
 class Recording:
@@ -67,6 +68,7 @@ class Recording:
             "session", "end", status=status, reason=reason, message=message, cpu=1.5, peak_memory=2 * 10**7
         )
         replace_changes(self.writer.database, changes)
+        ledger.write(self.folder, ())  # marks the list of changes as final
         self.info = self.info._replace(
             ended=self.now,
             status=status,
