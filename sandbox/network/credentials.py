@@ -1,18 +1,21 @@
 """What the broker holds for each key, and the stand-in that the sandbox gets in its place."""
 
+import hashlib
 import os
 import re
+import zlib
 from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import NamedTuple
 
 from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.linux.locks import hold
 from sandbox.network.urls import Url, parse_url
 from sandbox.policy.model import Credential
 
 # The sandbox's network namespace is new, so any port is free. These lie above the ephemeral range.
 FIRST_PORT = 61001
-# Some agents remember an approved key by its last 20 characters, so those never change.
 STAND_IN_ENDING = "sandbox-stand-in-key"
 SHORTEST_SECRET = 8
 
@@ -50,13 +53,30 @@ class Brokered(NamedTuple):
 
 
 def plan_credentials(
-    credentials: Iterable[Credential], environ: Mapping[str, str], taken_ports: set[int]
+    credentials: Iterable[Credential], environ: Mapping[str, str], folders: Folders, taken_ports: set[int]
 ) -> tuple[Brokered, ...]:
-    ports = (port for port in count(FIRST_PORT) if port not in taken_ports)
-    return tuple(_plan(each, environ[each.name].strip(), next(ports)) for each in credentials)
+    """Agents save stand-ins and base URLs in their settings, so both are the same in every session."""
+    seed, planned = _seed(folders), []
+    for credential in credentials:
+        name = credential.name.encode()
+        preferred = FIRST_PORT + zlib.crc32(name) % 4000
+        port = next(port for port in count(preferred) if port not in taken_ports)
+        taken_ports = taken_ports | {port}
+        stand_in = f"{hashlib.sha256(seed + name).hexdigest()[:32]}-{STAND_IN_ENDING}"
+        planned.append(_plan(credential, environ[credential.name].strip(), stand_in, port))
+    return tuple(planned)
 
 
-def _plan(credential: Credential, key: str, port: int) -> Brokered:
+def _seed(folders: Folders) -> bytes:
+    """Random, so that a stand-in says nothing about its key and cannot be guessed."""
+    path = f"{folders.made()}/stand-in-seed-v1"
+    with open(hold(path), "r+b") as file:
+        if not (seed := file.read()):
+            file.write(seed := os.urandom(32))
+    return seed
+
+
+def _plan(credential: Credential, key: str, stand_in: str, port: int) -> Brokered:
     where = f"credentials.{credential.name}"
     try:
         upstream = parse_url(credential.upstream)
@@ -79,7 +99,7 @@ def _plan(credential: Credential, key: str, port: int) -> Brokered:
         upstream._replace(path=upstream.path.rstrip("/")),
         header,
         key,
-        f"{os.urandom(16).hex()}-{STAND_IN_ENDING}",
+        stand_in,
         port,
         credential.base_url_variable,
     )

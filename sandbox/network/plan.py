@@ -82,7 +82,7 @@ def plan_network(
     if both := set(plan.network.host_ports) & set(network.publish):
         raise SandboxError(f"port {min(both)} is both a host port and published; it can lead only one way")
     if policy.credentials:
-        plan = _add_credentials(plan, policy, environ)
+        plan = _add_credentials(plan, policy, environ, folders)
     return _add_host_settings(plan, environ) if plan.can_grant_hosts else plan
 
 
@@ -99,7 +99,9 @@ def _add_registries(
     return plan._replace(network=plan.with_registries(plan.network)._replace(host_ports=host_ports))
 
 
-def _add_credentials(plan: NetworkPlan, policy: Policy, environ: Mapping[str, str]) -> NetworkPlan:
+def _add_credentials(
+    plan: NetworkPlan, policy: Policy, environ: Mapping[str, str], folders: Folders
+) -> NetworkPlan:
     present = [credential for credential in policy.credentials if environ.get(credential.name, "").strip()]
     if not present:
         return plan
@@ -107,7 +109,7 @@ def _add_credentials(plan: NetworkPlan, policy: Policy, environ: Mapping[str, st
         return plan._replace(notes=tuple(f"{each.name} is not brokered: --net none" for each in present))
     from sandbox.network.credentials import plan_credentials
 
-    brokered = plan_credentials(present, environ, {*plan.network.host_ports, *plan.network.publish})
+    brokered = plan_credentials(present, environ, folders, {*plan.network.host_ports, *plan.network.publish})
     variables = {name: value for credential in brokered for name, value in credential.variables().items()}
     return plan._replace(brokered=brokered, environment=plan.environment | variables)
 

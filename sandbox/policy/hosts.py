@@ -15,7 +15,7 @@ Host = str | Address  # a str is a canonical name
 WEB_PORTS = (80, 443)
 EVERY_PORT = range(1, 65536)
 
-NETWORK_OFF = Verdict("deny", "the network is off")
+NETWORK_OFF = Verdict("deny", "no network")
 NOT_LISTED = "not on the allowlist"
 OPEN = Verdict("allow", "the network is open")
 

@@ -9,12 +9,22 @@ import stat
 import struct
 import sys
 import tempfile
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import prctl
 
+from sandbox.linux.netlink import RT_TABLE_LOCAL, RTN_LOCAL, Netlink
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 UNPRIVILEGED_ID = 4242
+
+# Addresses that lead to this namespace's loopback, for servers of the tests' own. They exist nowhere else:
+# the public ones are the retired 6to4 relay range and a corner of IPv6 that was never handed out.
+PUBLIC_RANGE, PUBLIC_RANGE_V6, PRIVATE_RANGE = "192.88.99.0/24", "3000::/64", "10.77.0.0/24"
+OWN_ADDRESS = "192.88.99.254"  # the one that an interface holds, so the host's own
+SERVER_NAME, SERVER_ADDRESS = "server.test", "192.88.99.253"  # in /etc/hosts; needs no resolver
+RESOLVER_ADDRESS = "127.0.0.53"  # where tests.support.servers answers
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
@@ -35,6 +45,9 @@ def isolate(unprivileged):
     with socket.socket() as probe:
         fcntl.ioctl(probe, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+    _add_addresses()
+    replace_file("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n{SERVER_ADDRESS} {SERVER_NAME}\n")
+    replace_file("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
     if uid:
         prctl.cap_effective.limit()
         prctl.cap_permitted.limit()
@@ -53,6 +66,16 @@ def replace_file(path, text):
         file.flush()
         os.chmod(file.name, 0o644)
         mount(file.name, path, flags=MS_BIND)
+
+
+def _add_addresses():
+    """With netlink, because `ip` would lose the capabilities of an ordinary user's namespace."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as route_socket:
+        netlink, loopback = Netlink(route_socket), socket.if_nametoindex("lo")
+        netlink.add_address(loopback, ip_address(OWN_ADDRESS).packed)
+        for network in map(ip_network, (PUBLIC_RANGE, PUBLIC_RANGE_V6, PRIVATE_RANGE)):
+            netlink.add_route(loopback, network[0].packed, network.prefixlen, RT_TABLE_LOCAL, RTN_LOCAL)
+    Path("/proc/sys/net/ipv6/ip_nonlocal_bind").write_text("1")
 
 
 def _become_ordinary_user():

@@ -1,0 +1,131 @@
+"""One connection through the gateway, from its first byte to its `close` event."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from sandbox.audit.events import Actor, Outcome
+from sandbox.network.context import Context
+from sandbox.network.dial import reason_for
+from sandbox.network.inspection import Inspector, Malformed
+from sandbox.network.pump import Flow, reset, run_both
+from sandbox.network.record import Refused
+from sandbox.policy.addresses import Address
+from sandbox.policy.hosts import Host
+
+OPENING_SECONDS = 30.0  # to finish a ClientHello or the head of a request, once it has begun
+
+_READ_SIZE = 1 << 16
+
+
+class Connection:
+    def __init__(
+        self, context: Context, client: socket.socket, actor: Actor | None, host: Host, port: int
+    ) -> None:
+        self.client = client
+        self.actor = actor
+        self.host = host
+        self.port = port
+        self.rule = ""
+        self.address: Address | None = None
+        self.approved = False  # by a person, for this connection alone
+        self.inbound = False  # through a published port, so the client is on the host
+        self.inspector: Inspector | None = None
+        self.delivered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._context = context
+        self._task = asyncio.current_task()
+        self._revoked_by: str | None = None
+        self._opening = b""
+        self._deadline: float | None = None
+
+    def revoke(self, rule: str) -> None:
+        assert self._task
+        self._revoked_by = rule
+        self._task.cancel()
+
+    async def run(self, dial: Callable[[], Awaitable[socket.socket]]) -> None:
+        """Whatever goes wrong ends this connection only, with a reset."""
+        try:
+            with await dial() as server:
+                self._record("connect", "done")
+                await self._carry(server)
+            self.client.close()
+        except Refused as refusal:
+            self._context.record.refusal(self.actor, refusal.host or self.host, self.port, refusal.rule)
+        except OSError as error:
+            self._record("connect", "failed", error=reason_for(error))
+        except _Broken:
+            pass
+        finally:
+            self._mark_delivered()
+            if self._revoked_by:
+                self._context.record.refusal(self.actor, self.host, self.port, f"revoked: {self._revoked_by}")
+            if self.client.fileno() >= 0:
+                reset(self.client)
+
+    async def hear_opening(self, seconds: float) -> None:
+        """Gives the client a moment to name its server, so that a refused one is never dialled."""
+        loop = asyncio.get_running_loop()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while not self._opening and (data := await loop.sock_recv(self.client, _READ_SIZE)):
+                    self._opening = self._inspect(data)
+
+    async def _carry(self, server: socket.socket) -> None:
+        up, down = (
+            Flow(self.client, server, self._context.pipes),
+            Flow(server, self.client, self._context.pipes),
+        )
+        try:
+            await run_both(up, down, lambda: self._send(up), self._mark_delivered)
+        except OSError:
+            reset(server)
+            raise _Broken from None
+        finally:
+            sent, received = (down, up) if self.inbound else (up, down)
+            self._record("close", "done", sent=sent.moved, received=received.moved)
+
+    async def _send(self, up: Flow) -> None:
+        loop = asyncio.get_running_loop()
+        if self._opening:
+            await up.send(self._opening)
+        while self.inspector and not self.inspector.finished:
+            try:
+                async with asyncio.timeout_at(self._deadline):
+                    data = await loop.sock_recv(self.client, _READ_SIZE)
+            except TimeoutError:
+                raise Refused(f"limit: {OPENING_SECONDS:g} s to name the server") from None
+            if not data:
+                break
+            await up.send(self._inspect(data))
+            await asyncio.sleep(0)  # Neither call yields while its socket is ready.
+        await up.run()
+
+    def _inspect(self, data: bytes) -> bytes:
+        assert self.inspector
+        try:
+            released = self.inspector.feed(data)
+        except Malformed as error:
+            raise Refused(str(error)) from None
+        if not self.inspector.is_holding:
+            self._deadline = None
+        elif released or self._deadline is None:
+            self._deadline = asyncio.get_running_loop().time() + OPENING_SECONDS
+        return released
+
+    def _mark_delivered(self) -> None:
+        if not self.delivered.done():
+            self.delivered.set_result(None)
+
+    def _record(self, action: str, outcome: Outcome, **fields: Any) -> None:
+        fields |= {"address": str(self.address)} if self.address else {}
+        fields |= {"inbound": True} if self.inbound else {}
+        self._context.record.add(
+            action, outcome, self.actor, self.host, port=self.port, rule=self.rule, **fields
+        )
+
+
+class _Broken(Exception):
+    """A connection that was made, and is in the record, did not end in good order."""
