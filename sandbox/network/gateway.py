@@ -162,11 +162,13 @@ class Gateway:
 
     def _catch_up(self) -> None:
         """A grant that was made before a lookup or a connection began must count for it."""
-        self._hear_supervisor()
-        if not (observer := self._observer):
-            return
+        observer = self._observer
+        if not observer:
+            return self._hear_supervisor()
         try:
-            for message in observer.receive():
+            messages = observer.receive()
+            self._hear_supervisor()
+            for message in messages:
                 self._context.note_owner(message.owner if isinstance(message, Leaving) else message)
                 if isinstance(message, Leaving) and not self._ended.done():
                     error = self._relay.expect(message.owner, parse_address(message.address), message.port)

@@ -61,11 +61,14 @@ def mount(source, target, kind="", flags=0, data=""):
 
 def replace_file(path, text):
     """Changes what this namespace sees at `path`."""
-    with tempfile.NamedTemporaryFile("w") as file:
-        file.write(text)
-        file.flush()
-        os.chmod(file.name, 0o644)
-        mount(file.name, path, flags=MS_BIND)
+    # The file stays linked in a tmpfs of its own, because nothing can be mounted over a deleted one.
+    with tempfile.TemporaryDirectory() as folder:
+        mount("tmpfs", folder, "tmpfs")
+        file = Path(folder, "file")
+        file.write_text(text)
+        file.chmod(0o644)
+        mount(file, path, flags=MS_BIND)
+        _check(libc.umount(os.fsencode(folder)))
 
 
 def _add_addresses():

@@ -72,11 +72,13 @@ class Internet(contextlib.ExitStack):
         """Calls `talk(connection)` on a thread for each connection."""
         site = site or Site(name, self.name(name))
 
+        def secure(connection):
+            return tls.wrap_socket(connection, server_side=True) if tls else connection
+
         def handle(connection, *_):
             site.connections += 1
-            with contextlib.suppress(OSError):
-                with tls.wrap_socket(connection, server_side=True) if tls else connection as stream:
-                    talk(stream)
+            with contextlib.suppress(OSError), secure(connection) as stream:
+                talk(stream)
 
         self._start((_Server6 if ":" in site.address else _Server)((site.address, port), handle))
         return site
