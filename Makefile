@@ -19,6 +19,7 @@ setup: .venv/.product
 	touch $@
 
 test-setup: .venv/.tests
+	$(BIN)/python -m tests.support.install_agents
 
 run: setup
 ifdef CMD

@@ -9,6 +9,11 @@ from sandbox.text import printable
 
 def main() -> None:
     try:
+        if sys.argv[1:2] == ["run"]:
+            from sandbox.cli.run import run_fast
+
+            if (status := run_fast(sys.argv[2:])) is not None:
+                os._exit(status)  # tearing the interpreter down would only add to every run's time
         from sandbox.cli.app import app
 
         app(prog_name="sandbox")

@@ -3,6 +3,7 @@
 A list of `Event`s may be sent to the recorder by any of them.
 """
 
+import os
 from typing import Literal, NamedTuple
 
 from sandbox.audit.events import Actor
@@ -14,6 +15,9 @@ class Entered(NamedTuple):
 
     init_pid: int  # of the sandbox's first process, as the host numbers it
 
+    def open_root(self) -> int:
+        return os.open(f"/proc/{self.init_pid}/root", os.O_PATH)
+
 
 class Ready(NamedTuple):
     pass
@@ -21,6 +25,16 @@ class Ready(NamedTuple):
 
 class Finish(NamedTuple):
     """To a worker: the tree has ended. Send what is left to the recorder, and return."""
+
+
+class Ended(NamedTuple):
+    """To the recorder: the tree is gone. `reason` is None if the session was interrupted."""
+
+    status: int
+    reason: str | None
+    message: str | None
+    cpu: float = 0
+    peak_memory: int = 0
 
 
 class Failed(NamedTuple):

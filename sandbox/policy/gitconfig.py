@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 
 Entries = list[tuple[str, str | None]]
 
@@ -79,7 +80,9 @@ def _harmless() -> re.Pattern[str]:
     return re.compile(_HARMLESS, re.VERBOSE | re.DOTALL)
 
 
-def objection(old: bytes, new: bytes, submodule: bool = False) -> str | None:
+def objection(
+    old: bytes, new: bytes, may_be_work_tree: Callable[[str], bool] = lambda _: False
+) -> str | None:
     """The first changed key that is not known to be harmless."""
     try:
         before, after = _by_key(old), _by_key(new)
@@ -87,7 +90,7 @@ def objection(old: bytes, new: bytes, submodule: bool = False) -> str | None:
         return f"unreadable ({error})"
     for key in sorted(before.keys() | after.keys()):
         was, now = before.get(key, []), after.get(key, [])
-        if was == now or (key == "core.worktree" and submodule and not was):
+        if was == now or (key == "core.worktree" and all(may_be_work_tree(value or "") for value in now)):
             continue
         if not _harmless().fullmatch(key):
             return key

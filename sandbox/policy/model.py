@@ -48,6 +48,7 @@ class Network(NamedTuple):
 class Commands(NamedTuple):
     default: Decision = "allow"
     allow: Rules = ()
+    shallow: Rules = ()  # allowed, but `default` still judges what they start
     ask: Rules = ()
     deny: Rules = ()
 

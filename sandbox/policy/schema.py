@@ -67,7 +67,7 @@ class _Filesystem(_Table):
 class _Network(_Table):
     mode: NetworkMode | None = None
     allow: list[HostRule] = []
-    deny: list[HostRule] = []
+    deny: list[Annotated[str, _checked_by(lambda text: parse_host_rule(text, denying=True))]] = []
     unlisted: Literal["ask", "deny"] | None = None
     host_ports: list[Port] = []
     publish: list[Port] = []
@@ -77,6 +77,7 @@ class _Network(_Table):
 class _Commands(_Table):
     default: Decision | None = None
     allow: list[CommandRule] = []
+    shallow: list[CommandRule] = []
     ask: list[CommandRule] = []
     deny: list[CommandRule] = []
     inherit: bool | None = None

@@ -1,0 +1,67 @@
+"""Covers hidden paths with empty, read-only masks."""
+
+import os
+import stat
+
+from sandbox.contain.mounts import Mount, View, follow
+from sandbox.contain.repository import find_repository, read_small
+from sandbox.policy import gitindex
+from sandbox.policy.globs import within
+from sandbox.policy.project import find_project
+
+_INDEX_LIMIT = 1 << 29
+_PADDING_LIMIT = 1 << 20
+
+
+class Masks:
+    def __init__(self, view: View, project: str, home: str) -> None:
+        self._view, self._project, self._home = view, project, home
+        self._indexes: dict[str, tuple[bytes, int]] = {}
+
+    def hide(self, path: str, why: str) -> None:
+        real, view = follow(path).real, self._view
+        if not os.path.exists(real):
+            return
+        for mount in list(view.mounts.values()):
+            # A hidden path wins over a grant beneath it. The project and the private folders stay.
+            beneath = within(mount.path, real) and mount.path != real and mount.path != self._project
+            if beneath and (view.shows(real) or mount.is_host) and not within(self._project, real):
+                del view.mounts[mount.path]
+        if not view.shows(real) or real == self._project:
+            return
+        status, rule = os.stat(real), f"hidden: {why}"
+        if stat.S_ISDIR(status.st_mode):
+            # Git takes the files of an empty folder for deleted, and those of a closed one for unchanged.
+            view.add(Mount(real, "empty", rule, mode=0 if self._holds_tracked_files(real) else 0o555))
+        else:
+            # Git takes another size for a change without looking at the content.
+            padded = status.st_size <= _PADDING_LIMIT and self._blob(real) is not None
+            padding = b"\n" * status.st_size if padded else b""
+            view.add(
+                Mount(real, "data", rule, data=padding, mode=stat.S_IMODE(status.st_mode) & 0o777 | 0o400)
+            )
+
+    def is_in_git(self, path: str) -> bool:
+        """By content, because the sandbox can add any name to the index."""
+        blob = self._blob(path)
+        return blob is not None and gitindex.is_blob(read_small(path), blob)
+
+    def _blob(self, path: str) -> bytes | None:
+        index, hash_size, name = self._index_for(path)
+        return gitindex.blob_of(index, name, hash_size)
+
+    def _holds_tracked_files(self, folder: str) -> bool:
+        index, hash_size, name = self._index_for(folder)
+        return any(path.startswith(name + b"/") for path, _ in gitindex.entries(index, hash_size))
+
+    def _index_for(self, path: str) -> tuple[bytes, int, bytes]:
+        if not within(path, self._project):
+            return b"", 20, b""
+        work_tree = find_project(os.path.dirname(path))
+        if work_tree not in self._indexes:
+            self._indexes[work_tree] = (b"", 20)
+            if repository := find_repository(work_tree):
+                hashed_with = repository.settings(self._home).values.get("extensions.objectformat")
+                index = read_small(f"{repository.git_dir}/index", _INDEX_LIMIT)
+                self._indexes[work_tree] = (index, 32 if hashed_with == "sha256" else 20)
+        return *self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))

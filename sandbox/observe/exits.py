@@ -1,0 +1,52 @@
+"""Exit statuses. A process that exits says so in a paused call; one that is killed is noticed here."""
+
+import os
+import select
+import time
+from collections.abc import Callable
+
+from sandbox.audit.events import Event, event
+from sandbox.linux.process import wait_status
+from sandbox.observe.tasks import Process
+
+_REAPING_TIME = 0.5  # the kernel tells the status only once the parent has collected it
+
+
+class Exits:
+    def __init__(self, note: Callable[[Event], None], settle: Callable[[Process], None]) -> None:
+        self.poller = select.epoll()
+        self.ended: dict[Process, float] = {}
+        self._note, self._settle = note, settle
+        self._followed: dict[int, Process] = {}
+
+    def follow(self, process: Process) -> None:
+        if process.pidfd < 0:
+            process.pidfd = os.pidfd_open(process.pid)
+            self._followed[process.pidfd] = process
+            self.poller.register(process.pidfd, select.EPOLLIN | select.EPOLLONESHOT)
+
+    def has_ended(self, process: Process) -> bool:
+        return process in self.ended
+
+    def record(self, process: Process, status: int | None) -> None:
+        if process.pidfd >= 0:
+            del self._followed[process.pidfd]
+            self.ended.pop(process, None)
+            os.close(process.pidfd)
+            process.pidfd = -1
+            # After nothing but failed execs, it is still a plain fork of its parent's command.
+            if process.executed:
+                self._note(event("process", "exit", "done", process.actor, status=status))
+
+    def tick(self, final: bool = False) -> None:
+        now = time.monotonic()
+        for pidfd, _ in self.poller.poll(0, len(self._followed) + 1):
+            self.ended.setdefault(self._followed[pidfd], now)
+        for process, since in list(self.ended.items()):
+            self._settle(process)
+            status = wait_status(process.pidfd)
+            if status is not None:
+                code = os.waitstatus_to_exitcode(status)
+                self.record(process, code if code >= 0 else 128 - code)
+            elif final or now - since > _REAPING_TIME:
+                self.record(process, None)

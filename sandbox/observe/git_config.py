@@ -1,0 +1,79 @@
+"""Carries out git's own changes to a protected config, when they are harmless.
+
+Git writes `config.lock` and renames it. The lock is read once, and those same bytes are written in place.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+
+from sandbox.contain.plan import Plan
+from sandbox.linux.beneath import open_beneath, read_regular
+from sandbox.policy import gitconfig
+
+
+class GitConfigs:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def is_mediated(self, path: str) -> bool:
+        plan = self._plan
+        return (
+            plan.view.lets_write(os.path.dirname(path))
+            and not plan.view.at(path).hidden
+            and plan.protection.git_role(path) == "config"
+            and plan.protection.pattern_for(path) is None
+        )
+
+    def is_probe(self, path: str, current: int, wanted: int) -> bool:
+        """`git init` flips the config's executable bit to learn whether modes work here."""
+        return (
+            stat.S_ISREG(current)
+            and not (current ^ wanted) & 0o7777 & ~stat.S_IXUSR
+            and self.is_mediated(path)
+        )
+
+    def chmod(self, path: str, mode: int) -> int:
+        try:
+            with (
+                _on_host(path) as (folder, name),
+                open(open_beneath(folder, name, os.O_NONBLOCK), "rb") as file,
+            ):
+                os.fchmod(file.fileno(), mode & 0o777)
+        except OSError as error:
+            return error.errno or errno.EIO
+        return 0
+
+    def proposal(self, path: str) -> tuple[bytes, str | None]:
+        """The lock file's content, and the key that is wrong with it."""
+        with _on_host(path) as (folder, name):
+            new = read_regular(folder, name + ".lock", gitconfig.SIZE_LIMIT)
+            try:
+                old = read_regular(folder, name, gitconfig.SIZE_LIMIT)
+            except FileNotFoundError:
+                old = b""
+
+        def may_be_work_tree(named: str) -> bool:
+            real = os.path.realpath(os.path.join(os.path.dirname(path), named))
+            return "/modules/" in path and self._plan.view.lets_write(real)
+
+        return new, gitconfig.objection(old, new, may_be_work_tree)
+
+    def commit(self, path: str, content: bytes) -> None:
+        with _on_host(path) as (folder, name):
+            with open(
+                open_beneath(folder, name, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644), "wb"
+            ) as file:
+                file.write(content)
+                file.truncate()
+            os.unlink(name + ".lock", dir_fd=folder)
+
+
+@contextlib.contextmanager
+def _on_host(path: str) -> Iterator[tuple[int, str]]:
+    with contextlib.ExitStack() as descriptors:
+        descriptors.callback(os.close, root := os.open("/", os.O_PATH))
+        descriptors.callback(os.close, folder := open_beneath(root, os.path.dirname(path)[1:], os.O_PATH))
+        yield folder, os.path.basename(path)

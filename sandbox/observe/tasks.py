@@ -1,0 +1,135 @@
+"""Which process a paused thread belongs to, and which exec that process descends from."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Hashable
+
+from sandbox.audit.events import Actor
+from sandbox.linux.process import children
+
+# No pid is used twice within this time, so a thread that was seen so lately is still the same one.
+FRESH_NS = 20_000_000
+
+_STATUS = re.compile(rb"\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nNStgid:([^\n]*)", re.DOTALL)
+
+
+class Process:
+    """A fork that has not executed anything acts under its parent's exec."""
+
+    __slots__ = (
+        "actor",
+        "cleared",
+        "executed",
+        "inner_pid",
+        "pid",
+        "pidfd",
+        "refused",
+        "starting",
+        "vouched",
+    )
+
+    def __init__(self, pid: int, inner_pid: int, parent: "Process | None") -> None:
+        self.pid, self.inner_pid = pid, inner_pid
+        inherited = parent.actor if parent else None
+        self.actor: Actor | None = inherited and (inherited[0], inner_pid, inherited[2])
+        self.vouched: bool = parent.vouched if parent else False
+        self.cleared: frozenset[Hashable] = parent.cleared if parent else frozenset()
+        self.starting = False  # an exec went ahead, and its result is not known yet
+        self.executed = False
+        self.refused: object = None
+        self.pidfd = -1  # held from its first exec until its exit is recorded
+
+
+class Task:
+    """A thread. Its open folder in /proc goes dead with it, even if its number is used again."""
+
+    __slots__ = ("proc", "process", "seen", "tid")
+
+    def __init__(self, tid: int, proc: int, process: Process) -> None:
+        self.tid, self.proc, self.process = tid, proc, process
+        self.seen = 0
+
+    def read(self, name: str, size: int = 1 << 16) -> bytes:
+        return _read(self.proc, name, size)
+
+    def is_alive(self) -> bool:
+        return os.access("stat", os.F_OK, dir_fd=self.proc)
+
+
+def _read(proc: int, name: str, size: int) -> bytes:
+    fd = os.open(name, os.O_RDONLY, dir_fd=proc)
+    try:
+        return os.read(fd, size)
+    finally:
+        os.close(fd)
+
+
+class Tasks:
+    def __init__(self, init_pid: int, settle: Callable[[Process], None]) -> None:
+        """`settle` finds out how a process's exec went."""
+        self.known: dict[int, Task] = {}
+        self._init_pid, self._settle = init_pid, settle
+        self._proc = os.open("/proc", os.O_PATH)
+
+    def find(self, tid: int) -> Task:
+        """Raises OSError if the thread is gone."""
+        unknown: list[tuple[int, int, int, int]] = []
+        task, wanted = self._alive(tid), tid
+        while task is None:
+            try:
+                proc, pid, parent, inner_pid = self._open(tid)
+            except OSError:
+                if tid == wanted:
+                    raise
+                break
+            unknown.append((tid, proc, pid, inner_pid))
+            tid = parent if tid == pid else pid
+            if inner_pid <= 1 or tid == self._init_pid:
+                break
+            task = self._alive(tid)
+        for tid, proc, pid, inner_pid in reversed(unknown):
+            above = task.process if task else None
+            if above and above.starting and above.pid != pid:
+                self._settle(above)
+            process = above if above and above.pid == pid else Process(pid, inner_pid, above)
+            task = self.known[tid] = Task(tid, proc, process)
+        assert task is not None
+        return task
+
+    def adopt_children(self, task: Task) -> None:
+        """Before an exec or an exit, after which /proc would no longer show where they came from."""
+        for pid in children(task.tid, task.proc):
+            if pid not in self.known:
+                with contextlib.suppress(OSError):
+                    self.find(pid)
+
+    def forget(self, task: Task) -> None:
+        if self.known.get(task.tid) is task:
+            del self.known[task.tid]
+            os.close(task.proc)
+            task.proc = -1
+
+    def forget_the_dead(self) -> None:
+        for tid in list(self.known):
+            self._alive(tid)
+
+    def _alive(self, tid: int) -> Task | None:
+        task = self.known.get(tid)
+        if task is None or task.is_alive():
+            return task
+        self.forget(task)
+        return None
+
+    def _open(self, tid: int) -> tuple[int, int, int, int]:
+        proc = os.open(str(tid), os.O_PATH, dir_fd=self._proc)
+        try:
+            status = _STATUS.search(_read(proc, "status", 1 << 14))
+            if status is None:
+                raise ProcessLookupError
+        except OSError:
+            os.close(proc)
+            raise
+        numbers = status[3].split()
+        # With one number, it is bubblewrap itself, outside the namespace.
+        return proc, int(status[1]), int(status[2]), int(numbers[-1]) if len(numbers) > 1 else 0

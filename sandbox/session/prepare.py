@@ -1,0 +1,114 @@
+"""From what the caller asked for to a policy and a plan, before anything starts."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sandbox.contain.plan import Plan, Request, build_plan
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.network.plan import NetworkPlan, plan_network
+from sandbox.policy.layers import load_policy
+from sandbox.policy.model import Policy
+from sandbox.policy.options import Options
+from sandbox.policy.project import find_project
+
+
+class Prepared(NamedTuple):
+    options: Options
+    command: list[str]  # as the caller gave it
+    cwd: str
+    environ: Mapping[str, str]
+    folders: Folders
+    project: str
+    policy: Policy
+    network: NetworkPlan
+    launched: list[str]  # with what an agent's profile adds
+    variables: dict[str, str]  # what the network and that profile set inside
+    notes: list[str]
+
+
+def prepare(command: Sequence[str], options: Options, cwd: str, environ: Mapping[str, str]) -> Prepared:
+    if not command:
+        raise SandboxError("no command given; try: sandbox run claude")
+    if any("\0" in word for word in (*command, *options.env)):
+        raise SandboxError("an argument cannot hold a NUL byte")
+    return survey(command, options, cwd, environ)
+
+
+def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[str, str]) -> Prepared:
+    """Like `prepare`, but the command may be empty."""
+    cwd, folders = os.path.realpath(cwd), Folders.of(environ)
+    project = choose_project(options.project, cwd, folders)
+    policy = _policy(command, options, cwd, environ, folders, project)
+    launched, variables, notes = list(command), dict[str, str](), list[str]()
+    if policy.agent:
+        from sandbox.agents.adapt import adapt_launch, broker_environ
+
+        network = plan_network(policy, broker_environ(policy, environ, folders), folders, project)
+        if command:
+            launched, variables, notes = adapt_launch(policy, command, options, environ, folders, network)
+    elif options.auto:
+        raise SandboxError("--auto needs an agent's profile, to know its flag; `sandbox profiles` lists them")
+    else:
+        network = plan_network(policy, environ, folders, project)
+    variables, notes = network.environment | variables, [*network.notes, *notes]
+    return Prepared(
+        options, list(command), cwd, environ, folders, project, policy, network, launched, variables, notes
+    )
+
+
+def current_policy(prepared: Prepared) -> Policy:
+    """Reads the profiles again."""
+    options, command, cwd, environ, folders, project, *_ = prepared
+    return _policy(command, options, cwd, environ, folders, project)
+
+
+def _policy(
+    command: Sequence[str],
+    options: Options,
+    cwd: str,
+    environ: Mapping[str, str],
+    folders: Folders,
+    project: str,
+) -> Policy:
+    policy = load_policy(options, command, project, cwd, folders)
+    if policy.agent:
+        from sandbox.agents.adapt import adapt_policy
+
+        policy = adapt_policy(policy, command, project, environ, folders)
+    rules = policy.commands
+    if policy.session.observe == "basic" and (rules.ask or rules.deny or rules.default != "allow"):
+        raise SandboxError(
+            "--observe basic pauses no calls, so the command rules cannot be enforced. "
+            "Use --observe light, or go on without them: --profile unguarded"
+        )
+    return policy
+
+
+def choose_project(named: str | None, cwd: str, folders: Folders) -> str:
+    if named is not None:
+        project = os.path.realpath(os.path.join(cwd, named))
+        if not os.path.isdir(project):
+            raise SandboxError(f"--project: {named} is not a folder")
+        return project
+    # A home that is itself a repository, for dotfiles, does not make its folders one project.
+    for project in (find_project(cwd), cwd):
+        if not (folders.home + "/").startswith(project.rstrip("/") + "/"):
+            return project
+    raise SandboxError(f"{cwd} holds your whole home. Change to a project, or insist with: --project {cwd}")
+
+
+def private_home(prepared: Prepared) -> str:
+    """One for each agent, so that a sign-in never meets another program."""
+    agent = prepared.policy.agent.get("name")
+    return f"{prepared.folders.of_project(prepared.project)}/home{f'-{agent}' if agent else ''}"
+
+
+def make_plan(prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool) -> Plan:
+    _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
+    return build_plan(
+        Request(
+            policy, launched, project, cwd, environ, folders, home, overlay, terminal, network.read, variables
+        )
+    )

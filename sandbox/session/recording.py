@@ -1,0 +1,63 @@
+"""The recorder's process: the record while the session runs, and everything that closes it."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+
+from sandbox.audit.events import Change, Event
+from sandbox.audit.sessions import Info, SessionFolder
+from sandbox.audit.writer import replace_changes
+from sandbox.contain.plan import Plan
+from sandbox.contain.search import remember_env_files
+from sandbox.linux.beneath import remove_tree
+from sandbox.linux.channel import Channel
+from sandbox.observe.recorder import Recorder
+from sandbox.observe.redact import Redactor
+from sandbox.review import closing
+from sandbox.session.prepare import Prepared
+from sandbox.session.protocol import SOCKET_NAME
+
+
+def record(
+    prepared: Prepared,
+    folder: SessionFolder,
+    info: Info,
+    plan: Plan,
+    redactor: Redactor,
+    start: Event,
+    supervisor: Channel,
+    workers: Sequence[Channel],
+    kill_tree: Callable[[], None],
+) -> str:
+    """Returns the closing summary."""
+    policy = prepared.policy
+    try:
+        # File times come from a coarse clock, so the start is read from that clock too.
+        recorder = Recorder(folder, plan, policy.session.observe, redactor, os.stat(folder.lock).st_ctime_ns)
+        recorder.add([start])
+        ended = recorder.serve(supervisor, workers, kill_tree)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(f"{folder.path}/{SOCKET_NAME}")
+    recorder.close(ended)
+    writer = recorder.writer
+    info = info._replace(
+        ended=time.time() if ended.reason else None,
+        status=ended.status,
+        reason=ended.reason or "failed",
+        message=ended.message,
+        events=writer.count,
+        head=writer.head.hex(),
+    )
+    replace_changes(
+        writer.database, closing.close(folder, policy.history, recorder.unexplained(), writer.seq_of)
+    )
+    changes = (Change(**json.loads(line)) for (line,) in writer.database.execute("SELECT line FROM changes"))
+    summary = recorder.tally.summary(info, changes)
+    writer.close()
+    remember_env_files(prepared.folders, prepared.project, recorder.env_files)
+    remove_tree(f"{folder.path}/fresh")
+    folder.save(info)
+    return summary
