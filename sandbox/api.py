@@ -87,6 +87,8 @@ class Session:
         """SIGTERM, then SIGKILL after the grace period. Returns once it has ended."""
         with contextlib.suppress(Disconnected), connect(self.folder) as connection:
             connection.send("stop")
+            while True:
+                connection.read()  # until the supervisor has gone too
         return self.wait()
 
     def send_signal(self, number: int) -> None:

@@ -1,6 +1,5 @@
 """Letting go of the caller's descriptors, so that a pipe closes when the command closes it."""
 
-import contextlib
 import os
 
 
@@ -9,14 +8,6 @@ def point_at_nothing(*descriptors: int) -> None:
     for fd in descriptors:
         os.dup2(nothing, fd)
     os.close(nothing)
-
-
-def close_all_but(*kept: int) -> None:
-    """The standard streams stay too."""
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        if fd > 2 and fd not in kept:
-            with contextlib.suppress(OSError):  # the listing's own descriptor
-                os.close(fd)
 
 
 def open_missing_streams() -> None:

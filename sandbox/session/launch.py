@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from sandbox.audit.sessions import SessionFolder
 from sandbox.errors import REFUSED, SandboxError
 from sandbox.linux import locks
+from sandbox.linux.process import close_all_but
 from sandbox.policy.options import Options
 from sandbox.session.client import Client, say
-from sandbox.session.descriptors import close_all_but, open_missing_streams, point_at_nothing
+from sandbox.session.descriptors import open_missing_streams, point_at_nothing
 from sandbox.session.prepare import Prepared, prepare
 from sandbox.session.protocol import Connection, Disconnected, Message
 from sandbox.session.supervisor import DETACHED, Launch, supervise
@@ -25,15 +26,13 @@ def run_here(command: Sequence[str], options: Options) -> int:
     except FileNotFoundError:
         raise SandboxError("the current folder has been deleted; change to another") from None
     prepared = prepare(list(command), options, cwd, dict(os.environ))
-    if not options.quiet:
-        say("\n".join(f"sandbox: {note}" for note in prepared.notes))
     if options.detach:
         return _run_detached(prepared)
     if any(map(os.isatty, range(3))):
         return _run_on_terminal(prepared)
     connection, supervisor = _fork_supervisor(prepared, Launch())
     point_at_nothing(0, 1)
-    folder = SessionFolder(connection.receive()["session"])
+    folder = _await_ready(connection, prepared)
     return conclude(Client(connection), folder, options.quiet, supervisor)
 
 
@@ -47,20 +46,35 @@ def _run_on_terminal(prepared: Prepared) -> int:
     )
     connection, supervisor = _fork_supervisor(prepared, launch, terminal.fd)
     point_at_nothing(*{0, 1} - set(terminal.streams))
-    folder = SessionFolder(connection.receive()["session"])
+    folder = _await_ready(connection, prepared)
     client = Attachment(connection, terminal, prepared.policy.session.detach_key, launched=True)
     return conclude(client, folder, prepared.options.quiet, supervisor)
 
 
 def _run_detached(prepared: Prepared) -> int:
     connection, _ = _fork_supervisor(prepared, DETACHED)
-    folder = SessionFolder(connection.receive()["session"])
+    folder = _await_ready(connection, prepared)
     release(connection)
     os.write(1, f"{folder.id}\n".encode())
     if not prepared.options.quiet:
         wait = duration(prepared.policy.session.ask_timeout)
         say(f"sandbox: see it with `sandbox attach {folder.id}`; a request waits {wait} for an answer")
     return 0
+
+
+def _await_ready(connection: Connection, prepared: Prepared) -> SessionFolder:
+    try:
+        ready = connection.receive()
+    except Disconnected:
+        raise SandboxError("the supervisor died while starting") from None
+    if not prepared.options.quiet:
+        _say_notes(ready["notes"])
+    return SessionFolder(ready["session"])
+
+
+def _say_notes(notes: list[str]) -> None:
+    for note in notes:
+        say(f"sandbox: {note}")
 
 
 def release(connection: Connection) -> None:
@@ -89,7 +103,7 @@ def conclude(client: Client, folder: SessionFolder, quiet: bool, supervisor: int
         say(ending["summary"])
     elif ending["message"]:
         say(f"sandbox: session {folder.id} ended: {ending['message']}")
-    say("\n".join(f"sandbox: {note}" for note in ending.get("notes", ())))
+    _say_notes(ending.get("notes", []))
     return int(ending["status"])
 
 
@@ -108,5 +122,5 @@ def _fork_supervisor(prepared: Prepared, launch: Launch, *kept: int) -> tuple[Co
         supervise(prepared, launch, theirs)
     theirs.close()
     # The command inherits only the standard streams, so nobody should wait for us to close the others.
-    close_all_but(ours.fileno(), *kept)
+    close_all_but([ours.fileno(), *kept])
     return Connection(ours), pid

@@ -88,7 +88,9 @@ class Lifetime:
         while self._undelivered:
             number, whole_job = self._undelivered.pop(0)
             with contextlib.suppress(ProcessLookupError):
-                os.kill(-pid if whole_job and os.getpgid(pid) == pid else pid, number)
+                # While it is starting, the command may still be in bubblewrap's group.
+                group = os.getpgid(pid)
+                os.kill(-group if whole_job and group != self._run.tree.pid else pid, number)
 
     def _time_out(self) -> None:
         message = f"it reached its time limit of {duration(self._policy.limits.timeout or 0)}"

@@ -9,11 +9,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from sandbox.errors import REFUSED, SandboxError
+from sandbox.linux.process import close_all_but
 from sandbox.observe.messages import Failed, Question, Withdrawn
 from sandbox.session import protocol
 from sandbox.session.approvals import Approvals
 from sandbox.session.control import Control
-from sandbox.session.descriptors import close_all_but, point_at_nothing
+from sandbox.session.descriptors import point_at_nothing
 from sandbox.session.lifetime import Cause, Lifetime
 from sandbox.session.live_policy import LivePolicy
 from sandbox.session.loop import Loop
@@ -47,7 +48,8 @@ def supervise(prepared: Prepared, launch: Launch, caller: socket.socket) -> NoRe
     """Takes over this process, which must have a single thread. Its standard streams become the command's."""
     try:
         os.setsid()
-        close_all_but(caller.fileno())
+        close_all_but([caller.fileno()])
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, we could wait for no child
         Supervisor(prepared, launch).serve(caller)
     except BaseException as error:
         with contextlib.suppress(OSError):
