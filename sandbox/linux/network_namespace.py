@@ -13,6 +13,7 @@ from contextlib import suppress
 from enum import IntEnum
 
 from sandbox.linux.libc import checked, libc
+from sandbox.linux.process import close_all_but
 
 CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
 NS_GET_USERNS = 0xB701
@@ -32,14 +33,13 @@ class Side(IntEnum):
 class SocketMaker:
     """Make it before any thread starts. The child ends when this process does."""
 
-    def __init__(self, sandbox_pid: int) -> None:
+    def __init__(self, sandbox_pid: int, with_gateway_side: bool = True) -> None:
         self._link, childs_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._child = os.fork()
         if not self._child:
             try:
-                os.closerange(0, childs_end.fileno())
-                os.closerange(childs_end.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-                _serve(childs_end, sandbox_pid)
+                close_all_but([childs_end.fileno()])
+                _serve(childs_end, sandbox_pid, with_gateway_side)
             finally:
                 os._exit(0)
         childs_end.close()
@@ -66,9 +66,11 @@ class SocketMaker:
         return descriptors
 
 
-def _serve(link: socket.socket, sandbox_pid: int) -> None:
+def _serve(link: socket.socket, sandbox_pid: int, with_gateway_side: bool) -> None:
     try:
-        namespaces = _enter(sandbox_pid)
+        namespaces = [_enter(sandbox_pid)]
+        if with_gateway_side:
+            namespaces.append(_add_gateway_side())
     except OSError as error:
         link.send(bytes([error.errno or errno.EIO]))
         return
@@ -83,15 +85,19 @@ def _serve(link: socket.socket, sandbox_pid: int) -> None:
             link.send(bytes([error.errno or errno.EIO]))
 
 
-def _enter(sandbox_pid: int) -> tuple[int, int]:
+def _enter(sandbox_pid: int) -> int:
     sandbox = os.open(f"/proc/{sandbox_pid}/ns/net", os.O_RDONLY)
     owner = fcntl.ioctl(sandbox, NS_GET_USERNS)
     if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
         checked(libc.setns(owner, CLONE_NEWUSER))
     checked(libc.setns(sandbox, CLONE_NEWNET))
+    return sandbox
+
+
+def _add_gateway_side() -> int:
     for name, value in _SANDBOX_SETTINGS.items():
         # In a container, /proc/sys may be read-only.
         with suppress(OSError), open(f"/proc/sys/net/ipv4/{name}", "w") as setting:
             setting.write(value)
     checked(libc.unshare(CLONE_NEWNET))
-    return sandbox, os.open("/proc/self/ns/net", os.O_RDONLY)
+    return os.open("/proc/self/ns/net", os.O_RDONLY)

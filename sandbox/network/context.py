@@ -40,7 +40,7 @@ class Context:
         self.max_connections = _connection_limit()
         self.catch_up: Callable[[], None] = lambda: None
         self.on_new_rules: list[Callable[[], None]] = []
-        self._owners: dict[tuple[int, int], tuple[float, Actor]] = {}  # by socket type and port
+        self._owners: dict[tuple[int, int], tuple[float, Actor | None]] = {}  # by socket type and port
         self._group = tasks
         self._tasks: set[asyncio.Task[None]] = set()
         self._listeners: dict[socket.socket, Callable[[], None]] = {}

@@ -7,12 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from sandbox.audit.events import Actor
-from sandbox.network import dns
 from sandbox.network.context import Context
 from sandbox.network.dial import LOOPBACK, reason_for
+from sandbox.observe import dns
 from sandbox.policy.hosts import apparent_scope, canonical_name
 
-PORT = 53
 MAX_LOOKUPS = 1024
 
 _QUERIES_AT_ONCE = 64
@@ -26,7 +25,7 @@ class Resolver:
         self._lookups = 0
         self._recent: deque[tuple[int, str]] = deque(maxlen=64)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
-        listener.bind((str(LOOPBACK[0]), PORT))
+        listener.bind((str(LOOPBACK[0]), dns.PORT))
         context.watch(listener, self._receive)
 
     def _receive(self) -> None:
@@ -39,7 +38,7 @@ class Resolver:
             try:
                 query = dns.parse_query(packet)
             except ValueError:
-                self._context.record.refusal(actor, LOOPBACK[0], PORT, "malformed DNS query")
+                self._context.record.refusal(actor, LOOPBACK[0], dns.PORT, "malformed DNS query")
             else:
                 self._judge(query, client, actor)
 
@@ -51,7 +50,7 @@ class Resolver:
             return self._refuse(query, client, actor, query.name, "not a host name")
         if apparent_scope(name) == "loopback":
             return self._reply(query, client, dns.NO_ERROR, LOOPBACK[0].packed)
-        if name.endswith((".in-addr.arpa", ".ip6.arpa")):
+        if name.endswith(dns.REVERSE_ZONES):
             return self._reply(query, client, dns.NO_SUCH_NAME)
         verdict = context.rules.judge(name, None)
         if verdict.decision == "deny":

@@ -16,7 +16,7 @@ class Owner(NamedTuple):
 
     kind: int  # SOCK_STREAM or SOCK_DGRAM
     port: int
-    actor: Actor
+    actor: Actor | None
 
 
 class Leaving(NamedTuple):

@@ -58,4 +58,4 @@ def gateway_processes(session):
 
 
 def at(level, *flags):
-    return ("--observe", level, *flags)
+    return ("--observe", level, "-p", "unguarded", *flags)

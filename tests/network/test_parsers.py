@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.network import dns as our_dns
 from sandbox.network import names
 from sandbox.network.inspection import MAX_HEAD, Inspector, Malformed
 from sandbox.network.masking import Masker
+from sandbox.observe import dns as our_dns
 from sandbox.policy.hosts import canonical_name
 
 NAMES = st.from_regex(r"[a-z]{1,20}(\.[a-z]{1,20}){1,4}", fullmatch=True)

@@ -164,7 +164,8 @@ def test_what_is_written_just_before_the_end_arrives(host, internet):
 
 def test_the_record_names_the_process_the_rule_and_the_bytes(host, internet):
     site = internet.tcp("a.test", 7000, lambda connection: connection.sendall(connection.recv(9) * 3))
-    script = "echo hi | socat -t 30 - TCP:a.test:7000; curl -s b.test; curl -s a.test:81; curl -s a.test:7001; true"
+    script = "echo hi | socat -t 30 - TCP:a.test:7000\n"
+    script += "curl -s b.test; curl -s a.test:81; curl -s a.test:7001; true"
     host.run(script, "--allow-host", "a.test:7000-7001", check=True)
     events = [event for event in host.events(kind="network") if event.get("host")]
     for event in events:
