@@ -48,7 +48,6 @@ def find_authorities(environ: Mapping[str, str]) -> Authorities:
         else:
             found.environment[variable] = ":".join(paths)
             found.read.extend(path for path in read if not path.startswith(_SHOWN_ANYWAY))
-            found.notes.append(f"certificates from {variable}: {found.environment[variable]}")
     return found
 
 

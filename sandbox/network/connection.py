@@ -17,7 +17,7 @@ from sandbox.policy.hosts import Host
 
 OPENING_SECONDS = 30.0  # to finish a ClientHello or the head of a request, once it has begun
 
-_READ_SIZE = 1 << 16
+_READ_SIZE = 1 << 15
 
 
 class Connection:
@@ -88,20 +88,22 @@ class Connection:
             self._record("close", "done", sent=sent.moved, received=received.moved)
 
     async def _send(self, up: Flow) -> None:
-        loop = asyncio.get_running_loop()
         if self._opening:
             await up.send(self._opening)
-        while self.inspector and not self.inspector.finished:
-            try:
-                async with asyncio.timeout_at(self._deadline):
-                    data = await loop.sock_recv(self.client, _READ_SIZE)
-            except TimeoutError:
-                raise Refused(f"limit: {OPENING_SECONDS:g} s to name the server") from None
-            if not data:
-                break
-            await up.send(self._inspect(data))
-            await asyncio.sleep(0)  # Neither call yields while its socket is ready.
+            self._opening = b""
+        while self.inspector and not self.inspector.finished and await self._send_inspected(up):
+            await asyncio.sleep(0)  # Neither reading nor writing yields while its socket is ready.
         await up.run()
+
+    async def _send_inspected(self, up: Flow) -> bool:
+        """Returns False at the end of the stream."""
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                data = await asyncio.get_running_loop().sock_recv(self.client, _READ_SIZE)
+        except TimeoutError:
+            raise Refused(f"limit: {OPENING_SECONDS:g} s to name the server") from None
+        await up.send(self._inspect(data))
+        return bool(data)
 
     def _inspect(self, data: bytes) -> bytes:
         assert self.inspector

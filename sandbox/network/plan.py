@@ -23,7 +23,7 @@ class NetworkPlan(NamedTuple):
     registry_rules: Rules = ()
     proxies: "Proxies | None" = None
     authorities: tuple[str, ...] = ()  # CA files and folders that the broker trusts beside the system's
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # warnings, printed at launch
 
     @property
     def needs_gateway(self) -> bool:
@@ -59,6 +59,7 @@ class NetworkPlan(NamedTuple):
         lines += [f"publish {port}: offered on the host's loopback" for port in network.publish]
         lines += [credential.describe() for credential in self.brokered]
         lines += self.proxies.describe() if self.proxies else []
+        lines += [f"certificates from {path}" for path in self.authorities]
         return lines + list(self.notes)
 
 

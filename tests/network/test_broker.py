@@ -152,7 +152,7 @@ def test_a_websocket_passes_through(host, internet):
         client.sendall(
             b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n\x81\x02hm"
         )
-        client.sendall(b"\x81\x21" + client.recv(9) + KEY.encode() + b"!")
+        client.sendall(b"\x81\x21" + client.recv(9) + KEY.encode() + b".")
 
     internet.tcp("api.test", 443, upgrade, internet.tls("api.test"))
     code = r"""
@@ -160,9 +160,9 @@ def test_a_websocket_passes_through(host, internet):
         client = send(f"GET / HTTP/1.1\r\n{upgrade}")
         print(until(client, b"\r\n\r\n").split()[1].decode(), until(client, b"hm")[2:].decode())
         client.sendall(b"ping")
-        print(until(client, b"!")[2:].decode())
+        print(until(client, b".")[2:].decode())
     """
-    assert raw(host, code, *brokered(host)) == ["101", "hm", f"ping{MASK}!"]
+    assert raw(host, code, *brokered(host)) == ["101", "hm", f"ping{MASK}."]
     assert KEY in heads[0] and "upgrade: websocket" in heads[0] and "deflate" not in heads[0]
 
 
