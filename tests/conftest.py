@@ -22,7 +22,6 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     isolate(config.getoption("unprivileged"))
-    # Not under /tmp, which is private inside: a test of a wall must not pass by that accident.
     scratch = tempfile.mkdtemp(prefix="sandbox-tests-", dir="/var/tmp")
     config.add_cleanup(lambda: _remove(scratch))
     config.option.basetemp = f"{scratch}/t"

@@ -84,6 +84,8 @@ def build_plan(request: Request) -> Plan:
         view, project, repository, "overlay" if overlay and rules.project == "write" else rules.project
     )
     notes = grants.add_grants(view, rules, project, folders)
+    if os.path.lexists(f"{project}/.git") and not (repository and view.shows(repository.common_dir)):
+        notes.append(".git names a folder that does not point back here; if it is yours, add: --write FOLDER")
     if rules.ssh_agent:
         grants.add_ssh_agent(view, environ.get("SSH_AUTH_SOCK"))
     _add_programs(view, request, environment["PATH"])
@@ -97,6 +99,7 @@ def build_plan(request: Request) -> Plan:
     matches = search.expand(hide + protect)
 
     ours = [*protecting.our_installation(), *policy.files, *_links_to_our_folders(environ, home)]
+    ours += protecting.user_settings(table["user_settings"], home)
     implied = [*protecting.named_by_git(repository, git_settings, project, home), *ours]
     protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(os.path.realpath(p))]
     protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(p)]

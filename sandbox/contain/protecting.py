@@ -41,6 +41,14 @@ def named_by_git(repository: Repository | None, user: Settings, project: str, ho
             yield absolute(hooks, work_tree, home)
 
 
+def user_settings(places: Iterable[str], home: str) -> Iterator[str]:
+    for place in places:
+        if os.path.lexists(path := absolute(place, "/", home)):
+            yield path
+            with contextlib.suppress(OSError):
+                yield from (entry.path for entry in os.scandir(path) if entry.is_symlink())
+
+
 def our_installation() -> list[str]:
     """It runs on the host at the next launch, so it needs protection where a project holds it."""
     return [PACKAGE, shipped("profiles"), shipped("bwrap"), sys.prefix, sys.base_prefix]

@@ -1,7 +1,9 @@
 """A project's `.sandbox.toml` counts only while its content is what the user trusted."""
 
+import contextlib
 import hashlib
 import json
+import os
 
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders, project_key, write_atomically
@@ -18,6 +20,11 @@ def trust(folders: Folders, project: str, content: bytes) -> None:
     folders.made("projects", project_key(project))
     record = {"version": TRUST_VERSION, "project": project, "sha256": hashlib.sha256(content).hexdigest()}
     write_atomically(record_path(folders, project), json.dumps(record).encode())
+
+
+def forget(folders: Folders, project: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(record_path(folders, project))
 
 
 def require_trust(folders: Folders, project: str, content: bytes | None) -> None:

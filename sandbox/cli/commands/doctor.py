@@ -1,0 +1,24 @@
+"""doctor."""
+
+import typer
+
+from sandbox.text import printable
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: sandbox doctor")
+def doctor() -> None:
+    """Try real launches on this machine, and print the narrowest fix for each failure.
+
+    The status is 1 if `sandbox run` cannot work, and 0 if only an optional feature is missing.
+    """
+    from sandbox.cli.checkup import check_up
+
+    failed = False
+    for verdict, subject, detail in check_up():
+        failed = failed or verdict == "FAIL"
+        mark = typer.style(f"{verdict:4}", fg={"ok": "green", "note": "yellow", "FAIL": "red"}[verdict])
+        first, *rest = map(printable, detail.split("\n"))
+        typer.echo("\n      ".join([f"{mark}  {subject}{first and ': ' + first}", *rest]))
+    raise typer.Exit(failed)

@@ -1,0 +1,93 @@
+"""explain, profiles and trust."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from sandbox.cli.run_options import with_run_options_except
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders
+from sandbox.policy import profiles as known
+from sandbox.policy import trust as records
+from sandbox.policy.options import Options
+from sandbox.text import printable
+
+app = typer.Typer()
+
+
+@app.command(
+    epilog="Examples: sandbox explain claude | sandbox explain --path .envrc --command 'git push'",
+    context_settings={"allow_interspersed_args": False},
+)
+@with_run_options_except("detach", "name", "quiet", "in_stage")
+def explain(
+    options: Options,
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[COMMAND]...", help="What would be run.")
+    ] = None,
+    path: Annotated[list[str] | None, typer.Option(help="Judge one path.")] = None,
+    host: Annotated[list[str] | None, typer.Option(metavar="HOST[:PORT]", help="Judge one host.")] = None,
+    command: Annotated[list[str] | None, typer.Option(help="Judge one command line.")] = None,
+) -> None:
+    """Show the policy that a run would get, or one verdict with its rule and source."""
+    from sandbox.session import explanation
+    from sandbox.session.prepare import make_plan, private_home, survey
+
+    prepared = survey(words or [], options, os.getcwd(), dict(os.environ))
+    plan = make_plan(prepared, private_home(prepared), ("", "") if options.stage else None, terminal=False)
+    verdicts = [explanation.path_verdict(prepared, plan, each) for each in path or ()]
+    verdicts += [explanation.host_verdict(prepared, each) for each in host or ()]
+    verdicts += [explanation.command_verdict(prepared, each) for each in command or ()]
+    for verdict in verdicts:
+        print(printable(verdict))
+    for title, lines in [] if verdicts else explanation.overview(prepared, plan):
+        if lines:
+            typer.secho(title, bold=True)
+            print("".join(f"  {printable(line)}\n" for line in lines))
+
+
+@app.command(epilog="Examples: sandbox profiles | sandbox profiles default")
+def profiles(name: Annotated[str | None, typer.Argument(help="Print this one's file.")] = None) -> None:
+    """List the shipped profiles and your own."""
+    folders = Folders.of()
+    if name:
+        content = known.read_profile(known.load(folders, name, os.getcwd()).path or "") or b""
+        print("\n".join(map(printable, content.decode("utf-8-sig").splitlines())))
+        return
+    available = known.available(folders)
+    for each, path in sorted(available.items()):
+        try:
+            description = known.load(folders, each, "/").table.get("description", "")
+        except SandboxError as error:
+            description = f"broken: {error}"
+        origin = f"  ({path})" if path.startswith(folders.config + "/") else ""
+        print(printable(f"{each:{max(map(len, available))}}  {description}{origin}"))
+
+
+@app.command(epilog="Example: cat .sandbox.toml && sandbox trust")
+def trust(
+    project: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Default: the enclosing git work tree.")
+    ] = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Withdraw the trust.")] = False,
+) -> None:
+    """Trust this project's .sandbox.toml, as it reads now."""
+    from sandbox.session.prepare import choose_project
+
+    folders = Folders.of()
+    project = choose_project(project, os.path.realpath(os.getcwd()), folders)
+    path = f"{project}/{records.PROJECT_FILE}"
+    if forget:
+        records.forget(folders, project)
+        print(printable(f"{path} is not trusted any more"))
+        return
+    content = known.read_profile(path)
+    if content is None:
+        raise SandboxError(f"there is no {path}; `sandbox init` writes one")
+    table = known.parse_layer(folders, records.PROJECT_FILE, path, content).table
+    records.trust(folders, project, content)
+    print(printable(f"Trusted {path}, until it changes. It sets:"))
+    for section, value in table.items():
+        for key, each in value.items() if isinstance(value, dict) else [("", value)]:
+            print(printable(f"  {section}{key and '.' + key} = {each!r}"))

@@ -1,0 +1,138 @@
+"""Puts the plan that a run would use into words."""
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from sandbox.contain.mounts import OURS, Mount, follow
+from sandbox.contain.plan import Plan
+from sandbox.errors import SandboxError
+from sandbox.policy.commands import judge_text
+from sandbox.policy.globs import absolute, absolute_pattern, within
+from sandbox.policy.hosts import judge_host
+from sandbox.policy.model import Verdict
+from sandbox.policy.protection import Protection
+from sandbox.session import limits
+from sandbox.session.prepare import Prepared
+from sandbox.text import duration, size
+
+Section = tuple[str, list[str]]
+
+_GUARDED = ("full", "reads")
+
+
+def overview(prepared: Prepared, plan: Plan) -> list[Section]:
+    policy = prepared.policy
+    mounts = [mount for mount in plan.view.ordered() if not within(mount.path, OURS) or mount.source]
+    absent = [path for path in plan.protect if path not in plan.view.mounts]
+    absent = [os.path.relpath(path, plan.project) if within(path, plan.project) else path for path in absent]
+    guard = (
+        "guard" if policy.session.observe in _GUARDED else "moved aside afterwards; this level has no guard"
+    )
+    guard = "`apply` asks first" if plan.overlay else guard
+    return [
+        (
+            "Run",
+            [
+                f"project   {plan.project}",
+                f"layers    {', '.join(policy.layers)}",
+                f"observe   {policy.session.observe}",
+            ],
+        ),
+        (
+            "Files (wall); the rest of the host is absent",
+            [f"{_access(m):9} {m.path}  ({m.rule})" for m in mounts],
+        ),
+        (
+            f"Protected paths that no mount covers ({guard})",
+            [", ".join(absent), "git's hooks, config and pointer files"],
+        ),
+        ("Network (wall)", prepared.network.describe()),
+        (
+            "System calls (wall)",
+            ["no capabilities, no new privileges, no namespaces, and the seccomp deny list"],
+        ),
+        ("Environment (wall)", [" ".join(sorted(plan.environment))]),
+        ("Commands (guard)", list(_commands(prepared))),
+        ("Limits", list(_limits(prepared))),
+        ("Notes", [*prepared.notes, *plan.notes]),
+    ]
+
+
+def _access(mount: Mount) -> str:
+    if mount.hidden:
+        return "hidden"
+    if mount.kind in ("scratch", "proc", "dev") or mount.area == "home":
+        return "private"
+    return {"data": "generated", "overlay": "staged"}.get(mount.kind, mount.kind)
+
+
+def _commands(prepared: Prepared) -> Iterator[str]:
+    rules = prepared.policy.commands
+    yield f"default   {rules.default}"
+    for decision in ("deny", "ask", "allow", "shallow"):
+        for source in dict.fromkeys(rule.source for rule in getattr(rules, decision)):
+            texts = [rule.text for rule in getattr(rules, decision) if rule.source == source]
+            yield f"{decision:9} {', '.join(texts)}  ({source})"
+
+
+def _limits(prepared: Prepared) -> Iterator[str]:
+    wanted = prepared.policy.limits
+    yield f"timeout   {duration(wanted.timeout) if wanted.timeout else 'none'}"
+    yield f"memory    {size(wanted.memory) if wanted.memory else 'none'}"
+    yield f"processes {wanted.processes or 'none'}"
+    yield f"method    {limits.method()}"
+
+
+def path_verdict(prepared: Prepared, plan: Plan, named: str) -> str:
+    path = follow(absolute(named, prepared.cwd, plan.home)).real
+    mount, rules = plan.view.at(path), prepared.policy.filesystem
+
+    def with_source(rule: str) -> str:
+        texts = (
+            (r.text, absolute_pattern(r.text, plan.project, plan.home), r.source)
+            for r in rules.hide + rules.protect
+        )
+        source = next((source for *spellings, source in texts if rule.partition(": ")[2] in spellings), None)
+        return f"{rule} ({source})" if source else rule
+
+    if mount.hidden:
+        return f"{path}: hidden, by a wall. Rule: {with_source(mount.rule)}"
+    if not mount.is_host:
+        place = "the private home" if mount.area == "home" else "scratch space"
+        what = f"the host's is absent, and writes go to {place}"
+        what = what if mount.writable else "generated, read-only" if mount.kind == "data" else "absent"
+        return f"{path}: {what}, by a wall. Rule: {mount.rule}"
+    if not mount.writable:
+        return f"{path}: read-only, by a wall. Rule: {with_source(mount.rule)}"
+    if pattern := Protection(plan.hide, ()).pattern_for(path):
+        return f"{path}: cannot be created, by a guard. Rule: {with_source(f'hidden: {pattern}')}"
+    if plan.overlay and mount.kind == "overlay":
+        return f"{path}: writable, in the stage. Rule: {mount.rule}"
+    if (rule := plan.protection.rule_for(path)) and not (path.endswith("/.git") and os.path.isdir(path)):
+        guarded = prepared.policy.session.observe in _GUARDED
+        how = "not writable, by a guard" if guarded else "moved aside if it appears"
+        return f"{path}: {how}. Rule: {with_source(f'protected: {rule}')}"
+    return f"{path}: writable. Rule: {mount.rule}"
+
+
+def host_verdict(prepared: Prepared, target: str) -> str:
+    try:
+        return _worded(target, judge_host(prepared.network.network, target), "wall")
+    except ValueError as error:
+        raise SandboxError(f"--host: {error}") from None
+
+
+def command_verdict(prepared: Prepared, text: str) -> str:
+    try:
+        argv = shlex.split(text)
+    except ValueError as error:
+        raise SandboxError(f"--command: {error}") from None
+    if not argv:
+        raise SandboxError("--command needs a command, such as 'git push'")
+    return _worded(text, judge_text(prepared.policy.commands, argv), "guard")
+
+
+def _worded(subject: str, verdict: Verdict, kind: str) -> str:
+    source = f" ({verdict.source})" if verdict.source else ""
+    return f"{subject}: {verdict.decision}, by a {kind}. Rule: {verdict.rule}{source}"
