@@ -162,7 +162,8 @@ def adapt_launch(
         own |= variables_of(fill(agent["auto"].get("set", {})))
     # Some agents refuse an option that is given twice.
     added = [word for group in groups if not _holds(command, group) for word in group]
-    arguments = [command[0], *added, *command[1:]] if _is_the_agent(policy, command) else list(command)
+    at = 2 if command[1:] and command[1] in agent.get("arguments_after", ()) else 1
+    arguments = [*command[:at], *added, *command[at:]] if _is_the_agent(policy, command) else list(command)
     return AgentLaunch(arguments, own, list(_notes(policy, command, providers)))
 
 

@@ -14,7 +14,7 @@ _PLACEHOLDER = r"\{(url|variable|key|key_tail)\}"
 
 
 class Edits(NamedTuple):
-    set: dict[Place, Any]
+    set: dict[Place, Any]  # None removes the user's value
     default: dict[Place, Any]  # only where there is no value yet
 
 
@@ -51,16 +51,18 @@ def _words(provider: Provider, network: NetworkPlan) -> dict[str, str]:
 
 def _in_place_of_the_users(
     provider: Provider, settings: UserSettings, words: dict[str, str]
-) -> dict[Place, str]:
+) -> dict[Place, str | None]:
     def written(field: str) -> list[Place]:
         return [place for place in provider.places(field) if place.file and settings.written(place)]
 
-    changed = dict.fromkeys(written("base_url"), words["url"])
-    if provider.key and provider.key.value:
-        changed |= dict.fromkeys(written("key_name"), words["variable"])
-        changed[Place(None, (words["variable"],))] = words["key"]
-        if provider.key.place.file:
-            changed[provider.key.place] = words["key"]
+    changed: dict[Place, str | None] = dict.fromkeys(written("base_url"), words["url"])
+    if (key := provider.key) and key.value:
+        # Sessions share the files but not a stand-in, so the files only name its variable.
+        changed[Place(None, (key.variable,))] = words["key"]
+        reference = provider.table.get("key_reference", "").replace("{variable}", key.variable)
+        changed |= dict.fromkeys(written("key"), reference or None)
+        names = provider.places("key_name") if key.place.file else written("key_name")
+        changed |= dict.fromkeys(names, key.variable)
     return changed
 
 

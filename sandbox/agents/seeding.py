@@ -135,6 +135,7 @@ class Seeding:
         for place, value in edits.default.items():
             if place.file == path and documents.get(document, place.keys) is None:
                 values.setdefault(place.keys, value)
+        values = {keys: value for keys, value in values.items() if value is not None}
         # The order of keys can matter (the last matching permission wins), so the user's order is kept.
         for keys in values:
             if values[keys] != {}:

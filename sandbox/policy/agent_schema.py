@@ -81,6 +81,7 @@ class _Provider(_Table):
     base_url: list[Place] = []
     key: list[Place] = []
     key_name: list[Place] = []
+    key_reference: str | None = None
     header: Header | None = None
     api: list[Place] = []
     headers: dict[str, Header] = {}
@@ -108,6 +109,7 @@ class _Auto(_Table):
 class AgentSection(_Table):
     name: Name | None = None
     arguments: list[list[Word]] = []
+    arguments_after: list[str] = []
     auto: _Auto | None = None
     headless: Annotated[list[Word], AfterValidator(_has_prompt)] = []
     state: dict[HomePath, str] = {}
@@ -120,5 +122,6 @@ class AgentSection(_Table):
     every_provider: _Provider | None = None
     providers: dict[Name, _Provider] = {}
     sign_in: _SignIn | None = None
+    context: list[str] = []
     shell_tool: list[Annotated[str, AfterValidator(_wrapper)]] = []
     housekeeping: list[Regex] = []
