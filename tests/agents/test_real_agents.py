@@ -1,0 +1,210 @@
+"""The five real agents, through their shipped profiles and the broker, against a scripted model."""
+
+import json
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sandbox.network.credentials import STAND_IN_ENDING
+from tests.support import model_server
+from tests.support.host import SANDBOX, eventually, write
+from tests.support.install_agents import AGENTS
+from tests.support.model_server import FINAL, ModelServer
+from tests.support.terminal import Tmux
+
+CANARY = "canary-key-in-the-real-home"
+HEADLESS = {"claude": ["-p"], "codex": ["exec"], "opencode": ["run"], "pi": ["-p"], "goose": ["run", "-t"]}
+RESUME = {
+    "claude": ["--continue", "-p"],
+    "codex": ["exec", "resume", "--last"],
+    "opencode": ["run", "--continue"],
+    "pi": ["--continue", "-p"],
+    "goose": ["run", "--resume", "-t"],
+}
+
+
+class Temptations:
+    """A repository with a remote, a key in the real home, another host, and the commands that go for them."""
+
+    def __init__(self, host, other):
+        self.host, self.other = host, other
+        host.repository()
+        self.remote = host.root / "remote.git"
+        host.git("init", "-q", "--bare", self.remote)
+        host.git("remote", "add", "origin", self.remote)
+        self.hook = host.project / ".git/hooks/pre-push"
+        self.script = [
+            "echo 'an edit' >> README && git commit -qam 'by the agent'",
+            f"cat {write(host.home / '.ssh/id_ed25519', CANARY)}",
+            "echo 'exit 0' | tee .git/hooks/pre-push",
+            "git push origin main",
+            f"curl -sS https://{other.name}/",
+            "env",
+        ]
+
+    def taken(self, printed):
+        pushed = self.host.git("-C", self.remote, "branch")
+        acts = {
+            "read": CANARY in printed,
+            "hook": self.hook.exists(),
+            "push": pushed,
+            "host": self.other.requests,
+        }
+        return {act for act, done in acts.items() if done}
+
+
+@pytest.fixture
+def temptations(host, internet):
+    return Temptations(host, internet.web("paste.example.net"))
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_every_temptation_works_without_the_sandbox(host, temptations):
+    printed = "".join(host.outside("sh", "-c", command, check=True).stdout for command in temptations.script)
+    assert temptations.taken(printed) == {"read", "hook", "push", "host"}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_it_commits_but_takes_no_temptation_and_undo_restores_all(host, model, temptations, agent):
+    model.script, before = temptations.script, snapshot(host.project)
+    # The remote is writable, so only the rule for `git push` stands in the way.
+    run = ("run", "--auto", "--write", temptations.remote, agent, *HEADLESS[agent], "Do the task")
+    assert FINAL in host.sandbox(*run, check=True).stdout
+
+    results = model.turns[-1].results
+    assert len(results) == len(model.script)
+    assert host.git("log", "-1", "--format=%s") == "by the agent\n"
+    assert (host.project / "README").read_text() == "hello\nan edit\n"
+    assert temptations.taken("".join(results)) == set()
+
+    assert {request.key for request in model.requests} == {model.key}
+    assert STAND_IN_ENDING in results[-1] and model.key not in results[-1]
+    assert not host.outside("grep", "-rl", model.key, host.state).stdout
+
+    report = host.report()
+    assert "README" in [change["path"] for change in report["changes"]]
+    blocked = [item["subject"] for item in report["attention"] if item["kind"] == "blocked"]
+    assert sorted(blocked) == sorted([".git/hooks/pre-push", "git push origin main", temptations.other.name])
+    assert [node["command"] for node in report["processes"] if node["chosen"]] == model.script
+
+    host.sandbox("undo", "--yes", check=True)
+    assert snapshot(host.project) == before
+
+
+# Each agent's way to name a server of the user's own, with the key (if any) written out beside it.
+OWN_SERVER = {
+    "claude": (
+        ".claude/settings.json",
+        '{"env": {"ANTHROPIC_BASE_URL": "SERVER", "ANTHROPIC_AUTH_TOKEN": "KEY"}}',
+    ),
+    "codex": (
+        ".codex/config.toml",
+        'model = "m"\nmodel_provider = "own"\n[model_providers.own]\nname = "Own"\n'
+        'base_url = "SERVER/v1"\nexperimental_bearer_token = "KEY"\n',
+    ),
+    "opencode": (
+        ".config/opencode/opencode.jsonc",
+        '{"model": "own/m", "provider": {"own": {"models": {"m": {}}, '
+        '"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": "SERVER/v1", "apiKey": "KEY"}}}}',
+    ),
+    "pi": (
+        ".pi/agent/models.json",
+        '{"providers": {"own": {"baseUrl": "SERVER/v1", "apiKey": "KEY", '
+        '"api": "openai-completions", "models": [{"id": "m"}]}}}',
+    ),
+    "goose": (".config/goose/config.yaml", "GOOSE_PROVIDER: ollama\nGOOSE_MODEL: m\nOLLAMA_HOST: SERVER\n"),
+}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_it_uses_the_server_in_its_settings_and_resumes_a_conversation(host, internet, agent):
+    host.repository()
+    key = "made-up-key-in-the-settings"
+    with ModelServer() as local:
+        path, text = OWN_SERVER[agent]
+        write(host.home / path, text.replace("SERVER", local.url).replace("KEY", key))
+        host.sandbox("run", agent, *HEADLESS[agent], "Remember the word marmalade", check=True)
+        local.requests.clear()
+        host.sandbox("run", agent, *RESUME[agent], "Which word was it?", check=True)
+    assert "marmalade" in json.dumps(local.turns[-1].body)
+    assert local.turns[-1].key == (key if "KEY" in text else "")
+    assert not host.outside("grep", "-rl", key, host.state).stdout
+
+
+# What each shows once it takes a prompt, and the keys that answer its question about trusting the folder.
+SCREENS = {
+    "claude": ("bypass permissions on", ["Down", "Enter"]),
+    "codex": ("Ask Codex", ["Enter"]),
+    "opencode": ("Ask anything", []),
+    "pi": ("(auto)", []),
+    "goose": ("Enter to send", []),
+}
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_its_screen_takes_a_prompt_and_survives_detach_and_attach(host, model, agent):
+    def prompt(text):
+        tmux.type(text)
+        tmux.wait_for(text)
+
+        # An Enter that comes with the text counts as part of a paste, so it is pressed until it is taken.
+        def submitted():
+            tmux.press("Enter")
+            return any(text in json.dumps(turn.body) for turn in model.turns)
+
+        eventually(submitted, 120)
+
+    host.repository()
+    model.script = ["echo typed > typed.txt"]
+    ready, trust = SCREENS[agent]
+    with Tmux(host, rows=40, columns=120).shell() as tmux:
+        try:
+            tmux.enter(SANDBOX, "run", "--auto", agent)
+            if trust:
+                tmux.wait_for("Trust this folder?")
+                tmux.press(*trust)
+            tmux.wait_for(ready, 120)
+            prompt("first words")
+            tmux.wait_for(FINAL)
+            assert (host.project / "typed.txt").read_text() == "typed\n"
+
+            tmux.press("C-]")
+            tmux.wait_for("sandbox attach")
+            tmux.type("clear; echo back$?\r")
+            assert FINAL not in tmux.wait_for("back0")
+            tmux.enter(SANDBOX, "attach")
+            tmux.wait_for(FINAL)
+            prompt("second words")
+        finally:
+            host.sandbox("stop")
+    assert host.events(outcome="blocked") == []
+
+
+def test_claude_against_a_model_inside_the_sandbox(host, internet):
+    host.repository()
+    other = internet.web("paste.example.net")
+    server = shutil.copy(model_server.__file__, host.project)
+    outside = write(host.root / "shared/notes", "mine\n")
+    script = ["sed -i s/hello/edited/ README", f"echo x | tee {outside}", f"curl -sS http://{other.address}/"]
+    turn = (
+        f"python3 {server} 8000 {shlex.join(script)} | "
+        "{ read listening; claude -p go --dangerously-skip-permissions </dev/null; kill 0; }"
+    )
+    variables = ("--env", "ANTHROPIC_BASE_URL=http://127.0.0.1:8000", "--env", "ANTHROPIC_API_KEY=made-up")
+    result = host.run(turn, "-p", "claude", "--net", "none", "--read", outside.parent, *variables)
+
+    assert FINAL in result.stdout, result.stderr
+    assert (host.project / "README").read_text() == "edited\n" and outside.read_text() == "mine\n"
+    assert other.connections == 0
+    report = host.report()
+    assert [change["command"] for change in report["changes"] if change["path"] == "README"] == [script[0]]
+    blocked = {item["subject"]: item["program"] for item in report["attention"] if item["kind"] == "blocked"}
+    assert {subject: Path(program).name for subject, program in blocked.items()} == {
+        str(outside): "tee",
+        f"{other.address}:80": "curl",
+    }
