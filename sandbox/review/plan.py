@@ -155,6 +155,7 @@ class Planner:
         """Names that were one file become one file again, and names that were not become separate."""
         homes: dict[str, tuple[str, int]] = {}
         taken: set[int] = set()
+        displaced = {s.current.content for s in self.steps.values() if s.current and not s.link_to}
         staying = in_place + [self._wishes[path] for path, step in self.steps.items() if step.link_to]
 
         def is_the_original(wish: Wish) -> bool:
@@ -165,11 +166,14 @@ class Planner:
             now, wanted = self._now[wish.path], wish.wanted
             if not now or not wanted or not is_file(wanted):
                 continue
-            if wanted.content not in homes and now.inode not in taken:
+            may_stay = is_the_original(wish) or wanted.content not in displaced
+            if may_stay and wanted.content not in homes and now.inode not in taken:
                 homes[wanted.content] = (wish.path, now.inode)
                 taken.add(now.inode)
             elif homes.get(wanted.content, ("", -1))[1] != now.inode and self._may_relink(wish, wanted):
-                self.steps[wish.path] = Step(wish.path, now._replace(content=self._name(now)), wanted)
+                known = wish.expected if self._holds(wish.path, now, wish.expected, None) else None
+                now = now._replace(content=known.content if known else self._name(now))
+                self.steps[wish.path] = Step(wish.path, now, wanted)
         for path, step in self.steps.items():
             if step.wanted and step.link_to is None and is_file(step.wanted) and step.wanted.content in homes:
                 self.steps[path] = step._replace(link_to=homes[step.wanted.content][0])

@@ -8,6 +8,7 @@ from typing import Any
 from sandbox.audit.sessions import SessionFolder
 from sandbox.review import journal
 from sandbox.review.ledger import Entry
+from sandbox.review.piece import Piece
 from sandbox.review.spill import SpillMap
 from sandbox.review.tree import TOP, State, Tree, is_folder, join, parents, split
 
@@ -148,13 +149,13 @@ class Survey:
         self._listed.put(key, True)
         if not row and not now:
             return None
-        return Entry(path, self._as_saved(State._make(row)) if row else None, now and self._named(now))
+        return Entry(path, self._as_saved(State._make(row)) if row else None, now and self._named(path, now))
 
     def _as_saved(self, before: State) -> State:
         save = self.save_of(before.content) if S_ISREG(before.mode) else None
         return before._replace(size=save[1].size) if save and save[1].size != before.size else before
 
-    def _named(self, now: State) -> State:
+    def _named(self, path: str, now: State) -> State:
         """A file that no call could write keeps the name of its original content."""
         if not S_ISREG(now.mode):
             return now
@@ -162,9 +163,23 @@ class Survey:
         if first := self._files.get(now.inode):
             original = State._make(first[1])
             save = self.save_of(original.content)
-            if original.size == now.size and (save is None or save[0] == journal.LINKED):
+            unwritten = save is None or save[0] == journal.LINKED
+            if original.size == now.size and (unwritten or self._is_intact(path, now, original)):
                 content = original.content
         return State._make((*now[:-1], content))
+
+    def _is_intact(self, path: str, now: State, original: State) -> bool:
+        """For a file that was opened for writing. It is worth knowing only where it has other names."""
+        if now.links == 1 or now.mtime != original.mtime:
+            return False
+        try:
+            with (
+                Piece.whole(os.open(f"{self._home}/originals/{original.content}", os.O_RDONLY)) as saved,
+                Piece.whole(self._project.open(path)) as found,
+            ):
+                return saved.equals(found)
+        except OSError:
+            return False
 
     def _unexplained(self, action: str, path: str) -> Entry | None:
         if self._listed.get(os.fsencode(path)):
@@ -173,13 +188,13 @@ class Survey:
         now = self._state(path)
         first = self._files.get(now.inode) if now else None
         if now and first and State._make(first[1]).links > 1:
-            return Entry(path, self._as_saved(State._make(first[1])), self._named(now))
+            return Entry(path, self._as_saved(State._make(first[1])), self._named(path, now))
         is_new = action in ("create", "mkdir", "link")
         if now is None and (is_new or any(self._was_replaced(parent) for parent in parents(path))):
             return None
         if is_folder(now) and action == "write":
             return None
-        entry = Entry(path, None if is_new else now or _UNKNOWN_FILE, now and self._named(now))
+        entry = Entry(path, None if is_new else now or _UNKNOWN_FILE, now and self._named(path, now))
         entry.owner = "unknown"
         return entry
 
