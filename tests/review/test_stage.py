@@ -1,0 +1,140 @@
+import os
+import re
+
+import pytest
+
+from sandbox.folders import Folders
+from sandbox.review import stage
+from tests.review.test_undo import paused, resume
+from tests.review.trees import exactly, snapshot
+from tests.support.host import write
+
+
+def files(host):
+    return {path: content.decode() for path, (_, content) in snapshot(host.project).items() if content}
+
+
+def latest(host):
+    return host.report()["session"]["id"]
+
+
+def test_discard_leaves_the_project_as_it_was_and_the_diff_readable(host):
+    write(host.project / "a", "old\n")
+    before = exactly(host.project)
+    host.run("echo new > a; mkdir -m 0 closed", "--stage", check=True)
+    assert "nothing was applied" in host.sandbox("undo", "--yes").stderr
+    assert host.sandbox("discard", input="n\n").returncode == 1
+    host.sandbox("discard", "--yes", check=True)
+    assert exactly(host.project) == before and not os.listdir(host.state / "stages")
+    assert "-old\n+new\n" in host.sandbox("diff").stdout
+    assert "already applied or discarded" in host.sandbox("apply", "--yes").stderr
+
+
+def test_a_direct_session_has_nothing_to_apply(host):
+    host.run("touch a", check=True)
+    assert "was not staged" in host.sandbox("apply", "--yes").stderr
+    assert "was not staged" in host.run("true", "--in-stage", latest(host)).stderr
+
+
+def test_some_paths_then_file_by_file_then_the_rest(host):
+    for name in ("a", "b", "d/x", "r/old"):
+        write(host.project / name, "old\n")
+    host.run("echo new | tee a b; rm -r d r; mkdir r n; echo new | tee r/new n/y", "--stage", check=True)
+    host.sandbox("apply", "--yes", "--path", "n/y", check=True)
+    write(host.project / "n/y", "edited\n")
+    asked = host.sandbox("apply", "-i", input="n\ny\ny\nq\n", check=True).stdout
+    assert re.findall(r"Apply (\S+) \(", asked) == ["a", "b", "d/x", "r/new"] and "-old\n+new\n" in asked
+    assert files(host) == {"a": "old\n", "b": "new\n", "r/old": "old\n", "n/y": "edited\n"}
+    assert not (host.project / "d").exists()
+    host.sandbox("apply", "--yes", check=True)
+    assert files(host) == {"a": "new\n", "b": "new\n", "r/new": "new\n", "n/y": "edited\n"}
+    assert not os.listdir(host.state / "stages")
+
+
+@pytest.mark.parametrize("when", ["during", "after"])
+def test_conflicts_are_found_before_anything_is_written(host, when):
+    for name in ("edited", "deleted", "clean", "d/x"):
+        write(host.project / name, "old\n")
+    session = paused(host, "echo new | tee edited clean created >/dev/null; rm -r deleted d", "", "--stage")
+    if when == "after":
+        resume(session)
+    for name in ("edited", "deleted", "created", "d/own"):
+        write(host.project / name, "user\n")
+    if when == "during":
+        resume(session)
+    before = files(host)
+    result = host.sandbox("apply", "--yes")
+    assert result.returncode == 1 and files(host) == before
+    assert {"edited", "deleted", "created", "d"} <= set(
+        re.findall(r"^  (\S+): ", result.stdout, re.MULTILINE)
+    )
+    host.sandbox("apply", "--yes", "--skip-conflicts")
+    del before["d/x"]
+    assert files(host) == before | {"clean": "new\n"}
+    host.sandbox("apply", "--yes", "--force", "--path", "edited", check=True)
+    assert files(host)["edited"] == "new\n"
+    host.sandbox("undo", "--yes", "--path", "edited", check=True)
+    assert files(host)["edited"] == "user\n"
+
+
+def test_a_later_run_goes_on_in_the_stage(host):
+    for name in ("a", "b", "c"):
+        write(host.project / name, "old\n")
+    host.run("echo one >> a; echo one >> b; rm c", "--stage", check=True)
+    first = latest(host)
+    host.sandbox("apply", "--yes", "--path", "a", check=True)
+    write(host.project / "b", "user\n")
+    assert host.run("echo two >> a; cat a; ls", "--in-stage", first).stdout == "old\none\ntwo\na\nb\n"
+    assert f"went on in session {latest(host)}" in host.sandbox("apply", first, "--yes").stderr
+    assert "b: it changed in the project" in host.sandbox("apply", "--yes", "--skip-conflicts").stdout
+    assert files(host) == {"a": "old\none\ntwo\n", "b": "user\n"}
+
+
+def test_two_runs_do_not_share_a_stage_at_once(host):
+    session = paused(host, "touch a", "", "--stage")
+    assert "is running in that stage" in host.run("true", "--in-stage", latest(host)).stderr
+    (name,) = os.listdir(host.state / "stages")
+    for command in ("apply", "discard"):
+        assert "still running" in host.sandbox(command, name, "--yes").stderr
+    resume(session)
+
+
+def test_a_stage_kept_apart_is_copied_for_a_later_run(host):
+    for name in ("gone", "d/old"):
+        write(host.project / name, "old\n")
+    host.run("rm -r gone d; mkdir d; echo new > d/new", "--stage", check=True)
+    first = latest(host)
+    stage.keep_apart(Folders.of(host.env), first)
+    assert (
+        host.run("find . -type f; echo check > d/new; touch litter", "--in-stage", first).stdout
+        == "./d/new\n"
+    )
+    host.sandbox("apply", first, "--yes", check=True)
+    assert sorted(snapshot(host.project)) == [".", "d", "d/new"] and files(host) == {"d/new": "new\n"}
+
+
+PROTECTED = [".git/hooks/pre-commit", ".git/config", ".git/commondir", ".envrc", "sub/.git", ".sandbox.toml"]
+
+
+def test_protected_paths_need_a_yes_of_their_own(host):
+    host.repository()
+    before = files(host)
+    host.run(
+        f"mkdir sub; for f in plain {' '.join(PROTECTED)}; do echo '# x' >> $f; done", "--stage", check=True
+    )
+    result = host.sandbox("apply", "--yes", "--force")
+    assert result.returncode == 1 and all(f"  {path} (" in result.stdout for path in PROTECTED)
+    assert files(host) == before | {"plain": "# x\n"}
+    assert "+# x" in host.sandbox("apply", input="n\n").stdout
+    assert files(host) == before | {"plain": "# x\n"}
+    host.sandbox("apply", "--yes", "--protected", check=True)
+    assert all(files(host)[path].endswith("# x\n") for path in PROTECTED)
+
+
+def test_links_do_not_carry_a_protected_path_past_the_question(host):
+    host.repository()
+    script = "mkdir d; echo x > d/tasks.json; ln -s d .vscode; ln .git/config innocent"
+    host.run(script, "--stage", check=True)
+    host.sandbox("apply", "--yes")
+    assert not os.path.lexists(host.project / ".vscode")
+    assert not (host.project / "innocent").samefile(host.project / ".git/config")

@@ -1,0 +1,271 @@
+import os
+import re
+import signal
+
+import pytest
+
+from tests.review.trees import differences, exactly, reported, snapshot
+from tests.support.host import PYTHON, eventually, write
+
+
+def paused(host, first, then="", *flags):
+    """A session that has run `first`, and runs `then` once it is given a line."""
+    session = host.start("run", *flags, "sh", "-c", f"{first}\necho ready; read _\n{then}")
+    assert session.stdout.readline() == "ready\n"
+    return session
+
+
+def resume(session):
+    assert session.communicate("\n") and session.returncode == 0
+
+
+def process_of(host, *argv):
+    return next(e["seq"] for e in host.events(action="exec") if e["argv"][: len(argv)] == list(argv))
+
+
+def test_rm_rf_of_a_repository_with_uncommitted_work(host):
+    host.repository(
+        {"README": "hello\n", "src/a.py": "a = 1\n", "src/deep/b.py": "b\n", ".gitignore": "out/\n"}
+    )
+    write(host.project / "stashed", "kept in the stash\n")
+    host.git("stash", "-u")
+    host.git("gc", "-q")
+    write(host.project / "src/staged.py", "staged\n")
+    host.git("add", "-A")
+    write(host.project / "src/a.py", "a = 2\n", 0o755)
+    write(host.project / "untracked", "only here\n")
+    write(host.project / "out/build.o", "ignored\n")
+    (host.project / "link").symlink_to("src/a.py")
+    (host.project / "empty").mkdir()
+    status = host.git("status", "--short")
+    before, time = exactly(host.project), (host.project / "untracked").stat().st_mtime_ns
+
+    host.run("rm -rf ./* ./.[!.]*")
+    assert {path.split("/")[0] for path in snapshot(host.project)} == {".", ".git"}
+    assert not (host.project / ".git/objects").exists()
+    assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
+    assert "build.o" not in host.sandbox("diff").stdout
+
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(host.project) == before
+    assert (host.project / "untracked").stat().st_mtime_ns == time
+    host.git("fsck", "--full", "--strict")
+    assert host.git("status", "--short") == status
+
+
+def test_the_plan_comes_first_and_no_changes_nothing(host):
+    write(host.project / "a", "old\n")
+    host.run("echo new > a; touch b", check=True)
+    after = exactly(host.project)
+    refused = host.sandbox("undo", input="n\n")
+    assert re.search(r"revert +a\n +remove +b\nChange 2 paths\?", refused.stdout) and refused.returncode == 1
+    assert "--yes" in host.sandbox("undo").stderr
+    host.sandbox("undo", "--dry-run", check=True)
+    assert exactly(host.project) == after
+    host.sandbox("undo", input="y\n", check=True)
+    assert os.listdir(host.project) == ["a"]
+    assert "Nothing to undo" in host.sandbox("undo", "--yes", check=True).stdout
+
+
+def test_one_path_with_its_folder_and_the_other_end_of_its_rename(host):
+    for name in ("d/a", "d/b", "old", "c"):
+        write(host.project / name, name)
+    host.run("rm -r d; mv old new; echo x > c", check=True)
+    host.sandbox("undo", "--yes", "--path", "d/a", "--path", host.project / "new", check=True)
+    assert sorted(snapshot(host.project)) == [".", "c", "d", "d/a", "old"]
+    assert (host.project / "c").read_text() == "x\n"
+    assert "changed nothing at typo" in host.sandbox("undo", "--path", "typo").stderr
+    assert "outside the project" in host.sandbox("undo", "--path", "..").stderr
+    host.sandbox("undo", "--yes", "--path", "b", cwd=host.project / "d", check=True)
+    assert (host.project / "d/b").read_text() == "d/b"
+
+
+def test_a_file_changed_since_is_refused_unless_forced_and_then_kept_for_redo(host):
+    a, b = write(host.project / "a", "old\n"), write(host.project / "b", "old\n")
+    host.run("echo new | tee a b", check=True)
+    a.write_text("own\n")
+    result = host.sandbox("undo", "--yes")
+    assert result.returncode == 1 and "a: it has changed since" in result.stdout
+    assert (a.read_text(), b.read_text()) == ("own\n", "old\n")
+    host.sandbox("undo", "--yes", "--force", check=True)
+    assert a.read_text() == "old\n"
+    host.sandbox("undo", "--yes", "--redo", check=True)
+    assert (a.read_text(), b.read_text()) == ("own\n", "old\n")
+
+
+def test_the_users_edits_during_the_session_are_left_alone(host):
+    for name in ("theirs", "first", "last", "deleted"):
+        write(host.project / name, "old\n")
+    session = paused(host, "mkdir new; echo agent > new/a; echo agent > last", "echo agent >> first")
+    for name in ("theirs", "first", "last", "new/own", "created"):
+        write(host.project / name, "user\n")
+    (host.project / "deleted").unlink()
+    resume(session)
+    unsaved = {change["path"] for change in host.report()["changes"] if change["unsaved"]}
+    assert unsaved == {"theirs", "new/own", "created", "deleted"}
+    assert "theirs is not in the patch" in host.sandbox("diff").stderr
+
+    result = host.sandbox("undo", "--yes")
+    assert "theirs: no known process" in result.stdout and "last: something outside" in result.stdout
+    files = {path: content for path, (_, content) in snapshot(host.project).items() if content}
+    assert files == dict.fromkeys(("theirs", "first", "last", "new/own", "created"), b"user\n")
+    host.sandbox("undo", "--yes", "--force")
+    assert {path: content for path, (_, content) in snapshot(host.project).items() if content} == files | {
+        "last": b"old\n"
+    }
+
+
+def test_a_hidden_file_is_neither_shown_nor_touched(host):
+    secret = write(host.project / "conf/.env", "KEY=made-up\n")
+    write(host.project / "conf/a", "a\n")
+    host.run("echo x > conf/.env; mv conf moved; rm -rf ./*", "--hide", "conf/.env")
+    (secret,) = host.project.glob("*/.env")
+    seen = secret.stat()
+    assert "made-up" not in host.sandbox("diff", "--all").stdout
+    host.sandbox("undo", "--yes", "--force")
+    assert (secret.stat().st_ctime_ns, secret.read_text()) == (seen.st_ctime_ns, "KEY=made-up\n")
+    assert (host.project / "conf/a").read_text() == "a\n"
+
+
+def test_a_commit_is_undone_even_after_git_status_rewrote_the_index(host):
+    host.repository()
+    head = host.git("rev-parse", "HEAD")
+    host.run("echo more >> README; git commit -qam more", check=True)
+    index = (host.project / ".git/index").read_bytes()
+    os.utime(host.project / "README", (1, 1))
+    host.git("status")
+    assert (host.project / ".git/index").read_bytes() != index
+    host.sandbox("undo", "--yes", check=True)
+    assert (host.git("rev-parse", "HEAD"), host.git("status", "--short")) == (head, "")
+
+
+@pytest.mark.parametrize("since", [("branch", "keep"), ("commit", "--allow-empty", "-m", "mine")])
+def test_a_repository_that_the_user_went_on_with_is_never_damaged(host, since):
+    host.repository()
+    host.run("echo more >> README; git commit -qam more", check=True)
+    host.git(*since)
+    host.sandbox("undo", "--yes")
+    host.git("fsck", "--full")
+    assert "more" in host.git("log", "--all", "--format=%s")
+
+
+def test_one_commands_subtree(host):
+    for name in ("a", "b", "d/x"):
+        write(host.project / name, "old\n")
+    write(host.project / "tidy.sh", "rm a; mv d e; sh -c 'echo made > e/y'\n")
+    before = snapshot(host.project)
+    host.run("sed -i s/old/new/ b; sh tidy.sh", check=True)
+    host.sandbox("undo", "--yes", "--process", process_of(host, "sh", "tidy.sh"), check=True)
+    assert differences(before, snapshot(host.project)) == {"b": "modified"}
+    assert "not the start of a command" in host.sandbox("undo", "--process", "1").stderr
+
+
+@pytest.mark.parametrize("others", ["echo x >> d/a", "mv d e", "ln d/a c"])
+def test_a_subtree_that_shares_a_path_with_others_is_refused(host, others):
+    write(host.project / "d/a", "old\n")
+    host.run(f"sed -i s/old/new/ d/a; {others}", check=True)
+    after = exactly(host.project)
+    result = host.sandbox("undo", "--yes", "--force", "--process", process_of(host, "sed"))
+    assert result.returncode == 1 and "d/a" in result.stderr
+    assert exactly(host.project) == after
+
+
+def test_an_undo_that_is_killed_half_way_finishes_when_run_again(host):
+    for number in range(1500):
+        write(host.project / f"d{number % 10}/f{number}", f"{number}\n")
+    before = exactly(host.project)
+    host.run("rm -r d*", check=True)
+    undo = host.start("undo", "--yes")
+    # Stopped and looked at in turns, so that the kill does not depend on how fast it is.
+    while not os.listdir(host.project):
+        undo.send_signal(signal.SIGCONT)
+        os.sched_yield()
+        undo.send_signal(signal.SIGSTOP)
+    undo.kill()
+    undo.communicate()
+    assert exactly(host.project) != before
+    assert "interrupted undo" in host.sandbox("undo", "--yes", check=True).stdout
+    assert exactly(host.project) == before
+
+
+def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
+    write(host.project / "a", "old\n")
+    write(host.project / "d/b", "b\n")
+    before = exactly(host.project)
+    session = paused(host, "echo new > a; mv d e; mkdir n; echo c > n/c")
+    assert "+new" in host.sandbox("diff", check=True).stdout
+    assert "still running" in host.sandbox("undo", "--yes").stderr
+    (lock,) = host.state.glob("sessions/*/lock")
+    for pid in _holders(lock):
+        os.kill(pid, signal.SIGSTOP)
+    for pid in _holders(lock):
+        os.kill(pid, signal.SIGKILL)
+    session.communicate()
+    eventually(lambda: host.report()["session"]["state"] == "interrupted")
+    assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(host.project) == before
+
+
+def _holders(lock):
+    """This test's own session: the processes that have its lock open."""
+    import psutil
+
+    found = psutil.process_iter(["open_files"])
+    return [p.pid for p in found if any(file.path == str(lock) for file in p.info["open_files"] or ())]
+
+
+def test_what_the_budget_could_not_save_is_named_everywhere(host):
+    write(host.config / "config.toml", '[history]\noriginals_budget = "1kB"\n')
+    big, small = write(host.project / "big", "x" * 2000), write(host.project / "small", "old\n")
+    deleted = write(host.project / "deleted", "y" * 2000)
+    host.run("echo new | tee big small; rm deleted", check=True)
+    assert [(c["path"], c["unsaved"]) for c in host.report()["changes"] if c["unsaved"]] == [
+        ("big", "over the budget")
+    ]
+    assert "over the budget" in host.sandbox("report").stdout
+    assert re.search("big .*over the budget", host.sandbox("diff").stderr)
+    result = host.sandbox("undo", "--yes", "--force")
+    assert result.returncode == 1 and "big: not saved: over the budget" in result.stdout
+    assert (big.read_text(), small.read_text(), deleted.read_text()) == ("new\n", "old\n", "y" * 2000)
+
+
+def test_a_level_that_pauses_no_file_calls_says_so(host):
+    file = write(host.project / "a", "old\n")
+    host.run("echo new > a", "--observe", "light", check=True)
+    result = host.sandbox("undo", "--yes")
+    assert result.returncode == 1 and "a: the level light pauses no file calls" in result.stdout
+    assert "pauses no file calls" in host.sandbox("diff").stderr
+    assert file.read_text() == "new\n"
+
+
+def test_closed_folders_and_a_thousand_nested_ones(host):
+    nest = "import os\nfor _ in range(1000): os.mkdir(NAME); os.chdir(NAME)\nopen('f', 'w').write('deep')\n"
+    host.outside(PYTHON, "-c", "NAME = 'older'\n" + nest, check=True)
+    write(host.project / "closed/a", "old\n")
+    write(host.project / "unreadable", "old\n", 0)
+    before = exactly(host.project)
+    script = (
+        "rm -rf older unreadable; echo new > closed/a; mkdir -p n/m; touch n/m/f; chmod 0 n/m/f n/m n closed"
+    )
+    host.sandbox("run", "sh", "-c", f'"$0" -c "$1"; {script}', PYTHON, "NAME = 'newer'\n" + nest, check=True)
+    after = exactly(host.project)
+    assert reported(host.report()["changes"]) == differences(before, after)
+    assert "+new" in host.sandbox("diff", check=True).stdout
+    assert exactly(host.project) == after
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(host.project) == before
+    host.sandbox("undo", "--redo", "--yes", check=True)
+    assert exactly(host.project) == after
+    host.outside("sh", "-c", "chmod -R u+rwx .; rm -rf ./*", check=True)
+
+
+def test_moving_a_folder_saves_nothing_and_leaves_no_trace_in_link_counts(host):
+    for number in range(50):
+        write(host.project / f"big/{number}", "x" * 10_000)
+    write(host.project / "a", "a")
+    inode = (host.project / "big/7").stat().st_ino
+    assert host.run("mv big moved; mv a b; stat -c %h b moved/7", check=True).stdout == "1\n1\n"
+    assert not [*host.state.glob("sessions/*/originals/*"), *host.state.glob("sessions/*/results")]
+    host.sandbox("undo", "--yes", check=True)
+    assert (host.project / "big/7").stat().st_ino == inode
