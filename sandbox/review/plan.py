@@ -154,8 +154,10 @@ class Planner:
     def _link_up(self, in_place: list[Wish]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""
         homes: dict[str, tuple[str, int]] = {}
+        displaced = {s.current.content: s.current.inode for s in self.steps.values() if s.current}
+        wanted_back = (s.wanted.content for s in self.steps.values() if s.wanted and not s.link_to)
+        on_the_move = {displaced[content] for content in wanted_back if content in displaced}
         taken: set[int] = set()
-        displaced = {s.current.content for s in self.steps.values() if s.current and not s.link_to}
         staying = in_place + [self._wishes[path] for path, step in self.steps.items() if step.link_to]
 
         def is_the_original(wish: Wish) -> bool:
@@ -166,7 +168,7 @@ class Planner:
             now, wanted = self._now[wish.path], wish.wanted
             if not now or not wanted or not is_file(wanted):
                 continue
-            may_stay = is_the_original(wish) or wanted.content not in displaced
+            may_stay = is_the_original(wish) or not (wanted.content in displaced or now.inode in on_the_move)
             if may_stay and wanted.content not in homes and now.inode not in taken:
                 homes[wanted.content] = (wish.path, now.inode)
                 taken.add(now.inode)

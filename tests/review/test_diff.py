@@ -31,7 +31,7 @@ def on_terminal(host, *arguments, **env):
 
 def test_renames_modes_and_binary_files_apply_both_ways(host):
     host.repository({"moved": POEM + "a\n", "edited": POEM, "tool": "#!/bin/sh\n", "d/x": "x\n"})
-    script = "mv moved here; mv edited also; sed -i s/17/x/ also; chmod +x tool; mv d e; head -c 3000 /bin/sh > bin"
+    script = "mv moved here; mv edited also; sed -i s/17/x/ also; chmod +x tool; mv d e; cp /bin/true ."
     host.run(script, check=True)
     patch = host.sandbox("diff", errors=None, check=True).stdout
     for expected in (

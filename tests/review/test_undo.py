@@ -1,7 +1,9 @@
 import os
 import re
 import signal
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.review.trees import differences, exactly, reported, snapshot
@@ -196,10 +198,12 @@ def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
     assert "+new" in host.sandbox("diff", check=True).stdout
     assert "still running" in host.sandbox("undo", "--yes").stderr
     (lock,) = host.state.glob("sessions/*/lock")
-    for pid in _holders(lock):
-        os.kill(pid, signal.SIGSTOP)
-    for pid in _holders(lock):
-        os.kill(pid, signal.SIGKILL)
+    supervisor = _holder(lock)
+    processes = [supervisor, *supervisor.children()]
+    for process in processes:
+        process.suspend()
+    for process in reversed(processes):
+        process.kill()
     session.communicate()
     eventually(lambda: host.report()["session"]["state"] == "interrupted")
     assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
@@ -207,12 +211,12 @@ def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
     assert exactly(host.project) == before
 
 
-def _holders(lock):
-    """This test's own session: the processes that have its lock open."""
-    import psutil
-
-    found = psutil.process_iter(["open_files"])
-    return [p.pid for p in found if any(file.path == str(lock) for file in p.info["open_files"] or ())]
+def _holder(lock):
+    """The supervisor of this test's session."""
+    (pid,) = re.findall(
+        rf"FLOCK +\w+ +WRITE +(\d+) \S+:{lock.stat().st_ino} ", Path("/proc/locks").read_text()
+    )
+    return psutil.Process(int(pid))
 
 
 def test_what_the_budget_could_not_save_is_named_everywhere(host):
