@@ -10,7 +10,7 @@ from typing import NamedTuple
 from sandbox.audit.sessions import SessionFolder
 from sandbox.audit.store import DamagedError, Store
 from sandbox.review.ledger import Entry
-from sandbox.review.tree import TOP, is_file, is_folder, parents, split
+from sandbox.review.tree import TOP, is_file, parents, split
 
 _FILE_EVENTS = """SELECT line FROM events WHERE instr(line, '"kind":"file"') ORDER BY seq"""
 
@@ -74,32 +74,37 @@ def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]
 def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[str, Trail]:
     """Sets each entry's `process`: the last to change the path, another name of it, or a folder above."""
     wanted = {entry.path for entry in entries}
-    above = {
-        parent for folder in {split(path)[0] for path in wanted} for parent in (folder, *parents(folder))
-    }
+    above: set[str] = set()
     trails: dict[str, Trail] = {}
     moves: dict[str, tuple[int, int]] = {}
     for act in acts(folder, project):
         for path in (act.path, act.target) if act.action == "rename" and act.target else (act.path,):
             if path in wanted:
                 _extend(trails.get(path) or trails.setdefault(path, Trail(act.action)), act)
-            if act.moves_folder and path in above and act.process is not None:
-                moves[path] = (act.seq, act.process)
+            if act.moves_folder and act.process is not None:
+                above = above or _folders_above(wanted)
+                if path in above:
+                    moves[path] = (act.seq, act.process)
     last_moves: dict[str, tuple[int, int]] = {}
-    by_inode: dict[int, int] = {}
     for entry in entries:
-        trail, parent = trails.get(entry.path), split(entry.path)[0]
-        if moves and parent not in last_moves:
-            last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
-        seq, process = last_moves.get(parent, (0, 0))
-        entry.process = process if seq > (trail.seq if trail else 0) else trail.process if trail else None
-        for state in (entry.before, entry.after):
-            if entry.process and state and not is_folder(state):
-                by_inode[state.inode] = entry.process
-    for entry in entries:
-        if entry.process is None and entry.after and is_file(entry.after) and entry.owner != "unknown":
-            entry.process = by_inode.get(entry.after.inode)
+        trail = trails.get(entry.path)
+        entry.process = trail.process if trail else None
+        if moves:
+            parent = split(entry.path)[0]
+            if parent not in last_moves:
+                last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
+            if last_moves[parent][0] > (trail.seq if trail else 0):
+                entry.process = last_moves[parent][1]
+    if nameless := [e for e in entries if e.process is None and is_file(e.after) and e.owner != "unknown"]:
+        files = ((s, e.process) for e in entries if e.process for s in (e.before, e.after))
+        by_inode = {state.inode: process for state, process in files if state and is_file(state)}
+        for entry in nameless:
+            entry.process = by_inode.get(entry.after.inode) if entry.after else None
     return trails
+
+
+def _folders_above(paths: set[str]) -> set[str]:
+    return {above for folder in {split(path)[0] for path in paths} for above in (folder, *parents(folder))}
 
 
 def _extend(trail: Trail, act: Act) -> None:

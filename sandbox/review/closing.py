@@ -1,9 +1,11 @@
 """The end of a session, and what stands in for it where a session was interrupted or still runs."""
 
+import gc
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from itertools import chain
 
 from sandbox.audit.events import Change
 from sandbox.audit.sessions import SessionFolder
@@ -27,8 +29,6 @@ def close(
     if first is None and info.stage is None and not os.path.exists(f"{folder.path}/journal"):
         ledger.write(folder, ())
         return ()
-    from itertools import chain
-
     from sandbox.review.reckoning import reckon
 
     only: list[list[Entry]] = []
@@ -41,7 +41,11 @@ def close(
             yield batch
 
     others = chain([first], others) if first else others
-    ledger.write(folder, remember(reckon(folder, "ended", history.originals_budget, others)))
+    gc.disable()  # entries hold no cycles, and searching them for some takes a fifth of the time
+    try:
+        ledger.write(folder, remember(reckon(folder, "ended", history.originals_budget, others)))
+    finally:
+        gc.enable()
     return _changes(only if count <= 1 else ledger.read_batches(folder))
 
 

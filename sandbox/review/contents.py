@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from stat import S_ISLNK
+from stat import S_ISLNK, S_ISREG
 from typing import BinaryIO, Self
 
 from sandbox.audit.sessions import SessionFolder
@@ -69,10 +69,11 @@ class Contents:
         for entry in entries:
             if entry.owner != "unknown":
                 self.learn_place(self._upper or self._project, entry.path, entry.after)
-                self.learn_place(self._project, entry.path, entry.before)
+                if entry.before:
+                    self.learn_place(self._project, entry.path, entry.before)
 
     def learn_place(self, tree: Tree, path: str, state: State | None) -> None:
-        if state and is_file(state):
+        if state and S_ISREG(state.mode):
             self._places.setdefault(state.content, []).append((tree, path, state))
 
     def open(self, state: State) -> Piece | None:

@@ -30,7 +30,7 @@ class Piece(NamedTuple):
             yield os.pread(self.fd, min(_CHUNK, self.size - start), self.offset + start)
 
     def read(self) -> bytes:
-        return b"".join(self.chunks())
+        return os.pread(self.fd, self.size, self.offset) if self.size <= _CHUNK else b"".join(self.chunks())
 
     def equals(self, other: "Piece") -> bool:
         return self.size == other.size and all(map(bytes.__eq__, self.chunks(), other.chunks()))

@@ -82,7 +82,9 @@ class _Reckoning:
             renames.pair(entries, contents.read)
             origins = {entry.path: entry for entry in entries if entry.moved_to}
             for entry in entries:
-                if entry.owner != "unknown":
+                if entry.owner != "unknown" and (
+                    entry.before or not entry.ignored or is_git_index(entry.path)
+                ):
                     self._separate(entry)
                     if entry.changed and not entry.moved_to:
                         self._count_and_keep(

@@ -115,9 +115,11 @@ class Tree:
 
     def state(self, path: str) -> State | None:
         status = self.status(path)
-        if status is None:
-            return None
-        mode, target = status.st_mode, ""
+        return self._state(path, status) if status else None
+
+    def _state(self, path: str, status: os.stat_result) -> State | None:
+        mode, inode, device, links, uid, gid, size = status[:7]
+        target = ""
         if S_ISLNK(mode):
             fd, name = self.place(path)
             try:
@@ -126,27 +128,34 @@ class Tree:
                 return None  # it was replaced just now
         elif path in self.owed_modes and S_ISDIR(mode):
             mode = mode & ~0o7777 | self.owed_modes[path]
-        identity = (self.inode(status), status.st_nlink, status.st_uid, status.st_gid)
-        return State(mode, status.st_size, status.st_mtime_ns, *identity, target)
+        if device != self._device or inode >> 63:
+            inode = self.inode(status)
+        return State._make((mode, size, status.st_mtime_ns, inode, links, uid, gid, target))
 
     def names(self, path: str) -> list[str]:
         """Empty for what is no folder, or belongs to someone who keeps us out."""
         try:
-            return os.listdir(f"/proc/self/fd/{self.folder(path)}")
+            fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.folder(path))
         except OSError as error:
             if error.errno in (*_GONE, errno.EACCES):
                 return []
             raise
+        try:
+            return os.listdir(fd)
+        finally:
+            os.close(fd)
 
     def children(self, folder: str) -> Iterator[tuple[str, State]]:
+        prefix = join(folder, "")
         for name in self.names(folder):
-            path = join(folder, name)
             try:
-                state = self.state(path)
-            except PermissionError:
-                return
-            if state:
-                yield path, state
+                state = self._state(path := prefix + name, os.lstat(name, dir_fd=self.folder(folder)))
+            except OSError as error:
+                if error.errno not in (*_GONE, errno.EACCES):
+                    raise
+            else:
+                if state:
+                    yield path, state
 
     def walk(self, top: str) -> Iterator[tuple[str, State]]:
         """Everything below `top`, each folder before what it holds."""
