@@ -93,6 +93,8 @@ def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[st
             parent = split(entry.path)[0]
             if parent not in last_moves:
                 last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
+            if trail and last_moves[parent][0]:
+                trail.first = "rename"
             if last_moves[parent][0] > (trail.seq if trail else 0):
                 entry.process = last_moves[parent][1]
     if nameless := [e for e in entries if e.process is None and is_file(e.after) and e.owner != "unknown"]:
@@ -110,8 +112,8 @@ def _folders_above(paths: set[str]) -> set[str]:
 def _extend(trail: Trail, act: Act) -> None:
     if act.process is not None:
         trail.seq, trail.process = act.seq, act.process
-    elif act.late and trail.seq:
-        pass  # what a process wrote through a mapping is found only then
+    elif act.late:
+        pass  # it may as well have been written through another of its names
     elif trail.seq:
         trail.stranger_after = True
     else:

@@ -10,6 +10,10 @@ from sandbox.review.tree import State, split
 
 Reader = Callable[[State | None], bytes | None]
 
+# Past these, not every deleted file is compared with every new one.
+_ALL_PAIRS = 2_500
+_ALL_PAIRS_BYTES = 8 << 20
+
 
 def pair(entries: list[Entry], read: Reader) -> None:
     """The very same file first; then, unless git ignores them, equal bytes, then much the same text."""
@@ -35,6 +39,21 @@ def pair(entries: list[Entry], read: Reader) -> None:
     _pair_by(gone, new, digest)
     _pair_by(gone, new, lambda _, state: state.inode, alike)
     _pair_by(gone, new, lambda entry, _: split(entry.path)[1], alike)
+    gone, new = [e for e in gone if not e.moved_to], [e for e in new if not e.origin]
+    if 0 < len(gone) * len(new) <= _ALL_PAIRS and sum(_state(e).size for e in gone + new) <= _ALL_PAIRS_BYTES:
+        _pair_the_closest(gone, new, read, alike)
+
+
+def _pair_the_closest(
+    gone: list[Entry], new: list[Entry], read: Reader, fits: Callable[[Entry, Entry], bool]
+) -> None:
+    texts = {entry: set((read(entry.before) or b"").splitlines()) for entry in gone}
+    for entry in new:
+        own = set((read(entry.after) or b"").splitlines())
+        old = max(texts, key=lambda candidate: len(own & texts[candidate]), default=None)
+        if old and fits(old, entry):
+            old.moved_to, entry.origin = entry.path, old.path
+            del texts[old]
 
 
 def _pair_by(

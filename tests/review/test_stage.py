@@ -11,7 +11,7 @@ from tests.support.host import write
 
 
 def files(host):
-    return {path: content.decode() for path, (_, content) in snapshot(host.project).items() if content}
+    return {path: os.fsdecode(content) for path, (_, content) in snapshot(host.project).items() if content}
 
 
 def latest(host):

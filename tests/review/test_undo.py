@@ -78,7 +78,8 @@ def test_one_path_with_its_folder_and_the_other_end_of_its_rename(host):
     assert (host.project / "c").read_text() == "x\n"
     assert "changed nothing at typo" in host.sandbox("undo", "--path", "typo").stderr
     assert "outside the project" in host.sandbox("undo", "--path", "..").stderr
-    host.sandbox("undo", "--yes", "--path", "b", cwd=host.project / "d", check=True)
+    session = host.report()["session"]["id"]
+    host.sandbox("undo", session, "--yes", "--path", "b", cwd=host.project / "d", check=True)
     assert (host.project / "d/b").read_text() == "d/b"
 
 
@@ -99,9 +100,11 @@ def test_the_users_edits_during_the_session_are_left_alone(host):
     for name in ("theirs", "first", "last", "deleted"):
         write(host.project / name, "old\n")
     session = paused(host, "mkdir new; echo agent > new/a; echo agent > last", "echo agent >> first")
+    eventually(lambda: host.events(action="write", path=str(host.project / "last")))
     for name in ("theirs", "first", "last", "new/own", "created"):
         write(host.project / name, "user\n")
     (host.project / "deleted").unlink()
+    eventually(lambda: host.events(action="delete", process=None))
     resume(session)
     unsaved = {change["path"] for change in host.report()["changes"] if change["unsaved"]}
     assert unsaved == {"theirs", "new/own", "created", "deleted"}
