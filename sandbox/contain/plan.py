@@ -108,6 +108,7 @@ def build_plan(request: Request) -> Plan:
     walled += protecting.git_files(repository, project) if repository else [f"{project}/.git"]
     protect += protecting.add_walls(view, Protection(protect, unprotect, git_dirs), walled)
     protect = list(dict.fromkeys(protect))
+    notes += protecting.open_exceptions(view, unprotect)
 
     _add_masks(view, request, {rule.text: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
     git_inside.add_git_settings(view, git_settings, project, home)

@@ -79,6 +79,17 @@ def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[
     return further
 
 
+def open_exceptions(view: View, unprotect: Iterable[str]) -> Iterator[str]:
+    """For a path inside a protected folder. Yields a note where there is nothing to mount."""
+    for path in unprotect:
+        wall = view.at(path)
+        if wall.rule.startswith("protected: ") and wall.path != path:
+            if os.path.exists(path) and not follow(path).links:
+                view.add(Mount(path, "write", "unprotected", path, wall.area))
+            else:
+                yield f"{path} stays protected: create it first, or unprotect all of {wall.path}"
+
+
 def _links_in(folder: str) -> Iterator[str]:
     pending, looked_at = [folder], 0
     for current in pending:

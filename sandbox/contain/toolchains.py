@@ -54,6 +54,8 @@ class Toolchains:
                 self._view.add_links(trail)
             return
         self._view.add_links(trail)
+        if os.path.exists(f"{os.path.dirname(path)}/../pyvenv.cfg"):  # its python is a link out of it
+            self._add_folder_of_programs(os.path.realpath(os.path.dirname(path)))
         if self._view.shows(trail.real) and self._view.at(trail.real).rule != RULE:
             return
         before, found, _ = trail.real.partition("/node_modules/")

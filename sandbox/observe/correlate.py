@@ -70,7 +70,8 @@ class Correlator:
         self._altered: set[Key] = set()  # by calls whose merged or repeated events may still be on their way
         self._unfinished: list[tuple[Key, int]] = []
         self._last_unclaimed: dict[Key, str] = {}
-        self._moving: tuple[int, Key, _Attempt | None, bool] | None = None
+        self._moving: tuple[int, Key, bool] | None = None
+        self._coming_back: tuple[Key, Key] | None = None  # the second move of an exchange
         self._found: list[Event] = []
         self._unwatched = {UNWATCHED}
 
@@ -169,7 +170,7 @@ class Correlator:
             else:
                 self._unclaimed(key, "delete", now, **({"folder": True} if is_folder else {}))
         elif mask & inotify.MOVED_FROM:
-            self._moving = (cookie, key, self._claim(key, inotify.MOVED_FROM), is_folder)
+            self._moving = (cookie, key, is_folder)
         elif mask & inotify.MOVED_TO:
             self._moved_to(key, is_folder, now)
         elif mask & (inotify.IGNORED | inotify.OVERFLOW):
@@ -228,35 +229,47 @@ class Correlator:
         if self._moving is None:
             self._unclaimed(key, "mkdir" if is_folder else "create", now)
             return
-        _, source, attempt, _ = self._moving
+        _, source, _ = self._moving
         self._moving = None
+        if self._coming_back == (source, key):
+            self._coming_back = None
+            return
         old, new = self._path(source), self._path(key)
+        attempt = self._claim_move(source, key[1], new)
+        exchange = attempt is not None and "exchange" in attempt.extra
+        self._coming_back = (key, source) if exchange else None
         if (writers := self._writers.pop(source, None)) and new:
             self._writers[key] = writers
             for writer in writers:
                 writer.path = writer.path if writer.time else new
-        if old and new and is_folder:
-            self._folder_moved(old, new)
-        if not attempt and new and not self._is_exchanged(key):
+        if old and new and (is_folder or exchange):
+            self._folders_moved({old: new, new: old} if exchange else {old: new})
+        if not attempt and new:
             self._unclaimed(source, "rename", now, target=new, **({"folder": True} if is_folder else {}))
 
-    def _is_exchanged(self, key: Key) -> bool:
-        """An exchange shows as two moves, and the second comes back to the first one's name."""
-        return any("exchange" in attempt.extra for attempt in self._by_key.get(key, ()))
+    def _claim_move(self, source: Key, name: bytes, new: str | None) -> _Attempt | None:
+        """By its target too: an earlier rename of the same source may have failed."""
+        ending = "/" + fsdecode(name)
+        renames = [a for a in self._by_key.get(source, ()) if a.outcome is None and a.act == "rename"]
+        fitting = [a for a in renames if a.extra["target"].endswith(ending)]
+        attempt = min(fitting, key=lambda a: (a.extra["target"] != new, not a.likely), default=None)
+        if attempt:
+            attempt.outcome = "done"
+        return attempt
 
     def _moved_away(self, now: int) -> None:
         """To a folder that has no watch."""
         if self._moving:
-            _, source, attempt, is_folder = self._moving
+            _, source, is_folder = self._moving
             self._moving = None
-            if not attempt:
+            if not self._claim(source, inotify.MOVED_FROM):
                 self._unclaimed(source, "delete", now, **({"folder": True} if is_folder else {}))
 
-    def _folder_moved(self, old: str, new: str) -> None:
-        beneath = old + "/"
+    def _folders_moved(self, moves: dict[str, str]) -> None:
         for watch, folder in self.folders.items():
-            if folder.startswith(beneath) or folder == old:
-                self.folders[watch] = new + folder[len(old) :]
+            for old, new in moves.items():
+                if folder == old or folder.startswith(old + "/"):
+                    self.folders[watch] = new + folder[len(old) :]
 
     def _lost(self, watch: int, overflow: bool) -> None:
         self.folders.pop(watch, None)

@@ -164,7 +164,7 @@ class Execs:
         process.refused = (wanted.program, wanted.argv)
         self._record(wanted, "blocked", rule=verdict.rule)
         line = f'sandbox: blocked `{command_line(wanted.argv)}` (rule "{verdict.rule}" {why})'
-        if verdict.decision == "ask" and judgement.grant:
+        if judgement.grant:
             line += f"; to allow it: --allow {shlex.quote(judgement.grant)}"
         with contextlib.suppress(OSError):
             stderr = calls.pidfd_getfd(process.pid, 2)

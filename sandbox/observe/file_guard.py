@@ -56,8 +56,9 @@ class FileGuard:
         mount = self._view.at(path)
         if mount.hidden:
             return Refusal(mount.rule, CONTINUE)
-        # Tools probe for their own settings in the home all day; a file that is really there is news.
-        unshown = not exists and not mount.is_host and mount.kind != "proc" and os.path.isfile(path)
+        # Elsewhere, programs probe for optional files all day.
+        in_real_home = not mount.is_host and within(path, self._plan.home)
+        unshown = not exists and in_real_home and "/.cache/" not in path and os.path.isfile(path)
         return Refusal(OUTSIDE, CONTINUE) if unshown else None
 
     def _wall(self, path: str, act: str) -> Refusal | None:
@@ -122,7 +123,7 @@ class FileGuard:
         if sensitive and stat.S_ISLNK(mode):
             return Refusal(self._rule_for(target) or f"protected: {target}")
         may_bring_protected = stat.S_ISDIR(mode) and (sensitive or self._protection.concerns(target))
-        for count, beneath in enumerate(_everything_in(source) if may_bring_protected else [""]):
+        for count, beneath in enumerate(everything_in(source) if may_bring_protected else [""]):
             rule = self._rule_for(target + beneath)
             # A git folder's files were guarded where they come from, if they had the same role there.
             if rule and not (rule.startswith("protected: git ") and rule == self._rule_for(source + beneath)):
@@ -145,7 +146,7 @@ class FileGuard:
         return self._missing(act, parent + "/")
 
 
-def _everything_in(folder: str) -> Iterator[str]:
+def everything_in(folder: str) -> Iterator[str]:
     """Each path with a leading slash, after the empty one for the folder itself."""
     pending = [""]
     yield ""

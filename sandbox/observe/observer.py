@@ -67,8 +67,7 @@ class Observer:
         poller = select.poll()
         for source in (self._listener.fd, self._supervisor, self._watches.fd, self._execs.exits.poller):
             poller.register(source, select.POLLIN)
-        if self._gateway:
-            poller.register(self._gateway, select.POLLIN)
+        poller.register(self._sockets, select.POLLIN)
         with contextlib.suppress(EOFError):  # the supervisor died; the recorder still wants the rest
             while not self._finished:
                 self._while_busy()
@@ -153,11 +152,8 @@ class Observer:
                     call = self._listener.receive()
                 elif fd == self._listener.fd:
                     poller.unregister(fd)  # the tree has ended
-                elif self._gateway and fd == self._gateway.fileno():
-                    try:
-                        self._sockets.receive()
-                    except EOFError:
-                        poller.unregister(fd)  # the supervisor ends the session
+                elif fd == self._sockets.fileno():
+                    self._sockets.receive()
             if not call or monotonic_ns() > deadline:
                 self._tick()
                 deadline = monotonic_ns() + TICK_NS
@@ -205,6 +201,7 @@ class Observer:
             elif isinstance(message, Finish):
                 self._finished = True
         self._execs.tick()
+        self._sockets.receive()
         if (now := monotonic_ns()) > self._next_tidy:
             self._next_tidy = now + _TIDY_NS
             self._watches.by_path.clear()  # the host may have replaced a folder

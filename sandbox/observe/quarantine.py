@@ -10,19 +10,22 @@ from sandbox.contain.mounts import follow
 from sandbox.contain.plan import Plan
 from sandbox.contain.repository import pointed_at, read_small
 from sandbox.linux.beneath import open_beneath, remove_tree
+from sandbox.linux.statx import birth_time_ns
+from sandbox.observe.file_guard import everything_in
 from sandbox.policy import gitconfig
 from sandbox.policy.globs import lineage
 
 _GIT_NAMES = ("/.git", "/commondir", "/config", "/config.worktree", "/head")
+_AT_FDCWD = -100
 _MOST_SUSPECTS = 10_000
 
 
 class Quarantine:
-    def __init__(self, plan: Plan, folder: str, guarded: bool) -> None:
+    def __init__(self, plan: Plan, folder: str, guarded: bool, since_ns: int) -> None:
         """Unless `guarded`, no call tells who made a file, so a new protected one counts as the sandbox's."""
         self._plan, self._folder, self._guarded = plan, folder, guarded
         self._suspects: dict[str, Actor | None] = {}
-        self._moved = 0
+        self._moved, self._since_ns = 0, since_ns
         self._there_before = {path for path in plan.protect if os.path.lexists(path)}
 
     def consider(self, change: Event) -> None:
@@ -34,8 +37,17 @@ class Quarantine:
                 self._plan.protection.concerns(os.path.dirname(path)) or path.lower().endswith(_GIT_NAMES)
             )
         if suspect and change.action != "delete" and len(self._suspects) < _MOST_SUSPECTS:
+            if not self._guarded and (change.action == "rename" or change.fields.get("found")):
+                self._suspects |= {path + beneath: None for beneath in self._moved_along(path)}
             is_head = path.endswith("/HEAD") and "/.git/" not in path
             self._suspects[path[: -len("HEAD")] + "config" if is_head else path] = change.actor
+
+    def _moved_along(self, folder: str) -> Iterator[str]:
+        protection = self._plan.protection
+        if not os.path.islink(folder) and (
+            protection.leads_to_protected(folder) or protection.git_role(folder)
+        ):
+            yield from (beneath for beneath in everything_in(folder) if protection.rule_for(folder + beneath))
 
     def act(self, final: bool) -> Iterator[Event]:
         """A suspect stays one until the end, since it may change again."""
@@ -54,7 +66,7 @@ class Quarantine:
 
     def _offence(self, path: str, final: bool) -> str | None:
         plan, (folder, name) = self._plan, os.path.split(path)
-        if not self._there_before.isdisjoint(lineage(path)):
+        if not self._there_before.isdisjoint(lineage(path)) or plan.protection.is_unprotected(path):
             return None
         role, is_link = plan.protection.git_role(path), os.path.islink(path)
         if name == "config" and not role and os.path.lexists(f"{folder}/HEAD") and final:
@@ -68,7 +80,9 @@ class Quarantine:
         if role == "hooks" or is_link:
             return f"protected: git {role}"
         if role == "config":
-            was_mediated = self._guarded and plan.protection.git_role(path)
+            # A repository from before the session keeps its config: the user's own git may have written it.
+            is_old = (birth_time_ns(_AT_FDCWD, folder) or 0) < self._since_ns and "/.git/" in path
+            was_mediated = is_old or (self._guarded and plan.protection.git_role(path))
             key = (
                 None
                 if was_mediated

@@ -46,7 +46,7 @@ class Recorder:
         self.env_files: list[str] = []
         self._plan, self._level, self._redactor, self._since_ns = plan, level, redactor, since_ns
         self._correlator, self._touched = Correlator(), Touched()
-        self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED)
+        self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED, since_ns)
         self._has_unexplained = False
         self._root = self._init = -1
         self._repairs: Repairs | None = None

@@ -50,6 +50,9 @@ class Protection:
         """A `.git` folder counts too, since the name alone does not tell it from a pointer file."""
         return self.pattern_for(path) or (f"git {role}" if (role := self.git_role(path)) else None)
 
+    def is_unprotected(self, path: str) -> bool:
+        return self._unprotect.covering(path) is not None
+
     def pattern_for(self, path: str) -> str | None:
         pattern = self._protect.covering(path)
         return pattern if pattern and not self._unprotect.covering(path) else None
