@@ -44,7 +44,7 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
             draft.note(DROPPED, f"{each.source.origin}: {reason}")
 
     for rule in rules:
-        glob = rule.glob.strip()
+        glob = rule.glob.replace("\N{NO-BREAK SPACE}", " ").strip()
         overridden = f"{rule.origin} overrides it"
         if not glob.strip("* "):
             default = rule.decision
@@ -63,7 +63,7 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
             else:
                 carried.append(allowed)
         else:
-            restrictions = list(_restricting(draft, rule))
+            restrictions = list(_restricting(draft, rule, glob))
             allows = [each for each in carried if each.source.decision == "allow"]
             drop([a for a in allows if any(covers(r.pattern, a.pattern) for r in restrictions)], overridden)
             if (start := _unnamed_start(glob, bool(restrictions))) is not None:
@@ -113,9 +113,8 @@ def _allowing(glob: str) -> str:
     return _joined(tokens, exact=not glob.endswith("*"))
 
 
-def _restricting(draft: Draft, rule: TextRule) -> Iterator[_Carried]:
+def _restricting(draft: Draft, rule: TextRule, glob: str) -> Iterator[_Carried]:
     """Rules that together match all that the glob does, as far as it names a program."""
-    glob = rule.glob.strip()
     command = _first_command(glob).lstrip("* ")
     try:
         tokens = shlex.split(command)

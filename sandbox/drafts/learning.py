@@ -27,7 +27,7 @@ MOST_SUGGESTIONS = 200
 MOST_EVIDENCE = 3  # lines for one suggestion
 MOST_EXACT_FORMS = 3  # of one command, before its rule is widened to the program and verbs
 LONGEST_EXACT_RULE = 120
-UNHELPED = "No addition would help"
+UNHELPED = "Nothing to add for these"
 _ENV_FILES = "untracked .env files"
 _WRITABLE_MOUNTS = ("write", "overlay", "scratch")
 
@@ -49,7 +49,8 @@ def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
     learner = _Learner(info, folders)
     for event in events:
         if event["action"] == "start":
-            learner.start = event
+            learner.commands = event["commands"]
+            learner.mounts = {mount["path"]: mount for mount in event["plan"]["mounts"]}
         elif event["outcome"] == "blocked" and event["kind"] != "policy":
             learner.add(event)
     return learner.draft()
@@ -58,7 +59,8 @@ def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
 class _Learner:
     def __init__(self, info: Info, folders: Folders) -> None:
         self.info, self.folders = info, folders
-        self.start: Record = {}
+        self.commands: Record = {}
+        self.mounts: dict[str, Record] = {}
         self.found: dict[_Suggestion, _Evidence] = {}
         self.left_out = 0
 
@@ -109,10 +111,9 @@ class _Learner:
         return draft
 
     def _for_command(self, event: Record, rule: str) -> list[_Suggestion]:
-        commands = self.start.get("commands", {})
-        if rule in commands.get("deny", ()):
+        if rule in self.commands.get("deny", ()):
             return [_Suggestion("", f'a deny always wins; remove the rule "{rule}"')]
-        if rule != DEFAULT_RULE and rule not in commands.get("ask", ()):
+        if rule != DEFAULT_RULE and rule not in self.commands.get("ask", ()):
             return [_Suggestion("", rule)]
         argv = _as_executed(event)
         grant = grant_for(read_command(argv[0], argv[1:])) if rule == DEFAULT_RULE else rule
@@ -126,6 +127,8 @@ class _Learner:
         if flag == "--allow-host":
             parse_host_rule(value)
             return [_Suggestion("network.allow", value, caution_for_host(str(event["host"]), rule))]
+        if rule == "no network":
+            return [_Suggestion("", "the network was off; run again with --net allowlist to learn the hosts")]
         return [_Suggestion("", rule)]
 
     def _for_file(self, event: Record, rule: str) -> list[_Suggestion]:
@@ -137,19 +140,19 @@ class _Learner:
             return [_Suggestion(key, self._spelled(event["path"]), ".env files hold credentials")]
         paths = [event["path"], *([event["target"]] if event["action"] == "rename" else [])]
         if reason in ("protected", "git config"):
-            # Of a rename's two paths, git's lock file and an editor's temporary file are not the point.
-            path = next((p for p in paths if globs.within(p, detail)), paths[-1]).removesuffix(".lock")
+            # A read-only mount is lifted whole or not at all.
+            walls = [m["path"] for m in map(self._mount_at, paths) if m.get("rule") == rule]
+            path = walls[0] if walls else next((p for p in paths if globs.within(p, detail)), paths[-1])
             setting = f" ({detail})" if reason == "git config" else ""
             caution = f"a protected path{setting}: what is written there can run on the host later"
             return [_Suggestion("filesystem.unprotect", self._spelled(path), caution)]
         if reason not in ("outside the project", "read-only"):
             return [_Suggestion("", rule)]
-        refused = [path for path in paths if not self._was_writable(path)] or paths
-        return [self._write_grant(path, event["action"]) for path in refused]
+        refused = [path for path in paths if self._mount_at(path).get("kind") not in _WRITABLE_MOUNTS]
+        return [self._write_grant(path, event["action"]) for path in refused or paths]
 
-    def _was_writable(self, path: str) -> bool:
-        mounts = [each for each in self.start["plan"]["mounts"] if globs.within(path, each["path"])]
-        return bool(mounts) and max(mounts, key=lambda each: len(each["path"]))["kind"] in _WRITABLE_MOUNTS
+    def _mount_at(self, path: str) -> Record:
+        return next((self.mounts[each] for each in globs.lineage(path) if each in self.mounts), {})
 
     def _write_grant(self, path: str, action: str) -> _Suggestion:
         """A grant is a mount: of the file, if only its content changes, else of the nearest folder."""

@@ -86,9 +86,7 @@ def _mark(ask: Match) -> Hashable:
     reading = ask.reading
     if reading.indirect:
         return ask.entry.pattern
-    leading = {name for name, _ in reading.leading}
-    flags = frozenset(flag for flag in reading.flags if flag.partition("=")[0] not in leading)
-    return ask.entry.pattern, reading.texts, flags
+    return ask.entry.pattern, reading.texts, reading.verb_flags
 
 
 def _marks(ask: Match) -> tuple[Hashable, ...]:

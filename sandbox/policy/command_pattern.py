@@ -128,5 +128,5 @@ def _has_flags(pattern: Pattern, flags: frozenset[str]) -> bool:
 
 def _nothing_more(pattern: Pattern, invocation: Invocation) -> bool:
     return len(invocation.texts) == len(pattern.words) and all(
-        any(fits(wanted, flag) for wanted in pattern.flags) for flag in invocation.flags
+        any(fits(wanted, flag) for wanted in pattern.flags) for flag in invocation.verb_flags
     )

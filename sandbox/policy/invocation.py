@@ -37,6 +37,12 @@ class Invocation(NamedTuple):
     def texts(self) -> tuple[str, ...]:
         return tuple(word.text for word in self.words if not word.attached)
 
+    @property
+    def verb_flags(self) -> frozenset[str]:
+        """Without those that only say where and how the program runs, such as git's `-C`."""
+        leading = {flag for name, value in self.leading for flag in (name, f"{name}={value}")}
+        return self.flags - leading if self.words else self.flags
+
 
 def fits(pattern: str, text: str) -> bool:
     """`*` stands for any characters. Nothing else is special, and nothing backtracks."""

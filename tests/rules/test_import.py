@@ -67,6 +67,7 @@ def test_claude_commands(host):
         ({"defaultMode": "bypassPermissions"}, {"allow": "make", "ask": "git push"}),
         ({"defaultMode": "dontAsk", "allow": ["Bash(make)"]}, {"allow": "make", "deny": "make all"}),
         ({"allow": ["Bash"], "deny": ["Bash(rm *)"]}, {"allow": "make", "deny": "rm x"}),
+        ({"allow": ["Bash"], "deny": ["Bash(git\xa0gc:*)"]}, {"deny": "git gc"}),
         ({"allow": ["Bash(make *)"], "deny": ["Bash"]}, {"deny": "make"}),
         ({"allow": ["Bash(make *)"], "ask": ["Bash(*)"]}, {"ask": "make"}),
         ({"allow": ["Bash", "Bash(cat *)"], "deny": ["Bash(*secret*)"]}, {"ask": "cat secret; ls secret"}),

@@ -50,7 +50,7 @@ def test_what_learn_prints_lets_the_blocked_acts_through_and_no_others(host):
         "filesystem": {"write": [f"{out}/reports", f"{other}/log"], "unprotect": []},
         "commands": {"allow": ["touch stamp $"]},
     }
-    assert re.search(r'event \d+: create .*pre-push.*\n *# CAUTION: .*\n *# "\.git/hooks/pre-push"', text)
+    assert re.search(r'event \d+: create .*pre-push.*\n *# CAUTION: .*\n *# "\.git/hooks"', text)
     assert not (host.project / ".sandbox.toml").exists() and not host.config.exists()
 
     profile = write(host.root / "learned.toml", text)
@@ -59,6 +59,10 @@ def test_what_learn_prints_lets_the_blocked_acts_through_and_no_others(host):
     assert (host.project / "stamp").exists()
     for path in (host.project / "another", other / "new", host.project / ".git/hooks/pre-push"):
         assert not path.exists()
+
+    profile.write_text(text.replace('# ".git/hooks"', '".git/hooks"'))
+    host.run(script, *flags, "-p", profile)
+    assert (host.project / ".git/hooks/pre-push").exists()
 
 
 def test_learn_from_refused_hosts_denials_and_hidden_files(host):

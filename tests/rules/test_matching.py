@@ -104,7 +104,7 @@ SPELLINGS = {
     "tool --env prod": ("tool --env prod; tool --env=prod", "tool --env test"),
     "tool deploy": ("tool -v deploy; tool --region x deploy", "tool test deploy"),
     "scripts/deploy.sh": ("./scripts/deploy.sh; bash -eu -o pipefail scripts/deploy.sh", "other/deploy.sh"),
-    "git branch $": ("git branch", "git branch x; git branch -D"),
+    "git branch $": ("git branch; git -C x -c a=b branch", "git branch x; git branch -D"),
     "git push *": ("git push; git push a b", "git pull"),
 }
 
