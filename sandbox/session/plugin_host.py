@@ -69,7 +69,9 @@ class _Process:
             os.killpg(self.child.pid, signal.SIGKILL)
         status = self.child.wait()
         if said is None:
-            return f"plugin {self.name} was too slow and was ended; it may have missed events"
+            return (
+                f"plugin {self.name} was too slow and was ended; it may have missed events (see {self.log})"
+            )
         return f"plugin {self.name} failed: {self._last_words(status)} (see {self.log})" if status else None
 
     def _last_words(self, status: int) -> str:
