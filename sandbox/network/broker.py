@@ -116,6 +116,7 @@ class _Dialogue:
         self._broker = broker
         self._credential = broker.credential
         self._client = client
+        client.writer.transport.set_write_buffer_limits(0)  # Closing then never has to wait for the client.
         self._upstream: _Peer | None = None
         self._actor = actor
         self._unrecorded: h11.Request | None = None
@@ -137,7 +138,7 @@ class _Dialogue:
             if self._unrecorded:
                 self._record_request("unconfirmed", None)
             self._hang_up()
-            self._client.writer.close()
+            self._client.writer.transport.abort()
 
     async def _exchange(self) -> bool:
         request = await self._from_client()

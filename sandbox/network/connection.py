@@ -11,7 +11,7 @@ from sandbox.network.context import Context
 from sandbox.network.dial import reason_for
 from sandbox.network.inspection import Inspector, Malformed
 from sandbox.network.pump import Flow, reset, run_both
-from sandbox.network.record import Refused
+from sandbox.network.record import GAVE_UP, Refused
 from sandbox.policy.addresses import Address
 from sandbox.policy.hosts import Host
 
@@ -28,7 +28,7 @@ class Connection:
         self.actor = actor
         self.host = host
         self.port = port
-        self.rule = ""
+        self.rule = ""  # empty until it is allowed
         self.address: Address | None = None
         self.approved = False  # by a person, for this connection alone
         self.inbound = False  # through a published port, so the client is on the host
@@ -48,16 +48,10 @@ class Connection:
     async def run(self, dial: Callable[[], Awaitable[socket.socket]]) -> None:
         """Whatever goes wrong ends this connection only, with a reset."""
         try:
-            with await dial() as server:
-                self._record("connect", "done")
+            if server := await self._reach(dial):
                 await self._carry(server)
-            self.client.close()
         except Refused as refusal:
             self._context.record.refusal(self.actor, refusal.host or self.host, self.port, refusal.rule)
-        except OSError as error:
-            self._record("connect", "failed", error=reason_for(error))
-        except _Broken:
-            pass
         finally:
             self._mark_delivered()
             if self._revoked_by:
@@ -73,17 +67,33 @@ class Connection:
                 while not self._opening and (data := await loop.sock_recv(self.client, _READ_SIZE)):
                     self._opening = self._inspect(data)
 
-    async def _carry(self, server: socket.socket) -> None:
-        up, down = (
-            Flow(self.client, server, self._context.pipes),
-            Flow(server, self.client, self._context.pipes),
-        )
+    async def _reach(self, dial: Callable[[], Awaitable[socket.socket]]) -> socket.socket | None:
         try:
-            await run_both(up, down, lambda: self._send(up), self._mark_delivered)
-        except OSError:
-            reset(server)
-            raise _Broken from None
+            server = await dial()
+        except OSError as error:
+            self._record("connect", "failed", error=reason_for(error))
+            return None
+        except asyncio.CancelledError:
+            if not self.rule:
+                self._context.record.refusal(self.actor, self.host, self.port, GAVE_UP)
+            elif not self._revoked_by:
+                self._record("connect", "unconfirmed")
+            raise
+        self._record("connect", "done")
+        return server
+
+    async def _carry(self, server: socket.socket) -> None:
+        pipes = self._context.pipes
+        up, down = Flow(self.client, server, pipes), Flow(server, self.client, pipes)
+        try:
+            with suppress(OSError):
+                await run_both(up, down, lambda: self._send(up), self._mark_delivered)
+                self.client.close()
         finally:
+            if up.is_complete:
+                server.close()
+            else:
+                reset(server)
             sent, received = (down, up) if self.inbound else (up, down)
             self._record("close", "done", sent=sent.moved, received=received.moved)
 
@@ -127,7 +137,3 @@ class Connection:
         self._context.record.add(
             action, outcome, self.actor, self.host, port=self.port, rule=self.rule, **fields
         )
-
-
-class _Broken(Exception):
-    """A connection that was made, and is in the record, did not end in good order."""

@@ -18,10 +18,11 @@ from sandbox.policy.addresses import Address, parse_address
 from sandbox.policy.hosts import Host, apparent_scope, join_port
 
 DIAL_SECONDS = 30.0
+MAX_LOOKUPS = 1024
 LOOPBACK = (IPv4Address("127.0.0.1"), IPv6Address("::1"))
 
 _NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305
-_PROXIED_LOOKUP_SECONDS = 2.0
+_OPTIONAL_LOOKUP_SECONDS = 2.0
 _KEEP_SECONDS = 30.0
 _KEPT_LOOKUPS = 1024
 _MAX_PROXY_REPLY = 16384
@@ -34,6 +35,7 @@ class Dialer:
         self._proxies = proxies
         self._threads = ThreadPoolExecutor(16)
         self._lookups: dict[str, tuple[float, asyncio.Future[list[Address]]]] = {}
+        self._pending: set[asyncio.Future[list[Address]]] = set()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -43,21 +45,41 @@ class Dialer:
             self._proxies.choose(host, port) if self._proxies and apparent_scope(host) != "loopback" else None
         )
 
-    async def resolve(self, host: Host) -> list[Address]:
-        """One lookup serves the client's query and the connections that follow it. Raises gaierror."""
+    async def resolve(self, host: Host, optional: bool = False) -> list[Address]:
+        """One lookup serves the client's query and the connections that follow it. Raises OSError.
+
+        An `optional` lookup is waited for only briefly, and is not tried again soon after it failed.
+        """
         if not isinstance(host, str):
             return [host]
         if apparent_scope(host) == "loopback":
             return list(LOOPBACK)
-        expiry, lookup = self._lookups.pop(host, (0, None))
-        if lookup is None or (lookup.done() and (lookup.exception() or expiry < time.monotonic())):
-            lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, host)
-            lookup.add_done_callback(lambda done: done.cancelled() or done.exception())
-            expiry = time.monotonic() + _KEEP_SECONDS
-        self._lookups[host] = expiry, lookup
+        now = time.monotonic()
+        started, lookup = self._lookups.pop(host, (now, None))
+        if (
+            lookup
+            and lookup.done()
+            and (now > started + _KEEP_SECONDS or (lookup.exception() and not optional))
+        ):
+            lookup = None
+        if lookup is None:
+            started, lookup = now, self._start_lookup(host)
+        self._lookups[host] = started, lookup
         if len(self._lookups) > _KEPT_LOOKUPS:
             del self._lookups[next(iter(self._lookups))]
-        return await asyncio.shield(lookup)
+        if lookup.done():
+            return lookup.result()
+        async with asyncio.timeout(started + _OPTIONAL_LOOKUP_SECONDS - now if optional else None):
+            return await asyncio.shield(lookup)
+
+    def _start_lookup(self, name: str) -> asyncio.Future[list[Address]]:
+        if len(self._pending) >= MAX_LOOKUPS:
+            raise socket.gaierror(socket.EAI_AGAIN, f"{MAX_LOOKUPS} lookups are waiting already")
+        lookup = asyncio.get_running_loop().run_in_executor(self._threads, _look_up, name)
+        self._pending.add(lookup)
+        lookup.add_done_callback(self._pending.discard)
+        lookup.add_done_callback(lambda _: lookup.cancelled() or lookup.exception())  # Nobody may be waiting.
+        return lookup
 
     async def dial(
         self, host: Host, port: int, permitted: Callable[[list[Address]], list[Address]]
@@ -67,7 +89,7 @@ class Dialer:
             if not (proxy := self.proxy_for(host, port)):
                 return await connect_any(permitted(await self.resolve(host)), port)
             try:
-                addresses = await asyncio.wait_for(self.resolve(host), _PROXIED_LOOKUP_SECONDS)
+                addresses = await self.resolve(host, optional=True)
             except OSError:
                 pass  # Behind a proxy, the host often cannot resolve outside names.
             else:

@@ -111,6 +111,12 @@ def _add_credentials(
     from sandbox.network.credentials import plan_credentials
 
     brokered = plan_credentials(present, environ, folders, {*plan.network.host_ports, *plan.network.publish})
+    for credential in brokered:
+        if credential.upstream.is_loopback and credential.upstream.port in plan.network.publish:
+            raise SandboxError(
+                f"port {credential.upstream.port} is published and is {credential.name}'s upstream, "
+                "which would hand the key to the sandbox"
+            )
     variables = {name: value for credential in brokered for name, value in credential.variables().items()}
     return plan._replace(brokered=brokered, environment=plan.environment | variables)
 

@@ -48,6 +48,7 @@ class Flow:
         self.source = source
         self.sink = sink
         self.moved = 0
+        self.is_complete = False
         self._pipes = pipes
         self._pipe: Pipe | None = None
         self._in_pipe = 0
@@ -68,6 +69,7 @@ class Flow:
             self._stop_watching()
             if self._pipe:
                 self._pipes.give_back(self._pipe, empty=False)
+        self.is_complete = True
         with suppress(OSError):
             self.sink.shutdown(socket.SHUT_WR)
 

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from sandbox.audit.events import Actor
-from sandbox.network.record import Refused
+from sandbox.network.record import GAVE_UP, Refused
 from sandbox.observe.messages import Answer, Question, Withdrawn
 from sandbox.policy.hosts import Host, HostRules, join_port, rule_for
 from sandbox.policy.model import Verdict
@@ -48,7 +48,7 @@ class Questions:
             while not question.answer.done():
                 await asyncio.wait([question.answer], timeout=_POLL_SECONDS)
                 if has_left():
-                    raise Refused("asked: the client gave up before the answer")
+                    raise Refused(GAVE_UP)
             return question.answer.result()
         finally:
             question.waiters.remove(has_left)

@@ -8,6 +8,8 @@ from sandbox.audit.events import Actor, Event, Outcome, event
 from sandbox.policy.addresses import SYNTHETIC
 from sandbox.policy.hosts import NETWORK_OFF, NOT_LISTED, Host, rule_for
 
+GAVE_UP = "asked: the client gave up before the answer"
+
 _BATCH_SECONDS = 0.02
 _BATCH_SIZE = 256
 _LIFTED_BY_A_RULE = {NOT_LISTED, NETWORK_OFF.rule, "private address", "the host's own address"}

@@ -8,11 +8,9 @@ from typing import Any
 
 from sandbox.audit.events import Actor
 from sandbox.network.context import Context
-from sandbox.network.dial import LOOPBACK, reason_for
+from sandbox.network.dial import LOOPBACK, MAX_LOOKUPS, reason_for
 from sandbox.observe import dns
 from sandbox.policy.hosts import apparent_scope, canonical_name
-
-MAX_LOOKUPS = 1024
 
 _QUERIES_AT_ONCE = 64
 _RECEIVE_BUFFER = 4 << 20
@@ -55,6 +53,8 @@ class Resolver:
         verdict = context.rules.judge(name, None)
         if verdict.decision == "deny":
             return self._refuse(query, client, actor, name, verdict.rule)
+        if query.type not in (dns.TYPE_A, dns.TYPE_AAAA):
+            context.record.add("resolve", "failed", actor, name, error=f"no records of type {query.type}")
         if query.type != dns.TYPE_A:
             return self._reply(query, client, dns.NO_ERROR)
         if verdict.decision == "ask":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 PORT = 53
 REVERSE_ZONES = (".in-addr.arpa", ".ip6.arpa")
-TYPE_A = 1
+TYPE_A, TYPE_AAAA = 1, 28
 NO_ERROR, SERVER_FAILURE, NO_SUCH_NAME = 0, 2, 3
 TIME_TO_LIVE = 30
 

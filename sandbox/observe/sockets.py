@@ -99,8 +99,16 @@ class Sockets:
     def _announce(self, task: Task, owner: Owner) -> None:
         if self._gateway:
             return self._tell(self._gateway, owner)
-        lookup = event("network", "resolve", "blocked", owner.actor, host=None, rule="no network")
-        self._scene.batch.append(lookup)
+        if not self._resolver:
+            from sandbox.observe.offline_resolver import OfflineResolver
+
+            try:
+                self._resolver = OfflineResolver(task.tid, self._scene.batch.append)
+            except OSError:
+                lookup = event("network", "resolve", "blocked", owner.actor, host=None, rule="no network")
+                return self._scene.batch.append(lookup)
+            self._poller.register(self._resolver.socket, select.EPOLLIN)
+        self._resolver.owners[owner.port] = owner.actor
 
     def _tell(self, gateway: Channel, message: Owner | Leaving) -> None:
         if self._scene.batch:

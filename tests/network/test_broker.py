@@ -236,3 +236,19 @@ def test_the_stand_in_is_the_same_in_every_session_and_owes_nothing_to_the_key(h
     assert (first.environment, first.base_urls) == (second.environment, second.base_urls)
     assert list(first.base_urls) == ["API_KEY"] and second.secrets == ("another-made-up-key",)
     assert KEY not in repr(first)
+
+
+def test_a_published_port_cannot_be_the_upstream(host):
+    result = host.run("true", *brokered(host, "http://localhost:3000"), "--publish", 3000)
+    assert result.returncode == 125 and "hand the key" in result.stderr
+
+
+def test_a_slow_reader_gets_a_large_reply_whole_and_a_cut_one_is_seen_to_be_cut(host, internet):
+    def reply(client):
+        cut = "/cut" in read_head(client)
+        client.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 9000000\r\n\r\n")
+        client.sendall(bytes(9_000_000 - cut))
+
+    internet.tcp("api.test", 443, reply, internet.tls("api.test"))
+    script = f"{CURL} --limit-rate 30M $API_URL | wc -c; {CURL} -o /dev/null $API_URL/cut; echo $?"
+    assert host.run(script, *brokered(host)).stdout.split() == ["9000000", "18"]  # 18: a partial file

@@ -1,5 +1,6 @@
 """Real clients, with no proxy variable, reach an allowed host and not the one beside it."""
 
+import json
 import os
 import subprocess
 import zipfile
@@ -128,3 +129,11 @@ def test_pip_uses_the_mirror_that_the_user_set_and_not_the_projects(host, intern
     assert (host.project / "out/tiny.py").exists()
     assert mirror.requests and not planted.connections
     assert "secret" not in result.stdout
+
+
+def test_npm_uses_the_mirror_that_the_user_set(host, internet):
+    package = {"name": "tiny", "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": {"version": "1.2.3"}}}
+    internet.web("mirror.test", lambda request: json.dumps(package).encode())
+    write(host.home / ".npmrc", f"registry=https://mirror.test/npm/\ncafile={internet.bundle}\n")
+    profile = write(host.root / "p.toml", '[network]\nregistries = ["npm"]\n')
+    assert host.run("npm view --fetch-retries 0 tiny version", "-p", profile, check=True).stdout == "1.2.3\n"

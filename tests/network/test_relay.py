@@ -7,6 +7,7 @@ import socket
 import psutil
 import pytest
 
+from sandbox.network.pump import reset
 from tests.network.inside import at, echo, fields, gateway_processes, profile, python, python_outside
 from tests.support.host import eventually
 from tests.support.isolation import OWN_ADDRESS
@@ -229,3 +230,45 @@ def test_a_dead_gateway_ends_the_session(host, internet, victim):
     eventually(
         lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
     )
+
+
+def test_with_no_network_the_record_still_names_what_was_looked_up(host, internet):
+    assert host.run("curl -s https://A.test; curl -s https://b.test").returncode == 6  # no such host
+    assert fields(host.events(action="resolve"), "outcome", "program", "host", "allow") == [
+        ("blocked", "/usr/bin/curl", name, f"--allow-host {name}") for name in ("a.test", "b.test")
+    ]
+    assert internet.queries == []
+
+
+def test_a_stream_that_breaks_is_not_passed_on_as_complete(host, internet):
+    def break_off(client):
+        client.sendall(client.recv(9))
+        client.recv(1)
+        reset(client)
+
+    internet.tcp("a.test", 7000, break_off)
+    code = """
+        client = socket.create_connection(("a.test", 7000))
+        try:
+            for _ in range(2):
+                client.sendall(b"x")
+                print(len(client.recv(9)))
+        except ConnectionResetError:
+            print("reset")
+    """
+    assert python(host, code, "--allow-host", "a.test:7000") == ["1", "reset"]
+
+
+def test_a_flood_of_lookups_is_recorded_and_others_go_on(host, internet):
+    internet.tcp("a.test", 443, echo)
+    code = r"""
+        client = socket.socket(type=socket.SOCK_DGRAM)
+        for number in range(20_000):
+            client.sendto(b"\0\1\0\0\0\1" + bytes(6) + b"\6n%05d\0\0\1\0\1" % number, ("127.0.0.1", 53))
+            if number % 100 == 99:
+                [client.recv(512) for _ in range(100)]
+        print(attempt("a.test", 443))
+    """
+    assert python(host, code, "--allow-host", "a.test") == ["ping"]
+    assert len(host.events(action="resolve", outcome="blocked")) == 20_000
+    assert set(internet.queries) == {"a.test"}
