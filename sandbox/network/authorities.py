@@ -5,12 +5,19 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
-VARIABLES = (
-    *_BUNDLE_VARIABLES,
+# The broker trusts these. The others are one tool's, and vouch for nothing that carries a key.
+GENERAL_VARIABLES = (
+    "SSL_CERT_FILE",
     "SSL_CERT_DIR",
-    "GIT_SSL_CAPATH",
-    "NODE_EXTRA_CA_CERTS",
     "NIX_SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)
+VARIABLES = (
+    *GENERAL_VARIABLES,
+    "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
     "DENO_CERT",

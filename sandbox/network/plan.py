@@ -122,7 +122,7 @@ def _add_credentials(
 
 
 def _add_host_settings(plan: NetworkPlan, environ: Mapping[str, str]) -> NetworkPlan:
-    from sandbox.network.authorities import VARIABLES, find_authorities
+    from sandbox.network.authorities import GENERAL_VARIABLES, VARIABLES, find_authorities
     from sandbox.network.proxy_settings import Proxies
 
     # A registry's own CA setting has to pass the same checks as the host's variables.
@@ -131,7 +131,7 @@ def _add_host_settings(plan: NetworkPlan, environ: Mapping[str, str]) -> Network
     return plan._replace(
         environment=kept | found.environment,
         read=tuple(dict.fromkeys(found.read)),
-        authorities=tuple(dict.fromkeys(found.environment.values())),
+        authorities=tuple(dict.fromkeys(filter(None, map(found.environment.get, GENERAL_VARIABLES)))),
         proxies=Proxies.of(environ),
         notes=(*plan.notes, *found.notes),
     )
