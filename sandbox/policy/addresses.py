@@ -3,7 +3,7 @@
 The tables are spelled out because `ipaddress.is_global` differs between Python releases.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Literal
 
@@ -28,6 +28,7 @@ _SCOPES: tuple[tuple[Scope, str], ...] = (
 _NAT64_PREFIX = bytes.fromhex("0064ff9b") + bytes(8)
 
 
+@lru_cache(256)
 def parse_address(text: str) -> Address:
     """An IPv4-mapped address is the IPv4 address. Raises ValueError."""
     address = ip_address(text.partition("%")[0])
@@ -43,6 +44,7 @@ def carried(address: Address) -> Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
+@lru_cache(256)
 def scope_of(address: Address) -> Scope:
     address = carried(address)
     return next((scope for scope, network in _scope_table() if address in network), "private")

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ def _punycode(text: str) -> str:
     raise ValueError(f"{text!r} has no single ASCII spelling; write it in its xn-- form")
 
 
+@lru_cache(64)
 def parse_host(text: str) -> Host:
     try:
         return parse_address(text)
