@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from sandbox.policy.model import Limits
 
 ROOT = "/sys/fs/cgroup"
+OWN = "/proc/self/cgroup"
 PREFIX = "sandbox-session-"
 CONTROLLERS = {"memory", "pids"}
 
 
 def find_parent() -> str | None:
-    """The nearest cgroup above our own that is ours to divide, and hands both controllers down."""
-    own = next((line[3:] for line in _read("/proc/self/cgroup").splitlines() if line.startswith("0::")), "")
+    """The cgroup above our own, if it is ours to divide and hands both controllers down."""
+    own = next((line[3:] for line in _read(OWN).splitlines() if line.startswith("0::")), "")
     if not own.startswith("/") or "/.." in own:
         return None
     # Only the parent: any higher, and the tree would escape a limit that was set for its caller's group.
@@ -36,8 +37,7 @@ def _is_delegated(folder: str) -> bool:
 
 
 class Cgroup:
-    def __init__(self, parent: str, limits: Limits, pids: Iterable[int], overhead: int) -> None:
-        """`overhead` is the number of `pids` that are ours, and so count against no limit."""
+    def __init__(self, parent: str, limits: Limits, pids: Iterable[int]) -> None:
         _remove_abandoned(parent)
         self._path = f"{parent}/{PREFIX}{os.getpid()}-{os.urandom(3).hex()}"
         os.mkdir(self._path)
@@ -48,7 +48,7 @@ class Cgroup:
                 with contextlib.suppress(FileNotFoundError):
                     self._write("memory.swap.max", 0)
             if limits.processes:
-                self._write("pids.max", min(limits.processes + overhead, 1 << 22))
+                self._write("pids.max", min(limits.processes + 1, 1 << 22))  # one is the sandbox's init
             for pid in pids:
                 self._write("cgroup.procs", pid)
         except OSError:

@@ -45,7 +45,7 @@ class Lifetime:
     def release(self) -> None:
         wanted = self._policy.limits
         if wanted.memory or wanted.processes:
-            self._meter = limits.start_meter(wanted, self._run.tree.pid, self._run.tree.init_pid)
+            self._meter = limits.start_meter(wanted, self._run.tree.init_pid)
             self._loop.later(limits.SAMPLE_SECONDS, self._measure)
         self._run.release()
         if wanted.timeout:

@@ -5,6 +5,7 @@ import os
 from typing import Protocol
 
 from sandbox.errors import SandboxError
+from sandbox.linux.process import children
 from sandbox.policy.model import Limits
 from sandbox.session import cgroup
 from sandbox.text import size
@@ -25,16 +26,14 @@ def method() -> str:
     return f"psutil, sampled every {SAMPLE_SECONDS}s (a guard): no cgroup is delegated here"
 
 
-def start_meter(limits: Limits, outer_pid: int, init_pid: int) -> Meter:
+def start_meter(limits: Limits, init_pid: int) -> Meter:
     """Call it while the command is still held."""
-    import psutil
-
     try:
         if parent := cgroup.find_parent():
-            pids = [outer_pid, *(child.pid for child in psutil.Process(outer_pid).children(recursive=True))]
-            return cgroup.Cgroup(parent, limits, pids, overhead=2)
+            # Bubblewrap's outer process stays outside, and so lives to report a kill at the limit.
+            return cgroup.Cgroup(parent, limits, [init_pid, *children(init_pid)])
         return _Sampler(limits, init_pid)
-    except (OSError, psutil.Error) as error:
+    except OSError as error:
         raise SandboxError(f"cannot set up the limits on memory and processes: {error}") from None
 
 
