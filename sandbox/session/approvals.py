@@ -60,7 +60,7 @@ class Approvals:
             _send(asker, True, REASONS["session"])
             return
         for each in self._open.values():
-            if _identity(each.question) == _identity(question):
+            if _are_equal(each.question, question):
                 each.askers.append(asker)
                 return
         opened = _Open(next(self._numbers), asker, patience)
@@ -135,8 +135,10 @@ class Approvals:
         self._record(event("policy", action, outcome, question.actor, request=about.number, **fields))
 
 
-def _identity(question: Question) -> tuple[object, ...]:
-    return question.kind, question.subject, question.verdict
+def _are_equal(first: Question, second: Question) -> bool:
+    """Two command lines that were cut short may differ in the part that is not shown."""
+    same = (first.kind, first.subject, first.verdict) == (second.kind, second.subject, second.verdict)
+    return same and not first.subject.endswith("…")
 
 
 def _send(asker: _Asker, allowed: bool, reason: str) -> None:

@@ -17,6 +17,7 @@ class Display:
         self._overflowed = False
         self._overlaid = False
         self._at_line_start = True
+        self._unread: list[str] = []  # notices that only flashed over a full screen
 
     def show(self, data: bytes) -> None:
         if self._held is None:
@@ -60,16 +61,16 @@ class Display:
         self.give_back()
 
     def notify(self, text: str) -> None:
-        """On a full screen, the notice covers the top row until the next `repaint`."""
+        """On a full screen, it covers the top row until the next `repaint`, and `close` repeats it."""
         text = f"sandbox: {printable(text)}"
         if self._held is not None:
             self._held += f"\r\n{text}\r\n".encode()
         elif self.screen.alternate:
+            self._unread = [*self._unread[-9:], text]
             row = shorten(text, self._terminal.size()[1]).encode()
             self._terminal.write(b"\a\x1b7\x1b[H\x1b[0;7m%b\x1b[K\x1b8%b" % (row, self.screen.unfinished))
         else:
-            self.start_line()
-            self._write(f"{text}\r\n".encode() + self.screen.unfinished)
+            self._write_line(text)
 
     def repaint(self) -> None:
         if self._held is None:
@@ -85,6 +86,12 @@ class Display:
         self.give_back()
         self._terminal.write(self.screen.leave())
         self.screen = Screen()
+        while self._unread:
+            self._write_line(self._unread.pop(0))
+
+    def _write_line(self, text: str) -> None:
+        self.start_line()
+        self._write(f"{text}\r\n".encode() + self.screen.unfinished)
 
     def _write(self, data: bytes) -> None:
         self._terminal.write(data)

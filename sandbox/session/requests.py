@@ -37,7 +37,10 @@ class Request(NamedTuple):
 
     def details(self) -> dict[str, str]:
         """Labelled lines for a person to decide by. They may hold text from the sandbox."""
-        asker = f"{self.program} (pid {self.pid})" if self.program else "an unknown process"
+        nobody = (
+            "the launch itself, or an unknown process" if self.kind == "command" else "an unknown process"
+        )
+        asker = f"{self.program} (pid {self.pid})" if self.program else nobody
         return {
             "from": asker + (f" and {self.waiting - 1} more" if self.waiting > 1 else ""),
             "rule": f"{self.rule} ({self.source})" if self.source else self.rule,
