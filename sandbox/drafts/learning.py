@@ -18,7 +18,7 @@ from sandbox.folders import Folders
 from sandbox.policy import globs
 from sandbox.policy.command_pattern import END, covers, parse_command_rule, surely_matches
 from sandbox.policy.commands import DEFAULT_RULE, grant_for
-from sandbox.policy.hosts import parse_host_rule
+from sandbox.policy.hosts import parse_host, parse_host_rule, rule_for
 from sandbox.policy.invocation import read_command
 from sandbox.policy.shapes import check_grant
 from sandbox.text import plural
@@ -47,11 +47,22 @@ class _Evidence:
 
 def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
     learner = _Learner(info, folders)
+    # Loopback is private, so a connection meant for the host is not blocked: it just finds nobody.
+    sought: dict[int, Record] = {}
+    served: set[int] = set()
     for event in events:
         if event["action"] == "start":
             learner.commands = event["commands"]
             learner.mounts = {mount["path"]: mount for mount in event["plan"]["mounts"]}
         elif event["outcome"] == "blocked" and event["kind"] != "policy":
+            learner.add(event)
+        elif event["kind"] == "network" and event.get("port"):
+            if event["action"] == "listen":
+                served.add(event["port"])
+            elif event["outcome"] == "unconfirmed" and event.get("host") in ("127.0.0.1", "::1"):
+                sought.setdefault(event["port"], event)
+    for port, event in sought.items():
+        if port not in served:
             learner.add(event)
     return learner.draft()
 
@@ -121,14 +132,14 @@ class _Learner:
         return [_Suggestion("commands.allow", grant, caution_for_command(argv))]
 
     def _for_host(self, event: Record, rule: str) -> list[_Suggestion]:
-        flag, _, value = str(event.get("allow", "")).partition(" ")
-        if flag == "--host-port":
-            return [_Suggestion("network.host_ports", int(value))]
-        if flag == "--allow-host":
+        if event["outcome"] != "blocked":
+            caution = "nothing inside listened there; this opens a service of the host's own"
+            return [_Suggestion("network.host_ports", event["port"], caution)]
+        # With the network off there is no gateway to say whether a rule would help.
+        if event.get("host") and ("allow" in event or rule == "no network"):
+            value = rule_for(parse_host(event["host"]), event.get("port"))
             parse_host_rule(value)
-            return [_Suggestion("network.allow", value, caution_for_host(str(event["host"]), rule))]
-        if rule == "no network":
-            return [_Suggestion("", "the network was off; run again with --net allowlist to learn the hosts")]
+            return [_Suggestion("network.allow", value, caution_for_host(event["host"], rule))]
         return [_Suggestion("", rule)]
 
     def _for_file(self, event: Record, rule: str) -> list[_Suggestion]:

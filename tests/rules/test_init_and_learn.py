@@ -74,6 +74,18 @@ def test_learn_from_refused_hosts_denials_and_hidden_files(host):
     assert 'remove the rule "rm"' in text and '# ".env",' in text
 
 
+def test_learn_with_the_network_off(host):
+    script = """import socket
+for port in 5001, 5002:
+    server = socket.create_server(("127.0.0.1", 5001)) if port == 5001 else None
+    socket.socket().connect_ex(("127.0.0.1", port))
+socket.getaddrinfo("docs.example.com", 443)"""
+    host.sandbox("run", "python3", "-c", script)
+    text = host.sandbox("learn", check=True).stdout
+    assert tomllib.loads(text) == {"network": {"allow": ["docs.example.com"], "host_ports": []}}
+    assert "# 5002," in text and "5001" not in text.partition("[network]")[2]
+
+
 def test_learn_from_a_quiet_session(host):
     host.run("true", check=True)
     assert host.sandbox("learn", check=True).stdout.startswith("# Nothing was blocked")
