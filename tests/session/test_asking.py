@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.rules.test_guard import PUSHES
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import events, latest, start, status_of
 from tests.support.terminal import CHOICES, Pty, Tmux
@@ -37,6 +38,18 @@ def test_the_prompt_rings_and_says_what_who_and_why_and_no_refuses(host, remote)
     shown = terminal.output.partition(CHOICES.encode())[0].decode()
     assert all(part in shown for part in ("\a", "git push origin main", "sh (pid", "rule    git push"))
     assert remote() == []
+
+
+@pytest.mark.parametrize(("key", "pushed"), [("n", 0), ("y", 7)])
+def test_each_spelling_of_a_push_is_one_prompt_whose_answer_decides(host, remote, key, pushed):
+    """tests/rules has many more spellings, refused with no terminal."""
+    names = ["setting", "dashed", "link", "env", "xargs", "subprocess", "execveat"]
+    lines = [PUSHES[name].replace("REF", f"HEAD:refs/heads/{name}") for name in names]
+    with run(host, "\n".join(lines)) as terminal:
+        for _ in names:
+            terminal.answer(key)
+        terminal.wait()
+    assert len(remote()) == pushed
 
 
 def test_once_asks_again_and_always_serves_the_next_session(host):

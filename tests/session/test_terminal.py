@@ -61,7 +61,10 @@ def test_a_resize_reaches_the_command(host):
 
 @pytest.mark.parametrize("line", ["exec RUN sh job", "exec RUN sh job </dev/null"])
 def test_ctrl_c_is_delivered_once_and_the_sandbox_lives(host, line):
-    write(host.project / "job", "trap 'echo caught' INT; echo ready; until test -e end; do sleep 0.05; done")
+    write(
+        host.project / "job",
+        "trap 'echo caught' INT; echo ready; until test -e end; do sleep 0.05; done; true",
+    )
     with in_shell(host, line) as terminal:
         terminal.expect("ready")
         terminal.type("\x03")
