@@ -73,6 +73,9 @@ class Attention:
         self._add(kind, (subject,), count, subject=subject, hint=hint)
 
     def add_blocked(self, record: Record) -> None:
+        if wording.is_bytecode_noise(record):
+            self._add("blocked", (), subject="writes to Python's __pycache__ folders", rule="read-only")
+            return
         subject = wording.subject(record["kind"], record, self._project, 500)
         action, rule, program = record["action"], record.get("rule"), record["program"]
         self._add(
@@ -83,7 +86,7 @@ class Attention:
             rule=rule,
             process=record["process"],
             program=program,
-            hint=_remedy(record),
+            hint=_remedy(record, self._project),
         )
 
     def add_outside(self, record: Record) -> None:
@@ -143,14 +146,14 @@ def _kinds_of(change: Change) -> list[str]:
     return [kind for kind, applies in found.items() if applies]
 
 
-def _remedy(record: Record) -> str | None:
+def _remedy(record: Record, project: str) -> str | None:
     rule = record.get("rule") or ""
     if record.get("moved_to"):
         return f"it is now at {printable(record['moved_to'])}"
     if record.get("allow"):
         return f"to allow it: {printable(record['allow'])}"
     if rule.startswith("protected: "):
-        return f"to allow it, {wording.how_to_unprotect(rule)}"
+        return f"to allow it, {wording.how_to_unprotect(record, project)}"
     if record["kind"] == "file" and record["action"] != "read":
         return f"why: sandbox explain --path {printable(shlex.quote(record['path']))}" if rule else None
     return None

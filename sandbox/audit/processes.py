@@ -52,6 +52,8 @@ class ProcessTree:
         if len(self._names) < _NAMES_KEPT:
             self._names.setdefault(name, len(self._names))
         origin = self._origin_of(argv, parent)
+        while origin == _ASKED and self._origin[parent] == _AGENTS_OWN:
+            parent = self._parent[parent]  # the agent's wrappers around a command fold away too
         is_part = parent != _UNKNOWN and (
             bool(_TOOL_PART.fullmatch(record["program"] or ""))
             or (name == "git" and self._name[parent] == self._names.get("git"))
@@ -101,7 +103,7 @@ class ProcessTree:
         index = self._index(record["seq"])
         return {
             "process": record["seq"],
-            "parent": None if self._parent[index] == _UNKNOWN else record["parent"],
+            "parent": None if self._parent[index] == _UNKNOWN else self._seq[self._parent[index]],
             "depth": self._depth[index],
             "command": self._command(index, record),
             "argv": [word[:_COMMAND_WIDTH] for word in record["argv"][:20]],

@@ -121,8 +121,7 @@ class Reading:
         elif action == "exit":
             self.tree.add_exit(record)
         elif kind == "network":
-            self._traffic.add(record)
-            if record.get("host"):
+            if self._traffic.add(record):
                 self.tree.show_if_agents_own(record["process"])
         elif kind == "policy":
             if action != "ask" and len(self._decisions) < DECISIONS_LISTED:

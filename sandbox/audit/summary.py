@@ -73,7 +73,7 @@ class Tally:
             *(
                 (
                     "protected",
-                    f"{named(event)}; to allow it, {wording.how_to_unprotect(event.fields['rule'])}",
+                    f"{named(event)}; to allow it, {wording.how_to_unprotect(event.fields, info.project)}",
                 )
                 for event in self._protected.kept.values()
             ),
@@ -93,6 +93,8 @@ class Tally:
         fields = event.fields
         if event.kind == "policy":
             return  # the refused command or connection is an event too
+        if wording.is_bytecode_noise(fields):
+            return
         key = (event.action, fields.get("path"), fields.get("host"), tuple(fields.get("argv", ())))
         self._blocked.add(key, event)
         if fields.get("moved_to"):

@@ -1,5 +1,6 @@
 """A session's network events, added up for each host."""
 
+import re
 from typing import Any
 
 from sandbox.audit import wording
@@ -7,6 +8,7 @@ from sandbox.audit.events import Record
 from sandbox.text import printable
 
 HOSTS_KEPT = 2000
+_LOOPBACK = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127[.\d]+")
 _LISTED = 10  # ports, programs or flags of one host
 
 
@@ -15,14 +17,15 @@ class Traffic:
         self.listening: list[str] = []
         self._hosts: dict[str, dict[str, Any]] = {}
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record) -> bool:
+        """Says whether the event was about a host outside the sandbox."""
         action, blocked = record["action"], record["outcome"] == "blocked"
         if action == "listen" and not blocked:
             _remember(self.listening, wording.endpoint(record))
-            return
+            return False
         name = record.get("host") or record.get("address")
-        if not name:
-            return  # a unix socket
+        if not name or (action == "connect" and not record.get("rule") and _LOOPBACK.fullmatch(name)):
+            return False  # a unix socket, or the sandbox talking to itself
         if name not in self._hosts and len(self._hosts) >= HOSTS_KEPT:
             name = "other hosts"
         host = self._hosts.get(name) or self._hosts.setdefault(name, _new_host(name))
@@ -39,6 +42,7 @@ class Traffic:
             host["requests"] += 1
         elif action == "connect":
             host["connections"] += 1
+        return True
 
     def hosts(self) -> list[dict[str, Any]]:
         """By volume. `allow` holds the options of `run` that would allow what was refused."""

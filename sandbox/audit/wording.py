@@ -30,7 +30,7 @@ def in_project(path: str, project: str) -> str:
 def endpoint(fields: Mapping[str, Any]) -> str:
     host, port = fields.get("host") or fields.get("address"), fields.get("port")
     if not host:
-        return str(fields.get("path") or f"port {port}")
+        return str(fields.get("path") or (f"port {port}" if port else "a host name"))
     return f"{f'[{host}]' if ':' in host else host}:{port}" if port else str(host)
 
 
@@ -55,6 +55,18 @@ def ending(info: Info) -> str:
     return f"{how} after {duration((info.ended or info.started) - info.started)}"
 
 
-def how_to_unprotect(rule: str) -> str:
-    pattern = json.dumps(rule.removeprefix("protected: "), ensure_ascii=False)
-    return printable(f"add unprotect = [{pattern}] under [filesystem] in a profile")
+def how_to_unprotect(fields: Mapping[str, Any], project: str) -> str:
+    """For a refusal by a `protected:` rule. git's own files have a role in place of a pattern."""
+    pattern = fields["rule"].removeprefix("protected: ")
+    if pattern.startswith("git "):
+        path = fields.get("target") if ".git" in (fields.get("target") or "") else fields["path"]
+        folder, hooks, _ = path.rpartition("/hooks/")
+        pattern = f"{folder}/hooks" if hooks and pattern == "git hooks" else path
+    quoted = json.dumps(in_project(pattern, project), ensure_ascii=False)
+    return printable(f"add unprotect = [{quoted}] under [filesystem] in a profile")
+
+
+def is_bytecode_noise(fields: Mapping[str, Any]) -> bool:
+    """Python tries to cache bytecode beside whatever it imports, and goes on quietly if it cannot."""
+    rule = fields.get("rule") or ""
+    return rule.startswith(("read-only", "outside")) and "/__pycache__/" in f"{fields.get('path')}/"

@@ -83,6 +83,14 @@ def test_a_flood_of_refusals_does_not_hide_another_sort(host):
     assert len(report["attention"]) + report["omitted"]["attention"] == report["totals"]["blocked"] == 2001
 
 
+def test_refused_bytecode_is_one_item_and_stays_out_of_the_summary(host):
+    recording = Recording(host)
+    for number in range(20):
+        recording.file("create", f"/usr/lib/{number}/__pycache__/a.pyc", "blocked", rule="read-only: /usr")
+    assert "blocked" not in recording.end().summary
+    assert [item["count"] for item in build_report(recording.folder)["attention"]] == [20]
+
+
 def test_hosts_are_listed_by_volume_with_the_flag_for_a_refused_one(host):
     recording = Recording(host)
     for name, volume in (("small.example", 10), ("big.example", 5000), ("small.example", 20)):
@@ -91,6 +99,7 @@ def test_hosts_are_listed_by_volume_with_the_flag_for_a_refused_one(host):
     recording.add(
         "network", "connect", "blocked", host="git.example", port=22, allow="--allow-host git.example:22"
     )
+    recording.add("network", "connect", host="127.0.0.1", port=37247)
     recording.add("network", "resolve", "blocked", host="ads.example", rule="deny: ads.example")
     recording.end()
     assert [(h["host"], h["connections"], h["received"], h["allow"]) for h in host.report()["hosts"]] == [
@@ -122,10 +131,13 @@ def test_an_agents_housekeeping_is_folded_unless_it_left_a_mark(host):
     recording.exec("git", "status")
     writer = recording.exec("git", "status", "--writes")
     recording.file("write", "/etc/x", "blocked", by=recording.exec("git", "status", "--refused"), rule="r")
-    recording.exec("git", "status", parent=recording.exec("bash", "-c", "setup; eval git status"))
+    wrapper = recording.exec("git", "status", "--wraps")
+    recording.exec(
+        "git", "status", parent=recording.exec("bash", "-c", "setup; eval git status", parent=wrapper)
+    )
     recording.end([Change("a", "modified", "file", recording.seq(writer))])
     assert tree(recording) == [
-        (0, "agent", {"git": 1}),
+        (0, "agent", {"git": 2}),
         (1, "git status --writes", {}),
         (1, "git status --refused", {}),
         (1, "git status", {}),
