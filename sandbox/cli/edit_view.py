@@ -11,7 +11,7 @@ from sandbox.errors import SandboxError
 from sandbox.review.ledger import git_folder_of
 from sandbox.review.plan import Plan, Refusal, Step
 from sandbox.review.subject import Subject
-from sandbox.review.tree import is_folder, parents
+from sandbox.review.tree import is_folder, split
 from sandbox.text import plural, printable
 
 INCOMPLETE = 1
@@ -55,6 +55,7 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
     steps = {step.path: step for step in plan.steps}
     many = len(steps) > _LINES and not whole
     rows: dict[tuple[str, str], int] = {}
+    rows_of: dict[str, tuple[str, str]] = {}
     for step in plan.steps:
         verb = _verb(step, verbs)
         name = step.path + "/" * is_folder(step.wanted or step.current)
@@ -64,8 +65,10 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
                 repository not in steps or is_folder(steps[repository].wanted or steps[repository].current)
             )
         elif many:
-            tops = [p for p in parents(step.path) if p in steps and _verb(steps[p], verbs) == verb]
-            name = tops[-1] + "/" if tops else name
+            parent = split(step.path)[0]
+            joins = parent != step.path and rows_of.get(parent, ("", ""))[0] == verb
+            name = rows_of[parent][1] if joins else name
+        rows_of[step.path] = (verb, name)
         rows[verb, name] = rows.get((verb, name), 0) + 1
     ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
     lines = [

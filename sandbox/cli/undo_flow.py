@@ -2,7 +2,7 @@
 
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
 from sandbox.errors import SandboxError
-from sandbox.review import subtree
+from sandbox.review import edits, subtree
 from sandbox.review.plan import Refusal
 from sandbox.review.subject import Subject
 from sandbox.review.undo import plan_redo, plan_undo
@@ -39,6 +39,8 @@ def undo(
     left = plan.refusals
     if not plan.steps:
         print("Nothing can be undone." if left or strangers else "Nothing to undo.")
+        if not redo and any(edit.kind == "undo" for edit in edits.every(subject.folder)[-1:]):
+            print(f"To take back the last undo: sandbox undo --redo {session}")
     elif not dry_run:
         if not yes:
             confirm(f"Change {plural(len(plan.steps), 'path')}?")

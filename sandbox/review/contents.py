@@ -83,13 +83,24 @@ class Contents:
         if state.content in self._packed:
             offset, size = self._packed[state.content]
             return Piece(os.open(self._pack, os.O_RDONLY), size, offset)
-        for shelf in self._shelves:
-            status = self._session.status(f"{shelf}/{state.content}") if state.content else None
+        for shelf in self._shelves if state.content else ():
+            try:
+                fd = self._open_ours(f"{shelf}/{state.content}")
+            except FileNotFoundError:
+                continue
+            status = os.fstat(fd)
             # One that has another name can have been written through that.
-            trusted = status and (status.st_nlink == 1 or status.st_mtime_ns == state.mtime)
-            if status and trusted and status.st_size == state.size:
-                return Piece(self._session.open(f"{shelf}/{state.content}"), state.size)
+            if status.st_size == state.size and (status.st_nlink == 1 or status.st_mtime_ns == state.mtime):
+                return Piece(fd, state.size)
+            os.close(fd)
         return None
+
+    def _open_ours(self, path: str) -> int:
+        """One saved by a link has the mode that it had in the project, which may keep us out."""
+        try:
+            return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._session.fileno())
+        except PermissionError:
+            return self._session.open(path)
 
     def has(self, state: State) -> bool:
         piece = self.open(state)

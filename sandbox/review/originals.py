@@ -27,8 +27,7 @@ _IN_PROJECT, _LINKED, _SETTLED = range(3)
 # The origin of a folder in which nothing needs a note. Any other is a path that is empty or ends in a slash.
 _NEW = b"/"
 
-_CACHED_FOLDERS = 10_000
-_CACHED_PATH_LENGTH = 512
+_CACHE_BYTES = 8 << 20
 # A rename happens some time after we answer it. Until then, what a path leads to must not be remembered.
 _SECONDS_TO_MOVE = 1.0
 
@@ -40,6 +39,7 @@ class Originals:
         self._budget = budget
         self._may_link = budget > 0
         self._origins: dict[bytes, bytes] = {b"": b""}
+        self._cached_bytes = 0
         self._cache_from = 0.0
         self._noted: SpillMap[bytes, bool] = SpillMap(folder.path)
         self._folders: SpillMap[int, bytes] = SpillMap(folder.path)  # noted ones: inode -> origin
@@ -106,12 +106,16 @@ class Originals:
                 origin += name + b"/"
             else:
                 origin = self._origin_by_inode(folder) if self._folders else _NEW
+            self._remember(folder, origin)
         self._tree.release()
-        if time.monotonic() >= self._cache_from:
-            if len(self._origins) >= _CACHED_FOLDERS or len(folder) > _CACHED_PATH_LENGTH:
-                self._origins = {b"": b""}
-            self._origins[folder] = origin
         return origin
+
+    def _remember(self, folder: bytes, origin: bytes) -> None:
+        if time.monotonic() >= self._cache_from:
+            self._cached_bytes += 200 + 2 * len(folder)
+            if self._cached_bytes > _CACHE_BYTES:
+                self._origins, self._cached_bytes = {b"": b""}, 0
+            self._origins[folder] = origin
 
     def _origin_by_inode(self, folder: bytes) -> bytes:
         try:

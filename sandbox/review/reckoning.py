@@ -61,10 +61,12 @@ class _Reckoning:
     ) -> None:
         self._folder, self._info, self._state = folder, folder.info(), state
         self._project, self._upper, self._survey, self._pack = project, upper, survey, pack
+        self._shared: set[str] = set()  # the paths whose saved original has another name
         self._ignores = Ignores(self._read_rules, self._info.project)
         self._owners = StagedOwners(folder, project) if upper else DirectOwners(folder, project, state)
 
     def complete(self, entries: list[Entry]) -> list[Entry]:
+        self._shared.clear()
         with Contents(self._folder, self._project, self._upper, use_pack=False) as contents:
             contents.learn(entries)
             intact = {entry.after.content for entry in entries if entry.after}
@@ -116,6 +118,8 @@ class _Reckoning:
             status = os.lstat(path) if os.path.lexists(path) else None
             if not status or status.st_size != save[1].size or status.st_mtime_ns != save[1].mtime:
                 entry.unsaved = WRITTEN_UNSEEN
+            if status and status.st_nlink > 1:
+                self._shared.add(entry.path)
 
     def _is_same(self, entry: Entry, contents: Contents) -> bool:
         before, after = entry.before, entry.after
@@ -145,8 +149,7 @@ class _Reckoning:
     def _separate(self, entry: Entry) -> None:
         """Replaces our link to a file that lives on by a copy, which no later edit can reach."""
         before = entry.before
-        save = self._survey.save_of(before.content) if before and is_file(before) else None
-        if not before or not save or save[0] == journal.COPIED or self._state == "running":
+        if not before or entry.path not in self._shared or self._state == "running":
             return
         if entry.ignored and before.links > 1:
             return  # a package manager's store: too much to copy, and checked when it is used
@@ -180,7 +183,7 @@ class _Reckoning:
         """Returns the bytes, if they are few enough to count lines in."""
         if state is None or not is_file(state):
             return contents.read(state)
-        kept = contents.open_kept(state) if self._survey.save_of(state.content) else None
+        kept = None if self._upper or state.content.startswith("a") else contents.open_kept(state)
         piece = kept or contents.open_in_place(state)
         if piece is None:
             return None

@@ -70,7 +70,7 @@ def _family(subject: Subject, seq: int) -> set[int]:
         for event in store.events():
             if event["action"] == "exec" and (event["seq"] == seq or event.get("parent") in family):
                 family.add(event["seq"])
-            elif event["action"] == "gap":
+            elif event["action"] == "gap" and not event["missed"].startswith("the host replaced"):
                 raise SandboxError(
                     f"the record has a gap ({event['missed']}), so who did what is not sure", 1
                 )

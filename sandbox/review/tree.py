@@ -1,4 +1,4 @@
-"""A folder that the sandbox could write, entered one name at a time: any depth, any modes, and no link."""
+"""A folder that the sandbox could write, entered through descriptors: any depth, any modes, and no link."""
 
 import errno
 import os
@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple, Self
 
+from sandbox.linux.beneath import open_beneath
+
 TOP = "."
 READ, WRITE = 0o500, 0o700
 
 _OPEN_FOLDERS = 64
+_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
@@ -62,7 +65,7 @@ class Tree:
     """A folder of ours that lacks the `needed` permissions gets them until `release`."""
 
     def __init__(self, root: str, needed: int = READ) -> None:
-        self._root = os.open(root, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        self._root = os.open(root, _FOLDER)
         self._device = os.fstat(self._root).st_dev
         self._needed = needed if os.geteuid() else 0
         self._open: dict[str, int] = {}
@@ -91,13 +94,19 @@ class Tree:
             return fd
         if path == TOP:
             return self._keep(TOP, os.dup(self._root))
-        known = next((parent for parent in parents(path) if parent in self._open), TOP)
-        fd = self.folder(known)
-        for name in (path if known == TOP else path[len(known) + 1 :]).split("/"):
-            if name == "..":
-                raise OSError(errno.EINVAL, "leads out of the project", path)
+        parent, name = split(path)
+        try:
+            if parent in self._open and name != "..":
+                return self._keep(path, os.open(name, _FOLDER, dir_fd=self._open[parent]))
+            return self._keep(path, open_beneath(self._root, path, _FOLDER & ~os.O_NOFOLLOW))
+        except PermissionError:
+            if not self._needed:
+                raise
+        known, fd = TOP, self.folder(TOP)
+        for name in path.split("/"):
             known = join(known, name)
-            fd = self._keep(known, os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd))
+            self._forget(known)
+            fd = self._keep(known, open_beneath(fd, name, _FOLDER & ~os.O_NOFOLLOW))
         return fd
 
     def place(self, path: str) -> tuple[int, str]:
@@ -195,6 +204,9 @@ class Tree:
 
     def removed(self, folder: str) -> None:
         self.owed_modes.pop(folder, None)
+        self._forget(folder)
+
+    def _forget(self, folder: str) -> None:
         if folder in self._open:
             os.close(self._open.pop(folder))
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
+import tempfile
 import time
 
 import pytest
@@ -133,3 +134,17 @@ def test_git_apply_turns_the_old_tree_into_the_new(host, seed):
         (host.root / "patch").write_bytes(b"".join(line for e in shown for line in patcher.lines(e)))
     host.git("apply", "--allow-empty", "--whitespace=nowarn", host.root / "patch", cwd=copy)
     assert as_git_sees(snapshot(copy)) == as_git_sees(snapshot(host.project))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 6))
+def test_with_the_state_folder_on_another_file_system(host, seed):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as state:
+        assert os.stat(state).st_dev != host.project.stat().st_dev
+        host.env["XDG_STATE_HOME"] = state
+        before = start(host, seed, hard_links=False)
+        folder, _ = play(host, seed + 30)
+        after = snapshot(host.project)
+        assert run_undo(folder) == 0
+        assert exactly(host.project) == before
+        assert run_undo(folder, redo=True) == 0
+        assert snapshot(host.project) == after

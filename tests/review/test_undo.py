@@ -276,3 +276,20 @@ def test_moving_a_folder_saves_nothing_and_leaves_no_trace_in_link_counts(host):
     assert not [*host.state.glob("sessions/*/originals/*"), *host.state.glob("sessions/*/results")]
     host.sandbox("undo", "--yes", check=True)
     assert (host.project / "big/7").stat().st_ino == inode
+
+
+def test_a_deleted_file_stays_saved_when_its_other_name_is_written(host):
+    for name in ("a", "b"):
+        os.link(write(host.project / name, "old\n"), host.project / f"{name}-too")
+    host.run("rm a b; echo new >> a-too", check=True)
+    write(host.project / "b-too", "own\n")
+    host.sandbox("undo", "--yes", check=True)
+    texts = [(host.project / name).read_text() for name in ("a", "a-too", "b", "b-too")]
+    assert texts == ["old\n", "old\n", "old\n", "own\n"]
+    assert (host.project / "a").samefile(host.project / "a-too")
+
+
+def test_a_deletion_that_fails_leaves_no_link_behind(host):
+    file = write(host.project / "a", "old\n")
+    host.run("touch b; mv -n b a; rmdir a")
+    assert (file.read_text(), file.stat().st_nlink) == ("old\n", 1)
