@@ -25,6 +25,7 @@ class Wish(NamedTuple):
     unsaved: str | None = None
     partner: str | None = None  # the other end of a rename
     fresh: bool = False  # it gets the present time, so that build tools notice
+    untouched: bool = False  # by the session, but for its hard links
 
 
 class Step(NamedTuple):
@@ -68,7 +69,7 @@ class Planner:
             now = self._now[wish.path] = self._project.state(wish.path)
             if self._holds(wish.path, now, wish.wanted, wish.expected):
                 in_place += [wish] if _is_linked(wish) else []
-            elif wish.chosen:
+            elif wish.chosen and not wish.untouched:
                 self._decide(wish, now)
         self._link_up(in_place)
 

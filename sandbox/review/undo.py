@@ -80,6 +80,7 @@ def _wish(subject: Subject, entry: Entry, chosen: bool, in_use: set[str]) -> Wis
         unsaved=entry.unsaved,
         partner=entry.origin or entry.moved_to,
         fresh=is_file(entry.after) and not entry.ignored and git_folder_of(entry.path) is None,
+        untouched=not entry.changed,
     )
 
 
