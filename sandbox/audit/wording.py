@@ -59,7 +59,7 @@ def how_to_unprotect(fields: Mapping[str, Any], project: str) -> str:
     """For a refusal by a `protected:` rule. git's own files have a role in place of a pattern."""
     pattern = fields["rule"].removeprefix("protected: ")
     if pattern.startswith("git "):
-        path = fields.get("target") if ".git" in (fields.get("target") or "") else fields["path"]
+        path = fields["target"] if ".git" in (fields.get("target") or "") else fields["path"]
         folder, hooks, _ = path.rpartition("/hooks/")
         pattern = f"{folder}/hooks" if hooks and pattern == "git hooks" else path
     quoted = json.dumps(in_project(pattern, project), ensure_ascii=False)

@@ -1,0 +1,100 @@
+"""Runs the named rows and prints a verdict for each target."""
+
+import argparse
+import os
+import platform
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from bench import cpython, endurance, footprint, gateway, install, interrupts, reading, startup, work
+from bench.figures import RunError, Verdict
+from bench.peers import Bench
+from sandbox.linux.beneath import remove_tree
+from tests.support.isolation import isolate
+
+# Name: the function, and its default number of runs.
+TABLE = {
+    "startup": (startup.startup, 11),
+    "big-project": (startup.big_project, 7),
+    "processes": (work.processes, 5),
+    "commit": (work.commit, 5),
+    "build": (work.build, 5),
+    "npm": (work.npm, 3),
+    "churn": (work.churn, 5),
+    "suite": (work.suite, 5),
+    "gateway": (gateway.gateway, 5),
+    "memory": (footprint.memory, 1),
+    "idle": (footprint.idle, 1),
+    "reading": (reading.reading, 1),
+}
+EXTRAS = {
+    "eintr": (interrupts.eintr, 3),
+    "endurance": (endurance.endurance, 1),
+    "cpython": (cpython.cpython, 1),
+}
+ROWS = TABLE | EXTRAS
+
+
+def main():
+    options = parse_arguments()
+    names = list(ROWS) if "all" in options.names else options.names or list(TABLE)
+    tools = install.tools(with_cpython_tests=bool({"suite", "cpython"} & set(names)))
+    isolate(unprivileged=True)
+    print(describe_machine(options.scratch))
+    verdicts = []
+    for name in names:
+        measure, default_runs = ROWS[name]
+        runs, began = options.runs or default_runs, time.monotonic()
+        print(f"\n## {name}: {measure.__doc__.splitlines()[0]} Runs: {runs}.", flush=True)
+        scratch = tempfile.mkdtemp(prefix="sb-", dir=options.scratch)
+        try:
+            found = list(measure(Bench(Path(scratch), tools, runs, options.scale)))
+        except RunError as error:
+            found = [Verdict(str(error), None)]
+        finally:
+            remove_tree(scratch)
+        print(*(f"  {verdict}" for verdict in found), f"  ({time.monotonic() - began:.0f} s)", sep="\n")
+        verdicts += [(name, verdict) for verdict in found]
+    print("\n## Verdicts" + ("" if options.scale == 1 else f", at {options.scale:g} of the stated sizes"))
+    print(*(f"  {name:<12} {verdict}" for name, verdict in verdicts), sep="\n")
+    return 0 if all(verdict.met for _, verdict in verdicts) else 1
+
+
+def parse_arguments():
+    rows = "\n".join(f"  {name:<12} {row.__doc__.splitlines()[0]}" for name, (row, _) in ROWS.items())
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=f"With no name, every row but {', '.join(EXTRAS)}; `all` adds those.\n"
+        "Exits 1 if a target is missed or a run fails its check.",
+        epilog=f"rows:\n{rows}\n\nExample: python -m bench startup churn --runs 9",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--runs", type=int, metavar="N", help="of each peer; each row has its own default")
+    parser.add_argument("--scale", type=float, default=1, help="shrinks the work, to try the harness: 0.1")
+    parser.add_argument("--scratch", default="/var/tmp", metavar="DIR", help="where the projects are made")
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.names) - {*ROWS, "all"}:
+        parser.error(f"no row {min(unknown)!r}; there are {', '.join(ROWS)}")
+    if options.scale <= 0 or (options.runs is not None and options.runs < 1):
+        parser.error("--runs and --scale must be above zero")
+    return options
+
+
+def describe_machine(scratch):
+    mounts = [m for m in psutil.disk_partitions(all=True) if Path(scratch).is_relative_to(m.mountpoint)]
+    filesystem = max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype
+    return (
+        f"Linux {platform.release()} {platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}, {filesystem}, "
+        f"uid {os.getuid()}; srt {install.SRT_VERSION}, sandlock {install.SANDLOCK_VERSION}.\n"
+        "Each figure is a median, with the lowest and the highest run in brackets."
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,97 @@
+"""The memory and the idle CPU time of all our processes together."""
+
+import contextlib
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import prctl
+import psutil
+
+from bench.endurance import WORKERS, load
+from bench.figures import Figures, expect, judge
+
+# With an allowlist the gateway runs too.
+HOSTS = ("allowed.example",)
+SHARE = "MB (PSS)"
+
+
+def memory(bench):
+    """The peak of all our processes together, at 100,000 and 1,000,000 events.
+
+    The verdict is on proportional set sizes, which count a page that forks share once.
+    """
+
+    def once(events):
+        command, operations = load(events)
+        bench.empty_project()
+        share = resident = 0
+        with _adopting_orphans(), ThreadPoolExecutor(1) as pool:
+            run = pool.submit(bench.run, "sandbox", command, HOSTS)
+            while not run.done():
+                with contextlib.suppress(psutil.Error):
+                    sizes = [process.memory_full_info() for process in _ours()]
+                    share = max(share, sum(size.pss for size in sizes))
+                    resident = max(resident, sum(size.rss for size in sizes))
+                time.sleep(0.1)
+        expect(run.result().output == f"{WORKERS}\n", "not every worker finished")
+        expect(share and bench.latest()[1].events >= operations, "too few events were recorded")
+        return {SHARE: share / 1e6, "MB (RSS, added up)": resident / 1e6}
+
+    sizes = {f"{count:,} events": count for count in (bench.scaled(100_000), bench.scaled(1_000_000))}
+    few, many = sizes
+    contenders = {name: partial(once, count) for name, count in sizes.items()}
+    figures = Figures(contenders, bench.runs, lambda _: bench.run("sandbox", ["true"], HOSTS))
+    yield from figures.show(0)
+    for name in sizes:
+        yield judge(f"MB at {name}", figures.median(name, SHARE), "under", 150)
+    yield judge("flat: memory at ten times the events", figures.ratio(many, few, SHARE), "at most", 1.2)
+
+
+def idle(bench):
+    """CPU time of all our processes while the command waits for 10 s."""
+
+    def once():
+        command = bench.wrapped("sandbox", ["sh", "-c", "echo ready; read line; echo $line"], HOSTS)
+        with _adopting_orphans(), bench.start(command) as client:
+            if client.stdout.readline() != "ready\n":
+                expect(False, client.stderr.read())
+            time.sleep(1)
+            ours = _ours()
+            began, used = time.monotonic(), _cpu_seconds(ours)
+            time.sleep(bench.scaled(10))
+            share = (_cpu_seconds(ours) - used) / (time.monotonic() - began)
+            expect(client.communicate("over\n")[0] == "over\n", "the command did not live to the end")
+        return {"% of a core": 100 * share, "processes": len(ours)}
+
+    figures = Figures({"sandbox": once}, bench.runs)
+    yield from figures.show(2)
+    yield judge("% of a core when idle", figures.median("sandbox", "% of a core"), "under", 1)
+
+
+@contextlib.contextmanager
+def _adopting_orphans():
+    """So that a supervisor that leaves its parent is still found among our descendants."""
+    prctl.set_child_subreaper(1)
+    try:
+        yield
+    finally:
+        prctl.set_child_subreaper(0)
+
+
+def _ours():
+    """Our living descendants that are outside the sandbox's PID namespace."""
+    found, own = [], os.readlink("/proc/self/ns/pid")
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError, psutil.NoSuchProcess):
+            if process.status() != psutil.STATUS_ZOMBIE and os.readlink(f"/proc/{process.pid}/ns/pid") == own:
+                found.append(process)
+    return found
+
+
+def _cpu_seconds(processes):
+    """From schedstat, in nanoseconds: clock ticks are too coarse for a hundredth of a core."""
+    files = (file for process in processes for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
+    return sum(int(file.read_text().split()[0]) for file in files) / 1e9

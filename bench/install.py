@@ -1,0 +1,63 @@
+"""Puts the peers, at pinned versions, into the checkout's .cache/. No later step has a network."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.node import CACHE, ensure_node, ensure_packages
+
+SRT_VERSION = "0.0.84"
+SANDLOCK_VERSION = "0.9.0"
+PROGRAMS = ("bwrap", "strace", "socat", "rg", "git", "make", "cc", "curl", "zsh", "busybox")
+
+
+class Tools(NamedTuple):
+    node_bin: Path
+    srt: Path
+    sandlock: Path  # for sys.path
+    cpython_tests: Path | None  # for sys.path: it holds the package `test`
+
+
+def tools(with_cpython_tests):
+    if missing := [name for name in PROGRAMS if not shutil.which(name)]:
+        raise SystemExit(f"not installed: {', '.join(missing)}; `make test-setup` installs them")
+    modules = ensure_packages("srt", {"@anthropic-ai/sandbox-runtime": SRT_VERSION})
+    tests = _cpython_tests() if with_cpython_tests else None
+    return Tools(ensure_node(), modules / ".bin/srt", _sandlock(), tests)
+
+
+def _sandlock():
+    target = CACHE / f"sandlock-{SANDLOCK_VERSION}"
+    if not (target / "sandlock").exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+        _run(*pip, "--target", target, f"sandlock=={SANDLOCK_VERSION}")
+    return target
+
+
+def _cpython_tests():
+    """The interpreter's own `test` package. Debian ships most of it apart."""
+    library = Path(sysconfig.get_path("stdlib"))
+    if (library / "test/test_os.py").exists():
+        return library
+    target = CACHE / f"cpython-tests-{sysconfig.get_python_version()}"
+    if not target.exists():
+        if not shutil.which("apt-get"):
+            raise SystemExit("CPython's tests are not installed; on Fedora they are in python3-test")
+        with tempfile.TemporaryDirectory(dir=CACHE) as temporary:
+            _run("apt-get", "-qq", "download", f"lib{library.name}-testsuite", cwd=temporary)
+            _run("dpkg", "--extract", *Path(temporary).glob("*.deb"), temporary)
+            unpacked = Path(temporary, "usr/lib", library.name)
+            shutil.copytree(library / "test", unpacked / "test", dirs_exist_ok=True)
+            _run(sys.executable, "-m", "compileall", "-qq", "-x", "bad|lib2to3", unpacked / "test")
+            unpacked.rename(target)
+    return target
+
+
+def _run(*command, **options):
+    # The umask keeps the files readable by the unprivileged user.
+    if subprocess.run(command, umask=0o022, stdin=subprocess.DEVNULL, **options).returncode:
+        raise SystemExit(f"could not install a peer: {' '.join(map(str, command))} failed")

@@ -1,0 +1,159 @@
+"""One command, run with no sandbox, under each peer or under ours, in a scratch home."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+import tomllib
+from pathlib import Path
+from typing import NamedTuple
+
+from bench.figures import RunError, expect
+from sandbox.audit import sessions
+from sandbox.folders import Folders, shipped
+from sandbox.linux.beneath import remove_tree
+from tests.support.node import CACHE
+
+SANDBOX = str(Path(sys.executable).with_name("sandbox"))
+PYTHON = os.path.realpath(sys.executable)
+PEERS = ("none", "bubblewrap", "strace", "srt", "sandlock", "sandbox")
+LONGEST_RUN = 1800
+
+_SANDLOCK = """
+import json, os, sys
+library, readable, writable, *command = sys.argv[1:]
+sys.path.insert(0, library)
+from sandlock import Sandbox
+box = Sandbox(fs_readable=json.loads(readable), fs_writable=json.loads(writable), cwd=os.getcwd())
+result = box.run(command)
+sys.stdout.buffer.write(result.stdout)
+sys.stderr.buffer.write(result.stderr or str(result.error or "").encode())
+sys.exit(not result.success)
+"""
+
+
+class Result(NamedTuple):
+    output: str
+    launched: float  # seconds since the epoch
+    ended: float
+
+    @property
+    def seconds(self):
+        return self.ended - self.launched
+
+
+class Bench:
+    def __init__(self, root, tools, runs, scale):
+        self.root, self.tools, self.runs, self._scale = root, tools, runs, scale
+        self.home = root / "home"
+        self.project = self.home / "project"
+        self.project.mkdir(parents=True)
+        (root / "tmp").mkdir()
+        (self.home / ".gitconfig").write_text(
+            "[user]\nname = Bench\nemail = bench@example.com\n[gc]\nauto = 0\n"
+        )
+        self.env = {
+            "HOME": str(self.home),
+            "PATH": f"{tools.node_bin}:/usr/bin:/bin",
+            "TMPDIR": f"{root}/tmp",
+        }
+        self.folders = Folders.of(self.env)
+
+    def scaled(self, count):
+        return max(round(count * self._scale), 1)
+
+    def empty_project(self):
+        remove_tree(str(self.project))
+        self.project.mkdir()
+
+    def run(self, peer, command, hosts=(), flags=(), cwd=None):
+        """`peer` is one of PEERS, or `sandbox light`. `flags` are for ours alone."""
+        result = self.execute(self.wrapped(peer, command, hosts, flags), cwd)
+        if peer == "strace":
+            expect(
+                "execve(" in (self.root / "strace.log").read_text(errors="replace"), "strace logged no exec"
+            )
+        return result
+
+    def execute(self, argv, cwd=None):
+        launched = time.time()
+        with self.start(argv, cwd, stdin=subprocess.DEVNULL) as process:
+            try:
+                output, errors = process.communicate(timeout=LONGEST_RUN)
+            except (subprocess.TimeoutExpired, KeyboardInterrupt) as error:
+                os.killpg(process.pid, signal.SIGKILL)
+                if isinstance(error, KeyboardInterrupt):
+                    raise
+                raise RunError(f"still running after {LONGEST_RUN} s") from None
+        result = Result(output, launched, time.time())
+        expect(process.returncode == 0, f"status {process.returncode}: {(errors or output).strip()[-400:]!r}")
+        return result
+
+    def start(self, argv, cwd=None, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
+        return subprocess.Popen(
+            list(map(str, argv)),
+            cwd=cwd or self.project,
+            env=self.env,
+            errors="replace",
+            process_group=0,
+            **pipes,
+        )
+
+    def latest(self):
+        """Our latest session: its folder and its info."""
+        found = sessions.every(self.folders)
+        expect(found, "no session was recorded")
+        return found[0]
+
+    def wrapped(self, peer, command, hosts=(), flags=()):
+        if peer == "none":
+            return command
+        if peer.startswith("sandbox"):
+            level = "light" if peer == "sandbox light" else "full"
+            allowed = (word for host in hosts for word in ("--allow-host", host))
+            return [SANDBOX, "run", "--observe", level, *allowed, *flags, "--", *command]
+        if peer == "bubblewrap":
+            view = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", self.root, self.root]
+            return ["bwrap", "--unshare-all", "--die-with-parent", *view, *command]
+        if peer == "strace":
+            return [
+                "strace",
+                "-f",
+                "--seccomp-bpf",
+                "-o",
+                self.root / "strace.log",
+                "-e",
+                _traced(),
+                *command,
+            ]
+        if peer == "srt":
+            return [
+                self.tools.srt,
+                "--settings",
+                self._srt_settings(hosts),
+                "-c",
+                shlex.join(map(str, command)),
+            ]
+        system = ("/usr", "/lib", "/lib64", "/bin", "/etc", "/proc", "/dev", sys.base_prefix, CACHE)
+        readable = json.dumps([str(path) for path in system if os.path.exists(path)])
+        writable = json.dumps([str(self.root), "/dev/null"])
+        return [PYTHON, "-c", _SANDLOCK, self.tools.sandlock, readable, writable, *command]
+
+    def _srt_settings(self, hosts):
+        path = self.root / "srt.json"
+        filesystem = {"denyRead": [], "allowWrite": [str(self.root)], "denyWrite": [], "allowGitConfig": True}
+        network = {"allowedDomains": list(hosts), "deniedDomains": []}
+        path.write_text(json.dumps({"filesystem": filesystem, "network": network}))
+        return path
+
+
+def _traced():
+    """The calls that we pause at the level `full`. strace cannot leave out the opens that only read."""
+    table = tomllib.loads(Path(shipped("bwrap"), "seccomp.toml").read_text())
+    return "trace=" + ",".join(
+        f"?{call}" for row in table["pause"] if "full" in row["levels"] for call in row["calls"]
+    )

@@ -1,0 +1,156 @@
+"""Everyday work, timed from inside. The time from launch to exit stands beside it."""
+
+import io
+import json
+import os
+import random
+import shutil
+import sysconfig
+import tarfile
+from functools import partial
+from pathlib import Path
+
+from bench.figures import Figures, expect, judge
+from bench.peers import PEERS, PYTHON
+
+INSIDE = "s inside"
+WITH_LIGHT = (*PEERS, "sandbox light")
+SUITE = ("argparse", "fractions", "textwrap", "configparser")
+
+
+def processes(bench):
+    """1,000 short processes."""
+    count = bench.scaled(1000)
+    script = f"n=0; for i in $(seq {count}); do {shutil.which('true')} && n=$((n + 1)); done"
+    yield from _against_tracers(_compare(bench, PEERS, script, "echo $n", count, events=2 * count))
+
+
+def commit(bench):
+    """Unpack 2,500 files, `git add` and commit."""
+    count = _make_archive(bench)
+    script = "tar xf files.tar; git init -q; git add tree; git commit -qm all"
+    check = "git ls-tree -r HEAD | wc -l"
+    figures = _compare(bench, WITH_LIGHT, script, check, count, events=2 * count)
+    yield from _against_tracers(figures)
+    yield _light(figures)
+
+
+def build(bench):
+    """A C build of 40 files with `make -j2`."""
+    count, given = bench.scaled(40), _given(bench)
+    for unit in range(count):
+        loops = "".join(
+            f"for (int i = 0; i < n; i++) sum += strlen(text + i % {step + 1}) * i;\n" for step in range(12)
+        )
+        (given / f"unit{unit}.c").write_text(
+            "#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n"
+            f"int unit{unit}(const char *text, int n) {{ int sum = 1;\n{loops}return sum; }}\n"
+        )
+    declared = "".join(f"int unit{unit}(const char *, int);\n" for unit in range(count))
+    total = " + ".join(f'unit{unit}("", 0)' for unit in range(count))
+    (given / "main.c").write_text(
+        f'#include <stdio.h>\n{declared}int main(void) {{ printf("%d\\n", {total}); }}\n'
+    )
+    (given / "Makefile").write_text("CFLAGS = -O1\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
+    yield from _against_tracers(_compare(bench, PEERS, "make -s -j2", "./main", count, events=4 * count))
+
+
+def npm(bench):
+    """`npm install` of 30 local packages of 30 files each."""
+    names, given = [f"package-{number}" for number in range(bench.scaled(30))], _given(bench)
+    for name in names:
+        files = {f"package/lib/{number}.js": text for number, text in enumerate(_texts(28, name))}
+        files["package/package.json"] = json.dumps({"name": name, "version": "1.0.0"}).encode()
+        files["package/index.js"] = b"module.exports = 1\n"
+        _write_archive(given / f"{name}.tgz", "w:gz", files)
+    manifest = {"private": True, "dependencies": {name: f"file:{name}.tgz" for name in names}}
+    (given / "package.json").write_text(json.dumps(manifest))
+    script = "npm install --offline --silent --no-audit --no-fund --no-update-notifier --cache .npm"
+    check = "find node_modules -name '*.js' | wc -l"
+    yield from _against_tracers(
+        _compare(bench, PEERS, script, check, 29 * len(names), events=30 * len(names))
+    )
+
+
+def churn(bench):
+    """Unpack and delete 2,500 files, three times: the worst case."""
+    count = _make_archive(bench)
+    script = "n=0; for i in 1 2 3; do tar xf files.tar; n=$((n + $(rm -rv tree | grep -c file-))); done"
+    figures = _compare(bench, WITH_LIGHT, script, "echo $n", 3 * count, events=6 * count)
+    yield from figures.show(baseline="none")
+    yield judge("sandbox / strace", figures.ratio("sandbox", "strace", INSIDE), "at most", 1.25)
+    yield _light(figures)
+
+
+def suite(bench):
+    """Four of CPython's own test modules, which mostly read and compute."""
+    tests = bench.tools.cpython_tests
+    modules = " ".join(f"test.test_{name}" for name in SUITE[: bench.scaled(len(SUITE))])
+    script = f"PYTHONPATH={tests} {PYTHON} -m unittest {modules} 2>log || {{ tail log >&2; exit 1; }}"
+    check = "grep -o '^Ran [1-9][0-9]* tests' log"
+    expected = bench.execute(["sh", "-c", f"{script}; {check}"]).output.strip()
+    figures = _compare(bench, PEERS, script, check, expected, events=3, flags=["--read", tests])
+    yield from figures.show(baseline="none")
+    yield judge("sandbox / none", figures.ratio("sandbox", "none", INSIDE), "at most", 1.05)
+
+
+def _compare(bench, peers, script, check, expected, events, flags=()):
+    """Each run has a fresh project. After the clock stops, `check` must print `expected`."""
+    timed = f"set -e; began=$(date +%s%N); {script}; echo $(($(date +%s%N) - began)); {check}"
+
+    def once(peer):
+        bench.empty_project()
+        shutil.copytree(_given(bench), bench.project, dirs_exist_ok=True)
+        os.sync()
+        result = bench.run(peer, ["sh", "-c", timed], flags=flags)
+        nanoseconds, _, printed = result.output.partition("\n")
+        expect(printed.strip() == str(expected), f"printed {result.output[-200:]!r}, not {expected}")
+        if peer == "sandbox":
+            recorded = bench.latest()[1].events or 0
+            expect(recorded >= events, f"recorded {recorded:,} events, fewer than {events:,}")
+        return {INSIDE: int(nanoseconds) / 1e9, "s in all": result.seconds}
+
+    return Figures(
+        {peer: partial(once, peer) for peer in peers}, bench.runs, lambda peer: bench.run(peer, ["true"])
+    )
+
+
+def _against_tracers(figures):
+    yield from figures.show(baseline="none")
+    yield judge("sandbox / strace", figures.ratio("sandbox", "strace", INSIDE), "at most", 1)
+    yield judge("sandbox / sandlock", figures.ratio("sandbox", "sandlock", INSIDE), "under", 1)
+
+
+def _light(figures):
+    return judge("sandbox light / none", figures.ratio("sandbox light", "none", INSIDE), "at most", 1.15)
+
+
+def _given(bench):
+    """What each run's project starts with."""
+    (bench.root / "given").mkdir(exist_ok=True)
+    return bench.root / "given"
+
+
+def _make_archive(bench):
+    count = bench.scaled(2500)
+    files = {
+        f"tree/{number // 30}/file-{number}.py": text for number, text in enumerate(_texts(count, "tree"))
+    }
+    _write_archive(_given(bench) / "files.tar", "w", files)
+    return count
+
+
+def _texts(count, seed):
+    """Pieces of real source code, 6 kB on average, no two alike."""
+    source, chance = Path(sysconfig.get_path("stdlib"), "argparse.py").read_bytes(), random.Random(seed)
+    for number in range(count):
+        start = chance.randrange(len(source) // 2)
+        yield f"{seed} {number}\n".encode() + source[start : start + int(chance.expovariate(1 / 6000))]
+
+
+def _write_archive(path, mode, files):
+    with tarfile.open(path, mode) as archive:
+        for name, text in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mtime = len(text), 1_700_000_000
+            archive.addfile(entry, io.BytesIO(text))
