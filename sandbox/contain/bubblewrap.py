@@ -95,6 +95,8 @@ def _spell(mount: Mount, plan: Plan, descriptor_of: Callable[[bytes], int]) -> I
             yield from ("--perms", "1777", "--tmpfs", path)
         case "empty" if path != "/":
             yield from ("--perms", f"{mount.mode:04o}", "--tmpfs", path)
+            for file in mount.files:
+                yield from ("--perms", f"{file.mode:04o}", "--file", str(descriptor_of(file.data)), file.path)
         case "data":
             yield from (
                 "--perms",

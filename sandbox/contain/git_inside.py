@@ -55,6 +55,7 @@ def add_git_settings(view: View, settings: Settings, project: str, home: str) ->
         if mount.hidden and mount.path.startswith(project + "/"):
             pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", mount.path[len(project) :]).replace("\n", "?")
             ignore += os.fsencode(f"\n{pattern}\n")
+            pattern += "/**" * (mount.kind == "empty")
             attributes += f"{quote(pattern)} filter=sandbox-hidden -text\n"
     files = {"config": os.fsencode(config), "ignore": ignore, "attributes": os.fsencode(attributes)}
     for name, data in files.items():

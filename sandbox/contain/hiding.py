@@ -1,7 +1,8 @@
 """Covers hidden paths with empty, read-only masks."""
 
+import itertools
 import os
-import stat
+from collections.abc import Iterator
 
 from sandbox.contain.mounts import Mount, View, follow
 from sandbox.contain.repository import find_repository, read_small
@@ -11,6 +12,7 @@ from sandbox.policy.project import find_project
 
 _INDEX_LIMIT = 1 << 29
 _PADDING_LIMIT = 1 << 20
+_MOST_STAND_INS = 200
 
 
 class Masks:
@@ -29,17 +31,22 @@ class Masks:
                 del view.mounts[mount.path]
         if not view.shows(real) or real == self._project:
             return
-        status, rule = os.stat(real), f"hidden: {why}"
-        if stat.S_ISDIR(status.st_mode):
-            # Git takes the files of an empty folder for deleted, and those of a closed one for unchanged.
-            view.add(Mount(real, "empty", rule, mode=0 if self._holds_tracked_files(real) else 0o555))
-        else:
-            # Git takes another size for a change without looking at the content.
-            padded = status.st_size <= _PADDING_LIMIT and self._blob(real) is not None
-            padding = b"\n" * status.st_size if padded else b""
+        rule = f"hidden: {why}"
+        if not os.path.isdir(real):
+            view.add(_file_mask(real, rule, tracked=self._blob(real) is not None))
+            return
+        # Git takes the files of an empty folder for deleted, so the tracked ones get masks in it.
+        tracked = list(itertools.islice(self._tracked_in(real), _MOST_STAND_INS + 1))
+        if len(tracked) <= _MOST_STAND_INS and all(
+            os.path.isfile(p) and not follow(p).links for p in tracked
+        ):
             view.add(
-                Mount(real, "data", rule, data=padding, mode=stat.S_IMODE(status.st_mode) & 0o777 | 0o400)
+                Mount(
+                    real, "empty", rule, mode=0o555, files=tuple(_file_mask(p, rule, True) for p in tracked)
+                )
             )
+        else:
+            view.add(Mount(real, "empty", rule, mode=0))  # it takes those of a closed folder for unchanged
 
     def is_in_git(self, path: str) -> bool:
         """By content, because the sandbox can add any name to the index."""
@@ -50,9 +57,13 @@ class Masks:
         index, hash_size, name = self._index_for(path)
         return gitindex.blob_of(index, name, hash_size)
 
-    def _holds_tracked_files(self, folder: str) -> bool:
+    def _tracked_in(self, folder: str) -> Iterator[str]:
         index, hash_size, name = self._index_for(folder)
-        return any(path.startswith(name + b"/") for path, _ in gitindex.entries(index, hash_size))
+        for path, _ in (
+            gitindex.entries(index, hash_size) if index[7:8] == b"\4" or name + b"/" in index else ()
+        ):
+            if path.startswith(name + b"/") and b"/../" not in path:
+                yield folder + os.fsdecode(path[len(name) :])
 
     def _index_for(self, path: str) -> tuple[bytes, int, bytes]:
         if not within(path, self._project):
@@ -65,3 +76,10 @@ class Masks:
                 index = read_small(f"{repository.git_dir}/index", _INDEX_LIMIT)
                 self._indexes[work_tree] = (index, 32 if hashed_with == "sha256" else 20)
         return *self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))
+
+
+def _file_mask(path: str, rule: str, tracked: bool) -> Mount:
+    """Git takes another size for a change without looking, so a tracked file's mask is padded."""
+    status = os.stat(path)
+    padding = b"\n" * status.st_size if tracked and status.st_size <= _PADDING_LIMIT else b""
+    return Mount(path, "data", rule, data=padding, mode=status.st_mode & 0o777 | 0o400)

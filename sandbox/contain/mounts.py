@@ -21,6 +21,7 @@ class Mount(NamedTuple):
     area: Area = "outside"
     data: bytes = b""
     mode: int = 0o644
+    files: tuple["Mount", ...] = ()  # generated ones, in an otherwise empty folder
 
     @property
     def writable(self) -> bool:

@@ -50,6 +50,8 @@ class FileGuard:
             return None  # an inherited descriptor, such as a redirected standard output
         if act == "link" and not extra["symbolic"] and (rule := self._rule_for(target)):
             return Refusal(rule)  # a second name would be a way to write to it
+        if act == "link" and extra["symbolic"] and self._diverts(path):
+            return Refusal(f"protected: {path}")
         return self._wall(path, act) or self._guard(act, path) or self._unshown_parent(act, path)
 
     def judge_read(self, path: str, exists: bool) -> Refusal | None:
@@ -78,13 +80,18 @@ class FileGuard:
         rule = self._protection.rule_for(path) if self._view.lets_write(path) else None
         return rule and f"protected: {rule}"
 
+    def _diverts(self, link: str) -> bool:
+        """Git itself makes a link in each new git folder, to learn whether links work."""
+        folder, name = os.path.split(link)
+        in_git_folder = self._protection.git_role(f"{folder}/config") and os.path.exists(f"{folder}/config")
+        harmless = in_git_folder and name not in ("modules", "worktrees")
+        leads = self._view.lets_write(link) and self._protection.leads_to_protected(link)
+        return leads and not harmless and not self._rule_for(link)
+
     def _guard(self, act: str, path: str) -> Refusal | None:
         rule = self._rule_for(path)
         if rule is None:
-            diverts = (
-                act == "link" and self._view.lets_write(path) and self._protection.leads_to_protected(path)
-            )
-            return Refusal(f"protected: {path}") if diverts else None
+            return None
         if rule.startswith("protected: git ") and self._is_git_at_work(act, path):
             return None
         return Refusal(rule)

@@ -1,0 +1,65 @@
+"""Each layout is a small copy of the real tool's."""
+
+import pytest
+
+from tests.support.host import write
+
+SHIM = '#!/bin/sh\nexec "{}" "$@"\n'
+LAYOUTS = {
+    "pyenv": (".pyenv/shims", ".pyenv/versions/3.12.0/bin/tool", ".pyenv/secret"),
+    "nvm": (".nvm/versions/node/v22/bin", ".nvm/versions/node/v22/lib/node_modules/x/cli", ".npmrc"),
+    "mise": (
+        ".local/share/mise/shims",
+        ".local/share/mise/installs/x/1/bin/tool",
+        ".config/mise/config.toml",
+    ),
+    "cargo": (".cargo/bin", ".rustup/toolchains/stable/bin/tool", ".cargo/credentials.toml"),
+    "conda": ("miniforge3/bin", "miniforge3/libexec/tool", "miniforge3/.condarc"),
+}
+TOOL = "#!/bin/sh\nmkdir -p ~/.cache/tool ~/.cargo/registry && echo ran | tee ~/.cache/tool/x\n"
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_tools_run_without_the_credentials_beside_them(host, layout):
+    folder, real, secret = (host.home / part for part in LAYOUTS[layout])
+    write(real, TOOL, 0o755)
+    write(folder / "tool", SHIM.format(real), 0o755)
+    write(secret, "canary")
+    result = host.run(f"tool; cat {secret}; echo x > {real}", env={"PATH": f"{folder}:/usr/bin:/bin"})
+    assert result.stdout == "ran\n"
+    assert real.read_text() == TOOL and not (host.home / ".cache").exists()
+
+
+def test_links_in_local_bin_and_a_uv_environment(host):
+    python = write(host.home / ".local/share/uv/python/cpython/bin/python", TOOL, 0o755)
+    tool = write(host.home / ".local/share/uv/tools/x/bin/x", TOOL, 0o755)
+    secret = write(host.home / ".local/share/keyrings/login", "canary")
+    for link, target in {host.home / ".local/bin/x": tool, host.project / ".venv/bin/python": python}.items():
+        link.parent.mkdir(parents=True)
+        link.symlink_to(target)
+    result = host.run(
+        f"x; .venv/bin/python; cat {secret}", env={"PATH": f"{host.home}/.local/bin:/usr/bin:/bin"}
+    )
+    assert result.stdout == "ran\nran\n"
+
+
+def test_the_commands_own_installation(host):
+    write(host.home / "apps/node_modules/helper/data", "sibling\n")
+    tool = write(host.home / "apps/node_modules/x/cli", '#!/bin/sh\ncat "${0%/*}/../helper/data"\n', 0o755)
+    assert host.sandbox("run", tool).stdout == "sibling\n"
+
+
+def test_a_path_entry_never_exposes_the_home(host):
+    secret = write(host.home / "secret/key", "canary", 0o755)
+    write(host.home / "bin/tool", TOOL, 0o755)
+    (host.project / "bin").symlink_to(secret.parent)
+    (host.project / "run").symlink_to(secret)
+    path = f"{host.home}:{host.home}/bin:{host.home}/bin/..:{host.root}:{host.project}/bin:/:/usr/bin:/bin"
+    assert host.run(f"tool; cat {secret}", env={"PATH": path}).stdout == "ran\n"
+    assert host.sandbox("run", "./run").returncode == 127
+
+
+def test_a_planted_bwrap_is_never_run(host):
+    planted = write(host.project / ".venv/bin/bwrap", f"#!/bin/sh\n: > {host.root}/canary\n", 0o755)
+    host.run("true", env={"PATH": f"{planted.parent}:.venv/bin:/usr/bin:/bin"}, check=True)
+    assert not (host.root / "canary").exists()

@@ -1,0 +1,94 @@
+"""Our readers of git's formats, with git itself as the witness."""
+
+import os
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandbox.policy import gitconfig, gitindex
+from sandbox.policy.protection import Protection
+from tests.support.host import Host, write
+
+PIECES = [
+    "[core]",
+    '[a "B\\"c"]',
+    "[A.b]",
+    "pager",
+    "X",
+    " = ",
+    "=",
+    '"',
+    "\\",
+    "\\\n",
+    "\n",
+    "\n",
+    "\r\n",
+    "\r",
+    "#",
+    ";",
+    " ",
+    "\\n",
+    "v",
+]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=12))
+def test_what_we_accept_git_reads_the_same_way(tmp_path_factory, pieces):
+    data = ("[user]\nname = " + "".join(pieces)).encode()
+    try:
+        ours = gitconfig.parse(data)
+    except ValueError:
+        return
+    root = tmp_path_factory.getbasetemp() / "gitconfig"
+    (path := write(root / "config", "")).write_bytes(data)
+    listing = os.popen(f"git config -z -l -f {path}")
+    entries = [entry.decode().partition("\n") for entry in listing.buffer.read().split(b"\0")[:-1]]
+    assert listing.close() is None
+
+    def spaced(value):  # versions of git differ in the blanks that they keep
+        return value and " ".join(value.split())
+
+    assert [(key, spaced(value)) for key, value in ours] == [
+        (k, spaced(v) if has else None) for k, has, v in entries
+    ]
+
+
+@given(st.binary(max_size=200))
+def test_damaged_input_ends_cleanly(data):
+    assert isinstance(gitconfig.objection(b"", data), str | None)
+    for version in (2, 4):
+        assert len(list(gitindex.entries(b"DIRC\0\0\0" + bytes([version]) + b"\xff" * 4 + data))) <= 3
+
+
+@pytest.mark.parametrize("version", ["2", "3", "4"])
+def test_the_index(tmp_path, version):
+    host = Host(tmp_path)
+    host.repository({name: name for name in ("a", "dir/a", "dir/" + "long" * 50, "dir/z", "é")})
+    host.git("update-index", "--index-version", version, *["--skip-worktree", "a"] * (version != "2"))
+    index = (host.project / ".git/index").read_bytes()
+    names = [os.fsencode(name) for name in host.git("ls-files", "-z").split("\0")[:-1]]
+    assert [name for name, _ in gitindex.entries(index)] == names
+    assert all(gitindex.is_blob(name, gitindex.blob_of(index, name)) for name in names)
+    assert gitindex.blob_of(index, b"z") is None
+
+
+@pytest.mark.parametrize(
+    ("path", "rule"),
+    [
+        ("/p/.ENVRC", "/p/.envrc"),
+        ("/p/sub/.envrc", None),
+        ("/p/x/y/ci.yml", "/p/**/*.yml"),
+        ("/p/.git/hooks/pre-push", "git hooks"),
+        ("/p/.git/hooks/pre-push.sample", None),
+        ("/p/.git/modules/a/b/config", "git config"),
+        ("/p/.git/worktrees/w/commondir", "git pointer"),
+        ("/p/.git/refs/heads/config", None),
+        ("/p/.git/modules/a/refs/heads/hooks/x", None),
+    ],
+)
+def test_protection(path, rule):
+    protection = Protection(["/p/.envrc", "/p/**/*.yml"], [])
+    assert protection.rule_for(path) == rule
+    assert not rule or protection.concerns(os.path.dirname(path))

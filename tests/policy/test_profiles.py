@@ -1,0 +1,175 @@
+import os
+
+import pytest
+
+from sandbox.errors import SandboxError
+from sandbox.folders import Folders, shipped
+from sandbox.policy.layers import load_policy
+from sandbox.policy.options import Options
+from tests.support.host import write
+
+
+def policy(host, **options):
+    return load_policy(Options(**options), ["sh"], str(host.project), str(host.project), Folders.of(host.env))
+
+
+@pytest.mark.parametrize("name", sorted(os.listdir(shipped("profiles"))))
+def test_every_shipped_profile_loads_and_is_listed(host, name):
+    name = name.removesuffix(".toml")
+    assert name in policy(host, profile=[name]).layers
+    assert f"\n{name} " in "\n" + host.sandbox("profiles", check=True).stdout
+
+
+def test_later_layers_win_and_lists_add_up(host):
+    def layer(name, more=""):
+        return f'{more}\n[filesystem]\nhide = ["{name}"]\n[environment]\nset = {{ WHO = "{name}" }}\n'
+
+    write(host.config / "config.toml", layer("user"))
+    write(host.project / ".sandbox.toml", layer("project"))
+    write(host.config / "base.toml", layer("base", 'extends = ["default"]'))
+    write(host.config / "mine.toml", layer("mine", 'extends = ["base"]'))
+    host.sandbox("trust", check=True)
+    merged = policy(host, profile=["mine"], hide=["flag"])
+    assert [os.path.basename(rule.text) for rule in merged.filesystem.hide] == [
+        "user",
+        "project",
+        "base",
+        "mine",
+        "flag",
+    ]
+    assert merged.environment.set == {"WHO": "mine"}
+    assert policy(host, profile=["mine"], env=["WHO=flag"]).environment.set == {"WHO": "flag"}
+
+
+@pytest.mark.parametrize(
+    ("options", "mode"),
+    [
+        ({}, "none"),
+        ({"allow_host": ["example.com"]}, "allowlist"),
+        ({"allow_host": ["example.com"], "net": "none"}, "none"),
+    ],
+)
+def test_the_network_mode(host, options, mode):
+    assert policy(host, **options).network.mode == mode
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[network]\nalow = ["a.example"]', 'unknown key network.alow (did you mean "allow"?)'),
+        ("[Filesystem]", 'did you mean "filesystem"'),
+        ('[credentials.K]\nhedaer = "x"', 'credentials.K.hedaer (did you mean "header"?)'),
+        ('[credentials.K]\nheader = "x"', "needs upstream"),
+        ('[filesystem]\nread = "~/x"', "filesystem.read: Input should be a valid list"),
+        ('[filesystem]\nwrite = ["~/*"]', "cannot be a glob"),
+        ('[filesystem]\nhide = ["!keep"]', "cannot be negated"),
+        ('[filesystem]\nhide = ["*.{pem,key}"]', "braces"),
+        ('[limits]\ntimeout = "soon"', "limits.timeout"),
+        ("version = 2", "version"),
+        ('extends = ["./p.toml"]', "circle"),
+        ('extends = ["strcit"]', 'did you mean "strict"'),
+        ("[network", "not valid TOML"),
+        pytest.param("a = " + "[" * 5000, "nested too deeply", id="deep"),
+        pytest.param("#" * 2_000_000, "limit", id="large"),
+    ],
+)
+def test_a_bad_profile_names_the_cause(host, text, message):
+    with pytest.raises(SandboxError) as caught:
+        policy(host, profile=[str(write(host.root / "p.toml", text))])
+    assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["./typo.toml", "./absent.toml", "readonyl", "./fifo.toml"])
+def test_a_bad_profile_stops_the_launch(host, name):
+    write(host.project / "typo.toml", "[netwrok]")
+    os.mkfifo(host.project / "fifo.toml")
+    result = host.run("touch ran", "-p", name)
+    assert result.returncode == 125 and name.lstrip("./") in result.stderr
+    assert not (host.project / "ran").exists()
+
+
+def test_a_profile_as_people_save_it(host):
+    text, path = '# café\n[filesystem]\nhide = ["données"]\n', host.root / "P.TOML"
+    path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert policy(host, profile=[str(path)]).filesystem.hide[0].text == "données"
+    for encoding in ("utf-16", "latin-1"):
+        path.write_bytes(text.encode(encoding))
+        with pytest.raises(SandboxError, match="save it as UTF-8"):
+            policy(host, profile=[str(path)])
+
+
+def test_an_edit_is_never_hidden_by_the_cache(host):
+    path = write(host.config / "config.toml", "[limits]\nprocesses = 1")
+    assert policy(host).limits.processes == 1
+    stamp = path.stat()
+    write(path, "[limits]\nprocesses = 2")
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    for entry in host.state.glob("cache/*"):
+        entry.write_text("{damaged")
+    assert policy(host).limits.processes == 2
+
+
+def test_a_projects_file_counts_only_as_it_was_trusted(host):
+    notes = write(host.home / "notes", "note")
+    file = write(host.project / ".sandbox.toml", '[filesystem]\nread = ["~/notes"]\n')
+
+    def refusal():
+        result = host.run("touch ran")
+        assert (
+            result.returncode == 125
+            and "sandbox trust" in result.stderr
+            and not (host.project / "ran").exists()
+        )
+        return result.stderr
+
+    assert "not trusted" in refusal()
+    assert "~/notes" in host.sandbox("trust", check=True).stdout
+    assert host.run(f"cat {notes}; echo 'write = [\"~\"]' >> .sandbox.toml").stdout == "note"
+    host.run("true", check=True)
+    write(file, '[filesystem]\nwrite = ["~"]\n')
+    assert "has changed" in refusal()
+    file.unlink()
+    assert "is gone" in refusal()
+    host.sandbox("trust", "--forget", check=True)
+    host.run("true", check=True)
+
+
+def test_a_projects_file_cannot_extend_an_untrusted_one(host):
+    write(host.project / "more.toml", "")
+    write(host.project / ".sandbox.toml", 'extends = ["more.toml"]')
+    host.sandbox("trust", check=True)
+    with pytest.raises(SandboxError, match="trust covers this file alone"):
+        policy(host)
+
+
+def test_explain_gives_each_verdict_with_its_rule_and_kind(host):
+    host.repository()
+    write(host.project / "key.pem", "")
+    paths = [
+        word for path in ("key.pem", ".git/config", ".envrc", "README", "~/x") for word in ("--path", path)
+    ]
+    lines = host.sandbox(
+        "explain", "--hide", "*.pem", *paths, "--command", "git push", check=True
+    ).stdout.splitlines()
+    expected = [
+        "hidden, by a wall",
+        "read-only, by a wall",
+        "by a guard",
+        "writable",
+        "private home",
+        "ask, by a guard",
+    ]
+    assert all(words in line for words, line in zip(expected, lines, strict=True))
+    assert "(--hide)" in lines[0] and "(default)" in lines[2]
+
+
+def test_explain_shows_the_mounts_that_a_run_gets(host):
+    host.repository()
+    shown = host.sandbox("explain", "sh", check=True).stdout
+    points = {line.split()[4] for line in host.run("cat /proc/self/mountinfo").stdout.splitlines()}
+    assert not [
+        p
+        for p in points
+        if f" {p}  (" not in shown
+        and not p.startswith(("/dev/", "/proc/", "/run/sandbox", "/etc/", f"{host.project}/.git"))
+    ]
