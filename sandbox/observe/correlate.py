@@ -13,10 +13,11 @@ ACTIONS = {act: act for act in ("create", "write", "delete", "rename", "mkdir", 
 ACTIONS |= {"node": "create", "truncate": "write"}
 
 PATIENCE_NS = 2_000_000_000  # for the effect of a call whose thread has been silent since
+_OVERFLOWED = -2  # in place of a watch
 _ECHO_NS = 500_000_000
 _MOST_OPEN = 20_000
 
-_CONFIRMED_BY = {
+EFFECTS = {
     "create": inotify.CREATE,
     "node": inotify.CREATE,
     "link": inotify.CREATE,
@@ -33,7 +34,7 @@ Key = tuple[int, bytes]  # a watch and a name
 
 
 class Batch(NamedTuple):
-    """Notes are attempts (plain tuples), events, `Watching`s, and the ids of threads that exit."""
+    """Notes are attempts (plain tuples), events, `Watching`s, and the ids of threads whose call is over."""
 
     notes: list[Any]
     effects: bytes
@@ -74,6 +75,7 @@ class Correlator:
         self._coming_back: tuple[Key, Key] | None = None  # the second move of an exchange
         self._found: list[Event] = []
         self._unwatched = {UNWATCHED}
+        self._without_watch = 0
 
     @property
     def is_waiting(self) -> bool:
@@ -125,6 +127,10 @@ class Correlator:
     def finish(self, now: int) -> Iterator[Event]:
         self._last_of_thread.clear()
         yield from self.feed(Batch([], b""), now)
+        if self._without_watch:
+            yield gap(
+                "file calls are unconfirmed, because their folder had no inotify watch", self._without_watch
+            )
 
     def _conclude(self, attempt: _Attempt, slow: bool) -> Iterator[Event]:
         outcome = attempt.outcome
@@ -134,7 +140,9 @@ class Correlator:
             unknown = (
                 slow or attempt.key[0] in self._unwatched or attempt.act in ("write", "attributes", "read")
             )
+            unknown = unknown or attempt.key[0] == _OVERFLOWED
             outcome = "unconfirmed" if attempt.likely and unknown else "failed"
+            self._without_watch += attempt.likely and attempt.key[0] in self._unwatched
             if attempt.act == "write" and attempt.likely:
                 self._opened(attempt)
         attempt.outcome = outcome
@@ -179,7 +187,7 @@ class Correlator:
     def _claim(self, key: Key, mask: int, every: bool = False) -> _Attempt | None:
         claimed = doubtful = None
         for attempt in self._by_key.get(key, ()):
-            if attempt.outcome is None and _CONFIRMED_BY[attempt.act] == mask:
+            if attempt.outcome is None and EFFECTS[attempt.act] == mask:
                 if attempt.likely:
                     attempt.outcome, claimed = "done", attempt
                     if not every:
@@ -276,7 +284,7 @@ class Correlator:
         if overflow:
             unknown = [a for attempts in self._by_key.values() for a in attempts if a.outcome is None]
             for attempt in unknown:
-                attempt.key = (UNWATCHED, b"")
+                attempt.key = (_OVERFLOWED, b"")
             self._found.append(
                 gap("the inotify queue overflowed, so some file calls are unconfirmed", len(unknown))
             )

@@ -117,7 +117,7 @@ class Execs:
             return self._refuse(wanted, judgement, "denies it")
         number = next(self._numbers)
         self.asking[number] = wanted, judgement
-        subject = command_line(map(self._redactor.text, wanted.argv), 2000)
+        subject = command_line(map(self._redactor.text, wanted.argv), 50_000)
         self._scene.flush()
         self._tell(
             Question(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from sandbox.audit.events import event
 from sandbox.errors import SandboxError
 from sandbox.linux.notify import CONTINUE
-from sandbox.observe.correlate import ACTIONS
+from sandbox.observe.correlate import ACTIONS, EFFECTS
 from sandbox.observe.file_guard import FileGuard, Refusal
 from sandbox.observe.git_config import GitConfigs
 from sandbox.observe.scene import Scene
@@ -43,10 +43,16 @@ class Files:
         self._plan, self._paths, self._note = scene.plan, scene.paths, scene.batch.append
         self._locate, self._exists = scene.paths.locate, scene.paths.exists
         self._watches, self._keeper, self._reads = watches, keeper, reads
+        self._flush = scene.flush
+        self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
+        self._awaited_before: set[tuple[int, bytes]] = set()
         self._guard = FileGuard(scene.plan, scene.paths)
         self._configs = GitConfigs(scene.plan)
         self._folders: dict[bytes, _Folder] = {}
         self._project = os.fsencode(scene.plan.project).rstrip(b"/") + b"/"
+
+    def tick(self) -> None:
+        self._awaited, self._awaited_before = set(), self._awaited
 
     def open(self, task: Task, fd: int, raw: bytes, flags: int) -> int:
         if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
@@ -157,8 +163,9 @@ class Files:
             area = self._plan.area_of(text)
             if guarded and (refusal := self._guard.judge(act, text, exists, likely, extra or {})):
                 return self._refuse(task, act, text, refusal, extra)
+            likely = likely and (watch >= 0 or self._exists(folder))
             if text in self._plan.view.mounts:  # its parent inside is not its parent on disk
-                watch, name = self._watches.add(path, area == "project"), b""
+                watch, name = self._watches.add(path, area == "project", kind=0), b""
         actor = task.process.actor
         if area == "project" and self._keeper:
             try:
@@ -171,6 +178,13 @@ class Files:
                 raise SandboxError(
                     f"cannot save the original of {fsdecode(path)}: {error.strerror}"
                 ) from None
+        if likely and act != "attributes":
+            # Two calls that await one effect cannot be told apart, so the first is settled now.
+            if (awaited := (EFFECTS[act], path)) in self._awaited or awaited in self._awaited_before:
+                self._note(task.tid)
+                self._flush()
+                self._awaited, self._awaited_before = set(), set()
+            self._awaited.add(awaited)
         self._note((time_ns(), task.tid, actor, act, watch, name, path, area, likely, extra))
         return CONTINUE
 

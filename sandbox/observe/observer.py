@@ -73,10 +73,6 @@ class Observer:
                 self._while_busy()
                 self._wait(poller)
         self._execs.exits.tick(final=True)
-        if self._watches.missed:
-            self._batch.append(
-                gap("file calls that could not be confirmed, for want of a watch", self._watches.missed)
-            )
         self._flush()
 
     def _pass_the_launch(self, own_execs: int, make_keeper: Callable[[], Keeper | None]) -> Call | None:
@@ -115,8 +111,9 @@ class Observer:
             scene, entered.init_pid, self._policy.commands, self._redactor, self._supervisor.send
         )
         self._sockets = Sockets(scene, self._gateway)
+        self._files = Files(scene, self._watches, keeper, reads)
         self._known = self._execs.tasks.known
-        handlers = file_handlers(scene, Files(scene, self._watches, keeper, reads)) | self._execs.handlers()
+        handlers = file_handlers(scene, self._files) | self._execs.handlers()
         if self._policy.session.observe == "light":
             handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
         for name, handler in self._sockets.handlers().items():
@@ -200,6 +197,7 @@ class Observer:
                 self._execs.change_rules(message.policy.commands)
             elif isinstance(message, Finish):
                 self._finished = True
+        self._files.tick()
         self._execs.tick()
         self._sockets.receive()
         if (now := monotonic_ns()) > self._next_tidy:

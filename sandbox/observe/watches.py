@@ -33,9 +33,9 @@ class Watches:
         self._root, self._mask, self._most, self._announce = root, mask, most, announce
         self._live: dict[int, bytes] = {}  # least recently needed first
 
-    def add(self, path: bytes, in_project: bool, recycle: bool = True) -> int:
+    def add(self, path: bytes, in_project: bool, recycle: bool = True, kind: int = os.O_DIRECTORY) -> int:
         try:
-            fd = open_beneath(self._root, path[1:], os.O_PATH)
+            fd = open_beneath(self._root, path[1:], os.O_PATH | kind)
         except OSError:
             return UNWATCHED
         try:

@@ -20,6 +20,7 @@ from sandbox.linux.beneath import open_in_root, remove_tree
 from sandbox.linux.channel import Channel, channel_pair
 from sandbox.observe.messages import Ended, Entered, Failed, Finish, Ready
 from sandbox.observe.redact import Redactor
+from sandbox.session.history import collect
 from sandbox.session.prepare import Prepared, make_plan, private_home
 from sandbox.session.workers import describe, start_worker
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from sandbox.observe.files import Keeper
     from sandbox.review.stage import Stage
 
+_KILLED = "was killed"
 _WORKER_PATIENCE = 30  # seconds for the observer and the gateway to finish
 
 
@@ -220,48 +222,42 @@ class Run:
     def finish(self, reason: str = "exited", message: str | None = None, status: int | None = None) -> Ending:
         outcome = self.tree.wait()
         self.broadcast(Finish())
-        problems, killed = [], ["bubblewrap"] * outcome.killed
-        for name in self.workers.keys() - {"recorder"}:
-            problems += [
-                m.message for m in _messages(self.workers[name], _WORKER_PATIENCE) if isinstance(m, Failed)
-            ]
-            killed += [f"the {name}"] * self._reap(name)
+        # A failing worker kills the tree, so what the workers say comes before what became of bubblewrap.
+        causes = [cause for name in self.workers.keys() - {"recorder"} for cause in self._last_words(name)]
+        causes += ["bubblewrap was killed"] * (outcome.killed and reason == "exited")
         if self._agent_home:
             with contextlib.suppress(OSError, SandboxError):
                 self._agent_home.close()
-        if killed or (problems and reason == "exited"):
-            reason, status = "failed", REFUSED
-            message = f"{killed[0]} was killed" if killed else problems[0]
+        if causes:
+            reason, message, status = "failed", causes[0], REFUSED
         status = outcome.status if status is None else status
-        self._tell(
-            Ended(status, None if killed else reason, message, outcome.cpu, outcome.peak_memory), "recorder"
-        )
+        interrupted = any(cause.endswith(_KILLED) for cause in causes[:1])
+        self._tell(Ended(status, None if interrupted else reason, message, *outcome[2:]), "recorder")
 
-        replies = list(_messages(self.workers["recorder"], None))
-        was_killed = self._reap("recorder")
-        summary = next((reply for reply in replies if isinstance(reply, str)), "")
-        if not summary:
-            told = [reply.message for reply in replies if isinstance(reply, Failed)]
-            message = (
-                "the recorder was killed" if was_killed else message or next(iter(told), "the recorder died")
-            )
-            reason, status = "failed", REFUSED
+        summary: list[str] = []
+        if causes := self._last_words("recorder", summary) or ["the recorder died"] * (not summary):
+            # Its failure may only echo the cause that we were given, such as a deleted folder.
+            echoes = message and reason == "failed" and not message.endswith((_KILLED, "died"))
+            reason, message, status = "failed", message if echoes else causes[0], REFUSED
             with contextlib.suppress(OSError):
                 remove_tree(f"{self.folder.path}/fresh")
                 self.folder.save(self._info._replace(status=status, reason=reason, message=message))
         os.close(self._lock)
-        from sandbox.session.history import collect
-
         with contextlib.suppress(OSError, SandboxError):
             collect(self._prepared.folders, self._prepared.policy.history)
-        return Ending(status, reason, message, summary)
+        return Ending(status, reason, message, "".join(summary))
 
-    def _reap(self, name: str) -> bool:
-        """Returns whether somebody else had killed it."""
-        is_stuck = not select.select([self.workers[name]], [], [], 0)[0]
-        if is_stuck:
+    def _last_words(self, name: str, summary: list[str] | None = None) -> list[str]:
+        """Waits for a worker to end, and says what went wrong with it. The recorder is not hurried."""
+        worker, causes = self.workers[name], []
+        for message in _messages(worker, _WORKER_PATIENCE if summary is None else None):
+            if isinstance(message, Failed):
+                causes.append(message.message)
+            elif isinstance(message, str) and summary is not None:
+                summary.append(message)
+        if not select.select([worker], [], [], 0)[0]:
             os.kill(self._pids[name], signal.SIGKILL)
-        return os.WIFSIGNALED(os.waitpid(self._pids[name], 0)[1])
+        return causes + [f"the {name} {_KILLED}"] * os.WIFSIGNALED(os.waitpid(self._pids[name], 0)[1])
 
     def _complaint(self) -> str | None:
         said = (message for worker in self.workers.values() for message in _messages(worker, 0.05))

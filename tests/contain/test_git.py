@@ -10,7 +10,7 @@ FILES = "-c protocol.file.allow=always"
 def test_everyday_work_is_as_outside(host):
     host.repository()
     write(host.project / ".env", "A=1")
-    script = "git status --short; echo b > b; git add -A; git commit -qm b; echo c > b; git stash -q; git status -s"
+    script = "git status -s; echo b >b; git add -A; git commit -qm b; echo c >b; git stash -q; git status -s"
     result = host.run(script, "-q", check=True)
     assert result.stdout + result.stderr == ""
     assert host.git("log", "-1", "--format=%an %ae", "--name-only").split() == [

@@ -31,7 +31,8 @@ def test_a_mask_is_never_staged(host, index_version):
     host.git("update-index", "--index-version", index_version)
     write(host.project / ".env", "canary\n")
     script = """cat 'a key.txt' vault/key; git status -s; git add -f .env
-        echo more >> README; git add -A && git commit -qm more && echo x > README && git stash -q && echo done"""
+        echo more >> README; git add -A && git commit -qm more &&
+        echo x > README && git stash -q && echo done"""
     result = host.run(script, "--hide", "a key.txt", "--hide", "vault")
     assert result.stdout.split() == ["done"], result.stderr
     assert host.git("show", "--name-status", "--format=") == "M\tREADME\n"

@@ -44,7 +44,8 @@ def test_bubblewrap_too_old(host):
 
 
 def test_a_bubblewrap_without_the_newer_options(host):
-    older = f'#!/bin/sh\n[ "$1" = --help ] || exec {BWRAP} "$@"\n{BWRAP} --help | grep -v -e overlay -e disable-userns'
+    older = f'#!/bin/sh\n[ "$1" = --help ] || exec {BWRAP} "$@"\n'
+    older += f"{BWRAP} --help | grep -v -e overlay -e disable-userns"
     env = fake_bwrap(host, older)
     result = host.run("echo ran", "--stage", env=env)
     assert result.returncode == 125 and "0.11" in result.stderr

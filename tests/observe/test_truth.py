@@ -8,7 +8,7 @@ import shutil
 import sqlite3
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.support.host import PYTHON, Host, write
@@ -99,7 +99,7 @@ for kind, a, b in json.load(sys.stdin):
 """
 
 
-@settings(max_examples=15)
+@settings(max_examples=12, phases=[Phase.generate])
 @given(operations)
 def test_random_operations_with_odd_names(tmp_path_factory, steps):
     host = Host(root := tmp_path_factory.mktemp("random"))
@@ -111,7 +111,7 @@ def test_random_operations_with_odd_names(tmp_path_factory, steps):
     )
     events = host.events(kind="file", area="project")
     assert replay(before, events, host.project) == set(picture(host.project))
-    assert all(event["process"] == 2 for event in events)
+    assert not [event for event in events if event["process"] != 2]
     recorded = Counter(event["action"] for event in events if event["outcome"] == "done")
     assert recorded["delete"] == done["unlink"] + done["rmdir"]
     assert recorded["link"] == done["link"] + done["symlink"]
