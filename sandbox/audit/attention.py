@@ -152,6 +152,8 @@ def _remedy(record: Record, project: str) -> str | None:
         return f"it is now at {printable(record['moved_to'])}"
     if record.get("allow"):
         return f"to allow it: {printable(record['allow'])}"
+    if record["action"] == "resolve" and not record.get("host"):
+        return "to allow one: --allow-host NAME"
     if rule.startswith("protected: "):
         return f"to allow it, {wording.how_to_unprotect(record, project)}"
     if record["kind"] == "file" and record["action"] != "read":

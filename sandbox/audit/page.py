@@ -85,7 +85,9 @@ class _Rows:
                     return  # a running session has gone on since
                 if record["action"] == "exit":
                     continue  # its status is shown with the exec
-                lane = "blocked" if record["outcome"] == "blocked" else record["kind"]
+                lane = record["kind"]
+                if lane in LANES and record["outcome"] == "blocked":
+                    lane = "blocked"
                 moment = max(seconds_of(record) - reading.info.started, 0)
                 if lane in LANES:
                     self.activity[lane][_slice(moment, duration)] += 1

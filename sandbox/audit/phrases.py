@@ -70,7 +70,8 @@ def actor(item: Part) -> str | None:
 
 
 def why(item: Part) -> str:
-    return printable("; ".join(filter(None, (item["rule"], item["hint"]))))
+    rule = f'rule "{item["rule"]}"' if item["action"] == "exec" and item["rule"] else item["rule"]
+    return printable("; ".join(filter(None, (rule, item["hint"]))))
 
 
 def main_changes(report: Report) -> list[Part]:

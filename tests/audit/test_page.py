@@ -159,4 +159,6 @@ def test_the_page_is_never_written_through_a_planted_link_or_into_a_fifo(host):
     assert (
         "links in the project are not followed" in host.sandbox("report", "--html", "out/report.html").stderr
     )
+    (host.home / "shortcut").symlink_to(host.project)
+    assert host.sandbox("report", "--html", host.home / "shortcut/out/report.html").returncode == 125
     assert canary.read_text() == "alive"

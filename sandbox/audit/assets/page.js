@@ -143,8 +143,13 @@ function choose(process) {
   const detail = byId("detail");
   detail.replaceChildren(make("code", "", process.text), make("p", "muted", process.where + status + below));
   if (process.rule) detail.append(make("p", "bad", "blocked: " + process.rule));
-  for (const [title, kind] of [["Connections", "network"], ["Files", "file"]]) {
-    const list = own.filter((event) => event.kind === kind);
+  const files = own.filter((event) => event.kind === "file");
+  const lists = {
+    "Connections": own.filter((event) => event.kind === "network"),
+    "Files in the project": files.filter((event) => !event.text.startsWith("/")),
+    "Files elsewhere": files.filter((event) => event.text.startsWith("/")),
+  };
+  for (const [title, list] of Object.entries(lists)) {
     detail.append(make("h3", "", title, make("small", "", list.length ? number(list.length) : "none")));
     detail.append(eventTable(list, false));
   }

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
@@ -49,9 +49,10 @@ def report(
             reading.attention.note("gap", obstacle)
         if html is not None:
             from sandbox.audit.page import render_page
+            from sandbox.cli.page_file import open_page
             from sandbox.review.patch import file_patches
 
-            with _open_page(html, {reading.info.project, find_project(os.getcwd())}) as file:
+            with open_page(html, {reading.info.project, find_project(os.getcwd())}) as file:
                 file.writelines(render_page(reading, file_patches(folder)))
         elif as_json:
             json.dump(reading.report(), sys.stdout, indent=1)
@@ -92,29 +93,3 @@ def verify(
 def _print(lines: Iterable[str]) -> None:
     encoding = sys.stdout.encoding
     print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _open_page(name: str, projects: set[str]) -> TextIO:
-    """In a project, a link or a FIFO may have been planted under the name, or on the way to it."""
-    from sandbox.linux.beneath import open_beneath
-
-    if name == "-":
-        return open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)
-    path = os.path.abspath(name)
-    project = min((project for project in projects if path.startswith(f"{project}/")), key=len, default=None)
-    try:
-        if project is None:
-            return open(path, "w", encoding="utf-8")
-        parent, last = os.path.split(os.path.relpath(path, project))
-        with contextlib.ExitStack() as descriptors:
-            descriptors.callback(os.close, root := os.open(project, os.O_PATH))
-            descriptors.callback(
-                os.close, folder := open_beneath(root, parent or ".", os.O_RDONLY | os.O_DIRECTORY)
-            )
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(last, dir_fd=folder)
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            return open(os.open(last, flags, 0o666, dir_fd=folder), "w", encoding="utf-8")
-    except OSError as error:
-        links = " (links in the project are not followed)" if project else ""
-        raise SandboxError(f"cannot write {name}: {error.strerror}{links}") from None

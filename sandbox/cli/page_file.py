@@ -1,0 +1,35 @@
+"""Opens the file that `--html` names."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import TextIO
+
+from sandbox.errors import SandboxError
+from sandbox.linux.beneath import open_beneath
+
+
+def open_page(name: str, projects: set[str]) -> TextIO:
+    """`-` is standard output. In a project, a link or FIFO may be planted at the name or above it."""
+    if name == "-":
+        return open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)
+    path = Path(os.path.abspath(name))
+    project = next((above for above in reversed(path.parents) if os.path.realpath(above) in projects), None)
+    try:
+        return _replace(project, path) if project else open(path, "w", encoding="utf-8")
+    except OSError as error:
+        links = " (links in the project are not followed)" if project else ""
+        raise SandboxError(f"cannot write {name}: {error.strerror}{links}") from None
+
+
+def _replace(project: Path, path: Path) -> TextIO:
+    with contextlib.ExitStack() as descriptors:
+        root = os.open(project, os.O_PATH)
+        descriptors.callback(os.close, root)
+        folder = open_beneath(root, str(path.parent.relative_to(project)), os.O_RDONLY | os.O_DIRECTORY)
+        descriptors.callback(os.close, folder)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path.name, dir_fd=folder)
+        fd = os.open(path.name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        return open(fd, "w", encoding="utf-8")
