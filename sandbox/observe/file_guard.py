@@ -33,6 +33,10 @@ class FileGuard:
         sensitive = mount.is_host and (self._protection.concerns(folder) or self._hidden.concerns(folder))
         return mount.writable and folder not in self._with_mounts and not sensitive
 
+    def is_like_parent(self, folder: str) -> bool:
+        """For a folder whose parent is plain."""
+        return folder not in self._with_mounts and folder[-5:].lower() != "/.git"
+
     def judge(
         self, act: str, path: str, exists: bool, likely: bool, extra: Mapping[str, Any]
     ) -> Refusal | None:

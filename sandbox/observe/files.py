@@ -164,7 +164,7 @@ class Files:
             if guarded and (refusal := self._guard.judge(act, text, exists, likely, extra or {})):
                 return self._refuse(task, act, text, refusal, extra)
             likely = likely and (watch >= 0 or self._exists(folder))
-            if text in self._plan.view.mounts:  # its parent inside is not its parent on disk
+            if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
                 watch, name = self._watches.add(path, area == "project", kind=0), b""
         actor = task.process.actor
         if area == "project" and self._keeper:
@@ -231,6 +231,10 @@ class Files:
         if len(self._folders) >= _MOST_FOLDERS:
             self._folders.clear()
         text = fsdecode(folder) or "/"
+        above = self._folders.get(folder.rpartition(b"/")[0])
+        if above and above.plain and self._guard.is_like_parent(text):
+            self._folders[folder] = above
+            return above
         kind = self._plan.view.at(text).kind if text.startswith("/") else "proc"
         recorded = kind not in ("proc", "dev", "device") or text.startswith("/dev/shm")
         facts = (

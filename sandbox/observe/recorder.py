@@ -161,6 +161,8 @@ class Recorder:
                     self._touched.add(each)
                     self._has_unexplained = self._has_unexplained or each.actor is None
                 self._quarantine.consider(each)
+            elif each.outcome == "failed" and each.action in ("delete", "rename"):
+                self._touched.add(each)  # saving its original by a link has changed its ctime
             self.writer.add(each)
             self.tally.add(each)
 
