@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -8,6 +9,8 @@ import pytest
 
 from tests.review.trees import differences, exactly, reported, snapshot
 from tests.support.host import PYTHON, eventually, write
+
+WITH_PYTHON = ("--read", sys.prefix, "--read", sys.base_prefix)
 
 
 def paused(host, first, then="", *flags):
@@ -255,7 +258,16 @@ def test_closed_folders_and_a_thousand_nested_ones(host):
     script = (
         "rm -rf older unreadable; echo new > closed/a; mkdir -p n/m; touch n/m/f; chmod 0 n/m/f n/m n closed"
     )
-    host.sandbox("run", "sh", "-c", f'"$0" -c "$1"; {script}', PYTHON, "NAME = 'newer'\n" + nest, check=True)
+    host.sandbox(
+        "run",
+        *WITH_PYTHON,
+        "sh",
+        "-ec",
+        f'"$0" -c "$1"; {script}',
+        PYTHON,
+        "NAME = 'newer'\n" + nest,
+        check=True,
+    )
     after = exactly(host.project)
     assert reported(host.report()["changes"]) == differences(before, after)
     assert "+new" in host.sandbox("diff", check=True).stdout
@@ -293,3 +305,21 @@ def test_a_deletion_that_fails_leaves_no_link_behind(host):
     file = write(host.project / "a", "old\n")
     host.run("touch b; mv -n b a; rmdir a")
     assert (file.read_text(), file.stat().st_nlink) == ("old\n", 1)
+
+
+@pytest.mark.parametrize("flags", [(), ("--stage",)])
+def test_real_git_work_in_parallel_with_other_tools(host, flags):
+    host.repository({f"src/{n % 5}/m{n}.py": f"n = {n}\n" for n in range(40)})
+    before = exactly(host.project)
+    script = f"""set -e
+        git config user.name Other; git checkout -qb work; git mv src/1/m1.py one.py
+        find src -name '*.py' | xargs -P4 -n3 sed -i s/n/m/ & {PYTHON} -m venv --without-pip env; wait
+        git add -A; git commit -qm work; git gc -q; git clone -q . copy
+        mv src lib; rm -r lib/2; git stash -q"""
+    host.run(script, *WITH_PYTHON, *flags, check=True)
+    if flags:
+        host.sandbox("apply", "--yes", "--protected", check=True)
+    host.git("fsck")
+    assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(host.project) == before
