@@ -100,7 +100,9 @@ def _repositories_in_use(subject: Subject, entries: list[Entry]) -> set[str]:
             files += subject.project.walk(f"{repository}/{part}")
         for path, now in files:
             entry = known.get(path)
-            if is_folder(now) or now.mtime < subject.info.started * 1e9:
+            # One that the ledger lacks was as before when the session ended, even if it had been rewritten.
+            since = subject.info.started if entry else subject.info.ended or subject.info.started
+            if is_folder(now) or now.mtime < since * 1e9:
                 continue
             if entry and is_git_index(path) and entry.owner != "unknown":
                 continue
