@@ -53,10 +53,6 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def within(path: str, folder: str) -> bool:
-    return folder in (TOP, path) or path.startswith(folder + "/")
-
-
 def depth(path: str) -> int:
     return -1 if path == TOP else path.count("/")
 
