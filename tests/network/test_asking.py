@@ -114,3 +114,15 @@ def test_a_grant_opens_a_host_and_revoking_it_closes_only_its_connections(host, 
     for step in ("grant", "revoke"):
         at_step(host, step, partial(host.sandbox, step, "--allow-host", "a.test:7000", check=True))
     assert said(host, 4) == ["unknown", "reset", "kept", "unknown"]
+
+
+def test_a_flood_of_questions_is_refused_past_the_limit(host, internet, detach):
+    code = """
+        clients = [socket.create_connection((f"n{number}.test", 443)) for number in range(32)]
+        print(attempt("last.test", 443))
+        reached("end")
+    """
+    detach(code, *profile(host, ASK))
+    assert said(host, 1) == ["reset"]
+    eventually(lambda: len(pending(host)) == 32)
+    assert internet.queries == []

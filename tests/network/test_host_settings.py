@@ -11,7 +11,7 @@ from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.network.plan import plan_network
 from sandbox.policy.model import Network, Policy, Rule
-from tests.network.inside import echo, python
+from tests.network.inside import echo, profile, python
 from tests.support.host import SANDBOX, write
 from tests.support.isolation import RESOLVER_ADDRESS
 
@@ -162,3 +162,13 @@ def test_bad_registry_settings_get_a_clear_error(host):
     write(host.home / ".config/pip/pip.conf", "index-url = https://a.test/\n")
     with pytest.raises(SandboxError, match="not a valid pip configuration"):
         plan(host, "pip")
+
+
+def test_the_broker_takes_the_proxy_which_never_sees_the_key(host, internet):
+    site = internet.web("api.test")
+    heads = start_proxy(internet, {"api.test:443": (site.address, 443)})
+    table = '[credentials.KEY]\nupstream = "https://api.test"\nheader = "x-key"\nbase_url_variable = "URL"'
+    env = {"https_proxy": "proxy.test:3128", "KEY": "made-up-key"}
+    host.run('curl -fsS -H "x-key: $KEY" $URL', *profile(host, table), env=env, check=True)
+    assert site.requests[0].headers["x-key"] == "made-up-key"
+    assert heads == ["CONNECT api.test:443 HTTP/1.1\r\nHost: api.test:443\r\n\r\n"]
