@@ -21,18 +21,28 @@ from sandbox.network.record import NetworkRecord
 from sandbox.network.relay import Relay
 from sandbox.network.resolver import Resolver
 from sandbox.observe.gateway_messages import Leaving, Resume, Served
-from sandbox.observe.messages import Answer, Entered, Finish, PolicyChanged, Ready
+from sandbox.observe.messages import Answer, Entered, Failed, Finish, PolicyChanged, Ready
 from sandbox.policy.addresses import parse_address
 from sandbox.policy.hosts import HostRules
 from sandbox.policy.model import Policy
 
 DELIVERY_SECONDS = 2.0  # for what was written just before the tree ended
+_HEARING_SECONDS = 5.0
 
 
 def serve(
     plan: NetworkPlan, policy: Policy, supervisor: Channel, recorder: Channel, observer: Channel | None
 ) -> None:
     """Returns on `Finish`, or when the supervisor is gone."""
+    try:
+        _serve(plan, supervisor, recorder, observer)
+    except SandboxError as error:
+        # Leaving at once would kill the tree, and another worker might report that before this is heard.
+        supervisor.send(Failed(str(error)))
+        select.select([supervisor], [], [], _HEARING_SECONDS)
+
+
+def _serve(plan: NetworkPlan, supervisor: Channel, recorder: Channel, observer: Channel | None) -> None:
     early: list[Any] = []
     while not (entered := next((each for each in early if isinstance(each, Entered)), None)):
         select.select([supervisor], [], [])
