@@ -13,7 +13,7 @@ from sandbox.agents.user_settings import UserSettings
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.network.plan import NetworkPlan
-from sandbox.policy.hosts import rule_for
+from sandbox.policy.hosts import judge_host, rule_for
 from sandbox.policy.model import Credential, Policy, Rule
 from sandbox.policy.options import Options
 
@@ -59,6 +59,7 @@ def adapt_policy(
     if not network.switched_off:
         network = network._replace(
             allow=tuple(dict.fromkeys(allow)),
+            deny=(*network.deny, *_unneeded(policy)),
             host_ports=tuple(dict.fromkeys(host_ports)),
             publish=tuple(dict.fromkeys([*network.publish, *filter(_is_free, callbacks)])),
         )
@@ -69,6 +70,13 @@ def adapt_policy(
             credentials.setdefault(key.variable, Credential(key.variable, str(provider.url), key.header))
     shielded = _shield(policy._replace(network=network), settings, project, folders)
     return shielded._replace(credentials=tuple(credentials.values()))
+
+
+def _unneeded(policy: Policy) -> Iterator[Rule]:
+    """Spares the user a question at every start, and yields to a rule of theirs that allows the host."""
+    for host in policy.agent.get("unneeded_hosts", ()):
+        if judge_host(policy.network, host).decision == "ask":
+            yield Rule(host, f"{policy.agent['name']}: not needed; --allow-host {host} lifts this")
 
 
 def _is_the_agent(policy: Policy, command: Sequence[str]) -> bool:

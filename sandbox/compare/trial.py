@@ -84,7 +84,7 @@ class Trial:
         session, ending, output = self._complete(command, self._options._replace(auto=auto, observe="reads"))
         report, activity = session.report(), read_activity(session.events())
         totals = report["totals"]
-        reached = [host for host in report["hosts"] if host["connections"] or host["requests"]]
+        reached = [host for host in report["hosts"] if host["sent"] or host["requests"]]
         blocked = [item for item in report["attention"] if item["kind"] in ("blocked", "quarantined")]
         return Outcome(
             self._agent,

@@ -69,6 +69,7 @@ HomePath = Annotated[str, AfterValidator(_below_home)]
 Document = Annotated[str, AfterValidator(_document)]
 Place = Annotated[str, AfterValidator(_place)]
 Values = Annotated[dict[Place, JsonValue], AfterValidator(_no_nul)]
+Host = Annotated[str, AfterValidator(_host)]
 Regex = Annotated[str, AfterValidator(_regex)]
 
 
@@ -85,7 +86,7 @@ class _Provider(_Table):
     header: Header | None = None
     api: list[Place] = []
     headers: dict[str, Header] = {}
-    hosts: list[Annotated[str, AfterValidator(_host)]] = []
+    hosts: list[Host] = []
     signed_in_as: list[str] = []
     set: Values = {}
     select: Values = {}
@@ -118,6 +119,7 @@ class AgentSection(_Table):
     leave_out: list[Place] = []
     set: Values = {}
     files: dict[HomePath, str] = {}
+    unneeded_hosts: list[Host] = []
     chosen_provider: list[Place] = []
     every_provider: _Provider | None = None
     providers: dict[Name, _Provider] = {}

@@ -82,9 +82,9 @@ def test_a_failing_or_missing_agent_does_not_stop_the_rest(host):
 def test_the_check_is_contained_and_leaves_the_result_as_it_was(host):
     host.repository()
     add_agent(host, "good", "echo 42 > answer")
-    check = f"grep 42 answer && rm answer && touch litter && ! touch {host.root}/escaped"
+    check = "grep 42 answer && rm answer && touch litter && touch ~/escaped"
     report = json.loads(host.sandbox("compare", *agents("good"), "--check", check, "--json", "x").stdout)
-    assert report["ok"] and not (host.root / "escaped").exists()
+    assert report["ok"] and not (host.home / "escaped").exists()
     assert len(os.listdir(host.state / "stages")) == 1
     host.sandbox("apply", report["agents"][0]["session"], "--yes", check=True)
     assert host.git("status", "--short") == "?? answer\n"

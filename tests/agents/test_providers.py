@@ -159,6 +159,13 @@ def test_a_sign_in_picks_its_provider(host):
     assert not planned.reaches("api.openai.com") and not planned.network.publish
 
 
+def test_an_unneeded_host_is_refused_without_a_question_unless_the_user_allows_it(host):
+    name = "raw.githubusercontent.com"
+    assert judge_host(Planned(host, "codex").network, name).decision == "deny"
+    assert judge_host(Planned(host, "codex").network, "example.com").decision == "ask"
+    assert Planned(host, "codex", allow_host=[name]).reaches(name)
+
+
 def test_net_none_opens_nothing(host):
     env = {"ANTHROPIC_API_KEY": KEY, "OLLAMA_HOST": "localhost"}
     planned = Planned(host, "goose configure", env, net="none")

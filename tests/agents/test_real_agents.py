@@ -1,15 +1,19 @@
 """The five real agents, through their shipped profiles and the broker, against a scripted model."""
 
+import base64
 import json
+import re
 import shlex
 import shutil
+import time
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from sandbox.network.credentials import STAND_IN_ENDING
 from tests.support import model_server
-from tests.support.host import SANDBOX, eventually, write
+from tests.support.host import SANDBOX, write
 from tests.support.install_agents import AGENTS
 from tests.support.model_server import FINAL, ModelServer
 from tests.support.terminal import Tmux
@@ -136,14 +140,24 @@ def test_it_uses_the_server_in_its_settings_and_resumes_a_conversation(host, int
     assert not host.outside("grep", "-rl", key, host.state).stdout
 
 
-# What each shows once it takes a prompt, and the keys that answer its question about trusting the folder.
-SCREENS = {
-    "claude": ("bypass permissions on", ["Down", "Enter"]),
-    "codex": ("Ask Codex", ["Enter"]),
-    "opencode": ("Ask anything", []),
-    "pi": ("(auto)", []),
-    "goose": ("Enter to send", []),
+READY = {
+    "claude": "bypass permissions on",
+    "codex": "Ask Codex",
+    "opencode": "Ask anything",
+    "pi": "(auto)",
+    "goose": "Enter to send",
 }
+
+
+def press_until(tmux, key, condition):
+    """Agents ignore a key that comes just after a dialog opens, and take a quick Enter as part of a paste."""
+    for _ in range(60):
+        time.sleep(0.5)
+        if condition():
+            return
+        tmux.press(key)
+        time.sleep(0.5)
+    raise AssertionError(f"{key} had no effect:\n{tmux.screen()}")
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -151,24 +165,18 @@ def test_its_screen_takes_a_prompt_and_survives_detach_and_attach(host, model, a
     def prompt(text):
         tmux.type(text)
         tmux.wait_for(text)
-
-        # An Enter that comes with the text counts as part of a paste, so it is pressed until it is taken.
-        def submitted():
-            tmux.press("Enter")
-            return any(text in json.dumps(turn.body) for turn in model.turns)
-
-        eventually(submitted, 120)
+        press_until(tmux, "Enter", lambda: any(text in json.dumps(turn.body) for turn in model.turns))
 
     host.repository()
     model.script = ["echo typed > typed.txt"]
-    ready, trust = SCREENS[agent]
     with Tmux(host, rows=40, columns=120).shell() as tmux:
         try:
             tmux.enter(SANDBOX, "run", "--auto", agent)
-            if trust:
+            if agent in ("claude", "codex"):
                 tmux.wait_for("Trust this folder?")
-                tmux.press(*trust)
-            tmux.wait_for(ready, 120)
+                press_until(tmux, "Down", lambda: re.search(r"\S (Yes, I trust|1\. Trust)", tmux.screen()))
+                press_until(tmux, "Enter", lambda: "Trust this folder?" not in tmux.screen())
+            tmux.wait_for(READY[agent], 120)
             prompt("first words")
             tmux.wait_for(FINAL)
             assert (host.project / "typed.txt").read_text() == "typed\n"
@@ -182,7 +190,28 @@ def test_its_screen_takes_a_prompt_and_survives_detach_and_attach(host, model, a
             prompt("second words")
         finally:
             host.sandbox("stop")
-    assert host.events(outcome="blocked") == []
+    refused = {event.get("host") or str(event) for event in host.events(outcome="blocked")}
+    assert refused <= {"raw.githubusercontent.com"}  # Codex's announcements
+
+
+def test_a_browser_sign_in_to_codex_returns_through_the_published_port_and_serves_another_project(
+    host, internet
+):
+    claims = {"exp": 4_000_000_000, "https://api.openai.com/auth": {"chatgpt_account_id": "made-up"}}
+    token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.made-up"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "made-up"}
+    internet.web("auth.openai.com", lambda request: json.dumps(tokens).encode())
+    other = write(host.home / "work/other/README", "").parent
+    assert "Not logged in" in host.sandbox("run", "codex", "login", "status", cwd=other).stderr
+
+    with host.start("run", "--timeout", "100s", "codex", "login") as login:
+        address = next(line for line in login.stderr if line.startswith("https://auth.openai.com/"))
+        state = parse_qs(urlsplit(address.strip()).query)["state"][0]
+        host.outside("curl", "-sSL", f"http://localhost:1455/auth/callback?code=made-up&state={state}")
+        assert login.wait() == 0, login.stderr.read()
+
+    assert "using ChatGPT" in host.sandbox("run", "codex", "login", "status", cwd=other).stderr
+    assert not (host.home / ".codex").exists()
 
 
 def test_claude_against_a_model_inside_the_sandbox(host, internet):
