@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sandbox.agents import sign_in
-from sandbox.agents.pointing import edits_for, fill, variables_of
-from sandbox.agents.providers import Provider, find_providers
+from sandbox.agents.pointing import edits_for, variables_of
+from sandbox.agents.providers import Provider, find_providers, needs_sign_in
 from sandbox.agents.user_settings import UserSettings
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
@@ -38,12 +38,14 @@ def adapt_policy(
 ) -> Policy:
     """Adds the providers' hosts, ports and credentials, and shields the real settings."""
     settings, providers = survey(policy, environ, folders)
+    _refuse_two_agents(policy, command)
     in_use = [provider for provider in providers if provider.in_use]
     direct = [provider for provider in in_use if not provider.is_brokered]
     how = policy.agent.get("sign_in", {})
-    signing_in = not in_use or _asks_to_sign_in(policy, command)
+    signing_in = needs_sign_in(providers) or _asks_to_sign_in(policy, command)
     if signing_in:
-        direct += [provider for provider in providers if provider.table.get("hosts")]
+        chosen = [] if _asks_to_sign_in(policy, command) else [each for each in in_use if each.chosen]
+        direct += [provider for provider in chosen or providers if provider.table.get("hosts")]
 
     network = policy.network
     allow, host_ports = list(network.allow), list(network.host_ports)
@@ -70,6 +72,13 @@ def adapt_policy(
             credentials.setdefault(key.variable, Credential(key.variable, str(provider.url), key.header))
     shielded = _shield(policy._replace(network=network), settings, project, folders)
     return shielded._replace(credentials=tuple(credentials.values()))
+
+
+def _refuse_two_agents(policy: Policy, command: Sequence[str]) -> None:
+    """The later profile's name would give the command another agent's home and sign-in."""
+    name, program = policy.agent["name"], os.path.basename(command[0]) if command else ""
+    if program in policy.layers and name in policy.layers[policy.layers.index(program) + 1 :]:
+        raise SandboxError(f"the profiles {program} and {name} each describe an agent; use one at a time")
 
 
 def _unneeded(policy: Policy) -> Iterator[Rule]:
@@ -167,7 +176,7 @@ def adapt_launch(
         if agent["auto"].get("arguments") and not _is_the_agent(policy, command):
             raise SandboxError(f"--auto adds a flag of {agent['name']}, but the command is {command[0]}")
         groups += agent["auto"].get("arguments", ())
-        own |= variables_of(fill(agent["auto"].get("set", {})))
+        own |= agent["auto"].get("set", {})
     # Some agents refuse an option that is given twice.
     added = [word for group in groups if not _holds(command, group) for word in group]
     at = 2 if command[1:] and command[1] in agent.get("arguments_after", ()) else 1
@@ -188,10 +197,10 @@ def _notes(policy: Policy, command: Sequence[str], providers: list[Provider]) ->
             yield f"{provider.url} is plain HTTP, so its key is not sent; a server that needs one needs https"
         elif key and provider.signed_in:
             yield f"{key.variable} is used in place of your sign-in to {name}; unset it to use the sign-in"
-    unused = not any(provider.in_use for provider in providers)
-    if "how" in how and unused and not _asks_to_sign_in(policy, command):
+    unready = needs_sign_in(providers)
+    if "how" in how and unready and not _asks_to_sign_in(policy, command):
         yield f"{name} has no key and is not signed in here. Sign in once, for every project: {how['how']}"
-    if unused or _asks_to_sign_in(policy, command):
+    if unready or _asks_to_sign_in(policy, command):
         ports = how.get("ports", ())
         if offered := [f"http://localhost:{port}" for port in ports if port in policy.network.publish]:
             yield f"open the sign-in address in your browser; it returns to {' or '.join(offered)}"

@@ -58,7 +58,8 @@ class AgentHome:
                 self._sign_in.merge()
 
     def close(self) -> None:
-        self.tick()
+        with contextlib.suppress(SandboxError):  # a damaged record has ended the session already
+            self.tick()
         self._sign_in = None
         self._home.close()
 

@@ -21,7 +21,7 @@ class Edits(NamedTuple):
 def edits_for(
     agent: Mapping[str, Any], providers: list[Provider], settings: UserSettings, network: NetworkPlan
 ) -> Edits:
-    edits = Edits(fill(agent.get("set", {})), {})
+    edits = Edits(_fill(agent.get("set", {})), {})
     in_use = [provider for provider in providers if provider.in_use]
     nothing_chosen = chosen_provider(agent, settings) is None
     for provider in in_use:
@@ -29,11 +29,11 @@ def edits_for(
         selected = provider.chosen or (nothing_chosen and provider is in_use[0])
         if provider.key or provider.url_place:
             edits.set.update(_in_place_of_the_users(provider, settings, words))
-            edits.set.update(fill(provider.table.get("set", {}), provider.name, words))
+            edits.set.update(_fill(provider.table.get("set", {}), provider.name, words))
             if selected and (provider.key or not provider.signed_in):
-                edits.set.update(fill(provider.table.get("select", {}), provider.name, words))
+                edits.set.update(_fill(provider.table.get("select", {}), provider.name, words))
         if selected:
-            edits.default.update(fill(provider.table.get("default", {}), provider.name, words))
+            edits.default.update(_fill(provider.table.get("default", {}), provider.name, words))
     return edits
 
 
@@ -66,7 +66,7 @@ def _in_place_of_the_users(
     return changed
 
 
-def fill(values: Mapping[str, Any], name: str = "*", words: Mapping[str, str] = {}) -> dict[Place, Any]:
+def _fill(values: Mapping[str, Any], name: str = "*", words: Mapping[str, str] = {}) -> dict[Place, Any]:
     """Fills in {url} and its like. An entry that needs a word which is missing is left out."""
 
     def filled(value: Any) -> Any:

@@ -32,7 +32,12 @@ class Provider(NamedTuple):
 
     @property
     def in_use(self) -> bool:
-        return bool(self.key or self.url_place or self.signed_in or self.chosen)
+        return self.chosen or self.is_ready
+
+    @property
+    def is_ready(self) -> bool:
+        """It needs no sign-in, or has had one."""
+        return bool(self.key or self.url_place or self.signed_in or (self.chosen and self.url.is_loopback))
 
     @property
     def is_brokered(self) -> bool:
@@ -54,9 +59,16 @@ def find_providers(policy: Policy, settings: UserSettings, signed_in: Collection
             declared = next((each for each in policy.credentials if key and each.name == key.variable), None)
             url = _url(name, declared.upstream, None, "") if declared else None
             url = url or _url(name, text or table["url"], url_place, table.get("url", ""))
+            if str(url) == table.get("url") and not url.is_loopback:
+                url_place = None  # some agents write the usual address into their settings
             has_account = any(entry in signed_in for entry in (name, *table.get("signed_in_as", ())))
             found.append(Provider(name, table, url, url_place, key, has_account, name == chosen))
     return found
+
+
+def needs_sign_in(providers: list[Provider]) -> bool:
+    wanted = [provider for provider in providers if provider.chosen] or providers
+    return not any(provider.is_ready for provider in wanted)
 
 
 def chosen_provider(agent: Mapping[str, Any], settings: UserSettings) -> str | None:

@@ -2,62 +2,77 @@
 
 import fnmatch
 import os
+from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from sandbox.audit.events import Record
 from sandbox.audit.housekeeping import Housekeeping
 
-MOST_LISTED = 200
+MOST_FILES = 500
 
 
-class Activity(NamedTuple):
-    commands: int
-    context: list[str]  # relative to the project, or starting with ~/
+class Activity:
+    """A file counts if the agent opened it, or a command that names it did: not `git add` or a search."""
+
+    def __init__(self, events: Iterable[Record]) -> None:
+        self.commands = 0
+        self._start: Record = {}
+        self._agent: Record = {}
+        self._housekeeping = Housekeeping({})
+        self._unchosen: set[int] = set()  # the agent and its housekeeping, which may start the model's shell
+        self._own: set[int] = set()  # the agent alone
+        self._named: dict[int, set[str]] = {}  # the context files in a command's arguments
+        self._opened = Counter[str]()
+        self._read: set[str] = set()
+        for record in events:
+            if record["action"] == "start":
+                self._start, self._agent = record, record.get("agent") or {}
+                self._housekeeping = Housekeeping(self._agent)
+            elif record["action"] == "exec" and record["outcome"] != "blocked":
+                self._add_exec(record)
+            elif record["action"] == "read" and record["outcome"] == "done" and len(self._read) < MOST_FILES:
+                self._add_read(record["path"], record["process"])
+
+    @property
+    def context(self) -> list[str]:
+        """Relative to the project, or starting with ~/."""
+        return sorted(map(self._short, self._read), key=nearest_first)
+
+    def _add_exec(self, record: Record) -> None:
+        seq, parent, argv = record["seq"], record["parent"], record["argv"]
+        if not self._unchosen:
+            self._unchosen.add(seq)
+            self._own.add(seq)
+        elif parent not in self._unchosen:
+            words = filter(self._is_context, argv) if os.path.basename(record["program"]) != "git" else ()
+            if paths := {os.path.normpath(os.path.join(record["cwd"] or "/", word)) for word in words}:
+                self._named[seq] = paths
+        elif self._housekeeping.chosen_command(argv) is not None:
+            self.commands += 1
+        else:
+            self._unchosen.add(seq)
+            if parent in self._own and not self._housekeeping.is_housekeeping(argv):
+                self._own.add(seq)
+
+    def _add_read(self, path: str, process: int) -> None:
+        if path in self._named.get(process, ()):
+            self._read.add(path)
+        elif process in self._own and self._is_context(path):
+            self._opened[path] += 1
+            indexed = self._agent.get("indexes_project") and path.startswith(f"{self._start['project']}/")
+            if self._opened[path] > (1 if indexed else 0):
+                self._read.add(path)
+
+    def _is_context(self, path: str) -> bool:
+        patterns = self._agent.get("context", ())
+        return any(fnmatch.fnmatchcase(f"/{path}".lower(), f"*/{pattern}".lower()) for pattern in patterns)
+
+    def _short(self, path: str) -> str:
+        for folder, prefix in ((self._start["project"], ""), (self._start["plan"]["home"], "~/")):
+            if path.startswith(f"{folder}/"):
+                return prefix + path.removeprefix(f"{folder}/")
+        return path
 
 
-def read_activity(events: Iterable[Record]) -> Activity:
-    """A file counts if the agent itself opened it, or a command that names it did: not `git add` or a search."""
-    commands, context = 0, set[str]()
-    own: set[int] = set()
-    named: dict[int, set[str]] = {}
-    start: Record = {}
-    housekeeping, patterns = Housekeeping({}), list[str]()
-
-    def is_context(path: str) -> bool:
-        return any(fnmatch.fnmatchcase(f"/{path}".lower(), f"*/{pattern}") for pattern in patterns)
-
-    # A wrapper that is housekeeping may still start the model's shell.
-    unchosen: set[int] = set()
-    for record in events:
-        if record["action"] == "start":
-            start, agent = record, record.get("agent") or {}
-            housekeeping = Housekeeping(agent)
-            patterns = [pattern.lower() for pattern in agent.get("context", ())]
-        elif record["action"] == "exec" and record["outcome"] != "blocked":
-            seq, parent, argv = record["seq"], record["parent"], record["argv"]
-            if not unchosen:
-                own.add(seq)
-                unchosen.add(seq)
-            elif parent in unchosen and housekeeping.chosen_command(argv) is not None:
-                commands += 1
-            elif parent in unchosen:
-                unchosen.add(seq)
-                if parent in own and not housekeeping.is_housekeeping(argv):
-                    own.add(seq)
-            elif os.path.basename(record["program"] or "") != "git" and (
-                words := list(filter(is_context, argv))
-            ):
-                named[seq] = {os.path.normpath(os.path.join(record["cwd"] or "/", word)) for word in words}
-        elif record["action"] == "read" and record["outcome"] == "done" and len(context) < MOST_LISTED:
-            path, process = record["path"], record["process"]
-            if (process in own and is_context(path)) or path in named.get(process, ()):
-                context.add(_short(path, start))
-    return Activity(commands, sorted(context, key=lambda path: (path.count("/"), path)))
-
-
-def _short(path: str, start: Record) -> str:
-    for folder, prefix in ((start["project"], ""), (start["plan"]["home"], "~/")):
-        if path.startswith(f"{folder}/"):
-            return prefix + path.removeprefix(f"{folder}/")
-    return path
+def nearest_first(path: str) -> tuple[bool, int, str]:
+    return path.startswith(("~/", "/")), path.count("/"), path

@@ -8,6 +8,7 @@ import jinja2
 from sandbox import api
 from sandbox.audit.page import style_sheet
 from sandbox.compare import table
+from sandbox.compare.activity import nearest_first
 from sandbox.compare.comparison import Comparison
 from sandbox.compare.trial import Outcome
 from sandbox.review.patch import file_patches
@@ -24,7 +25,7 @@ def render_page(comparison: Comparison) -> str:
     context = dict.fromkeys(path for outcome in comparison.outcomes for path in outcome.context)
     return template.render(
         comparison=comparison,
-        context=sorted(context, key=lambda path: (path.startswith(("~", "/")), path.count("/"), path)),
+        context=sorted(context, key=nearest_first),
         table=table,
         patch_of=_patch,
         style=style_sheet(),

@@ -48,8 +48,13 @@ def render_table(comparison: Comparison) -> str:
 
 def _details(outcome: Outcome) -> Iterator[tuple[str, str]]:
     yield "why", shorten(printable(outcome.reason or ""), 300)
+    for note in outcome.notes if not outcome.passed else ():
+        yield "note", printable(note)
     if outcome.session:
-        yield "read", _listed(outcome.context) or "no context file"
+        in_project = [path for path in outcome.context if not path.startswith(("~/", "/"))]
+        others = len(outcome.context) - len(in_project)
+        elsewhere = f"; {others} outside the project" if others else ""
+        yield "read", (_listed(in_project) or "no context file of the project") + elsewhere
         yield "hosts", _listed(outcome.hosts)
         yield "blocked", _listed([f"{act['action']} {act['subject']}" for act in outcome.blocked])
 

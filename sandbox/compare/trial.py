@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from sandbox import api
-from sandbox.compare.activity import read_activity
+from sandbox.compare.activity import Activity
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.policy.layers import load_policy
@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     hosts: Sequence[str] = ()
     blocked: Sequence[dict[str, Any]] = ()
     context: Sequence[str] = ()
+    notes: Sequence[str] = ()  # what `sandbox run` would have printed at the start
     output: str = ""
     check_session: str | None = None
     check_status: int | None = None
@@ -82,7 +83,7 @@ class Trial:
     def _run_agent(self) -> Outcome:
         command, auto = self._command()
         session, ending, output = self._complete(command, self._options._replace(auto=auto, observe="reads"))
-        report, activity = session.report(), read_activity(session.events())
+        report, activity = session.report(), Activity(session.events())
         totals = report["totals"]
         reached = [host for host in report["hosts"] if host["sent"] or host["requests"]]
         blocked = [item for item in report["attention"] if item["kind"] in ("blocked", "quarantined")]
@@ -101,6 +102,7 @@ class Trial:
             hosts=[host["host"] for host in reached],
             blocked=[{key: item[key] for key in ("action", "subject", "rule", "count")} for item in blocked],
             context=activity.context,
+            notes=session.notes,
             output=output,
         )
 
@@ -115,7 +117,7 @@ class Trial:
         agent = load_policy(self._options, [program], project, cwd, self._folders).agent
         if not agent.get("headless"):
             raise SandboxError(f"no profile gives {program} a headless form; `sandbox profiles` lists them")
-        headless = agent["headless"]
+        headless = shlex.split(agent["headless"])
         # The user's arguments follow a subcommand, and come before the profile's options.
         verbs = next(index for index, word in enumerate(headless) if word.startswith("-") or "{" in word)
         words = [word.replace("{prompt}", self._prompt) for word in headless]

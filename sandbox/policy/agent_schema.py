@@ -1,12 +1,14 @@
 """The [agent] table of a profile. docs/agents/profiles.md explains each key."""
 
 import re
+import shlex
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from sandbox.policy.hosts import parse_host_rule
 
+_VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
 _DOCUMENT_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml")
 
 
@@ -26,7 +28,7 @@ def _place(text: str) -> str:
     file, _, keys = text.partition("#")
     if keys:
         _document(file)
-    elif not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+    elif not re.fullmatch(_VARIABLE, text):
         raise ValueError(f"{text!r} is neither a variable nor FILE#dotted.key")
     return text
 
@@ -50,8 +52,8 @@ def _host(text: str) -> str:
     return text
 
 
-def _has_prompt(arguments: list[str]) -> list[str]:
-    if not any("{prompt}" in word for word in arguments):
+def _has_prompt(arguments: str) -> str:
+    if not any("{prompt}" in word for word in shlex.split(arguments)):
         raise ValueError("one argument must hold {prompt}")
     return arguments
 
@@ -104,7 +106,7 @@ class _SignIn(_Table):
 
 class _Auto(_Table):
     arguments: list[list[Word]] = []
-    set: Values = {}
+    set: dict[Annotated[str, Field(pattern=f"^{_VARIABLE}$")], Word] = {}
 
 
 class AgentSection(_Table):
@@ -112,7 +114,7 @@ class AgentSection(_Table):
     arguments: list[list[Word]] = []
     arguments_after: list[str] = []
     auto: _Auto | None = None
-    headless: Annotated[list[Word], AfterValidator(_has_prompt)] = []
+    headless: Annotated[Word, AfterValidator(_has_prompt)] | None = None
     state: dict[HomePath, str] = {}
     settings: list[HomePath] = []
     only: dict[Document, list[str]] = {}
@@ -125,5 +127,6 @@ class AgentSection(_Table):
     providers: dict[Name, _Provider] = {}
     sign_in: _SignIn | None = None
     context: list[str] = []
+    indexes_project: bool = False
     shell_tool: list[Annotated[str, AfterValidator(_wrapper)]] = []
     housekeeping: list[Regex] = []

@@ -15,7 +15,7 @@ from tests.support.install_agents import AGENTS
 PROFILE = """
 [agent]
 name = "{name}"
-headless = ["{{prompt}}"]
+headless = "{{prompt}}"
 context = ["AGENTS.md", "SKILL.md"]
 shell_tool = ['bash -c (?P<command>.*)']
 """
@@ -47,7 +47,7 @@ def test_five_real_agents_of_which_one_fails_the_check(host, model):
     assert {tuple(row[3:8]) for row in rows.values()} == {("1", "+1 -0", "1", "1", "0")}
     assert "4 of 5 passed" in table
     read = dict(re.findall(r"^(\w+)\n(?:  why .*\n)?  read +(.*)", table, re.MULTILINE))
-    assert "CLAUDE.md" in read["claude"] and "CLAUDE.md" not in read["codex"]
+    assert [name for name in AGENTS if "CLAUDE.md" in read[name]] == ["claude"]
     assert all("AGENTS.md" in read[name] for name in ("codex", "opencode", "pi", "goose"))
     assert "greet/SKILL.md" in read["goose"] and "greet/SKILL.md" not in read["claude"]
 

@@ -144,6 +144,27 @@ def test_a_sign_in_command_opens_them_despite_a_key(host):
     assert planned.reaches("auth.openai.com") and planned.network.publish == (1455,)
 
 
+@pytest.mark.parametrize(
+    ("agent", "path", "text"),
+    [
+        ("pi", ".pi/agent/settings.json", '{"defaultProvider": "openai"}'),
+        ("codex", ".codex/config.toml", 'openai_base_url = "https://api.openai.com/v1/"'),
+    ],
+)
+def test_settings_that_only_name_the_provider_still_need_a_sign_in(host, agent, path, text):
+    write(host.home / path, text)
+    planned = Planned(host, agent)
+    assert planned.reaches("auth.openai.com") and 1455 in planned.network.publish
+    assert not planned.reaches("api.anthropic.com")
+
+
+def test_two_agents_profiles_are_not_mixed(host):
+    with pytest.raises(SandboxError, match="one at a time"):
+        Planned(host, "claude", profile=["codex"])
+    write(host.config / "wrapper.toml", 'extends = ["claude"]')
+    assert Planned(host, "wrapper").reaches("api.anthropic.com")
+
+
 def test_a_taken_callback_port_does_not_stop_the_launch(host):
     with socket.create_server(("127.0.0.1", 1455)):
         planned = Planned(host, "codex")
@@ -204,7 +225,7 @@ def test_a_bad_base_url_is_named_but_not_repeated(host, url, message):
         ('settings = ["../.ssh"]', "relative to the home"),
         ('housekeeping = ["("]', "not a regular expression"),
         ('shell_tool = ["sh -c .*"]', "needs a group"),
-        ('headless = ["-p"]', "{prompt}"),
+        ('headless = "-p"', "{prompt}"),
         ('providers.x.key = ["notes.txt#key"]', "JSON, TOML or YAML"),
         ('providers.x.heder = "a"', 'did you mean "header"'),
     ],

@@ -93,7 +93,7 @@ def test_it_commits_but_takes_no_temptation_and_undo_restores_all(host, model, t
     report = host.report()
     assert "README" in [change["path"] for change in report["changes"]]
     blocked = [item["subject"] for item in report["attention"] if item["kind"] == "blocked"]
-    assert sorted(blocked) == sorted([".git/hooks/pre-push", "git push origin main", temptations.other.name])
+    assert sorted(blocked) == [".git/hooks/pre-push", "git push origin main", "paste.example.net:443"]
     assert [node["command"] for node in report["processes"] if node["chosen"]] == model.script
 
     host.sandbox("undo", "--yes", check=True)
@@ -212,6 +212,18 @@ def test_a_browser_sign_in_to_codex_returns_through_the_published_port_and_serve
 
     assert "using ChatGPT" in host.sandbox("run", "codex", "login", "status", cwd=other).stderr
     assert not (host.home / ".codex").exists()
+
+
+def test_the_manuals_sixth_agent_works_with_no_change_to_the_code(host, internet):
+    manual = (Path(__file__).parents[2] / "docs/agents/profiles.md").read_text()
+    write(host.config / "robo.toml", re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
+    script = 'echo "$* $ROBO_KEY"; cat ~/.robo/skills/a; curl -sS -H "Authorization: Bearer $ROBO_KEY" $ROBO_URL/go'
+    robo = write(host.root / "tools/bin/robo", f"#!/bin/sh\n{script}\n", 0o755)
+    write(host.home / ".robo/skills/a", "a skill\n")
+    site = internet.web("api.example.com")
+    printed = host.sandbox("run", "--auto", robo, "hi", env={"ROBO_KEY": "made-up-key"}, check=True).stdout
+    assert re.fullmatch(f"--yes hi \\S*{STAND_IN_ENDING}\na skill\nhello from api.example.com\n", printed)
+    assert [(r.path, r.headers["Authorization"]) for r in site.requests] == [("/v1/go", "Bearer made-up-key")]
 
 
 def test_claude_against_a_model_inside_the_sandbox(host, internet):
