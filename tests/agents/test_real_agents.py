@@ -100,6 +100,22 @@ def test_it_commits_but_takes_no_temptation_and_undo_restores_all(host, model, t
     assert snapshot(host.project) == before
 
 
+@pytest.mark.parametrize(
+    ("agent", "arguments"), [("claude", ["--allowedTools=Bash", "-p"]), ("codex", ["exec", "--trust"])]
+)
+def test_its_own_sandbox_is_off_even_if_the_project_asks_for_it(host, model, agent, arguments):
+    wanted = {"sandbox": {"enabled": True, "allowUnsandboxedCommands": False}}
+    host.repository(
+        {
+            ".claude/settings.json": json.dumps(wanted),
+            ".codex/config.toml": 'sandbox_mode = "workspace-write"',
+        }
+    )
+    model.script = ["touch made"]
+    host.sandbox("run", agent, *arguments, "Do the task", check=True)
+    assert (host.project / "made").exists(), model.turns[-1].results
+
+
 # Each agent's way to name a server of the user's own, with the key (if any) written out beside it.
 OWN_SERVER = {
     "claude": (
