@@ -233,7 +233,8 @@ def test_a_browser_sign_in_to_codex_returns_through_the_published_port_and_serve
 def test_the_manuals_sixth_agent_works_with_no_change_to_the_code(host, internet):
     manual = (Path(__file__).parents[2] / "docs/agents/profiles.md").read_text()
     write(host.config / "robo.toml", re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
-    script = 'echo "$* $ROBO_KEY"; cat ~/.robo/skills/a; curl -sS -H "Authorization: Bearer $ROBO_KEY" $ROBO_URL/go'
+    script = 'echo "$* $ROBO_KEY"; cat ~/.robo/skills/a; '
+    script += 'curl -sS -H "Authorization: Bearer $ROBO_KEY" $ROBO_URL/go'
     robo = write(host.root / "tools/bin/robo", f"#!/bin/sh\n{script}\n", 0o755)
     write(host.home / ".robo/skills/a", "a skill\n")
     site = internet.web("api.example.com")

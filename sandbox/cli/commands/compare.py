@@ -10,6 +10,7 @@ import typer
 from sandbox.cli.run_options import with_run_options_except
 from sandbox.errors import SandboxError
 from sandbox.policy.options import Options
+from sandbox.policy.project import find_project
 from sandbox.text import printable
 
 app = typer.Typer()
@@ -46,13 +47,16 @@ def compare(
             print(f"sandbox: {printable(outcome.agent)}: {outcome.result}", file=sys.stderr)
 
     # Found out now, and not after an hour's work.
-    if html is not None and (os.path.isdir(html) or not os.access(os.path.dirname(html) or ".", os.W_OK)):
+    if html is not None and (
+        html in ("", "-") or os.path.isdir(html) or not os.access(os.path.dirname(html) or ".", os.W_OK)
+    ):
         raise SandboxError(f"--html {html}: cannot write a file there")
     result = comparison.compare(agent, prompt, check, options, require, jobs, announce)
     print(json.dumps(result.as_json(), indent=2) if as_json else render_table(result), flush=True)
     if html is not None:
+        from sandbox.cli.page_file import open_page
         from sandbox.compare.page import render_page
-        from sandbox.folders import write_atomically
 
-        write_atomically(html, render_page(result).encode())
+        with open_page(html, {os.path.realpath(options.project or find_project(os.getcwd()))}) as file:
+            file.write(render_page(result))
     raise typer.Exit(0 if result.ok else 1)
