@@ -6,8 +6,9 @@ import time
 from array import array
 from collections.abc import Iterable
 from hashlib import sha256
+from json.encoder import encode_basestring_ascii as _quote
 
-from sandbox.audit.events import Change, Event, Sample
+from sandbox.audit.events import Actor, Change, Event, Sample
 
 STORE_VERSION = 1
 
@@ -49,6 +50,8 @@ class Writer:
         self._rows: list[tuple[int, str, bytes]] = []
         self._seq_of_exec = array("q")
         self._second = (0, "")
+        self._actor: Actor | None = (0, 0, "")
+        self._actor_json = ""
 
     def seq_of(self, exec_number: int | None) -> int | None:
         if exec_number is None or exec_number >= len(self._seq_of_exec):
@@ -59,23 +62,22 @@ class Writer:
         """An exec's actor is the new process itself, and its `parent` is an exec's number."""
         time_ns, kind, action, outcome, actor, fields = event
         self.count += 1
-        number, pid, program = actor or (None, None, None)
-        if action == "exec" and number is not None:
-            self._seq_of_exec.extend([0] * (number + 1 - len(self._seq_of_exec)))
-            self._seq_of_exec[number] = self.count
+        if action == "exec" and actor:
+            self._seq_of_exec.extend([0] * (actor[0] + 1 - len(self._seq_of_exec)))
+            self._seq_of_exec[actor[0]] = self.count
             fields = fields | {"parent": self.seq_of(fields["parent"])}
-        line = _encode(
-            {
-                "seq": self.count,
-                "time": self._timestamp(time_ns),
-                "kind": kind,
-                "action": action,
-                "outcome": outcome,
-                "process": self.seq_of(number),
-                "pid": pid,
-                "program": program,
-                **fields,
-            }
+        # Put together by hand, because this runs for every event and most of a line repeats.
+        if actor != self._actor:
+            number, pid, program = actor or (None, None, None)
+            self._actor = actor
+            self._actor_json = _encode({"process": self.seq_of(number), "pid": pid, "program": program})[1:-1]
+        if kind == "file" and len(fields) == 2:
+            rest = f',"path":{_quote(fields["path"])},"area":"{fields["area"]}"}}'
+        else:
+            rest = "," + _encode(fields)[1:] if fields else "}"
+        line = (
+            f'{{"seq":{self.count},"time":"{self._timestamp(time_ns)}","kind":"{kind}","action":"{action}",'
+            f'"outcome":"{outcome}",{self._actor_json}{rest}'
         )
         self.head = chain_next(self.head, line)
         self._rows.append((self.count, line, self.head))

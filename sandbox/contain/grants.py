@@ -72,7 +72,11 @@ def refuse_ours(real: str, name: str, folders: Folders) -> None:
     for ours in (folders.state, folders.config):
         if within(real, ours):
             raise SandboxError(f"{name}: {ours} is the sandbox's own folder, which no grant can show")
-    if within(real, "/proc") or within(real, "/dev") or within(real, OURS):
+    if (
+        within(real, "/proc")
+        or (within(real, "/dev") and not real.startswith("/dev/shm/"))
+        or within(real, OURS)
+    ):
         raise SandboxError(f"{name}: /proc and /dev are private (for a GPU, set filesystem.gpu = true)")
 
 

@@ -106,6 +106,7 @@ class Memory:
     def __init__(self) -> None:
         self._buffer = bytearray(self._SIZE)
         self._pinned = (ctypes.c_char * self._SIZE).from_buffer(self._buffer)
+        self._view = memoryview(self._buffer)
         self._local = (ctypes.c_uint64 * 2)(ctypes.addressof(self._pinned), self._SIZE)
         self._remote = (ctypes.c_uint64 * 2)()
         self._one, self._zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
@@ -118,11 +119,16 @@ class Memory:
         count = self._call(pid, self._local, one, remote, one, self._zero)
         if count < 0:
             raise last_error()
-        return self._pinned[:count]  # type: ignore[return-value]
+        return self._view[:count].tobytes()
 
     def string(self, pid: int, address: int, limit: int = 4096) -> bytes:
         """Raises OSError as the kernel would, for a bad pointer or a string past the limit."""
-        text, end, _ = self.read(pid, address, min(256, 4096 - (address & 4095))).partition(b"\0")
+        remote, one = self._remote, self._one
+        remote[0], remote[1] = address, 256
+        count = self._call(pid, self._local, one, remote, one, self._zero)
+        if count < 0:
+            raise last_error()
+        text, end, _ = self._view[:count].tobytes().partition(b"\0")
         while not end and len(text) < limit:
             more, end, _ = self.read(pid, address + len(text), 4096).partition(b"\0")
             text += more

@@ -155,7 +155,8 @@ class Execs:
         task, process = wanted.task, wanted.task.process
         self.tasks.adopt_children(task)
         self.exits.follow(process)
-        self.starting[process] = wanted._replace(image=_image(task)), vouches, judgement
+        image = _image(task) if process.executed else (_FORKED_NOT_EXECUTED,)
+        self.starting[process] = wanted._replace(image=image), vouches, judgement
         process.starting = True
         return CONTINUE
 
@@ -179,12 +180,17 @@ class Execs:
             return
         wanted, vouches, judgement = self.starting[process]
         leader = self.tasks.known.get(process.pid)
-        image = _image(leader) if leader else ()
-        if not any(image[1:]):  # it has ended, or is between two images
+        is_as_judged = (
+            leader and calling == wanted.task.tid and _running(leader) == (wanted.program, wanted.argv)
+        )
+        image = () if is_as_judged or not leader else _image(leader)
+        if is_as_judged:
+            outcome: Outcome = "done"
+        elif not any(image[1:]):  # it has ended, or is between two images
             if not self.exits.has_ended(process):
                 return
-            outcome: Outcome = "done" if image and wanted.image[:1] > image[:1] else "unconfirmed"
-        elif image != wanted.image:
+            outcome = "done" if image and wanted.image[:1] > image[:1] else "unconfirmed"
+        elif image[: len(wanted.image)] != wanted.image:
             outcome = "done"
         elif calling == wanted.task.tid:
             outcome = "failed"
@@ -201,13 +207,10 @@ class Execs:
 
     def _compare(self, task: Task, judged: _Exec) -> None:
         """The kernel read the arguments again after our answer. Scripts and retitled programs differ too."""
-        try:
-            program = os.readlink("exe", dir_fd=task.proc)
-            argv = fsdecode(task.read("cmdline")).split("\0")[:-1]
-        except OSError:
+        running = _running(task)
+        if running is None or running == (judged.program, judged.argv) or not running[1]:
             return
-        if (program, argv) == (judged.program, judged.argv) or not argv:
-            return
+        program, argv = running
         real = judged._replace(task=task, program=program, named=program, argv=argv, time_ns=time.time_ns())
         process, read = task.process, self._scene.paths.read
         verdict = self._guard.judge(
@@ -266,6 +269,13 @@ class Execs:
                     raise OSError(errno.E2BIG, "too many arguments")
                 found.append(fsdecode(text))
         return found
+
+
+def _running(task: Task) -> tuple[str, list[str]] | None:
+    try:
+        return os.readlink("exe", dir_fd=task.proc), fsdecode(task.read("cmdline")).split("\0")[:-1]
+    except OSError:
+        return None
 
 
 def _image(task: Task) -> tuple[int, ...]:

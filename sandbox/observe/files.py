@@ -27,15 +27,16 @@ _MOST_FOLDERS = 20_000
 
 
 class Keeper(Protocol):
-    def before(
-        self, action: str, path: bytes, target: bytes | None, exists: bool, exec_number: int
-    ) -> None: ...
+    def before(self, action: str, path: bytes, target: bytes | None, exists: bool) -> None: ...
 
 
 class _Folder(NamedTuple):
     area: str
     plain: bool  # writable, with nothing protected or mounted in it
     recorded: bool
+
+
+_ORDINARY = _Folder("project", True, True)
 
 
 class Files:
@@ -58,9 +59,11 @@ class Files:
         if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
             return CONTINUE  # O_TMPFILE holds O_DIRECTORY: that file has no name until it is linked
         folder, name = self._locate(task, fd, raw)
+        only_new = flags & _ONLY_NEW == _ONLY_NEW
+        if only_new and self._is_ordinary(folder, name):
+            return self._attempt(task, "create", folder, name, False, True)
         path = folder + b"/" + name
         mode = self._paths.mode(path) if self._exists(path) else 0
-        only_new = flags & _ONLY_NEW == _ONLY_NEW
         if stat.S_ISLNK(mode) and not (only_new or flags & os.O_NOFOLLOW):
             path = self._paths.real(task, path)
             folder, _, name = path.rpartition(b"/")
@@ -83,7 +86,7 @@ class Files:
 
     def delete(self, task: Task, fd: int, raw: bytes) -> int:
         folder, name = self._locate(task, fd, raw)
-        exists = self._exists(folder + b"/" + name)
+        exists = self._is_ordinary(folder, name) or self._exists(folder + b"/" + name)
         return self._attempt(task, "delete", folder, name, exists, exists)
 
     def alter(
@@ -140,6 +143,10 @@ class Files:
         likely = mode != 0 and not (keep_target and self._exists(new_path))
         return self._attempt(task, "rename", folder, name, mode != 0, likely, extra, new_path)
 
+    def _is_ordinary(self, folder: bytes, name: bytes) -> bool:
+        """Nothing guards it, so whether a call on it can succeed may be left for inotify to tell."""
+        return (self._folders.get(folder) or self._learn(folder)) == _ORDINARY and name.lower() != b".git"
+
     def _attempt(
         self,
         task: Task,
@@ -158,7 +165,9 @@ class Files:
             return CONTINUE
         path = folder + b"/" + name
         watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
-        if not plain or other or watch < 0 or (not exists and not likely) or name.lower() == b".git":
+        if other:
+            plain = plain and self._is_ordinary(*other.rpartition(b"/")[::2])
+        if not plain or watch < 0 or (not exists and not likely) or name.lower() == b".git":
             text = fsdecode(path)
             area = self._plan.area_of(text)
             if guarded and (refusal := self._guard.judge(act, text, exists, likely, extra or {})):
@@ -173,7 +182,7 @@ class Files:
                 second = other[start:] if other and other.startswith(self._project) else None
                 if second is not None or act != "rename":
                     action = "exchange" if extra and "exchange" in extra else ACTIONS[act]
-                    self._keeper.before(action, path[start:], second, exists, actor[0] if actor else 0)
+                    self._keeper.before(action, path[start:], second, exists)
             except OSError as error:
                 raise SandboxError(
                     f"cannot save the original of {fsdecode(path)}: {error.strerror}"

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 
-from sandbox.linux.beneath import is_plain_folder, open_beneath, read_in_root
+from sandbox.linux.beneath import is_plain_folder, open_beneath, open_in_root, read_in_root
 from sandbox.linux.process import pidfd_getfd
 from sandbox.observe.tasks import Task
 
@@ -50,8 +50,21 @@ class Paths:
             raw = base + b"/" + raw.removeprefix(b"./")
         folder, _, name = raw.rpartition(b"/")
         if _is_untidy(raw) or not is_plain_folder(self.root, folder[1:]):
+            if name not in (b"", b".", b"..") and (real := self._real_folder(folder)):
+                return real.rstrip(b"/"), name
             folder, _, name = self.real(task, raw, follow=False).rpartition(b"/")
         return folder, name
+
+    def _real_folder(self, folder: bytes) -> bytes | None:
+        """The kernel's own answer. It has none for a missing folder, or a way through /proc/self."""
+        try:
+            fd = open_in_root(self.root, folder, os.O_PATH | os.O_DIRECTORY)
+        except OSError:
+            return None
+        try:
+            return _path_of(fd)
+        finally:
+            os.close(fd)
 
     def real(self, task: Task, path: bytes, follow: bool = True) -> bytes:
         """One name at a time. What is missing is kept as spelled."""
@@ -110,6 +123,8 @@ class Paths:
 
 def _path_of(fd: int) -> bytes:
     """The kernel spells no path longer than a page, so a deep folder is named by climbing from it."""
+    with contextlib.suppress(OSError):
+        return os.readlink(b"/proc/self/fd/%d" % fd)
     names: list[bytes] = []
     fd = os.dup(fd)
     try:

@@ -49,7 +49,9 @@ class Originals:
         self._notes: list[bytes] = []
         self._journal = self._saved = -1
 
-    def before(self, action: str, path: bytes, target: bytes | None, exists: bool, exec_number: int) -> None:
+    def before(
+        self, action: str, path: bytes, target: bytes | None, exists: bool, exec_number: int = 0
+    ) -> None:
         if not exists:
             if action in ("write", "create", "mkdir", "link"):
                 self._touch(path, None)

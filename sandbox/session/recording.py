@@ -51,9 +51,7 @@ def record(
         events=writer.count,
         head=writer.head.hex(),
     )
-    replace_changes(
-        writer.database, closing.close(folder, policy.history, recorder.unexplained(), writer.seq_of)
-    )
+    replace_changes(writer.database, closing.close(folder, policy.history, recorder.unexplained()))
     changes = (Change(**json.loads(line)) for (line,) in writer.database.execute("SELECT line FROM changes"))
     summary = recorder.tally.summary(info, changes)
     writer.close()

@@ -33,6 +33,7 @@ def _work(
 ) -> NoReturn:
     try:
         gc.freeze()  # no inherited object may close a descriptor's number that is ours by then
+        gc.set_threshold(20_000)  # a batch is many small objects, and none of them is in a cycle
         close_all_but([supervisor.fileno(), *kept])
         set_name(f"sandbox-{name}")
         # A signal to the whole group is for the supervisor, which ends the session in order.
