@@ -76,7 +76,7 @@ def parse_arguments():
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--runs", type=int, metavar="N", help="of each peer; each row has its own default")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the work, to try the harness: 0.1")
-    parser.add_argument("--scratch", default="/var/tmp", metavar="DIR", help="where the projects are made")
+    parser.add_argument("--scratch", default="/dev/shm", metavar="DIR", help="where the projects are made")
     options = parser.parse_intermixed_args()
     if unknown := set(options.names) - {*ROWS, "all"}:
         parser.error(f"no row {min(unknown)!r}; there are {', '.join(ROWS)}")

@@ -71,6 +71,7 @@ class Tasks:
         self.known: dict[int, Task] = {}
         self._init_pid, self._settle = init_pid, settle
         self._proc = os.open("/proc", os.O_PATH)
+        self._load = os.open("/proc/loadavg", os.O_RDONLY)
 
     def find(self, tid: int) -> Task:
         """Raises OSError if the thread is gone."""
@@ -99,6 +100,9 @@ class Tasks:
 
     def adopt_children(self, task: Task) -> None:
         """Before an exec or an exit, after which /proc would no longer show where they came from."""
+        # The newest pid on the machine has no children, and this is far cheaper than asking.
+        if os.pread(self._load, 128, 0).endswith(b" %d\n" % task.tid):
+            return
         for pid in children(task.tid, task.proc):
             if pid not in self.known:
                 with contextlib.suppress(OSError):

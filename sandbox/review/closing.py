@@ -3,7 +3,7 @@
 import gc
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import chain
 
@@ -20,7 +20,6 @@ def close(
     folder: SessionFolder,
     history: History,
     unexplained: Iterable[tuple[str, str]],
-    seq_of: Callable[[int], int | None] | None = None,
 ) -> Iterable[Change]:
     """Writes the ledger. Who changed what comes from the stored events, which must all be committed."""
     info = folder.info()

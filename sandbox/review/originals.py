@@ -49,9 +49,7 @@ class Originals:
         self._notes: list[bytes] = []
         self._journal = self._saved = -1
 
-    def before(
-        self, action: str, path: bytes, target: bytes | None, exists: bool, exec_number: int = 0
-    ) -> None:
+    def before(self, action: str, path: bytes, target: bytes | None, exists: bool) -> None:
         if not exists:
             if action in ("write", "create", "mkdir", "link"):
                 self._touch(path, None)

@@ -44,7 +44,7 @@ def play(host, seed, **options):
 
     @contextlib.contextmanager
     def announce(action, path, target):
-        originals.before(action, path, target, os.path.lexists(path), 0)
+        originals.before(action, path, target, os.path.lexists(path))
         fields = {"folder": os.path.isdir(path), "exchange": action == "exchange"}
         fields |= {key: f"{project}/{os.fsdecode(p)}" for key, p in (("path", path), ("target", target)) if p}
         yield
