@@ -20,7 +20,6 @@ from sandbox.audit.store import Store
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.policy.options import Options
-from sandbox.policy.project import find_project
 from sandbox.session.launch import recorded_ending
 from sandbox.session.protocol import Connection, Disconnected, Message, connect
 from sandbox.session.requests import Reply, Request, Scope
@@ -230,7 +229,8 @@ def find(
     prefer_running: bool = False,
 ) -> Session:
     """By id, unique prefix or name. With none given, the latest in the project that holds `cwd`."""
-    folders, project = Folders.of(os.environ if env is None else env), find_project(os.fspath(cwd or "."))
+    folders = Folders.of(os.environ if env is None else env)
+    project = sessions.project_at(folders, os.fspath(cwd or "."))
     if wanted is None and prefer_running:
         for folder, info in sessions.every(folders):
             if info.project == project and info.ended is None and folder.state() == "running":

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders, write_atomically
 from sandbox.linux import locks
+from sandbox.policy.project import find_project
 
 INFO_VERSION = 1
 
@@ -87,6 +88,11 @@ def every(folders: Folders) -> list[tuple[SessionFolder, Info]]:
         except SandboxError:
             continue
     return sorted(found, key=lambda pair: pair[1].started, reverse=True)
+
+
+def project_at(folders: Folders, cwd: str) -> str:
+    """The project whose sessions a command in `cwd` means, also in a subfolder of one that has no git."""
+    return find_project(cwd, folders.home, {info.project for _, info in every(folders)})
 
 
 def find(folders: Folders, wanted: str | None, project: str) -> SessionFolder:

@@ -7,7 +7,6 @@ import typer
 
 from sandbox.audit import sessions
 from sandbox.folders import Folders
-from sandbox.policy.project import find_project
 
 
 def _complete(incomplete: str) -> list[str]:
@@ -29,4 +28,5 @@ SessionArgument = Annotated[
 
 
 def find_session(wanted: str | None) -> sessions.SessionFolder:
-    return sessions.find(Folders.of(), wanted, find_project(os.getcwd()))
+    folders = Folders.of()
+    return sessions.find(folders, wanted, sessions.project_at(folders, os.getcwd()))

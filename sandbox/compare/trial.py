@@ -13,8 +13,8 @@ from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.policy.layers import load_policy
 from sandbox.policy.options import Options
-from sandbox.policy.project import find_project
 from sandbox.review import stage
+from sandbox.session.prepare import choose_project
 
 OUTPUT_KEPT = 4000  # bytes, from the end
 
@@ -113,7 +113,7 @@ class Trial:
         except ValueError:
             raise SandboxError(f"--agent {self._agent!r} is empty, or has an unclosed quote") from None
         cwd = os.getcwd()
-        project = os.path.realpath(self._options.project or find_project(cwd))
+        project = choose_project(self._options.project, os.path.realpath(cwd), self._folders)
         agent = load_policy(self._options, [program], project, cwd, self._folders).agent
         if not agent.get("headless"):
             raise SandboxError(f"no profile gives {program} a headless form; `sandbox profiles` lists them")

@@ -39,7 +39,8 @@ try:
             raise
         os.execve("/bin/sh", ["/bin/sh", program, *sys.argv[3:]], environment)
 except OSError as error:
-    print("sandbox: cannot run the command:", error.strerror, file=sys.stderr)
+    if error.errno != 1:  # a refusal has said why already
+        print("sandbox: cannot run the command:", error.strerror, file=sys.stderr)
     os._exit(126)
 """
 

@@ -1,5 +1,6 @@
 """Finds the programs on PATH and the command's own installation, and shows them read-only."""
 
+import itertools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -76,8 +77,10 @@ class Toolchains:
             return
         parent, name = os.path.split(folder)
         if not self._add_manager(folder) and name == "bin" and parent not in self._shared:
-            has_sources = any(os.path.exists(f"{parent}/{part}") for part in self._table["with_sources"])
-            for part in self._table["installation"] + ["src"] * has_sources:
+            kinds = (
+                parts for sign, parts in self._table["kinds"].items() if os.path.exists(f"{parent}/{sign}")
+            )
+            for part in itertools.chain(self._table["installation"], *kinds):
                 self.show(f"{parent}/{part}")
             self.add_program(f"{folder}/python")
         self.show(parent if folder.endswith("/node_modules/.bin") else folder)

@@ -24,15 +24,12 @@ from sandbox.observe.gateway_messages import Leaving, Resume, Served
 from sandbox.observe.messages import Answer, Entered, Failed, Finish, PolicyChanged, Ready
 from sandbox.policy.addresses import parse_address
 from sandbox.policy.hosts import HostRules
-from sandbox.policy.model import Policy
 
 DELIVERY_SECONDS = 2.0  # for what was written just before the tree ended
 _HEARING_SECONDS = 5.0
 
 
-def serve(
-    plan: NetworkPlan, policy: Policy, supervisor: Channel, recorder: Channel, observer: Channel | None
-) -> None:
+def serve(plan: NetworkPlan, supervisor: Channel, recorder: Channel, observer: Channel | None) -> None:
     """Returns on `Finish`, or when the supervisor is gone."""
     try:
         _serve(plan, supervisor, recorder, observer)

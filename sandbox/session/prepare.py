@@ -8,6 +8,7 @@ from sandbox.contain.plan import Plan, Request, build_plan
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.network.plan import NetworkPlan, plan_network
+from sandbox.policy.globs import within
 from sandbox.policy.layers import load_policy
 from sandbox.policy.model import Policy
 from sandbox.policy.options import Options
@@ -92,10 +93,8 @@ def choose_project(named: str | None, cwd: str, folders: Folders) -> str:
         if not os.path.isdir(project):
             raise SandboxError(f"--project: {named} is not a folder")
         return project
-    # A home that is itself a repository, for dotfiles, does not make its folders one project.
-    for project in (find_project(cwd), cwd):
-        if not (folders.home + "/").startswith(project.rstrip("/") + "/"):
-            return project
+    if not within(folders.home, cwd):
+        return find_project(cwd, folders.home)
     raise SandboxError(f"{cwd} holds your whole home. Change to a project, or insist with: --project {cwd}")
 
 

@@ -143,7 +143,7 @@ class Run:
         def relay(supervisor: Channel) -> None:
             from sandbox.network.gateway import serve
 
-            serve(prepared.network, policy, supervisor, gateway_out, to_observer if observes else None)
+            serve(prepared.network, supervisor, gateway_out, to_observer if observes else None)
 
         def record(supervisor: Channel) -> None:
             from sandbox.session.recording import record

@@ -104,6 +104,14 @@ def test_the_home_is_a_project_only_when_named(host):
     assert (host.home / "made").exists()
 
 
+def test_commands_find_their_project_from_a_subfolder(host):
+    """Also without git, and when the home is a dotfiles repository."""
+    host.git("init", "-q", host.home)
+    host.run("mkdir sub", check=True)
+    shown = host.sandbox("report", cwd=host.project / "sub", check=True).stdout
+    assert f"project  {host.project}\n" in shown
+
+
 def test_the_environment_is_an_allowlist(host):
     env = {"AWS_SECRET_ACCESS_KEY": "canary-value", "EDITOR": "ed", "LANG": "C.UTF-8"}
     script = "env; cat /proc/*/environ /proc/*/cmdline"

@@ -33,7 +33,9 @@ def import_(
     except OSError as error:
         raise SandboxError(f"{file}: {error.strerror}") from None
     name = "standard input" if file == "-" else file
-    draft = import_settings(data, name, source, find_project(os.getcwd()), Folders.of().home)
+    draft = import_settings(
+        data, name, source, find_project(os.getcwd(), Folders.of().home), Folders.of().home
+    )
     sys.stdout.buffer.write(draft.text().encode())
     sys.stdout.flush()
     if dropped := set(draft.notes.get(DROPPED, ())):
@@ -52,7 +54,7 @@ def init(
     from sandbox.policy.trust import PROJECT_FILE, trust
 
     folders = Folders.of()
-    folder = os.path.realpath(project) if project else find_project(os.getcwd())
+    folder = os.path.realpath(project) if project else find_project(os.getcwd(), Folders.of().home)
     if not project and folder in ("/", folders.home):
         raise SandboxError(f"{folder} is no project; go to one, or name it with --project")
     path, content = os.path.join(folder, PROJECT_FILE), starter_profile(folder).encode()

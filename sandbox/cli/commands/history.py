@@ -12,7 +12,6 @@ from sandbox.audit import sessions
 from sandbox.cli.progress import progress
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
-from sandbox.policy.project import find_project
 from sandbox.policy.units import parse_duration, parse_size
 from sandbox.text import command_line, duration, plural, printable, size
 
@@ -27,7 +26,8 @@ def ls(
     """List this project's sessions, newest first."""
     from sandbox.session.history import describe
 
-    folders, project = Folders.of(), find_project(os.getcwd())
+    folders = Folders.of()
+    project = sessions.project_at(folders, os.getcwd())
     found = [pair for pair in sessions.every(folders) if everywhere or pair[1].project == project]
     rows: list[dict[str, Any]] = []
     with progress("Measuring sessions", len(found)) as show:
