@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import select
 import struct
 
 from sandbox.linux.libc import checked, libc
@@ -35,8 +36,13 @@ class Listener:
         self._buffer = bytearray(_BLANK)
         self._pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
         self._ioctl = libc.ioctl
+        self._poller = select.poll()
+        self._poller.register(fd, select.POLLIN)
         with contextlib.suppress(OSError):  # before Linux 6.6
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def has_call(self) -> bool:
+        return any(happened & select.POLLIN for _, happened in self._poller.poll(0))
 
     def receive(self) -> tuple[int, ...] | None:
         """Blocks. Gives (id, thread, number, six arguments), or None after a signal or a lost call."""

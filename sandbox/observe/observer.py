@@ -31,6 +31,7 @@ from sandbox.policy.model import Policy
 
 TICK_NS = 10_000_000  # the most that an event waits for the recorder
 _MOST_WATCHES = 4096
+_MOST_SERVED_FIRST = 16
 _TIDY_NS = 250_000_000
 _BAD_ARGUMENT = (errno.EFAULT, errno.E2BIG)
 _FAILS_BY_ITSELF = (errno.ENOENT, errno.EBADF, errno.ESRCH, errno.ENOTDIR)
@@ -52,6 +53,7 @@ class Observer:
         self._supervisor, self._recorder, self._gateway = supervisor, recorder, gateway
         self._listener = Listener(listener)
         self._batch: list[Any] = []
+        self._exit_group, self._exiting = filters.numbers["exit_group"], list[int]()
         self._next_tidy = 0
         self._finished = False
 
@@ -172,12 +174,26 @@ class Observer:
             answer = self._handlers[call[2]](task, call)
         except OSError as error:
             answer = self._undecoded(call, error)
-        if answer is not None:
+        if call[2] == self._exit_group:
+            self._let_exit(call[0])
+        elif answer is not None:
             self._listener.answer(call[0], answer)
         return now
 
+    def _let_exit(self, exiting: int) -> None:
+        """Serves the waiting calls first: the SIGCHLD that follows would fail those not yet received."""
+        self._exiting.append(exiting)
+        if len(self._exiting) > 1:
+            return  # we are within the loop below
+        for _ in range(_MOST_SERVED_FIRST):
+            if not (self._listener.has_call() and (call := self._listener.receive())):
+                break
+            self._handle(call)
+        while self._exiting:
+            self._listener.answer(self._exiting.pop(), CONTINUE)
+
     def _undecoded(self, call: Call, error: OSError) -> int:
-        if error.errno in _FAILS_BY_ITSELF or call[2] == self._numbers["exit_group"]:
+        if error.errno in _FAILS_BY_ITSELF or call[2] == self._exit_group:
             return CONTINUE
         if error.errno in _BAD_ARGUMENT:
             return error.errno
