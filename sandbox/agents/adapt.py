@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sandbox.agents import sign_in
 from sandbox.agents.pointing import edits_for, variables_of
-from sandbox.agents.providers import Provider, find_providers, needs_sign_in
+from sandbox.agents.providers import Provider, find_providers, is_set, needs_sign_in
 from sandbox.agents.user_settings import UserSettings
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
@@ -100,9 +100,7 @@ def _asks_to_sign_in(policy: Policy, command: Sequence[str]) -> bool:
 
 def _is_server_inside(policy: Policy, command: Sequence[str], provider: Provider) -> bool:
     """A script that was handed a loopback URL by --env may mean to listen there itself."""
-    place = provider.url_place
-    by_env = place is not None and place.file is None and place.keys[0] in policy.environment.set
-    return by_env and not _is_the_agent(policy, command)
+    return is_set(policy, provider.url_place) and not _is_the_agent(policy, command)
 
 
 @functools.cache  # on a reload, the port is taken by this very session
@@ -181,7 +179,17 @@ def adapt_launch(
     added = [word for group in groups if not _holds(command, group) for word in group]
     at = 2 if command[1:] and command[1] in agent.get("arguments_after", ()) else 1
     arguments = [*command[:at], *added, *command[at:]] if _is_the_agent(policy, command) else list(command)
-    return AgentLaunch(arguments, own, list(_notes(policy, command, providers)))
+    exposed = _keys_inside(policy, providers, settings) - own.keys() - network.environment.keys()
+    notes = [f"{name} is not brokered: the sandbox sees its real value" for name in sorted(exposed)]
+    return AgentLaunch(arguments, own, [*notes, *_notes(policy, command, providers)])
+
+
+def _keys_inside(policy: Policy, providers: list[Provider], settings: UserSettings) -> set[str]:
+    places = [place for provider in providers for place in provider.places("key")]
+    places += [provider.key.place for provider in providers if provider.key]
+    names = {place.keys[0] for place in places if place.file is None and settings.value(place)}
+    passed = {rule.text for rule in policy.environment.passed} - {each.name for each in policy.credentials}
+    return names & {*policy.environment.set, *passed}
 
 
 def _holds(command: Sequence[str], group: list[str]) -> bool:
@@ -203,7 +211,7 @@ def _notes(policy: Policy, command: Sequence[str], providers: list[Provider]) ->
     if unready or _asks_to_sign_in(policy, command):
         ports = how.get("ports", ())
         if offered := [f"http://localhost:{port}" for port in ports if port in policy.network.publish]:
-            yield f"open the sign-in address in your browser; it returns to {' or '.join(offered)}"
+            yield f"a sign-in through your browser can return to {' or '.join(offered)}"
         for port in ports:
             if port not in policy.network.publish:
                 yield f"port {port} is taken on the host, so a sign-in cannot return to it"

@@ -59,11 +59,19 @@ def find_providers(policy: Policy, settings: UserSettings, signed_in: Collection
             declared = next((each for each in policy.credentials if key and each.name == key.variable), None)
             url = _url(name, declared.upstream, None, "") if declared else None
             url = url or _url(name, text or table["url"], url_place, table.get("url", ""))
+            no_broker = policy.network.switched_off or (url.is_loopback and is_set(policy, url_place))
+            if key and not declared and no_broker and is_set(policy, key.place):
+                key = key._replace(value=None)  # its server may be inside, out of the broker's reach
             if str(url) == table.get("url") and not url.is_loopback:
                 url_place = None  # some agents write the usual address into their settings
             has_account = any(entry in signed_in for entry in (name, *table.get("signed_in_as", ())))
             found.append(Provider(name, table, url, url_place, key, has_account, name == chosen))
     return found
+
+
+def is_set(policy: Policy, place: Place | None) -> bool:
+    """Whether it is a variable that --env or a profile gives a value."""
+    return place is not None and place.file is None and place.keys[0] in policy.environment.set
 
 
 def needs_sign_in(providers: list[Provider]) -> bool:
@@ -108,7 +116,9 @@ def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSett
     if place is None:
         return None
     variable = place.keys[-1]
-    passed_in = {*policy.environment.set, *(rule.text for rule in policy.environment.passed)}
+    # A stand-in replaces a value that was set only if it goes by the same name.
+    passed_in = {rule.text for rule in policy.environment.passed} - policy.environment.set.keys()
+    passed_in |= policy.environment.set.keys() - set(variables)
     declared = {credential.name for credential in policy.credentials}
     if place.file is None and variable in passed_in - declared:
         value = None

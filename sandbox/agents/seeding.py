@@ -16,6 +16,7 @@ from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber, is_secret_file
 from sandbox.agents.user_settings import UserSettings, read_resolved
 from sandbox.errors import SandboxError
+from sandbox.network.credentials import STAND_IN_ENDING
 
 MOST_FILES = 20_000
 MOST_BYTES = 512 << 20
@@ -128,7 +129,9 @@ class Seeding:
         found = self._home.document(path)
         document = copy.deepcopy(found or {})
         for keys, digest in self._earlier_values.get(path, ()):
-            if documents.digest(documents.get(document, keys)) == digest:
+            value = documents.get(document, keys)
+            # An approval of the stand-in stays: a session that has a key may be running in this home.
+            if documents.digest(value) == digest and value not in (STAND_IN_ENDING, [STAND_IN_ENDING]):
                 documents.remove(document, keys)
         values: dict[Keys, Any] = dict(documents.leaves(users))
         values |= {place.keys: value for place, value in edits.set.items() if place.file == path}

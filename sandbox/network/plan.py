@@ -83,7 +83,7 @@ def plan_network(
     if both := set(plan.network.host_ports) & set(network.publish):
         raise SandboxError(f"port {min(both)} is both a host port and published; it can lead only one way")
     if policy.credentials:
-        plan = _add_credentials(plan, policy, environ, folders)
+        plan = _add_credentials(plan, policy, {**environ, **policy.environment.set}, folders)
     return _add_host_settings(plan, environ) if plan.can_grant_hosts else plan
 
 

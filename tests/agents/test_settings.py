@@ -192,3 +192,15 @@ def test_any_text_is_a_document_or_a_value_error(name, text):
     except ValueError:
         return
     assert documents.parse(name, documents.dump(name, document)) == document
+
+
+def test_a_launch_with_no_key_leaves_the_stand_in_approved(host):
+    def approved(**env):
+        return json.loads(inside(host, "cat ~/.claude.json", env=env).stdout)["customApiKeyResponses"]
+
+    assert approved(ANTHROPIC_API_KEY=KEY) == approved() == {"approved": ["sandbox-stand-in-key"]}
+
+
+def test_a_key_set_by_a_flag_stays_outside(host):
+    seen = inside(host, "env; cat /proc/[0-9]*/cmdline", "--env", f"ANTHROPIC_API_KEY={KEY}", check=False)
+    assert KEY not in seen.stdout and "sandbox-stand-in-key" in seen.stdout

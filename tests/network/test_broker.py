@@ -252,3 +252,11 @@ def test_a_slow_reader_gets_a_large_reply_whole_and_a_cut_one_is_seen_to_be_cut(
     internet.tcp("api.test", 443, reply, internet.tls("api.test"))
     script = f"{CURL} --limit-rate 30M $API_URL | wc -c; {CURL} -o /dev/null $API_URL/cut; echo $?"
     assert host.run(script, *brokered(host)).stdout.split() == ["9000000", "18"]  # 18: a partial file
+
+
+def test_a_declared_credential_may_be_set_by_a_flag(host, internet):
+    site = internet.web("api.test")
+    flags = brokered(host)
+    del host.env["API_KEY"]
+    result = host.run(f"echo $API_KEY; {CURL} $API_URL/", *flags, "--env", f"API_KEY={KEY}", check=True)
+    assert KEY not in result.stdout and site.requests[0].headers["x-api-key"] == KEY
