@@ -16,7 +16,7 @@ try:
     from opentelemetry.sdk._logs.export import BatchLogRecordProcessor, LogRecordExportResult
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 except ImportError as error:
-    raise ImportError("the otel plugin needs its extra: pip install 'sandbox-supervisor[otel]'") from error
+    raise ImportError("the otel plugin needs its extra: pip install '.[otel]' in the checkout") from error
 
 BATCH = 512
 LONGEST_TEXT = 8192

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 from sandbox.policy.hosts import parse_host_rule
 
 _VARIABLE = "[A-Za-z_][A-Za-z0-9_]*"
+_PLACEHOLDERS = ("url", "variable", "key", "key_tail")
 _DOCUMENT_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml")
 
 
@@ -64,13 +65,20 @@ def _no_nul(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
+def _known_placeholders(values: dict[str, Any]) -> dict[str, Any]:
+    for word in re.findall(r"(?<!\$)\{([a-z_]+)\}", str(list(values.values()))):
+        if word not in _PLACEHOLDERS:
+            raise ValueError(f"{{{word}}} is not one of {', '.join(f'{{{each}}}' for each in _PLACEHOLDERS)}")
+    return values
+
+
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Header = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
 HomePath = Annotated[str, AfterValidator(_below_home)]
 Document = Annotated[str, AfterValidator(_document)]
 Place = Annotated[str, AfterValidator(_place)]
-Values = Annotated[dict[Place, JsonValue], AfterValidator(_no_nul)]
+Values = Annotated[dict[Place, JsonValue], AfterValidator(_no_nul), AfterValidator(_known_placeholders)]
 Host = Annotated[str, AfterValidator(_host)]
 Regex = Annotated[str, AfterValidator(_regex)]
 

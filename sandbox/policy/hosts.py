@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
 from typing import NamedTuple
 
 from sandbox.errors import SandboxError
@@ -116,9 +116,11 @@ def _parse_pattern(text: str) -> str | Range:
         host = parse_host(text)
         return host if isinstance(host, str) else ip_network(host)
     try:
-        network = ip_network(text)
+        network = ip_network(text, strict=False)
     except ValueError:
         raise ValueError(f"{text!r} is not a range such as 10.1.0.0/16, and a rule has no path") from None
+    if (address := ip_interface(text).ip) != network.network_address:
+        raise ValueError(f"{text!r} has host bits set; write {network} for the range, or {address} alone")
     if isinstance(network, IPv6Network) and (mapped := network.network_address.ipv4_mapped):
         return IPv4Network((mapped, network.prefixlen - 96))
     return network

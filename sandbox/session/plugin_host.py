@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from importlib.metadata import entry_points
+from importlib.util import find_spec
 from urllib.parse import quote
 
 from sandbox.audit.sessions import SessionFolder
@@ -18,6 +19,7 @@ GROUP = "sandbox.plugins"
 ANSWER_SECONDS = 5.0  # how long a request waits for a plugin when nobody else could answer it
 STALL_SECONDS = 3.0  # once the session has ended: how long a plugin may go without progress
 LONGEST_FAREWELL_SECONDS = 30.0
+_OTEL_MODULES = ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
 
 # What a plugin's process says on its standard output. The end of its input says that the record is closed.
 NEVER_ANSWERS = b"n"
@@ -29,6 +31,19 @@ def check_plugins(names: list[str]) -> None:
     if missing := [name for name in names if name not in installed]:
         known = ", ".join(sorted(installed)) or "none"
         raise SandboxError(f"session.plugins: no plugin {missing[0]!r} is installed (there are: {known})")
+    if "otel" in names and not all(map(_is_installed, _OTEL_MODULES)):
+        raise SandboxError(
+            "session.plugins: otel needs the OpenTelemetry SDK. In the checkout, install sandbox again "
+            "with its extra: pipx install --force '.[otel]', or pip install '.[otel]'"
+        )
+
+
+def _is_installed(module: str) -> bool:
+    """Without importing it, which would delay the launch."""
+    try:
+        return find_spec(module) is not None
+    except ImportError:
+        return False
 
 
 class _Process:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, get_args
 
 from sandbox.audit.sessions import SessionFolder
 from sandbox.errors import SandboxError
@@ -22,6 +22,7 @@ Stream = int | IO[Any] | None  # as for subprocess.Popen
 _PROGRAM = (
     "import sys; sys.path += sys.argv[2:]; from sandbox.session.spawned import main; main(int(sys.argv[1]))"
 )
+_EXAMPLES = {"timeout": "90s", "memory": "2G", "env": ["NAME=value"]}
 
 
 class Spawned(NamedTuple):
@@ -41,6 +42,7 @@ def spawn(
 ) -> Spawned:
     if isinstance(command, str) or not command:
         raise SandboxError("the command is a list of words, such as ['make', 'test']")
+    _check_types(options)
     if options.detach:
         streams = (subprocess.DEVNULL,) * 3
     if _terminal_behind(streams[0], 0) is not None:
@@ -85,6 +87,27 @@ def spawn(
         for fd in relays.values():
             os.close(fd)
     return Spawned(SessionFolder(ready["session"]), connection, ready["notes"], process)
+
+
+def _check_types(options: Options) -> None:
+    if not isinstance(options, Options):
+        raise SandboxError(f"the options are an api.Options, not {type(options).__name__}")
+    for field, value in _plain(options._asdict()).items():
+        hint = Options.__annotations__[field]
+        kind = next((each for each in (bool, int) if each in (hint, *get_args(hint))), str)
+        if Options._field_defaults[field] == ():
+            wanted = f"a list of {kind.__name__}"
+            fits = isinstance(value, list) and all(_is_a(kind, each) for each in value)
+        else:
+            wanted = kind.__name__
+            fits = _is_a(kind, value) or (value is None and Options._field_defaults[field] is None)
+        if not fits:
+            example = f", such as {_EXAMPLES[field]!r}" if field in _EXAMPLES else ""
+            raise SandboxError(f"Options.{field} takes {wanted}{example}")
+
+
+def _is_a(kind: type, value: object) -> bool:
+    return isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
 
 
 def _import_path() -> list[str]:

@@ -240,3 +240,30 @@ def test_no_agent_is_named_in_the_code_that_runs_them():
     sources = [*package.glob("agents/*.py"), *package.glob("compare/*.py"), package / "audit/housekeeping.py"]
     assert len(sources) > 10
     assert [path for path in sources if re.search(rf"(?i)\b({'|'.join(AGENTS)})\b", path.read_text())] == []
+
+
+def test_a_key_that_is_set_is_brokered_in_place_of_the_hosts(host):
+    planned = Planned(host, "claude", {"ANTHROPIC_API_KEY": "other"}, env=[f"ANTHROPIC_API_KEY={KEY}"])
+    assert planned.brokered == [("https://api.anthropic.com", "x-api-key", KEY)]
+    assert not planned.reaches("api.anthropic.com") and planned.notes == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"env": ["ANTHROPIC_API_KEY"]},
+        {"env": [f"ANTHROPIC_API_KEY={KEY}"], "net": "none"},
+        {"env": [f"ANTHROPIC_API_KEY={KEY}", "ANTHROPIC_BASE_URL=http://127.0.0.1:8000"]},
+        {"env": [f"ANTHROPIC_API_KEY={KEY}", "ANTHROPIC_AUTH_TOKEN=the-one-in-use"]},
+    ],
+)
+def test_a_key_that_goes_inside_is_warned_about(host, options):
+    notes = Planned(host, "claude", {"ANTHROPIC_API_KEY": KEY}, **options).notes
+    assert notes == ["ANTHROPIC_API_KEY is not brokered: the sandbox sees its real value"]
+
+
+def test_a_misspelt_placeholder_is_refused():
+    profile = '[agent.providers.robo]\nset = { ROBO_URL = "%s" }'
+    check_profile(profile % "{url}/${path}", "robo")
+    with pytest.raises(SandboxError, match=re.escape("{ulr} is not one of {url}")):
+        check_profile(profile % "{ulr}", "robo")

@@ -46,7 +46,7 @@ def test_a_rule_allows_what_it_names_and_no_more(rule, allowed, refused):
     [
         ("https://a.test", "only its host"),
         ("a.test/path", "no path"),
-        ("10.0.0.1/8", "not a range"),
+        ("10.0.0.1/8", "host bits set; write 10.0.0.0/8"),
         ("*", "--net open"),
         ("a.*.test", "only at the start"),
         ("a.test:0", "not a port"),

@@ -132,3 +132,12 @@ def test_a_session_ends_with_its_program_and_never_holds_that_programs_terminal(
         assert terminal.wait() == 0
     assert latest(host).wait(60).reason == "hangup"
     eventually(lambda: not survivors(host))
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [("timeout", 5), ("memory", 10**9), ("max_processes", "5"), ("env", {"A": "b"}), ("publish", ["80"])],
+)
+def test_an_option_of_the_wrong_type_is_named(here, field, value):
+    with pytest.raises(api.SandboxError, match=f"Options.{field} takes"):
+        api.run(["true"], api.Options(**{field: value}), **here)
