@@ -48,6 +48,11 @@ class SessionFolder(NamedTuple):
         """Locked for as long as a process of the session lives."""
         return f"{self.path}/lock"
 
+    @property
+    def discarded(self) -> str:
+        """An empty file, there once the session's stage has been dropped."""
+        return f"{self.path}/discarded"
+
     def info(self) -> Info:
         path = f"{self.path}/session.json"
         try:

@@ -16,17 +16,31 @@ def _complete(incomplete: str) -> list[str]:
     ]
 
 
-SessionArgument = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[SESSION]",
-        help="An id, a unique prefix or a name. Default: this project's latest.",
+def _session(default: str) -> object:
+    return typer.Argument(
+        metavar="SESSION",
+        help=f"An id, a unique prefix or a name. Default: this project's {default}.",
         autocompletion=_complete,
         show_default=False,
-    ),
-]
+    )
+
+
+SessionArgument = Annotated[str | None, _session("latest")]
+StageArgument = Annotated[str | None, _session("latest unapplied stage")]
 
 
 def find_session(wanted: str | None) -> sessions.SessionFolder:
     folders = Folders.of()
     return sessions.find(folders, wanted, sessions.project_at(folders, os.getcwd()))
+
+
+def find_staged(wanted: str | None) -> sessions.SessionFolder:
+    """With none given, runs that came after a stage do not hide it."""
+    from sandbox.review import stage
+
+    found, folders = find_session(wanted), Folders.of()
+    latest = found.info()
+    if wanted is not None or (latest.stage and stage.stage_of(found, latest.stage).exists()):
+        return found
+    ours = (pair for pair in sessions.every(folders) if pair[1].project == latest.project)
+    return next((folder for folder, info in ours if stage.is_pending(folders, info)), found)

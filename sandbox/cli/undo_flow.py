@@ -38,8 +38,12 @@ def undo(
         raise SandboxError(f"command {process} cannot be undone exactly, so nothing was changed", INCOMPLETE)
     left = plan.refusals
     if not plan.steps:
-        print("Nothing can be undone." if left or strangers else "Nothing to undo.")
-        if not redo and any(edit.kind == "undo" for edit in edits.every(subject.folder)[-1:]):
+        undone = not redo and any(edit.kind == "undo" for edit in edits.every(subject.folder)[-1:])
+        if left or strangers:
+            print(f"Nothing can be undone in session {session}.")
+        else:
+            print(f"Nothing to undo in session {session}{': already undone' if undone else ''}.")
+        if undone:
             print(f"To take back the last undo: sandbox undo --redo {session}")
     elif not dry_run:
         if not yes:

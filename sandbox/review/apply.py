@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from stat import S_ISLNK
 
 from sandbox.audit.sessions import SessionFolder
@@ -114,7 +115,12 @@ def discard(folder: SessionFolder) -> None:
     staged = stage.require(folder)
     with open(locks.hold(staged.lock)):
         _latest(folder, staged)
+        sessions = [stage.sibling(folder, name) for name in staged.history().sessions]
         stage.drop(staged)
+    for session in sessions:
+        with suppress(SandboxError):  # `gc` may have removed it
+            if session.info().stage == staged.name:
+                open(session.discarded, "w").close()
 
 
 def _latest(folder: SessionFolder, staged: stage.Stage) -> SessionFolder:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from sandbox.audit.sessions import SessionFolder
 from sandbox.audit.sessions import State as SessionState
 from sandbox.audit.store import DamagedError, Store
-from sandbox.review import ledger, stage
+from sandbox.review import index, ledger, stage
 from sandbox.review.actors import Trail
 from sandbox.review.ledger import Entry
 from sandbox.review.tree import State, Tree, is_folder
@@ -46,7 +46,8 @@ class StagedOwners:
 
     def __init__(self, folder: SessionFolder, project: Tree) -> None:
         info = folder.info()
-        history = stage.stage_of(folder, info.stage or "").history()
+        self._stage = stage.stage_of(folder, info.stage or "")
+        history = self._stage.history()
         self._project = project
         self._session_started, self._stage_started = info.started, history.started
         self._earlier = _earlier_entries(folder, history.sessions[: history.sessions.index(folder.id)])
@@ -54,7 +55,6 @@ class StagedOwners:
     def judge(self, entry: Entry, trail: Trail | None) -> None:
         before = entry.before
         if earlier := self._earlier.get(entry.path):
-            entry.process = entry.process or earlier.process
             moved_on = earlier.owner == "both" or _signature(before) != _signature(earlier.before)
         elif before is None:
             moved_on = trail is not None and trail.first == "write" and trail.process is not None
@@ -65,6 +65,11 @@ class StagedOwners:
         else:
             since = self._session_started if entry.after else self._stage_started
             moved_on = entry.changed and _changed_since(self._project, entry.path, since)
+        if moved_on and entry.path == index.PATH:
+            with suppress(FileNotFoundError), open(self._stage.first_index, "rb") as first:
+                moved_on = not index.lists_the_same(
+                    first.read(), self._project.read(entry.path, index.LARGEST)
+                )
         entry.owner = "both" if moved_on and entry.changed else "session"
 
 

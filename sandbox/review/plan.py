@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable
 from stat import S_ISBLK, S_ISCHR
 from typing import NamedTuple
 
-from sandbox.policy import gitindex
+from sandbox.review import index
 from sandbox.review.contents import Contents, open_unchanged
 from sandbox.review.ledger import is_git_index, same_type
 from sandbox.review.tree import TOP, State, Tree, is_file, is_folder, join, split
 
 CHANGED_SINCE = "it has changed since"
-
-_LARGEST_INDEX = 1 << 28
 
 
 class Wish(NamedTuple):
@@ -67,7 +65,10 @@ class Planner:
             if not wish.chosen and not _is_linked(wish):
                 continue
             now = self._now[wish.path] = self._project.state(wish.path)
-            if self._holds(wish.path, now, wish.wanted, wish.expected):
+            if self._holds(wish.path, now, wish.wanted, wish.expected) or (
+                self._is_refreshed(wish.path, wish.wanted)
+                and not self._holds(wish.path, now, wish.expected, wish.wanted)
+            ):
                 in_place += [wish] if _is_linked(wish) else []
             elif wish.chosen and not wish.untouched:
                 self._decide(wish, now)
@@ -82,16 +83,16 @@ class Planner:
             pass
         steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
         first: dict[str, str] = {}
-        for index, step in enumerate(steps):
+        for position, step in enumerate(steps):
             if step.wanted and is_file(step.wanted) and step.link_to in (None, step.path):
                 leader = first.setdefault(step.wanted.content, step.path)
                 if leader != step.path and step.link_to is None:
-                    steps[index] = step._replace(link_to=leader)
+                    steps[position] = step._replace(link_to=leader)
         return Plan(steps, sorted(self.refusals.values()))
 
     def _decide(self, wish: Wish, now: State | None) -> None:
         path, wanted = wish.path, wish.wanted
-        as_expected = self._holds(path, now, wish.expected, wanted)
+        as_expected = self._holds(path, now, wish.expected, wanted) or self._is_refreshed(path, wish.expected)
         doubt = wish.doubt or (None if as_expected else CHANGED_SINCE)
         if now and is_file(now):
             exactly = as_expected and wish.expected and not is_git_index(path)
@@ -122,8 +123,6 @@ class Planner:
             return False
         if not is_file(now):
             return now.content == state.content
-        if is_git_index(path) and self._lists_the_same_files(path, state):
-            return True
         if now.size != state.size:
             return False
         kept = self._contents.open_kept(state)
@@ -141,16 +140,10 @@ class Planner:
             with found:
                 return found.equals(kept)
 
-    def _lists_the_same_files(self, path: str, state: State) -> bool:
-        """`git status`, and so many a shell prompt, rewrites the index with nothing new but times."""
-        now = self._project.state(path)
-        wish = self._wishes[path]
-        if state is not wish.expected or not now or now[:4] == state[:4] or state.size > _LARGEST_INDEX:
+    def _is_refreshed(self, path: str, state: State | None) -> bool:
+        if not is_git_index(path) or not state or not is_file(state) or state.size > index.LARGEST:
             return False
-        then, found = self._contents.read(state), self._project.read(path, _LARGEST_INDEX)
-        return bool(then and found) and list(gitindex.entries(then or b"")) == list(
-            gitindex.entries(found or b"")
-        )
+        return index.lists_the_same(self._contents.read(state), self._project.read(path, index.LARGEST))
 
     def _link_up(self, in_place: list[Wish]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""

@@ -174,6 +174,8 @@ class _Reckoning:
             is_small_edit = before and after and after.size <= _LARGEST_IGNORED_COPY
             if is_small_edit or is_git_index(entry.path):
                 self._keep(after, contents)
+            if self._upper and is_git_index(entry.path):
+                self._keep(before, contents)
         elif any(state and (is_file(state) or S_ISLNK(state.mode)) for state in (before, after)):
             old, new = self._keep(before, contents), self._keep(after, contents)
             if old is not None and new is not None and lines.is_text(old) and lines.is_text(new):

@@ -12,6 +12,7 @@ from sandbox.errors import SandboxError
 from sandbox.folders import Folders, write_atomically
 from sandbox.linux import locks
 from sandbox.linux.beneath import remove_tree
+from sandbox.review import index
 from sandbox.review.ledger import Entry
 from sandbox.review.piece import Piece
 from sandbox.review.tree import TOP, WRITE, State, Tree, is_folder, join
@@ -39,6 +40,11 @@ class Stage(NamedTuple):
     @property
     def lock(self) -> str:
         return f"{self.path}/lock"
+
+    @property
+    def first_index(self) -> str:
+        """A copy of the project's git index as the stage found it."""
+        return f"{self.path}/index"
 
     def exists(self) -> bool:
         return os.path.exists(f"{self.path}/stage.json")
@@ -80,6 +86,8 @@ def open_stage(folders: Folders, project: str, session_id: str, earlier: Session
     if earlier is None:
         stage = _make(folders, session_id)
         os.chmod(stage.upper, S_IMODE(os.stat(project).st_mode))  # the overlay's top shows the upper's mode
+        with Tree(project, 0) as tree, open(stage.first_index, "wb") as copy:
+            copy.write(tree.read(index.PATH, index.LARGEST) or b"")
         stage.save(StageHistory(time.time(), [session_id]))
         return stage
     from sandbox.review.closing import ensure_changes
@@ -101,6 +109,8 @@ def open_stage(folders: Folders, project: str, session_id: str, earlier: Session
         if history.apart:
             source, stage = stage, _make(folders, session_id)
             _copy_layer(source.upper, stage.upper)
+            if os.path.exists(source.first_index):
+                os.link(source.first_index, stage.first_index)
         stage.save(StageHistory(history.started, [*history.sessions, session_id]))
     return stage
 

@@ -10,7 +10,7 @@ from sandbox.review.subject import HIDDEN, Subject, with_companions
 from sandbox.review.tree import is_file, is_folder, parents
 
 EDITED_MEANWHILE = "something outside the session changed it too"
-_REPOSITORY_MOVED_ON = "part of its repository has changed since, and half an undo would damage it"
+_REPOSITORY_MOVED_ON = "part of its repository has changed since, and changing only the rest would damage it"
 
 
 def plan_undo(subject: Subject, is_chosen: Callable[[str], bool], force: bool) -> Plan:

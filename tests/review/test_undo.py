@@ -323,3 +323,16 @@ def test_real_git_work_in_parallel_with_other_tools(host, flags):
     assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
     host.sandbox("undo", "--yes", check=True)
     assert exactly(host.project) == before
+
+
+def test_a_second_undo_after_git_status_is_already_done(host):
+    host.repository()
+    host.run("echo 2 >> README; git commit -qam x", check=True)
+    host.sandbox("undo", "--yes", check=True)
+    index = (host.project / ".git/index").read_bytes()
+    host.git("status")
+    assert (host.project / ".git/index").read_bytes() != index
+    said = host.sandbox("undo", "--yes", check=True).stdout
+    assert f"in session {host.report()['session']['id']}: already undone" in said
+    host.sandbox("undo", "--redo", "--yes", check=True)
+    assert host.git("log", "--format=%s") == "x\nstart\n"

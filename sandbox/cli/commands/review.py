@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.arguments import SessionArgument, StageArgument, find_session, find_staged
 from sandbox.errors import SandboxError
 
 app = typer.Typer()
@@ -64,7 +64,7 @@ def undo(
 
 @app.command(epilog="Example: sandbox run --stage claude, then sandbox apply -i")
 def apply(
-    session: SessionArgument = None,
+    session: StageArgument = None,
     paths: Paths = None,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Ask file by file.")] = False,
     protected: Annotated[
@@ -88,18 +88,18 @@ def apply(
     options = apply_flow.ApplyOptions(
         paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
     )
-    with opened(find_session(session)) as subject:
+    with opened(find_staged(session)) as subject:
         status = apply_flow.apply(subject, options)
     raise typer.Exit(status)
 
 
 @app.command(epilog="Example: sandbox discard --yes")
-def discard(session: SessionArgument = None, yes: Yes = False) -> None:
+def discard(session: StageArgument = None, yes: Yes = False) -> None:
     """Drop a staged session's changes. Its record stays."""
     from sandbox.cli.edit_view import confirm
     from sandbox.review import apply, stage
 
-    folder = find_session(session)
+    folder = find_staged(session)
     sessions = stage.require(folder).history().sessions
     if not yes:
         shared = f", with the changes of {', '.join(sessions)}" if len(sessions) > 1 else ""
