@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterable
 
+_IN_DOUBLE_QUOTES = {ord(char): "\\" + char for char in '"$`\\'}
+
 
 def printable(text: str) -> str:
     """Escapes control, direction and undecodable characters, so that the text stays one inert line."""
@@ -22,11 +24,21 @@ def shorten(text: str, width: int) -> str:
 
 
 def command_line(argv: Iterable[str], width: int = 200) -> str:
-    return shorten(printable(shlex.join(argv)[: width + 1]), width)
+    return shorten(printable(" ".join(map(_quoted, argv))[: width + 1]), width)
+
+
+def _quoted(word: str) -> str:
+    single = shlex.quote(word)
+    return min(single, f'"{word.translate(_IN_DOUBLE_QUOTES)}"', key=len) if "'" in word else single
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def files_and_folders(are_folders: list[bool]) -> str:
+    counts = ((are_folders.count(False), "file"), (are_folders.count(True), "folder"))
+    return " and ".join(plural(count, noun) for count, noun in counts if count)
 
 
 def size(count: float) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from sandbox.audit import wording
 from sandbox.audit.events import Change, Record
 from sandbox.audit.summary import is_gits
+from sandbox.policy.globs import within
 from sandbox.text import printable
 
 # Most urgent first.
@@ -58,6 +59,7 @@ Item = dict[str, Any]
 class Attention:
     def __init__(self, project: str) -> None:
         self.omitted = 0
+        self.mounts: list[str] = []
         self._project = project
         self._items: dict[tuple[object, ...], Item] = {}
         self._counts: Counter[object] = Counter()
@@ -90,9 +92,14 @@ class Attention:
         )
 
     def add_outside(self, record: Record) -> None:
-        """A change to a path that was granted with --write."""
-        key = (os.path.dirname(record["path"]), record["program"])
-        self._add_path("outside", key, record["path"], record["process"], hint="undo does not cover it")
+        """A change to a path that was granted with --write. Each granted folder is one item."""
+        path, hint = record["path"], "undo does not cover it"
+        folder = max(
+            (top for top in self.mounts if within(path, top)), key=len, default=os.path.dirname(path)
+        )
+        self._add_path("outside", (folder,), path, record["process"], hint=hint)
+        if (item := self._items.get(("outside", folder))) and item["process"] != record["process"]:
+            item["hint"] = f"{hint}; only the first command is named, and `sandbox log` has the others"
 
     def add_change(self, change: Change) -> bool:
         """Says whether it needs attention. What one process did below one top folder is one item."""

@@ -1,5 +1,7 @@
 """One line for each event, for people."""
 
+from datetime import datetime
+
 from sandbox.audit import wording
 from sandbox.audit.events import Record
 from sandbox.text import command_line, printable, size
@@ -8,7 +10,7 @@ _WIDTH = 2000
 
 
 def log_line(record: Record, project: str) -> str:
-    """Times are UTC, as stored. The `#` number is the exec event of the process that acted."""
+    """Times are local. The `#` number is the exec event of the process that acted."""
     outcome, rule = record["outcome"], record.get("rule")
     parts = [detail(record, project)]
     if outcome != "done":
@@ -20,7 +22,8 @@ def log_line(record: Record, project: str) -> str:
     elif record["kind"] == "file":
         parts.append("(no known process)")
     text = " ".join(filter(None, parts))
-    return f"{record['seq']:>6} {record['time'][11:23]} {record['action']:<10} {text}"
+    time = datetime.fromisoformat(record["time"]).astimezone().isoformat(timespec="milliseconds")
+    return f"{record['seq']:>6} {time[11:23]} {record['action']:<10} {text}"
 
 
 def detail(record: Record, project: str) -> str:
@@ -34,7 +37,10 @@ def detail(record: Record, project: str) -> str:
     if action == "gap":
         return _joined(record["missed"], record.get("count"))
     if record["kind"] == "policy":
-        return _joined(*(record.get(key) for key in ("subject", "answer", "message")))
+        message = record.get("message") or record.get("answer")
+        return _joined(
+            record.get("subject"), f"refused: {message}" if record.get("answer") == "no" else message
+        )
     subject = wording.subject(record["kind"], record, project, _WIDTH)
     if action == "close":
         return f"{subject}, {size(record.get('sent') or 0)} out, {size(record.get('received') or 0)} in"

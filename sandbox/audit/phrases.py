@@ -42,6 +42,17 @@ def usage(report: Report) -> str:
     return ", ".join(parts)
 
 
+def changes_title(report: Report) -> str:
+    session = report["session"]
+    return "Staged changes" + ", since discarded" * session["discarded"] if session["stage"] else "Changes"
+
+
+def no_process(report: Report) -> str:
+    """What stands beside a change that has no command."""
+    session = report["session"]
+    return NO_PROCESS if session["stage"] in (None, session["id"]) else f"{NO_PROCESS} of this run"
+
+
 def label(item: Part) -> str:
     kind: str = item["kind"]
     return LABELS.get(kind, kind)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import heapq
+import os
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
@@ -40,6 +41,7 @@ class Reading:
     def __init__(self, folder: SessionFolder, progress: Callable[[int], None] = lambda seq: None) -> None:
         self.state = folder.state()
         self.info = folder.info()
+        self._discarded = os.path.exists(folder.discarded)
         self.store: Store | None = None
         self.damage: DamagedError | None = None
         self.tree = processes.ProcessTree(self._event)
@@ -83,10 +85,11 @@ class Reading:
     def report(self, processes_listed: int = PROCESSES_LISTED) -> Report:
         command_behind = functools.cache(self.tree.command_behind)
         nodes, left_out = self.tree.nodes(processes_listed)
+        fate = {"state": self.state, "duration": self.duration, "discarded": self._discarded}
         usage = {key: self._end.get(key) for key in ("cpu", "peak_memory")}
         return {
             "version": REPORT_VERSION,
-            "session": self.info._asdict() | {"state": self.state, "duration": self.duration} | usage,
+            "session": self.info._asdict() | fate | usage,
             "totals": self._counts | vars(self._totals) | {"changed": str(self._totals)},
             "attention": [
                 item | {"command": command_behind(item["process"])} for item in self.attention.items()
@@ -128,6 +131,7 @@ class Reading:
                 self._decisions.append({"action": action, "text": detail(record, self.info.project)})
             return  # a refused command or connection is an event too
         elif action == "start":
+            self.attention.mounts = [mount["path"] for mount in record.get("plan", {}).get("mounts", ())]
             self.tree.housekeeping = Housekeeping(record.get("agent") or {})
         elif action == "gap":
             self.attention.note("gap", record["missed"], count=record.get("count") or 1)

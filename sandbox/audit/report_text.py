@@ -50,7 +50,7 @@ def text_report(report: Report, layout: Layout) -> Iterator[str]:
     started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(session["started"]))
     yield f"  started  {started}, observed at level {session['observe']}"
     yield f"  ran      {phrases.usage(report)}"
-    changed = "Staged changes" if session["stage"] else "Changes"
+    changed = phrases.changes_title(report)
     sections = {
         "Needs attention": list(_attention(report, layout)) or ["  nothing"],
         f"{changed}: {report['totals']['changed'] or 'none'}": list(_changes(report, layout)),
@@ -95,7 +95,7 @@ def _changes(report: Report, layout: Layout) -> Iterator[str]:
         start = (
             f"  {change['change']:<9} {path:<{path_width}}  {phrases.changed_lines(change):<{lines_width}}  "
         )
-        command = change["command"] or f"({phrases.NO_PROCESS})"
+        command = change["command"] or f"({phrases.no_process(report)})"
         yield start + layout.paint(shorten(command, max(layout.width - len(start), 24)), DIM)
     yield from layout.more(len(changes) - len(shown))
     yield from layout.more(report["omitted"]["changes"], "sandbox diff --stat")
@@ -142,10 +142,11 @@ def brief_report(report: Report) -> Iterator[str]:
     yield from _list("Needs attention", [_brief_item(item) for item in items], 11)
     changes = [
         f"{c['change']} {_code(phrases.changed_path(c))} {phrases.changed_lines(c)}".rstrip()
-        + (f", by {_code(c['command'], 60)}" if c["command"] else f" ({phrases.NO_PROCESS})")
+        + (f", by {_code(c['command'], 60)}" if c["command"] else f" ({phrases.no_process(report)})")
         for c in phrases.main_changes(report)
     ]
-    changed = f"{'Staged' if session['stage'] else 'Changed'}: {report['totals']['changed'] or 'nothing'}"
+    verb = "Staged, since discarded" if session["discarded"] else "Staged" if session["stage"] else "Changed"
+    changed = f"{verb}: {report['totals']['changed'] or 'nothing'}"
     yield from _list(changed, changes, 10) if changes else ("", f"**{changed}**")
     hosts = [f"{_code(phrases.host_name(host))}: {phrases.host_use(host)}" for host in report["hosts"]]
     yield from _list("Network", hosts, 4)

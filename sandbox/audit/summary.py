@@ -116,7 +116,7 @@ class ChangeTotals:
 
     def __init__(self) -> None:
         self.files = self.deleted = self.added = self.removed = self.ignored = self.git = self.unsaved = 0
-        self.folders = 0
+        self.folders = self.ignored_deleted = self.git_deleted = 0
 
     def add(self, change: Change) -> None:
         self.unsaved += change.unsaved is not None
@@ -124,8 +124,10 @@ class ChangeTotals:
             self.folders += 1
         elif is_gits(change.path):
             self.git += 1
+            self.git_deleted += change.change == "deleted"
         elif change.ignored:
             self.ignored += 1
+            self.ignored_deleted += change.change == "deleted"
         else:
             self.deleted += change.change == "deleted"
             self.files += change.change != "deleted"
@@ -135,8 +137,13 @@ class ChangeTotals:
     def __str__(self) -> str:
         lines = f" (+{self.added:,} -{self.removed:,})" if self.added or self.removed else ""
         parts = [f"{plural(self.files, 'file')}{lines}"] if self.files else []
-        counts = ((self.deleted, "deleted"), (self.ignored, "ignored by git"), (self.git, "in .git"))
-        parts += [f"{count:,} {label}" for count, label in counts if count]
+        for count, label, gone in (
+            (self.deleted, "deleted", 0),
+            (self.ignored, "ignored by git", self.ignored_deleted),
+            (self.git, "in .git", self.git_deleted),
+        ):
+            how_many = "all" if gone == count > 1 else f"{gone:,}"
+            parts += [f"{count:,} {label}" + (f" ({how_many} deleted)" if gone else "")] if count else []
         return ", ".join(parts) or (plural(self.folders, "folder") if self.folders else "")
 
 

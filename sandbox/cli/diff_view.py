@@ -9,7 +9,7 @@ from sandbox.review.ledger import Entry, git_folder_of
 from sandbox.review.patch import MissingError, Patcher, git_mode
 from sandbox.review.subject import Subject
 from sandbox.review.tree import is_file, is_folder, split
-from sandbox.text import plural, printable
+from sandbox.text import files_and_folders, plural, printable
 
 _NAMED = 20
 _WIDEST_COLUMN = 50
@@ -35,10 +35,12 @@ def print_diff(subject: Subject, paths: list[str], ignored: bool, git: bool, sta
         notes[_NAMED:] = [f"and {len(notes) - _NAMED:,} more that the patch lacks; --stat lists them"]
     if not changed:
         notes.append(f"session {subject.folder.id} changed nothing in the project")
-    if left_out := len(chosen) - len(entries):
+    if len(chosen) > len(entries):
+        listed = {entry.path for entry in entries}
+        left_out = files_and_folders([is_folder(e.after or e.before) for e in chosen if e.path not in listed])
         unsaved = sum(bool(e.unsaved) for e in chosen) - sum(bool(e.unsaved) for e in entries)
         lost = f", {unsaved:,} of them not saved" if unsaved else ""
-        notes.append(f"left out {plural(left_out, 'path')} in .git or ignored by git{lost}; --all shows them")
+        notes.append(f"left out {left_out} in .git or ignored by git{lost}; --all shows them")
     if subject.running:
         notes.append("the session is still running")
     for note in notes:

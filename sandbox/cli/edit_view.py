@@ -12,7 +12,7 @@ from sandbox.review.ledger import git_folder_of
 from sandbox.review.plan import Plan, Refusal, Step
 from sandbox.review.subject import Subject
 from sandbox.review.tree import is_folder, split
-from sandbox.text import plural, printable
+from sandbox.text import files_and_folders, printable
 
 INCOMPLETE = 1
 
@@ -54,7 +54,7 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
     ignored = {entry.path for entry in subject.entries if entry.ignored}
     steps = {step.path: step for step in plan.steps}
     many = len(steps) > _LINES and not whole
-    rows: dict[tuple[str, str], int] = {}
+    rows: dict[tuple[str, str], list[bool]] = {}
     rows_of: dict[str, tuple[str, str]] = {}
     for step in plan.steps:
         verb = _verb(step, verbs)
@@ -69,10 +69,11 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
             joins = parent != step.path and rows_of.get(parent, ("", ""))[0] == verb
             name = rows_of[parent][1] if joins else name
         rows_of[step.path] = (verb, name)
-        rows[verb, name] = rows.get((verb, name), 0) + 1
+        rows.setdefault((verb, name), []).append(is_folder(step.wanted or step.current))
     ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
     lines = [
-        f"{verb:<8} {name}" + (f" ({plural(n, 'path')})" if n > 1 else "") for (verb, name), n in ordered
+        f"{verb:<8} {name}" + (f" ({files_and_folders(kinds)})" if len(kinds) > 1 else "")
+        for (verb, name), kinds in ordered
     ]
     print_some(lines, whole, "--dry-run lists them all")
 

@@ -16,7 +16,10 @@ def main() -> None:
                 os._exit(status)  # tearing the interpreter down would only add to every run's time
         from sandbox.cli.app import app
 
-        app(prog_name="sandbox")
+        try:
+            app(prog_name="sandbox")
+        finally:
+            print(end="", flush=True)  # at exit, a closed pipe would be beyond the handler below
     except BrokenPipeError:
         os._exit(128 + 13)
     except KeyboardInterrupt:

@@ -35,7 +35,7 @@ def flag_layers(options: Options, cwd: str, home: str) -> Iterator[Layer]:
         ("deny", "commands", "deny", _command),
         ("observe", "session", "observe", _one_of(get_args(Level))),
         ("timeout", "limits", "timeout", parse_duration),
-        ("memory", "limits", "memory", lambda text: _positive(parse_size(text))),
+        ("memory", "limits", "memory", _memory),
         ("max_processes", "limits", "processes", _positive),
     ]
     flag = "--env"
@@ -72,6 +72,12 @@ def _port(port: int) -> int:
     if not 0 < port < 65536:
         raise ValueError(f"{port} is not a port from 1 to 65535")
     return port
+
+
+def _memory(text: str) -> int:
+    if (count := parse_size(text)) < 1_000_000:
+        raise ValueError(f"{text} is under 1MB, too little for any command; give a unit, as in 512MB or 4GiB")
+    return count
 
 
 def _positive(number: int) -> int:

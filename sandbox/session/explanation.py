@@ -1,6 +1,7 @@
 """Puts the plan that a run would use into words."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -19,6 +20,8 @@ from sandbox.text import duration, size
 Section = tuple[str, list[str]]
 
 _GUARDED = ("full", "reads")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"[;&|<>()`\n]|^\s*(\w+=|[!{]\s)")
 
 
 def overview(prepared: Prepared, plan: Plan) -> list[Section]:
@@ -130,7 +133,17 @@ def command_verdict(prepared: Prepared, text: str) -> str:
         raise SandboxError(f"--command: {error}") from None
     if not argv:
         raise SandboxError("--command needs a command, such as 'git push'")
+    if syntax := _SHELL_SYNTAX.search(_QUOTED.sub(_unless_substituting, text.strip())):
+        raise SandboxError(
+            f"--command takes one program with its arguments, and {syntax[0].strip(' ')!r} is shell syntax. "
+            "Rules judge each program that a shell starts, so give each its own --command"
+        )
     return _worded(text, judge_text(prepared.policy.commands, argv), "guard")
+
+
+def _unless_substituting(quoted: re.Match[str]) -> str:
+    """A shell runs commands inside double quotes too."""
+    return quoted[0] if quoted[0][0] == '"' and re.search(r"(?<!\\)(`|\$\()", quoted[0]) else "''"
 
 
 def _worded(subject: str, verdict: Verdict, kind: str) -> str:

@@ -1,9 +1,11 @@
 """From what the caller asked for to a policy and a plan, before anything starts."""
 
+import fnmatch
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from sandbox.audit import sessions
 from sandbox.contain.plan import Plan, Request, build_plan
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
@@ -34,7 +36,17 @@ def prepare(command: Sequence[str], options: Options, cwd: str, environ: Mapping
         raise SandboxError("no command given; try: sandbox run claude")
     if any("\0" in word for word in (*command, *options.env)):
         raise SandboxError("an argument cannot hold a NUL byte")
-    return survey(command, options, cwd, environ)
+    prepared = survey(command, options, cwd, environ)
+    for folder, info in sessions.every(prepared.folders) if options.name else ():
+        if (info.name, info.project, info.ended) == (
+            options.name,
+            prepared.project,
+            None,
+        ) and folder.state() == "running":
+            raise SandboxError(
+                f"--name: session {info.id} is running as {info.name!r}; stop it, or choose another name"
+            )
+    return prepared
 
 
 def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[str, str]) -> Prepared:
@@ -54,6 +66,8 @@ def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[
     else:
         network = plan_network(policy, environ, folders, project)
     variables, notes = network.environment | variables, [*network.notes, *notes]
+    unset = (name for name in options.env if "=" not in name and not fnmatch.filter(environ, name))
+    notes += [f"--env {name} passes nothing: it is not set here" for name in unset]
     return Prepared(
         options, list(command), cwd, environ, folders, project, policy, network, launched, variables, notes
     )

@@ -138,3 +138,44 @@ def test_links_do_not_carry_a_protected_path_past_the_question(host):
     host.sandbox("apply", "--yes")
     assert not os.path.lexists(host.project / ".vscode")
     assert not (host.project / "innocent").samefile(host.project / ".git/config")
+
+
+@pytest.mark.parametrize("when", ["during", "after", "between"])
+@pytest.mark.parametrize("users", ["status", "add b"])
+def test_a_refreshed_index_is_no_conflict_but_a_changed_one_is(host, when, users):
+    host.repository({"a": "1\n", "b": "1\n"})
+    session = paused(host, "echo 3 >> a; git commit -qm staged a", "", "--stage")
+    if when != "during":
+        resume(session)
+    index = (host.project / ".git/index").read_bytes()
+    write(host.project / "b", "1\n" if users == "status" else "2\n")
+    os.utime(host.project / "b", (1, 1))
+    host.git(*users.split())
+    assert (host.project / ".git/index").read_bytes() != index
+    if when == "during":
+        resume(session)
+    if when == "between":
+        host.run("true", "--in-stage", latest(host), check=True)
+    result = host.sandbox("apply", "--yes")
+    assert (result.returncode == 0) == (users == "status") == ("staged" in host.git("log")), result.stdout
+    assert "undo would" not in result.stdout
+
+
+def test_an_inherited_change_names_no_process_of_the_later_run(host):
+    host.run("echo 1 > a", "--stage", "--name", "one", check=True)
+    host.run("echo 2 > b", "--in-stage", "one", check=True)
+    assert [(c["path"], c["command"]) for c in host.report()["changes"]] == [
+        ("a", None),
+        ("b", "sh -c 'echo 2 > b'"),
+    ]
+
+
+def test_apply_and_discard_find_the_waiting_stage(host):
+    host.run("echo 1 > a", "--stage", check=True)
+    host.run("echo 2 > b", "--stage", "--name", "two", check=True)
+    host.run("true", check=True)
+    assert "discarded" not in host.sandbox("report", "two").stdout
+    host.sandbox("discard", "--yes", check=True)
+    assert "Staged changes, since discarded: 1 file" in host.sandbox("report", "two").stdout
+    host.sandbox("apply", "--yes", check=True)
+    assert files(host) == {"a": "1\n"}

@@ -1,6 +1,7 @@
 """Answering a running session's requests, and changing its rules."""
 
 import json
+import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -82,10 +83,28 @@ def grant(
 def revoke(
     session: SessionArgument = None, hosts: HostsOption = None, commands: CommandsOption = None
 ) -> None:
-    """Take an allowance back from a running session. A host's connections are closed."""
-    found = _find(session)
-    found.revoke(hosts=hosts or (), commands=commands or ())
-    print(f"revoked in session {found.id}: {_listed(hosts, commands)}")
+    """Take back an "always" answer, or what a running session allows.
+
+    An "always" answer needs no running session. A host's open connections are closed.
+    """
+    from sandbox.audit import sessions
+    from sandbox.folders import Folders
+    from sandbox.session.standing_answers import forget
+
+    rules = [("host", rule) for rule in hosts or ()] + [("command", rule) for rule in commands or ()]
+    if not rules:
+        raise SandboxError("say what to revoke, with --allow-host or --allow")
+    folders = Folders.of()
+    project, running = sessions.project_at(folders, os.getcwd()), False
+    # Answers outlive the sessions that gave them.
+    if session or any(info.project == project for _, info in sessions.every(folders)):
+        found = _find(session)
+        project, running = found.folder.info().project, found.state() == "running"
+        if running:
+            found.revoke(hosts=hosts or (), commands=commands or ())
+            print(f"revoked in session {found.id}: {_listed(hosts, commands)}")
+    if forgotten := forget(folders, project, rules, must_exist=not running):
+        print(f"no longer always allowed in this project: {printable(', '.join(forgotten))}")
 
 
 def _find(wanted: str | None) -> "Session":

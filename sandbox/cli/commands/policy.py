@@ -23,12 +23,12 @@ app = typer.Typer()
 @with_run_options_except("detach", "name", "quiet", "in_stage")
 def explain(
     options: Options,
-    words: Annotated[
-        list[str] | None, typer.Argument(metavar="[COMMAND]...", help="What would be run.")
-    ] = None,
+    words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="What would be run.")] = None,
     path: Annotated[list[str] | None, typer.Option(help="Judge one path.")] = None,
     host: Annotated[list[str] | None, typer.Option(metavar="HOST[:PORT]", help="Judge one host.")] = None,
-    command: Annotated[list[str] | None, typer.Option(help="Judge one command line.")] = None,
+    command: Annotated[
+        list[str] | None, typer.Option(metavar="LINE", help="Judge one program with its arguments.")
+    ] = None,
 ) -> None:
     """Show the policy that a run would get, or one verdict with its rule and source."""
     from sandbox.session import explanation
