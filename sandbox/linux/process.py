@@ -43,11 +43,10 @@ def take_controlling_terminal(fd: int) -> None:
 
 
 def close_all_but(kept: Iterable[int]) -> None:
-    start = 3
-    for fd in [*sorted(kept), 2**31 - 1]:
-        if fd > start:
-            os.closerange(start, fd)
-        start = max(start, fd + 1)
+    """Not os.closerange: in a Python built for an older C library, it tries every number in turn."""
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:
+        with contextlib.suppress(OSError):  # one was the listing's own
+            os.close(fd)
 
 
 def children(pid: int, proc: int | None = None) -> list[int]:
