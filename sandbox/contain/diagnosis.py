@@ -9,11 +9,12 @@ from sandbox.contain.launch import BuildError, Tree
 from sandbox.contain.plan import Plan
 from sandbox.contain.seccomp import Filters
 from sandbox.folders import shipped
+from sandbox.linux.process import memfd_create
 
 
 def diagnose(plan: Plan, bubblewrap: Bubblewrap, filters: Filters) -> str:
     """Builds it again, with nothing released, to hear what bubblewrap says."""
-    with open(os.memfd_create("complaint"), "w+", errors="replace") as complaint, open(os.devnull) as nothing:
+    with open(memfd_create("complaint"), "w+", errors="replace") as complaint, open(os.devnull) as nothing:
         stdio = (nothing.fileno(), complaint.fileno(), complaint.fileno())
         tree = Tree(plan, bubblewrap, filters._replace(pause=b""), stdio, None)
         with contextlib.suppress(BuildError):

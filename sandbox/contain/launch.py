@@ -17,6 +17,7 @@ from sandbox.contain.seccomp import Filters
 from sandbox.contain.system import EMPTY_FILE
 from sandbox.errors import CANNOT_RUN, REFUSED, SandboxError
 from sandbox.linux import notify, process
+from sandbox.linux.process import memfd_create, pidfd_open
 
 # In bubblewrap's own process group, Ctrl-C would kill bubblewrap and Ctrl-Z would be ignored. Only the
 # command can leave that group, so with a terminal these lines run inside first and then become it.
@@ -83,11 +84,11 @@ class Tree:
         reading, self._release = os.pipe()
         held = os.open(f"/proc/self/fd/{reading}", os.O_RDWR)
         os.close(reading)
-        self._program = os.memfd_create("program")
+        self._program = memfd_create("program")
         inherited = [status_end, held]
 
         def descriptor_of(data: bytes) -> int:
-            inherited.append(fd := os.memfd_create("bwrap"))
+            inherited.append(fd := memfd_create("bwrap"))
             os.pwrite(fd, data, 0)
             return fd
 
@@ -111,7 +112,7 @@ class Tree:
         gate.close()
         for fd in inherited:
             os.close(fd)
-        self._pidfd = os.pidfd_open(self.pid)
+        self._pidfd = pidfd_open(self.pid)
         problem, listeners, _, _ = socket.recv_fds(self._gate, 1024, 1)
         if problem != b"ready":
             self.wait()
@@ -128,7 +129,7 @@ class Tree:
             self._gate.send(b"go")
         with contextlib.suppress(ValueError, ProcessLookupError):
             self.init_pid = json.loads(self._status.readline())["child-pid"]
-            self._init = os.pidfd_open(self.init_pid)
+            self._init = pidfd_open(self.init_pid)
         # Bubblewrap gives no sign when it has switched to the new root.
         root = f"/proc/{self.init_pid}/root"
         while not (self._init and _is_built(root)):

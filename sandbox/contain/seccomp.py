@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
+from sandbox.linux.process import memfd_create
 from sandbox.policy.cache import remembered, shipped_table
 from sandbox.policy.model import Level
 
@@ -61,7 +62,7 @@ def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str
             for number in map(number_of, row["calls"]):
                 for condition in conditions(row) if number >= 0 else ():
                     compiled.add_rule(answer, number, *condition)
-        with open(os.memfd_create("filter"), "w+b") as file:
+        with open(memfd_create("filter"), "w+b") as file:
             compiled.export_bpf(file)
             file.seek(0)
             return file.read().hex()

@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from sandbox.linux.libc import checked, last_error, libc
 
 _SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
-_PIDFD_GETFD = 438
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
+_MFD_CLOEXEC = 1
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
@@ -61,9 +62,18 @@ def children(pid: int, proc: int | None = None) -> list[int]:
         os.close(fd)
 
 
+# The Pythons of conda and uv are built for old systems, and lack these in `os`.
+def pidfd_open(pid: int) -> int:
+    return checked(libc.syscall(_PIDFD_OPEN, pid, 0))
+
+
+def memfd_create(name: str) -> int:
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
 def pidfd_getfd(pid: int, fd: int) -> int:
     """A copy of another process's descriptor."""
-    pidfd = os.pidfd_open(pid)
+    pidfd = pidfd_open(pid)
     try:
         return checked(libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
     finally:
@@ -72,7 +82,7 @@ def pidfd_getfd(pid: int, fd: int) -> int:
 
 def kill(pidfd: int) -> None:
     with contextlib.suppress(ProcessLookupError):
-        signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+        checked(libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, int(signal.SIGKILL), None, 0))
 
 
 def wait_status(pidfd: int) -> int | None:

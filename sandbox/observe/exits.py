@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from sandbox.audit.events import Event, event
-from sandbox.linux.process import wait_status
+from sandbox.linux.process import pidfd_open, wait_status
 from sandbox.observe.tasks import Process
 
 _REAPING_TIME = 0.5  # the kernel tells the status only once the parent has collected it
@@ -21,7 +21,7 @@ class Exits:
 
     def follow(self, process: Process) -> None:
         if process.pidfd < 0:
-            process.pidfd = os.pidfd_open(process.pid)
+            process.pidfd = pidfd_open(process.pid)
             self._followed[process.pidfd] = process
             self.poller.register(process.pidfd, select.EPOLLIN | select.EPOLLONESHOT)
 

@@ -17,6 +17,7 @@ from sandbox.contain.repair import Repairs
 from sandbox.contain.search import is_env_file
 from sandbox.linux import process
 from sandbox.linux.channel import Channel
+from sandbox.linux.process import pidfd_open
 from sandbox.observe.correlate import Batch, Correlator
 from sandbox.observe.messages import Ended, Entered, Ready
 from sandbox.observe.quarantine import Quarantine
@@ -107,7 +108,7 @@ class Recorder:
         return ended
 
     def _enter(self, entered: Entered) -> None:
-        self._root, self._init = entered.open_root(), os.pidfd_open(entered.init_pid)
+        self._root, self._init = entered.open_root(), pidfd_open(entered.init_pid)
         self._repairs = Repairs(self._plan, entered.init_pid, self._root)
         self._repair(self._repairs, True)
         self._poller.register(self._repairs, select.POLLPRI)

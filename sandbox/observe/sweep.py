@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sandbox.linux.beneath import open_beneath
+from sandbox.linux.process import memfd_create
 from sandbox.linux.statx import birth_time_ns
 
 _ALONE = 5000  # entries looked at before a second process is worth starting
@@ -27,7 +28,7 @@ def sweep(project: str, since_ns: int, skipped: frozenset[str]) -> Iterator[Foun
         if len(pending) < 2:
             yield from _walk(top, pending, since_ns, skipped, None)
             return
-        with open(os.memfd_create("sweep"), "w+b") as theirs:
+        with open(memfd_create("sweep"), "w+b") as theirs:
             ours, other_half = (deque(list(pending)[start::2]) for start in (0, 1))
             if not (helper := os.fork()):
                 try:

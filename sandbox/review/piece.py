@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from sandbox.linux.copying import copy_file_range
+
 _CHUNK = 1 << 20
 
 
@@ -41,9 +43,15 @@ class Piece(NamedTuple):
         while done < self.size:
             try:
                 # This is a reflink on the file systems that have them.
-                count = os.copy_file_range(self.fd, target, self.size - done, self.offset + done)
+                count = copy_file_range(self.fd, target, self.size - done, self.offset + done)
             except OSError as error:
-                if error.errno not in (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS):
+                if error.errno not in (
+                    errno.EXDEV,
+                    errno.EINVAL,
+                    errno.EOPNOTSUPP,
+                    errno.ENOSYS,
+                    errno.EINTR,
+                ):
                     raise
                 count = os.sendfile(target, self.fd, self.offset + done, self.size - done)
             if not count:
