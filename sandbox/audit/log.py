@@ -11,7 +11,7 @@ _WIDTH = 2000
 
 def log_line(record: Record, project: str) -> str:
     """Times are local. The `#` number is the exec event of the process that acted."""
-    outcome, rule = record["outcome"], record.get("rule")
+    outcome, rule = record["outcome"], record.get("error") or record.get("rule")
     parts = [detail(record, project)]
     if outcome != "done":
         parts.append(f"[{outcome}: {printable(rule)}]" if rule else f"[{outcome}]")
@@ -38,9 +38,9 @@ def detail(record: Record, project: str) -> str:
         return _joined(record["missed"], record.get("count"))
     if record["kind"] == "policy":
         message = record.get("message") or record.get("answer")
-        return _joined(
-            record.get("subject"), f"refused: {message}" if record.get("answer") == "no" else message
-        )
+        message = f"refused: {message}" if record.get("answer") == "no" else message
+        by = record.get("by") or ""
+        return _joined(record.get("subject"), message, f"by {by}" if by.startswith("plugin ") else None)
     subject = wording.subject(record["kind"], record, project, _WIDTH)
     if action == "close":
         return f"{subject}, {size(record.get('sent') or 0)} out, {size(record.get('received') or 0)} in"

@@ -110,7 +110,20 @@ def host_use(host: Part) -> str:
     parts += [plural(host[f"{noun}s"], noun) for noun in ("connection", "request") if host[f"{noun}s"]]
     if host["refused"]:
         parts.append("refused" if host["refused"] == 1 else f"refused {host['refused']:,} times")
+    if host["failed"]:
+        parts.append(host_failures(host))
     return ", ".join(parts) or "looked up"
+
+
+def host_failures(host: Part) -> str:
+    times = f" {host['failed']:,} times" if host["failed"] > 1 else ""
+    return printable(f"failed{times}: {'; '.join(host['errors'])}") if host["failed"] else ""
+
+
+def unserved(port: int) -> str:
+    return (
+        f"localhost:{port} was tried, but nothing inside listened there. For the host's: --host-port {port}"
+    )
 
 
 def folded(node: Part) -> str:

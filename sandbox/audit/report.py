@@ -97,6 +97,7 @@ class Reading:
             "changes": [c._asdict() | {"command": command_behind(c.process)} for c in self._changes],
             "hosts": self._traffic.hosts(),
             "listening": self._traffic.listening,
+            "unserved": self._traffic.unserved(),
             "decisions": self._decisions,
             "processes": nodes,
             "omitted": {

@@ -113,6 +113,7 @@ def _network(report: Report, layout: Layout) -> Iterator[str]:
             line += layout.paint(f"  ({', '.join(host['programs'])})", DIM)
         yield line + (f"  to allow it: {host['allow']}" if host["allow"] else "")
     yield from layout.more(len(report["hosts"]) - len(shown))
+    yield from (f"  {phrases.unserved(port)}" for port in report["unserved"])
     if report["listening"]:
         yield f"  listened on {printable(', '.join(report['listening']))}"
 
@@ -148,7 +149,8 @@ def brief_report(report: Report) -> Iterator[str]:
     verb = "Staged, since discarded" if session["discarded"] else "Staged" if session["stage"] else "Changed"
     changed = f"{verb}: {report['totals']['changed'] or 'nothing'}"
     yield from _list(changed, changes, 10) if changes else ("", f"**{changed}**")
-    hosts = [f"{_code(phrases.host_name(host))}: {phrases.host_use(host)}" for host in report["hosts"]]
+    hosts = [_brief_host(host) for host in report["hosts"]]
+    hosts += map(phrases.unserved, report["unserved"])
     yield from _list("Network", hosts, 4)
     yield ""
     yield f"The rest: `sandbox report {session['id']}`"
@@ -157,6 +159,11 @@ def brief_report(report: Report) -> Iterator[str]:
 def _one_of_each_kind_first(items: list[phrases.Part]) -> list[phrases.Part]:
     ranked = [pair for _, group in groupby(items, key=lambda item: item["kind"]) for pair in enumerate(group)]
     return [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _brief_host(host: phrases.Part) -> str:
+    use = phrases.host_use(host)  # an error may quote a server
+    return f"{_code(phrases.host_name(host))}: {_code(use, 200) if host['failed'] else use}"
 
 
 def _brief_item(item: phrases.Part) -> str:

@@ -16,15 +16,20 @@ class Traffic:
     def __init__(self) -> None:
         self.listening: list[str] = []
         self._hosts: dict[str, dict[str, Any]] = {}
+        self._served: set[int | None] = set()
+        self._sought: set[int] = set()
 
     def add(self, record: Record) -> bool:
         """Says whether the event was about a host outside the sandbox."""
         action, blocked = record["action"], record["outcome"] == "blocked"
         if action == "listen" and not blocked:
             _remember(self.listening, wording.endpoint(record))
+            self._served.add(record.get("port"))
             return False
         name = record.get("host") or record.get("address")
         if not name or (action == "connect" and not record.get("rule") and _LOOPBACK.fullmatch(name)):
+            if name in ("127.0.0.1", "::1") and record.get("port") and record["outcome"] == "unconfirmed":
+                self._sought.add(record["port"])
             return False  # a unix socket, or the sandbox talking to itself
         if name not in self._hosts and len(self._hosts) >= HOSTS_KEPT:
             name = "other hosts"
@@ -35,6 +40,9 @@ class Traffic:
             host["refused"] += 1
             _remember(host["rules"], record.get("rule"))
             _remember(host["flags"], printable(record.get("allow") or ""))
+        elif _is_failure(record):
+            host["failed"] += 1
+            _remember(host["errors"], record.get("error"))
         elif action == "close":
             host["sent"] += record.get("sent") or 0
             host["received"] += record.get("received") or 0
@@ -43,6 +51,10 @@ class Traffic:
         elif action == "connect":
             host["connections"] += 1
         return True
+
+    def unserved(self) -> list[int]:
+        """Loopback is private, so a connection meant for the host is not blocked: it just finds nobody."""
+        return sorted(self._sought - self._served)[:_LISTED]
 
     def hosts(self) -> list[dict[str, Any]]:
         """By volume. `allow` holds the options of `run` that would allow what was refused."""
@@ -54,9 +66,14 @@ class Traffic:
         ]
 
 
+def _is_failure(record: Record) -> bool:
+    """Not an agent's keyless probe of the broker, nor a lookup of a type that we never answer."""
+    return record["outcome"] == "failed" and bool(record.get("rule")) and record.get("status") != 401
+
+
 def _new_host(name: str) -> dict[str, Any]:
-    counts = dict.fromkeys(("connections", "requests", "sent", "received", "refused"), 0)
-    return {"host": name, "ports": [], "programs": [], **counts, "rules": [], "flags": []}
+    counts = dict.fromkeys(("connections", "requests", "sent", "received", "refused", "failed"), 0)
+    return {"host": name, "ports": [], "programs": [], **counts, "rules": [], "errors": [], "flags": []}
 
 
 def _remember(values: list[Any], value: object) -> None:

@@ -60,14 +60,15 @@ class Questions:
                 self._open.pop(target).answer.set_result(answer)
 
     def settle(self, rules: HostRules) -> None:
-        for target in [target for target in self._open if rules.judge(*target).decision != "ask"]:
-            self._withdraw(target)
+        for target in list(self._open):
+            if (verdict := rules.judge(*target)).decision != "ask":
+                self._withdraw(target, verdict)
 
     def _withdraw_if_unwanted(self, target: tuple[Host, int], question: _Open) -> None:
         if not question.waiters and not question.answer.done():
             self._withdraw(target)
 
-    def _withdraw(self, target: tuple[Host, int]) -> None:
+    def _withdraw(self, target: tuple[Host, int], verdict: Verdict | None = None) -> None:
         question = self._open.pop(target)
         question.answer.set_result(None)
-        self._send(Withdrawn(question.number))
+        self._send(Withdrawn(question.number, verdict))

@@ -23,7 +23,7 @@ from sandbox.observe.paths import AT_FDCWD
 from sandbox.observe.redact import Redactor
 from sandbox.observe.scene import INT, Call, Handler, Scene
 from sandbox.observe.tasks import Process, Task, Tasks
-from sandbox.policy.model import Commands
+from sandbox.policy.model import Commands, Verdict
 from sandbox.text import command_line
 
 _LONGEST_ARGUMENT = 1 << 17  # the kernel's own limits
@@ -138,7 +138,7 @@ class Execs:
         self._guard = CommandGuard(commands)
         for number, (wanted, _) in list(self.asking.items()):
             if (judgement := self._judge(wanted)).verdict.decision != "ask":
-                self._withdraw(number)
+                self._withdraw(number, judgement.verdict)
                 self._answer(wanted, lambda: self._decide(wanted, judgement))  # noqa: B023
 
     def _answer(self, wanted: _Exec, conclude: Callable[[], int | None]) -> None:
@@ -147,9 +147,9 @@ class Execs:
             if listener.is_waiting(wanted.call) and (answer := conclude()) is not None:
                 listener.answer(wanted.call, answer)
 
-    def _withdraw(self, number: int) -> None:
+    def _withdraw(self, number: int, verdict: Verdict | None = None) -> None:
         del self.asking[number]
-        self._tell(Withdrawn(number))
+        self._tell(Withdrawn(number, verdict))
 
     def _go_ahead(self, wanted: _Exec, judgement: Judgement, vouches: bool) -> int:
         task, process = wanted.task, wanted.task.process

@@ -61,9 +61,10 @@ class Answer(NamedTuple):
 
 
 class Withdrawn(NamedTuple):
-    """To the supervisor: the process that asked is gone."""
+    """To the supervisor: the process that asked is gone, or a changed policy gives `verdict`."""
 
     number: int
+    verdict: Verdict | None = None
 
 
 class PolicyChanged(NamedTuple):

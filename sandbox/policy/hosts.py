@@ -211,8 +211,8 @@ def _is_link_local(pattern: str | Range) -> bool:
     return not isinstance(pattern, str) and scope_of(pattern[0]) == scope_of(pattern[-1]) == "link-local"
 
 
-def judge_host(network: Network, target: str) -> Verdict:
-    """The verdict on HOST, HOST:PORT or a URL, without resolving it. The port is 443 unless given."""
+def parse_target(target: str) -> tuple[Host, int]:
+    """HOST, HOST:PORT or a URL. The port is 443 unless given."""
     scheme, _, rest = target.strip().rpartition("://")
     host_text, port_text = split_port(rest.partition("/")[0] if scheme else rest)
     try:
@@ -222,6 +222,12 @@ def judge_host(network: Network, target: str) -> Verdict:
         raise SandboxError(str(error)) from None
     if len(ports) > 1:
         raise SandboxError(f"{target!r} names several ports; ask about one")
-    if apparent_scope(host) == "loopback" and ports[0] in network.host_ports:
-        return Verdict("allow", f"host port {ports[0]}")
-    return HostRules(network).judge(host, ports[0])
+    return host, ports[0]
+
+
+def judge_host(network: Network, target: str) -> Verdict:
+    """The verdict on a target, without resolving it."""
+    host, port = parse_target(target)
+    if apparent_scope(host) == "loopback" and port in network.host_ports:
+        return Verdict("allow", f"host port {port}")
+    return HostRules(network).judge(host, port)

@@ -9,6 +9,7 @@ from sandbox.audit.events import Event, event
 from sandbox.errors import SandboxError
 from sandbox.linux.channel import Channel
 from sandbox.observe.messages import Answer, Question
+from sandbox.policy.model import Verdict
 from sandbox.session.live_policy import LivePolicy
 from sandbox.session.requests import REASONS, Reply, Request
 from sandbox.text import duration, shorten
@@ -73,11 +74,17 @@ class Approvals:
             self._open[opened.number] = opened
             self._announce("request", **opened.request()._asdict())
 
-    def withdraw(self, worker: Channel, number: int) -> None:
+    def withdraw(self, worker: Channel, number: int, verdict: Verdict | None) -> None:
         for each in list(self._open.values()):
             each.askers = [a for a in each.askers if (a.worker, a.question.number) != (worker, number)]
-            if not each.askers:
+            if each.askers:
+                continue
+            if verdict is None:
                 self._settle(each, "no", "the process that asked is gone")
+            elif verdict.decision == "allow":
+                self._settle(each, "session", f"the policy now allows it ({verdict.rule})")
+            else:
+                self._settle(each, "no", f"the policy now denies it ({verdict.rule})")
 
     def answer(self, number: int | None, reply: Reply, by: str) -> Request:
         if reply not in REASONS:
@@ -88,6 +95,8 @@ class Approvals:
             reply = "once"  # no rule can name it
         if reply in ("session", "always"):
             self._policy.grant_answer(request.kind, request.grant, always=reply == "always")
+        elif reply == "once" and request.kind == "host":
+            self._policy.hosts_allowed_once.add(request.subject)
         self._settle(chosen, reply, REASONS[reply], by)
         self.settle_granted()
         return request

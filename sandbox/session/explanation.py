@@ -10,7 +10,7 @@ from sandbox.contain.plan import Plan
 from sandbox.errors import SandboxError
 from sandbox.policy.commands import judge_text
 from sandbox.policy.globs import absolute, absolute_pattern, within
-from sandbox.policy.hosts import judge_host
+from sandbox.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
 from sandbox.policy.model import Verdict
 from sandbox.policy.protection import Protection
 from sandbox.session import limits
@@ -120,10 +120,25 @@ def path_verdict(prepared: Prepared, plan: Plan, named: str) -> str:
 
 
 def host_verdict(prepared: Prepared, target: str) -> str:
+    network = prepared.network.network
     try:
-        return _worded(target, judge_host(prepared.network.network, target), "wall")
+        verdict, (host, port) = judge_host(network, target), parse_target(target)
     except ValueError as error:
         raise SandboxError(f"--host: {error}") from None
+    text = _worded(target, verdict, "wall")
+    if verdict.decision == "allow" and isinstance(host, str) and apparent_scope(host) == "public":
+        text += ". The address that it resolves to is judged too, and may be refused"
+    for each in prepared.network.brokered:
+        if (each.upstream.host, each.upstream.port) == (host, port):
+            reaches = "is refused too" if HostRules(network).denial(host, port) else "reaches it"
+            text += f". That is for a direct connection; the broker for {each.name} {reaches}"
+    return text
+
+
+def profile_note(prepared: Prepared) -> str | None:
+    if not prepared.command or prepared.policy.agent:
+        return None
+    return f"no agent profile was picked for {prepared.command[0]!r}; `sandbox profiles` lists them"
 
 
 def command_verdict(prepared: Prepared, text: str) -> str:

@@ -30,6 +30,7 @@ class LivePolicy:
         self._granted: dict[About, dict[object, str]] = {"command": {}, "host": {}}
         self._revoked: dict[About, set[object]] = {"command": set(), "host": set()}
         self._denied_hosts: dict[object, str] = {}
+        self.hosts_allowed_once: set[str] = set()  # HOST:PORT; their connections may still be open
         self._stamps = {path: _stamp(path) for path in prepared.policy.files}
         self._exposed = {path: stamp for path, stamp in self._stamps.items() if self._is_exposed(path)}
         self._unsettled = False
@@ -143,9 +144,14 @@ class LivePolicy:
         parsed = _parse(about, text)
         allowed = _allow_rules(self.current, about)
         listed = any(_parse(about, rule.text) == parsed for rule in allowed)
-        if not listed and not (about == "host" and _reaches(self.current, text, ("allow", "ask"))):
+        if not listed and not (about == "host" and self._is_reached(text)):
             rules = ", ".join(repr(rule.text) for rule in allowed[-10:]) or "none"
             raise SandboxError(f"nothing to revoke: {text!r} is not allowed by a rule (the latest: {rules})")
+
+    def _is_reached(self, text: str) -> bool:
+        revoked = _parse("host", text)
+        once = any(_covers(revoked, _parse("host", each)) for each in self.hosts_allowed_once)
+        return once or _reaches(self.current, text)
 
     def _grant(self, about: About, text: str) -> None:
         parsed = _parse(about, text)
@@ -158,7 +164,7 @@ class LivePolicy:
         self._granted[about].pop(parsed, None)
         self._revoked[about].add(parsed)
         # A wider rule, or an answer of "once", would keep its connections open.
-        if about == "host" and (not listed or _reaches(self._effective(), text, ("allow",))):
+        if about == "host" and (not listed or _reaches(self._effective(), text)):
             self._denied_hosts[parsed] = text
 
     def _effective(self) -> Policy:
@@ -205,11 +211,11 @@ def _covers(deny: object, grant: object) -> bool:
     return same_host and deny.ports in (None, grant.ports)
 
 
-def _reaches(policy: Policy, host: str, decisions: tuple[str, ...]) -> bool:
+def _reaches(policy: Policy, host: str) -> bool:
     from sandbox.policy.hosts import judge_host
 
     try:
-        return judge_host(policy.network, host).decision in decisions
+        return judge_host(policy.network, host).decision == "allow"
     except SandboxError:
         return False  # a wildcard or a range, which is revoked only as the rule that it is
 

@@ -186,7 +186,7 @@ class Supervisor:
             if isinstance(message, Question):
                 self.approvals.ask(worker, message, self._patience())
             elif isinstance(message, Withdrawn):
-                self.approvals.withdraw(worker, message.number)
+                self.approvals.withdraw(worker, message.number, message.verdict)
             elif isinstance(message, Failed):
                 self.lifetime.end_now(Cause("failed", message.message, REFUSED))
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sandbox.errors import SandboxError
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.servers import Internet
 from tests.support.sessions import events, start, status_of
@@ -56,3 +57,32 @@ def test_host_rules_reload(host, internet):
         write(host.config / "config.toml", f'[network]\nallow = ["{NAME}"]\n')
         eventually(lambda: events(session, action="reload"))
         assert status_of(session, FETCH) == 0
+
+
+def test_only_a_host_that_was_let_through_can_be_revoked(host, internet):
+    site = internet.tcp(NAME, 80, lambda connection: connection.makefile("rb").read())
+    write(host.config / "config.toml", '[network]\nmode = "allowlist"\nunlisted = "ask"\n')
+    with start(host, FETCH) as session:
+        eventually(session.pending)
+        with pytest.raises(SandboxError, match="nothing to revoke"):
+            session.revoke(hosts=[NAME])
+        session.answer(None, "once", by="plugin robo")
+        eventually(lambda: site.connections)
+        session.revoke(hosts=[NAME])
+        assert session.wait(30).status != 0
+    assert (
+        "by plugin robo" in host.sandbox("log").stdout and "by plugin robo" in host.sandbox("report").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "grant"), [(FETCH, {"hosts": [f"{NAME}:80"]}), ("touch a", {"commands": ["touch a"]})]
+)
+def test_a_request_that_another_rule_comes_to_allow_is_not_recorded_as_refused(host, internet, script, grant):
+    internet.web(NAME)
+    write(host.config / "config.toml", '[network]\nmode = "allowlist"\nunlisted = "ask"\n')
+    with start(host, f"{script}; read end", ask_rules=["touch"]) as session:
+        eventually(session.pending)
+        session.grant(**grant)
+        (answer,) = eventually(lambda: events(session, action="answer"))
+    assert answer["outcome"] == "done" and "the policy now allows it" in answer["message"]

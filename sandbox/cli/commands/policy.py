@@ -34,17 +34,34 @@ def explain(
     from sandbox.session import explanation
     from sandbox.session.prepare import make_plan, private_home, survey
 
-    prepared = survey(words or [], options, os.getcwd(), dict(os.environ))
+    words = list(words or ())
+    path = [*(path or ()), *_take(words, "--path")]
+    host = [*(host or ()), *_take(words, "--host")]
+    command = [*(command or ()), *_take(words, "--command")]
+    prepared = survey(words, options, os.getcwd(), dict(os.environ))
+    if note := explanation.profile_note(prepared):
+        typer.echo(f"sandbox: {printable(note)}", err=True)
     plan = make_plan(prepared, private_home(prepared), ("", "") if options.stage else None, terminal=False)
-    verdicts = [explanation.path_verdict(prepared, plan, each) for each in path or ()]
-    verdicts += [explanation.host_verdict(prepared, each) for each in host or ()]
-    verdicts += [explanation.command_verdict(prepared, each) for each in command or ()]
+    verdicts = [explanation.path_verdict(prepared, plan, each) for each in path]
+    verdicts += [explanation.host_verdict(prepared, each) for each in host]
+    verdicts += [explanation.command_verdict(prepared, each) for each in command]
     for verdict in verdicts:
         print(printable(verdict))
     for title, lines in [] if verdicts else explanation.overview(prepared, plan):
         if lines:
             typer.secho(title, bold=True)
             print("".join(f"  {printable(line)}\n" for line in lines))
+
+
+def _take(words: list[str], option: str) -> list[str]:
+    """Removes a question that follows the command, where it would pass for the command's own argument."""
+    values = []
+    while at := next((i for i, word in enumerate(words) if i and word.partition("=")[0] == option), 0):
+        _, joined, value = words.pop(at).partition("=")
+        if not joined and at == len(words):
+            raise SandboxError(f"{option} needs a value")
+        values.append(value if joined else words.pop(at))
+    return values
 
 
 @app.command(epilog="Examples: sandbox profiles | sandbox profiles default")
