@@ -52,7 +52,8 @@ def _run(bench, peer, modules):
     command = ["sh", "-c", '"$@" 2>&1 | tail -n 20', "-", bench.project / "venv/bin/python", "-m", "test"]
     output = bench.run(peer, [*command, *options, *modules], flags=["--read", tests]).output
     expect(report.exists(), f"no results under {peer}: {output}")
-    return {case.get("name"): _outcome(case) for case in ElementTree.parse(report).iter("testcase")}
+    cases = ElementTree.parse(report).iter("testcase")
+    return {case.get("name") or f"a set-up: {_outcome(case)[1]}": _outcome(case) for case in cases}
 
 
 def _outcome(case):

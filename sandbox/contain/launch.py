@@ -181,9 +181,9 @@ def kill_tree(bubblewrap: int, pidfd: int) -> None:
 
 
 def _is_built(root: str) -> bool:
-    # When we run in a sandbox ourselves, our own root has the marker too.
+    # Until it switches, its root is ours, which has the marker too if we run in a sandbox ourselves.
     try:
-        return not os.path.samestat(os.stat(root), os.stat("/")) and os.path.exists(root + EMPTY_FILE)
+        return not os.path.samestat(os.stat(root + "/proc"), os.stat("/proc")) and os.path.exists(root + EMPTY_FILE)
     except OSError:
         return False
 

@@ -89,6 +89,12 @@ def test_no_grant_exposes_our_own_folders(host, flag):
         assert refused.returncode == 125 and "own folder" in refused.stderr
 
 
+def test_the_whole_host_read_only(host):
+    assert host.run("test -d /var/log").returncode == 1
+    host.run("test -d /var/log && ! test -w /var/log && touch made", "--read", "/", timeout=30, check=True)
+    assert (host.project / "made").exists()
+
+
 def test_a_grant_never_follows_a_planted_link(host):
     write(host.home / ".ssh/key", "canary")
     (host.project / "data").symlink_to(host.home / ".ssh")
