@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -22,6 +23,17 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
     isolate(config.getoption("unprivileged"))
+    # A shell's background job ignores these, and every command that a test starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (
+        signal.SIGQUIT,
+        signal.SIGHUP,
+        signal.SIGTERM,
+        signal.SIGTSTP,
+        signal.SIGTTIN,
+        signal.SIGTTOU,
+    ):
+        signal.signal(number, signal.SIG_DFL)
     scratch = tempfile.mkdtemp(prefix="sandbox-tests-", dir="/var/tmp")
     config.add_cleanup(lambda: _remove(scratch))
     config.option.basetemp = f"{scratch}/t"
