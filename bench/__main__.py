@@ -16,6 +16,8 @@ from bench.peers import Bench
 from sandbox.linux.beneath import remove_tree
 from tests.support.isolation import isolate
 
+IN_MEMORY = "/mnt"  # covered by a tmpfs, in the benchmark's own mount namespace
+
 # Name: the function, and its default number of runs.
 TABLE = {
     "startup": (startup.startup, 11),
@@ -43,7 +45,8 @@ def main():
     options = parse_arguments()
     names = list(ROWS) if "all" in options.names else options.names or list(TABLE)
     tools = install.tools(with_cpython_tests=bool({"suite", "cpython"} & set(names)))
-    isolate(unprivileged=True)
+    isolate(unprivileged=True, tmpfs_at=None if options.scratch else IN_MEMORY)
+    options.scratch = options.scratch or IN_MEMORY
     print(describe_machine(options.scratch))
     verdicts = []
     for name in names:
@@ -76,7 +79,7 @@ def parse_arguments():
     parser.add_argument("names", nargs="*", metavar="NAME")
     parser.add_argument("--runs", type=int, metavar="N", help="of each peer; each row has its own default")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the work, to try the harness: 0.1")
-    parser.add_argument("--scratch", default="/dev/shm", metavar="DIR", help="where the projects are made")
+    parser.add_argument("--scratch", metavar="DIR", help="where the projects are made; default: a tmpfs")
     options = parser.parse_intermixed_args()
     if unknown := set(options.names) - {*ROWS, "all"}:
         parser.error(f"no row {min(unknown)!r}; there are {', '.join(ROWS)}")

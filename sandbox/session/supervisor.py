@@ -50,6 +50,7 @@ def supervise(prepared: Prepared, launch: Launch, caller: socket.socket) -> NoRe
         os.setsid()
         close_all_but([caller.fileno()])
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, we could wait for no child
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the observer needs its timer
         Supervisor(prepared, launch).serve(caller)
     except BaseException as error:
         with contextlib.suppress(OSError):

@@ -257,3 +257,12 @@ def test_threads_that_exec_or_die_while_paused(host):
     host.outside("cc", "-pthread", "t.c", check=True)
     host.sandbox("run", "./a.out", check=True)
     assert len(host.events(action="exec", argv=["from-a-thread"], outcome="done")) == 20
+
+
+def test_a_caller_that_ignores_and_blocks_signals(host):
+    def quieten():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+
+    assert host.run("touch a; exit 3", preexec_fn=quieten).returncode == 3
+    assert host.events(action="create", outcome="done")

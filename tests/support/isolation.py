@@ -33,7 +33,7 @@ SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def isolate(unprivileged):
+def isolate(unprivileged, tmpfs_at=None):
     """Root becomes an ordinary user if asked. Anyone else keeps their id, inside a user namespace."""
     uid, gid = os.getuid(), os.getgid()
     _check(libc.unshare(CLONE_NEWNS | CLONE_NEWNET | (CLONE_NEWUSER if uid else 0)))
@@ -42,6 +42,8 @@ def isolate(unprivileged):
         Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
     mount("none", "/", flags=MS_REC | MS_PRIVATE)
+    if tmpfs_at:
+        mount("tmpfs", tmpfs_at, "tmpfs", data="mode=1777")
     with socket.socket() as probe:
         fcntl.ioctl(probe, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
