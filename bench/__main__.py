@@ -16,7 +16,7 @@ from bench.peers import Bench
 from sandbox.linux.beneath import remove_tree
 from tests.support.isolation import isolate
 
-IN_MEMORY = "/mnt"  # covered by a tmpfs, in the benchmark's own mount namespace
+IN_MEMORY = "/run/lock"  # covered by a tmpfs, in the benchmark's own mount namespace
 
 # Name: the function, and its default number of runs.
 TABLE = {

@@ -113,10 +113,10 @@ class Files:
         return self.make(task, fd, raw, "link", {"target": fsdecode(target), "symbolic": True})
 
     def link(self, task: Task, source: tuple[int, bytes], new: tuple[int, bytes], follow: bool) -> int:
-        existing = b"/".join(self._locate(task, *source))
+        old_folder, old_name, folder, name = self._paths.locate_both(task, source, new)
+        existing = old_folder + b"/" + old_name
         existing = self._paths.real(task, existing) if follow else existing
-        folder, name = self._locate(task, *new)
-        exists = self._exists(folder + b"/" + name)
+        exists = not self._is_ordinary(folder, name) and self._exists(folder + b"/" + name)
         extra = {"target": fsdecode(existing), "symbolic": False}
         return self._attempt(task, "link", folder, name, exists, not exists, extra, existing)
 
@@ -128,8 +128,7 @@ class Files:
         exchange: bool,
         keep_target: bool,
     ) -> int:
-        folder, name = self._locate(task, *source)
-        new_folder, new_name = self._locate(task, *target)
+        folder, name, new_folder, new_name = self._paths.locate_both(task, source, target)
         path, new_path = folder + b"/" + name, new_folder + b"/" + new_name
         mode = self._paths.mode(path)
         if not exchange and name == new_name + b".lock" and self._configs.is_mediated(fsdecode(new_path)):

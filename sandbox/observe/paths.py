@@ -14,6 +14,7 @@ AT_FDCWD = 0xFFFFFF9C  # -100, as the low 32 bits of an argument
 LONG = 4000
 
 _MOST_LINKS = 40
+_NO_NAMES = frozenset((b"", b".", b".."))
 _DESCRIPTOR = re.compile(rb"/proc/(\d+)/fd/(\d+)")
 _is_untidy = re.compile(rb"/\.{0,2}(?:/|\Z)").search
 
@@ -45,15 +46,25 @@ class Paths:
         """The real folder (empty for `/`) and the last name, which is not followed."""
         if raw[:1] != b"/":
             base = self.of_descriptor(task, fd)
-            if b"/" not in raw and raw not in (b"", b".", b"..") and base != b"/":
+            if b"/" not in raw and raw not in _NO_NAMES and base != b"/":
                 return base, raw
             raw = base + b"/" + raw.removeprefix(b"./")
         folder, _, name = raw.rpartition(b"/")
         if _is_untidy(raw) or not is_plain_folder(self.root, folder[1:]):
-            if name not in (b"", b".", b"..") and (real := self._real_folder(folder)):
+            if name not in _NO_NAMES and (real := self._real_folder(folder)):
                 return real.rstrip(b"/"), name
             folder, _, name = self.real(task, raw, follow=False).rpartition(b"/")
         return folder, name
+
+    def locate_both(
+        self, task: Task, first: tuple[int, bytes], second: tuple[int, bytes]
+    ) -> tuple[bytes, bytes, bytes, bytes]:
+        """A file is mostly renamed or linked within its folder, which is then looked up once."""
+        folder, name = self.locate(task, *first)
+        (way, slash, last), other = first[1].rpartition(b"/"), second[1].rpartition(b"/")
+        if first[0] == second[0] and (way, slash) == other[:2] and _NO_NAMES.isdisjoint((last, other[2])):
+            return folder, name, folder, other[2]
+        return folder, name, *self.locate(task, *second)
 
     def _real_folder(self, folder: bytes) -> bytes | None:
         """The kernel's own answer. It has none for a missing folder, or a way through /proc/self."""
