@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import sys
 import tempfile
 import time
@@ -43,6 +44,7 @@ ROWS = TABLE | EXTRAS
 
 def main():
     options = parse_arguments()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     names = list(ROWS) if "all" in options.names else options.names or list(TABLE)
     tools = install.tools(with_cpython_tests=bool({"suite", "cpython"} & set(names)))
     isolate(unprivileged=True, tmpfs_at=None if options.scratch else IN_MEMORY)

@@ -183,7 +183,8 @@ def kill_tree(bubblewrap: int, pidfd: int) -> None:
 def _is_built(root: str) -> bool:
     # Until it switches, its root is ours, which has the marker too if we run in a sandbox ourselves.
     try:
-        return not os.path.samestat(os.stat(root + "/proc"), os.stat("/proc")) and os.path.exists(root + EMPTY_FILE)
+        switched = not os.path.samestat(os.stat(root + "/proc"), os.stat("/proc"))
+        return switched and os.path.exists(root + EMPTY_FILE)
     except OSError:
         return False
 
