@@ -79,11 +79,11 @@ def test_a_wildcard_or_open_does_not_lead_to_the_host_itself(host, internet, fla
 
 
 def test_open_reaches_any_port_but_deny_wins(host, internet):
-    open_site, denied = internet.tcp("a.test", 41234, echo), internet.tcp("b.test", 41234, echo)
+    open_site, denied = internet.tcp("a.test", 21234, echo), internet.tcp("b.test", 21234, echo)
     internet.name("alias.test", denied.address)
     flags = profile(host, f'[network]\nmode = "open"\ndeny = ["b.test", "{denied.address}"]')
     names = ("a.test", open_site.address, "b.test", "alias.test", "missing.test")
-    outcomes = python(host, f"for each in {names}: print(attempt(each, 41234))", *flags)
+    outcomes = python(host, f"for each in {names}: print(attempt(each, 21234))", *flags)
     assert outcomes == ["ping", "ping", "unknown", "reset", "unknown"]
     assert denied.connections == 0
 
