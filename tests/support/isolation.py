@@ -47,6 +47,8 @@ def isolate(unprivileged, tmpfs_at=None):
     with socket.socket() as probe:
         fcntl.ioctl(probe, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     Path("/proc/sys/net/ipv4/ip_unprivileged_port_start").write_text("0")
+    # Or the closed connections of a load test would keep later tests from binding their ports.
+    Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("0")
     _add_addresses()
     replace_file("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n{SERVER_ADDRESS} {SERVER_NAME}\n")
     replace_file("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
