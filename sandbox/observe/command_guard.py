@@ -11,6 +11,9 @@ from sandbox.policy.model import Commands, Verdict
 # What a command that went ahead settles for the execs that follow from it.
 Cleared = frozenset[Hashable]
 
+MAX_REMEMBERED = 1024  # programs that no rule names
+MAX_REMEMBERED_LENGTH = 1024  # of one's names together: argv[0] alone can take 128 kB
+
 _UNJUDGED = Verdict("allow", DEFAULT_RULE)
 
 
@@ -22,8 +25,11 @@ class Judgement(NamedTuple):
 
 
 class CommandGuard:
+    """For one set of rules. A change of rules takes a new guard, and so forgets what this one remembers."""
+
     def __init__(self, commands: Commands) -> None:
         self._book = RuleBook(commands)
+        self._unnamed: set[tuple[str, str, str]] = set()
 
     def judge(
         self,
@@ -38,13 +44,16 @@ class CommandGuard:
     ) -> Judgement:
         """`program` is the real path, `named` the one given to execve; `read` reads a small file inside."""
         book = self._book
-        paths = spellings(program, named or program, argv)
-        if book.default.decision == "allow" and not any(map(book.concerns, paths)):
-            return Judgement(_UNJUDGED, "", False, cleared)
+        names = (program, named or program, argv[0] if argv else "")
+        if names in self._unnamed or self._no_rule_names(names):
+            if book.default.decision == "allow":
+                return Judgement(_UNJUDGED, "", False, cleared)
+            if vouched:
+                return Judgement(_UNJUDGED, "", False, cleared | {_absolute(named, cwd)})
 
         readings = [
             reading._replace(path=_absolute(reading.path, cwd))
-            for path in paths
+            for path in spellings(*names)
             for reading in read_command(path, argv[1:])
         ]
         for reading in list(readings):
@@ -70,6 +79,15 @@ class CommandGuard:
         if vouched or any(reading.depth and reading.path in cleared for reading in readings):
             return Judgement(_UNJUDGED, "", False, clears | {_absolute(named, cwd)})
         return Judgement(book.default, grant_for(readings), False, clears)
+
+    def _no_rule_names(self, names: tuple[str, str, str]) -> bool:
+        if any(map(self._book.concerns, spellings(*names))):
+            return False
+        if len(self._unnamed) >= MAX_REMEMBERED:
+            self._unnamed.clear()
+        if sum(map(len, names)) <= MAX_REMEMBERED_LENGTH:
+            self._unnamed.add(names)
+        return True
 
 
 def _absolute(path: str, cwd: str) -> str:

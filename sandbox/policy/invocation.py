@@ -65,11 +65,11 @@ def dashed_verb(name: str) -> tuple[str, str] | None:
     return (family, verb) if verb and program_named(family).dashed else None
 
 
-def spellings(program: str, named: str, argv: Sequence[str]) -> list[str]:
+def spellings(program: str, named: str, argv0: str) -> list[str]:
     """The paths that a program goes by: its own, a link's, and argv[0] where the program heeds that."""
     paths = [named] if named == program else [named, program]
     real = os.path.basename(program)
-    called = os.path.basename(argv[0]).removeprefix("-") if argv else ""
+    called = os.path.basename(argv0).removeprefix("-")
     if family := dashed_verb(real):
         real = family[0]
     known = program_named(real)

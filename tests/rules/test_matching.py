@@ -12,6 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from sandbox.folders import shipped
+from sandbox.observe import command_guard
 from sandbox.observe.command_guard import CommandGuard
 from sandbox.policy import programs
 from sandbox.policy.command_pattern import may_match, surely_matches
@@ -410,3 +411,33 @@ def test_the_order_and_number_of_options_do_not_matter(arguments, leading):
     assert judge_text(rules(deny=["rm -fR b"]), ["rm", *arguments]).decision == "deny"
     assert decide(rules(deny=["git push"]), f"git {' '.join(leading)} push") == "deny"
     assert decide(rules("deny", allow=["git status"]), f"git {' '.join(leading)} status") == "allow"
+
+
+def decision_of(guard, program, named, *argv, vouched=False):
+    return guard.judge(program, named, list(argv), "/app", vouched, dict, {}.get).verdict.decision
+
+
+def test_a_program_that_no_rule_names_is_looked_into_once(monkeypatch):
+    guard = CommandGuard(rules(deny=["rm"]))
+    assert decision_of(guard, "/bin/cc", "/bin/cc", "cc", "a.c") == "allow"
+    monkeypatch.delattr(command_guard, "spellings")
+    assert decision_of(guard, "/bin/cc", "/bin/cc", "cc", "b.c") == "allow"
+
+
+def test_a_remembered_program_does_not_speak_for_another_spelling_or_caller():
+    guard = CommandGuard(rules("ask", deny=["rm"]))
+    assert decision_of(guard, "/bin/busybox", "/app/x", "ls", vouched=True) == "allow"
+    assert decision_of(guard, "/bin/busybox", "/app/x", "ls") == "ask"
+    assert decision_of(guard, "/bin/busybox", "/app/x", "rm", vouched=True) == "deny"
+    assert decision_of(guard, "/bin/rm", "/app/x", "ls", vouched=True) == "deny"
+    assert decision_of(guard, "/bin/cc", "/bin/cc", "cc", vouched=True) == "allow"
+    assert decision_of(guard, "/bin/cc", "/app/rm", "cc", vouched=True) == "deny"
+
+
+def test_what_the_guard_remembers_is_bounded():
+    guard = CommandGuard(rules(deny=["rm"]))
+    for number in range(2 * command_guard.MAX_REMEMBERED + 10):
+        decision_of(guard, f"/tmp/{number}", "", "x")
+    decision_of(guard, "/tmp/long", "", "x" * 100_000)
+    assert 0 < len(guard._unnamed) <= command_guard.MAX_REMEMBERED
+    assert max(len(names[2]) for names in guard._unnamed) == 1
