@@ -1,12 +1,12 @@
 """An agent's private home for the length of one session."""
 
 import contextlib
-import os
 from collections.abc import Mapping
 
-from sandbox.agents import records
+from sandbox.agents import documents, records
 from sandbox.agents.adapt import survey
-from sandbox.agents.pointing import edits_for
+from sandbox.agents.claims import claimed_home
+from sandbox.agents.pointing import Edits, edits_for
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber
 from sandbox.agents.seeding import Seeding
@@ -27,29 +27,36 @@ class AgentHome:
         self,
         policy: Policy,
         folders: Folders,
-        private_home: str,
+        usual_home: str,
         environ: Mapping[str, str],
         network: NetworkPlan,
     ) -> None:
-        agent, record = policy.agent, f"{private_home}.seeded"
+        agent = policy.agent
         settings, providers = survey(policy, environ, folders)
         keys = [provider.key.value for provider in providers if provider.key and provider.key.value]
-        self._home = PrivateHome(private_home)
+        edits, scrubber = edits_for(agent, providers, settings, network), Scrubber([*keys, *network.secrets])
         self._sign_in = None
-        lock = locks.hold(f"{record}.lock")
         try:
-            earlier = records.load(f"{record}.json")
-            seeding = Seeding(agent, settings, Scrubber([*keys, *network.secrets]), self._home, earlier)
-            seeding.run(edits_for(agent, providers, settings, network))
-            records.save(f"{record}.json", seeding.record)
-            if "file" in agent.get("sign_in", {}):
-                self._sign_in = SignIn(agent, folders, self._home, f"{record}.sign-in.json")
-                self._sign_in.merge(starting=True)
+            with contextlib.ExitStack() as held:
+                self.path = held.enter_context(claimed_home(usual_home, _needs(edits, network)))
+                home = held.enter_context(contextlib.closing(PrivateHome(self.path)))
+                record = f"{self.path}.seeded"
+                with open(locks.hold(f"{record}.lock")):
+                    seeding = Seeding(agent, settings, scrubber, home, records.load(f"{record}.json"))
+                    seeding.run(edits)
+                    records.save(f"{record}.json", seeding.record)
+                    if "file" in agent.get("sign_in", {}):
+                        self._sign_in = SignIn(agent, folders, home, f"{record}.sign-in.json")
+                        self._sign_in.merge(starting=True)
+                self._held = held.pop_all()
         except OSError as error:
-            raise SandboxError(f"cannot prepare {private_home}: {error}; --fresh-home starts anew") from None
-        finally:
-            os.close(lock)
+            raise SandboxError(f"cannot prepare {usual_home}: {error}; --fresh-home starts anew") from None
         self.notes = _describe(seeding.left_out)
+        if self.path != usual_home:
+            self.notes.append(
+                f"{agent['name']} is running in this project with other keys, so this session has "
+                "a second private home, with conversations of its own"
+            )
 
     def tick(self) -> None:
         # The sandbox can race a write in its own home. That must not end the session; the next tick retries.
@@ -61,7 +68,14 @@ class AgentHome:
         with contextlib.suppress(SandboxError):  # a damaged record has ended the session already
             self.tick()
         self._sign_in = None
-        self._home.close()
+        self._held.close()
+
+
+def _needs(edits: Edits, network: NetworkPlan) -> str:
+    """Stands for the settings that lead to the broker."""
+    brokers = network.base_urls.values()
+    in_files = [f"{place.file} {place.keys} {value}" for place, value in edits.set.items() if place.file]
+    return documents.digest(sorted(edit for edit in in_files if any(url in edit for url in brokers)))[:12]
 
 
 def _describe(left_out: list[str]) -> list[str]:

@@ -118,6 +118,7 @@ class Run:
 
             self._agent_home = AgentHome(prepared.policy, folders, home, prepared.environ, prepared.network)
             prepared.notes.extend(self._agent_home.notes)
+            return self._agent_home.path
         return home
 
     def _start_workers(self) -> None:

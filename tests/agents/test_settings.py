@@ -1,5 +1,6 @@
 """The user's settings reach the private home. Their keys, their history and planted links do not."""
 
+import contextlib
 import json
 import os
 import tomllib
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.agents import documents
+from sandbox.agents.claims import claimed_home
 from sandbox.agents.scrub import REMOVED, Scrubber
 from tests.support.host import write
 
@@ -204,3 +206,48 @@ def test_a_launch_with_no_key_leaves_the_stand_in_approved(host):
 def test_a_key_set_by_a_flag_stays_outside(host):
     seen = inside(host, "env; cat /proc/[0-9]*/cmdline", "--env", f"ANTHROPIC_API_KEY={KEY}", check=False)
     assert KEY not in seen.stdout and "sandbox-stand-in-key" in seen.stdout
+
+
+POINTED = {
+    "pi": "~/.pi/agent/models.json",
+    "opencode": "~/.config/opencode/opencode.json",
+    "codex": "~/.codex/config.toml",
+}
+BROKER = "http://127.0.0.1:6"
+
+
+@contextlib.contextmanager
+def running(host, agent, script, env):
+    """A session that waits for a line of input, and then runs the script."""
+    with host.start("run", "-q", "-p", agent, "sh", "-c", f"echo; read go; {script}", env=env) as session:
+        assert session.stdout.readline() == "\n"
+        yield session
+
+
+@pytest.mark.parametrize("agent", POINTED)
+@pytest.mark.parametrize("first_has_key", [True, False])
+def test_sessions_with_and_without_a_key_each_keep_their_own_url(host, agent, first_has_key):
+    first, second = ({"OPENAI_API_KEY": KEY} if has else {} for has in (first_has_key, not first_has_key))
+    show = f"cat {POINTED[agent]}; true"
+    with running(host, agent, show, first) as session:
+        beside = host.run(show, "-p", agent, env=second, check=True)
+        assert (BROKER in session.communicate("\n")[0]) == first_has_key
+    assert (BROKER in beside.stdout) != first_has_key
+    assert "a second private home" in beside.stderr
+
+
+def test_the_home_is_shared_unless_a_running_session_needs_other_urls(host):
+    keyed = {"OPENAI_API_KEY": KEY}
+    inside(host, "echo talk > ~/transcript", agent="pi", env=keyed)
+    with running(host, "pi", "true", keyed):
+        assert inside(host, "cat ~/transcript", agent="pi", env=keyed).stdout == "talk\n"
+        assert inside(host, "cat ~/transcript", agent="pi", check=False).stdout == ""
+    assert inside(host, "cat ~/transcript", agent="pi").stdout == "talk\n"
+
+
+def test_a_killed_session_does_not_keep_its_claim_on_the_home(tmp_path):
+    usual = str(tmp_path / "home")
+    write(tmp_path / "home.claims/keyed-1", "")
+    with claimed_home(usual, "keyless") as first, claimed_home(usual, "keyed") as second:
+        assert first == usual != second
+    assert os.listdir(tmp_path / "home.claims") == []
