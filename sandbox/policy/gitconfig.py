@@ -7,6 +7,7 @@ from collections.abc import Callable
 Entries = list[tuple[str, str | None]]
 
 SIZE_LIMIT = 1 << 20
+_KEYS_LIMIT = 4 << 20  # characters in all: each key repeats its section's name
 
 _SECTION = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\\n]|\\[^\n])*)")?\]')
 _NAME = re.compile(r"([A-Za-z][A-Za-z0-9-]*)[ \t]*(=|\n)")
@@ -34,7 +35,7 @@ def parse(data: bytes) -> Entries:
     if "\0" in text:
         raise ValueError("a NUL byte")
     entries: Entries = []
-    section, position = None, 0
+    section, position, room = None, 0, _KEYS_LIMIT
     while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
         if header := _SECTION.match(text, position):
             name, subsection = header.groups()
@@ -43,6 +44,8 @@ def parse(data: bytes) -> Entries:
         elif section is not None and (key := _NAME.match(text, position)):
             value, position = _value(text, key.end()) if key[2] == "=" else (None, key.end())
             entries.append((f"{section}.{key[1].lower()}", value))
+            if (room := room - len(entries[-1][0])) < 0:
+                raise ValueError("too many keys, or too long ones")
         else:
             raise ValueError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
     return entries
@@ -56,7 +59,7 @@ def _value(text: str, position: int) -> tuple[str, int]:
         if not quoted and char in "#;":
             return "".join(parts), text.index("\n", position)
         if not quoted and char in " \t\r":
-            spaces += char if any(parts) else ""
+            spaces += char if parts else ""
             continue
         if char == '"':
             quoted, char = not quoted, ""
@@ -64,7 +67,8 @@ def _value(text: str, position: int) -> tuple[str, int]:
             if text[position] not in _ESCAPES:
                 raise ValueError("an unknown escape")
             char, position = _ESCAPES[text[position]], position + 1
-        parts.append(spaces + char)
+        if spaces or char:
+            parts.append(spaces + char)
         spaces = ""
     if quoted:
         raise ValueError("an unclosed quote")

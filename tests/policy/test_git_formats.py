@@ -92,3 +92,8 @@ def test_protection(path, rule):
     protection = Protection(["/p/.envrc", "/p/**/*.yml"], [])
     assert protection.rule_for(path) == rule
     assert not rule or protection.concerns(os.path.dirname(path))
+
+
+def test_a_hostile_config_of_the_largest_size_takes_neither_minutes_nor_gigabytes():
+    assert gitconfig.parse(b"[a]\nb = " + b'"" ' * 340_000 + b"c") == [("a.b", "c")]
+    assert "keys" in gitconfig.objection(b"", b"[" + b"a" * 20_000 + b"]\n" + b"b\n" * 5000)
