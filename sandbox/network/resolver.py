@@ -2,61 +2,47 @@
 
 import asyncio
 import socket
-from collections import deque
-from contextlib import suppress
-from typing import Any
 
 from sandbox.audit.events import Actor
 from sandbox.network.context import Context
 from sandbox.network.dial import LOOPBACK, MAX_LOOKUPS, reason_for
 from sandbox.observe import dns
+from sandbox.observe.dns_socket import Client, DnsSocket
 from sandbox.policy.hosts import apparent_scope, canonical_name
-
-_QUERIES_AT_ONCE = 64
-_RECEIVE_BUFFER = 4 << 20
 
 
 class Resolver:
     def __init__(self, context: Context, listener: socket.socket) -> None:
         self._context = context
-        self._socket = listener
+        self._server = DnsSocket(listener)
         self._lookups = 0
-        self._recent: deque[tuple[int, str]] = deque(maxlen=64)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
-        listener.bind((str(LOOPBACK[0]), dns.PORT))
         context.watch(listener, self._receive)
 
     def _receive(self) -> None:
-        for _ in range(_QUERIES_AT_ONCE):
-            try:
-                packet, client = self._socket.recvfrom(512)
-            except BlockingIOError:
-                return
+        for query, client in self._server.queries():
             actor = self._context.actor_at(socket.SOCK_DGRAM, client[1])
-            try:
-                query = dns.parse_query(packet)
-            except ValueError:
-                self._context.record.refusal(actor, LOOPBACK[0], dns.PORT, "malformed DNS query")
-            else:
+            if query:
                 self._judge(query, client, actor)
+            else:
+                self._context.record.refusal(actor, LOOPBACK[0], dns.PORT, "malformed DNS query")
 
-    def _judge(self, query: dns.Query, client: Any, actor: Actor | None) -> None:
+    def _judge(self, query: dns.Query, client: Client, actor: Actor | None) -> None:
         context = self._context
         try:
             name = canonical_name(query.name)
         except ValueError:
             return self._refuse(query, client, actor, query.name, "not a host name")
         if apparent_scope(name) == "loopback":
-            return self._reply(query, client, dns.NO_ERROR, LOOPBACK[0].packed)
+            return self._server.reply(query, client, dns.NO_ERROR, LOOPBACK[0].packed)
         if name.endswith(dns.REVERSE_ZONES):
-            return self._reply(query, client, dns.NO_SUCH_NAME)
+            return self._server.reply(query, client, dns.NO_SUCH_NAME)
         verdict = context.rules.judge(name, None)
         if verdict.decision == "deny":
             return self._refuse(query, client, actor, name, verdict.rule)
         if query.type not in (dns.TYPE_A, dns.TYPE_AAAA):
             context.record.add("resolve", "failed", actor, name, error=f"no records of type {query.type}")
         if query.type != dns.TYPE_A:
-            return self._reply(query, client, dns.NO_ERROR)
+            return self._server.reply(query, client, dns.NO_ERROR)
         if verdict.decision == "ask":
             # The question waits for the connection, which has a port, and more patience than a lookup.
             return self._grant(query, client, actor, name, "asks when it connects")
@@ -64,19 +50,19 @@ class Resolver:
             return self._grant(query, client, actor, name, verdict.rule)
         if self._lookups == MAX_LOOKUPS:
             context.record.refusal(actor, name, None, f"limit: {MAX_LOOKUPS} lookups")
-            return self._reply(query, client, dns.SERVER_FAILURE)
+            return self._server.reply(query, client, dns.SERVER_FAILURE)
         self._lookups += 1
         context.spawn(self._look_up(query, client, actor, name, verdict.rule))
 
     async def _look_up(
-        self, query: dns.Query, client: Any, actor: Actor | None, name: str, rule: str
+        self, query: dns.Query, client: Client, actor: Actor | None, name: str, rule: str
     ) -> None:
         try:
             await self._context.dialer.resolve(name)
         except OSError as error:
             self._context.record.add("resolve", "failed", actor, name, rule=rule, error=reason_for(error))
             unknown = error.errno in (socket.EAI_NONAME, socket.EAI_NODATA)
-            self._reply(query, client, dns.NO_SUCH_NAME if unknown else dns.SERVER_FAILURE)
+            self._server.reply(query, client, dns.NO_SUCH_NAME if unknown else dns.SERVER_FAILURE)
         except asyncio.CancelledError:
             self._context.record.add("resolve", "unconfirmed", actor, name, rule=rule)
             raise
@@ -85,19 +71,11 @@ class Resolver:
         finally:
             self._lookups -= 1
 
-    def _grant(self, query: dns.Query, client: Any, actor: Actor | None, name: str, rule: str) -> None:
+    def _grant(self, query: dns.Query, client: Client, actor: Actor | None, name: str, rule: str) -> None:
         self._context.record.add("resolve", "done", actor, name, rule=rule)
-        self._reply(query, client, dns.NO_ERROR, self._context.names.address_of(name).packed)
+        self._server.reply(query, client, dns.NO_ERROR, self._context.names.address_of(name).packed)
 
-    def _refuse(self, query: dns.Query, client: Any, actor: Actor | None, name: str, rule: str) -> None:
-        # One lookup asks for A and AAAA records from one port, and is one event.
-        if (client[1], name) not in self._recent:
-            self._recent.append((client[1], name))
+    def _refuse(self, query: dns.Query, client: Client, actor: Actor | None, name: str, rule: str) -> None:
+        if self._server.is_new_lookup(client, name):
             self._context.record.refusal(actor, name, None, rule)
-        self._reply(query, client, dns.NO_SUCH_NAME)
-
-    def _reply(self, query: dns.Query, client: Any, code: int, address: bytes | None = None) -> None:
-        with suppress(OSError):  # The client may be gone.
-            self._socket.sendto(
-                dns.answer(query, code, address if query.type == dns.TYPE_A else None), client
-            )
+        self._server.reply(query, client, dns.NO_SUCH_NAME)
