@@ -1,5 +1,6 @@
 """Agents' settings files, in JSON (with comments), TOML or YAML, as nested dictionaries."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -35,7 +36,7 @@ class Place(NamedTuple):
 
 
 def format_of(path: str) -> str | None:
-    return _FORMATS.get(path.rpartition(".")[2])
+    return _FORMATS.get(path.rpartition(".")[2].lower())
 
 
 def parse(path: str, data: bytes, hostile: bool = False) -> Document:
@@ -150,6 +151,4 @@ def strings(value: Any) -> Iterator[str]:
 
 
 def digest(value: Any) -> str:
-    import hashlib
-
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -1,30 +1,24 @@
 """What a profile may hold. Imported only when a profile is not in the cache."""
 
+# ruff: noqa: RUF012 (pydantic copies the defaults)
+
 import difflib
 import re
 import tomllib
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from sandbox.errors import SandboxError
 from sandbox.policy.agent_schema import AgentSection
 from sandbox.policy.commands import parse_command_rule
+from sandbox.policy.field_types import Header, HostRule, Port, Table, Variable, Word, checked_by
 from sandbox.policy.hosts import parse_host_rule
 from sandbox.policy.model import Decision, Level, NetworkMode
 from sandbox.policy.shapes import check_grant, check_pattern, check_variable
 from sandbox.policy.units import parse_duration, parse_size
-
-
-def _checked_by(check: Callable[[str], object]) -> AfterValidator:
-    def validate(text: str) -> str:
-        check(text)
-        return text
-
-    return AfterValidator(validate)
 
 
 def _check_upstream(url: str) -> None:
@@ -33,26 +27,15 @@ def _check_upstream(url: str) -> None:
         raise ValueError(f"{url!r} is not an address such as https://api.example.com")
 
 
-def _check_value(text: str) -> None:
-    if "\0" in text:
-        raise ValueError("a variable cannot hold a NUL byte")
-
-
-Grant = Annotated[str, _checked_by(check_grant)]
-Pattern = Annotated[str, _checked_by(check_pattern)]
-HostRule = Annotated[str, _checked_by(parse_host_rule)]
-CommandRule = Annotated[str, _checked_by(parse_command_rule)]
-Variable = Annotated[str, _checked_by(check_variable)]
-Port = Annotated[int, Field(ge=1, le=65535)]
+Grant = Annotated[str, checked_by(check_grant)]
+Pattern = Annotated[str, checked_by(check_pattern)]
+CommandRule = Annotated[str, checked_by(parse_command_rule)]
+VariablePattern = Annotated[str, checked_by(lambda name: check_variable(name.removesuffix("*")))]
 Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value)))]
 Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)))]
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-
-
-class _Filesystem(_Table):
+class _Filesystem(Table):
     project: Literal["write", "read"] | None = None
     read: list[Grant] = []
     write: list[Grant] = []
@@ -64,17 +47,17 @@ class _Filesystem(_Table):
     ssh_agent: bool | None = None
 
 
-class _Network(_Table):
+class _Network(Table):
     mode: NetworkMode | None = None
     allow: list[HostRule] = []
-    deny: list[Annotated[str, _checked_by(lambda text: parse_host_rule(text, denying=True))]] = []
+    deny: list[Annotated[str, checked_by(lambda text: parse_host_rule(text, denying=True))]] = []
     unlisted: Literal["ask", "deny"] | None = None
     host_ports: list[Port] = []
     publish: list[Port] = []
     registries: list[Literal["pip", "npm"]] = []
 
 
-class _Commands(_Table):
+class _Commands(Table):
     default: Decision | None = None
     allow: list[CommandRule] = []
     shallow: list[CommandRule] = []
@@ -83,26 +66,24 @@ class _Commands(_Table):
     inherit: bool | None = None
 
 
-class _Environment(_Table):
-    passed: list[Annotated[str, _checked_by(lambda name: check_variable(name.removesuffix("*")))]] = Field(
-        [], alias="pass"
-    )
-    set: dict[Variable, Annotated[str, _checked_by(_check_value)]] = {}
+class _Environment(Table):
+    passed: list[VariablePattern] = Field([], alias="pass")
+    set: dict[Variable, Word] = {}
 
 
-class _Credential(_Table):
-    upstream: Annotated[str, _checked_by(_check_upstream)] | None = None
-    header: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None = None
+class _Credential(Table):
+    upstream: Annotated[str, checked_by(_check_upstream)] | None = None
+    header: Header | None = None
     base_url_variable: Variable | None = None
 
 
-class _Limits(_Table):
+class _Limits(Table):
     timeout: Duration | None = None
     memory: Annotated[Size, Field(gt=0)] | None = None
     processes: Annotated[int, Field(gt=0)] | None = None
 
 
-class _Session(_Table):
+class _Session(Table):
     observe: Level | None = None
     ask_timeout: Duration | None = None
     stop_grace: Duration | None = None
@@ -111,13 +92,13 @@ class _Session(_Table):
     plugins: list[str] = []
 
 
-class _History(_Table):
+class _History(Table):
     originals_budget: Size | None = None
     max_age: Duration | None = None
     max_size: Size | None = None
 
 
-class Profile(_Table):
+class Profile(Table):
     version: Literal[1] = 1
     description: str = ""
     extends: list[str] = []

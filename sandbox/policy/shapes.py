@@ -2,6 +2,8 @@
 
 import re
 
+VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
+
 
 def check_pattern(text: str) -> None:
     if not text or "\0" in text or len(text) > 4096:
@@ -21,5 +23,5 @@ def check_grant(text: str) -> None:
 
 
 def check_variable(name: str) -> None:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    if not re.fullmatch(VARIABLE_NAME, name):
         raise ValueError(f"{name!r} is not a variable's name")

@@ -251,3 +251,23 @@ def test_a_killed_session_does_not_keep_its_claim_on_the_home(tmp_path):
     with claimed_home(usual, "keyless") as first, claimed_home(usual, "keyed") as second:
         assert first == usual != second
     assert os.listdir(tmp_path / "home.claims") == []
+
+
+SETTINGS = {
+    "a.json": '{\n"model": "café",\n"token": "hunter22"\n}\n',
+    "a.jsonc": '{\n// à moi\n"model": "café",\n"token": "hunter22",\n}\n',
+    "A.JSON": '{"model": "café", "token": "hunter22"}',
+    "a.TOML": '# à moi\nmodel = "café"\ntoken = "hunter22"\n',
+    "a.Yaml": "# à moi\nmodel: café\ntoken: hunter22\n",
+}
+
+
+def test_settings_as_people_save_them_are_merged_and_scrubbed(host):
+    write(host.config / "robo.toml", f'[agent]\nname = "robo"\nsettings = {json.dumps(list(SETTINGS))}')
+    for name, text in SETTINGS.items():
+        (host.home / name).write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    inside(host, f"cd; cp {' '.join(SETTINGS)} {host.project}", agent="robo")
+    for name in SETTINGS:
+        assert documents.parse(name, (host.project / name).read_bytes()) == {"model": "café"}
+    (host.home / "a.json").write_bytes(SETTINGS["a.json"].encode("utf-16"))
+    assert "a.json: not UTF-8 text" in inside(host, "true", agent="robo", check=False).stderr
