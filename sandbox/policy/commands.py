@@ -14,7 +14,7 @@ from sandbox.policy.command_pattern import (
     verb_count,
 )
 from sandbox.policy.invocation import MAX_DEPTH, Invocation, dashed_verb, inner_command, read_command
-from sandbox.policy.model import Commands, Decision, Rule, Verdict
+from sandbox.policy.model import ANSWERS_FILE, Commands, Decision, Rule, Verdict
 from sandbox.policy.programs import UNKNOWN, program_named
 
 __all__ = ["DEFAULT_RULE", "GRANTED", "Entry", "RuleBook", "Ruling", "judge_text", "parse_command_rule"]
@@ -49,11 +49,11 @@ class Ruling(NamedTuple):
 
 def _standing(source: str) -> int:
     """An allow lifts an equal ask only from higher up. Between two of the user's profiles, a tie asks."""
-    if source == GRANTED or source.endswith("answers.toml"):
+    if source in (GRANTED, ANSWERS_FILE):
         return 3
     if source.startswith("--"):
         return 2
-    return 0 if source.removeprefix("profile ") == "irreversible" else 1
+    return 0 if source == "irreversible" else 1
 
 
 class RuleBook:

@@ -38,6 +38,9 @@ def flag_layers(options: Options, cwd: str, home: str) -> Iterator[Layer]:
         ("memory", "limits", "memory", _memory),
         ("max_processes", "limits", "processes", _positive),
     ]
+    for field, given in options._asdict().items():
+        if isinstance(given, str) and Options._field_defaults[field] == ():
+            raise SandboxError(f"{_flag(field)}: takes a list, not one string")
     flag = "--env"
     try:
         for assignment in options.env:
@@ -45,15 +48,17 @@ def flag_layers(options: Options, cwd: str, home: str) -> Iterator[Layer]:
             check_variable(name)
             yield Layer(flag, None, {"environment": {"set": {name: value}} if is_set else {"pass": [name]}})
         for field, section, key, convert in flags:
-            flag, given = "--" + field.replace("_", "-"), getattr(options, field)
+            flag, given = _flag(field), getattr(options, field)
             repeated = Options._field_defaults[field] == ()
-            if repeated and isinstance(given, str):
-                raise ValueError("takes a list, not one string")
             if given if repeated else given is not None:
                 converted = [convert(each) for each in given] if repeated else convert(given)
                 yield Layer(flag, None, {section: {key: converted}})
     except ValueError as error:
         raise SandboxError(f"{flag}: {error}") from None
+
+
+def _flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
 
 
 def _host(text: str) -> str:

@@ -20,9 +20,10 @@ _RULE_SECTIONS = ("filesystem", "network", "commands", "environment", "session")
 def load_policy(
     options: Options, command: Sequence[str], project: str, cwd: str, folders: Folders
 ) -> model.Policy:
+    flags = list(flag_layers(options, cwd, folders.home))
     user_file = f"{folders.config}/{profiles.USER_FILE}"
     project_file = f"{project}/{trust.PROJECT_FILE}"
-    answers_file = f"{folders.of_project(project)}/answers.toml"
+    answers_file = f"{folders.of_project(project)}/{model.ANSWERS_FILE}"
 
     chosen = [profiles.load(folders, "default", cwd), *_agent_profile(command, folders)]
     for path in (user_file, project_file, answers_file):
@@ -44,7 +45,7 @@ def load_policy(
         layers.pop(layer.path, None)
         layers[layer.path] = layer
 
-    policy = _merge([*layers.values(), *flag_layers(options, cwd, folders.home)], options)
+    policy = _merge([*layers.values(), *flags], options)
     watched = [
         user_file,
         project_file,
@@ -59,7 +60,9 @@ def load_policy(
 
 def _agent_profile(command: Sequence[str], folders: Folders) -> Iterator[Layer]:
     name = os.path.basename(command[0]) if command else ""
-    if name in profiles.available(folders):
+    known = profiles.available(folders)
+    # A program called PI is not the agent that pi.toml describes.
+    if name in known or known.get(profiles.plain(name), "").endswith(f"/{name}.toml"):
         layer = profiles.load(folders, name, "/")
         if any("agent" in each.table for each in _with_bases(layer, folders, None, ())):
             yield layer
@@ -119,10 +122,12 @@ def _merge(layers: list[Layer], options: Options) -> model.Policy:
 
 def _overlay(below: dict[str, Any], above: dict[str, Any]) -> None:
     for key, value in above.items():
+        earlier = below.get(key)  # an agent's setting may be of another type there
         if isinstance(value, dict):
-            _overlay(below.setdefault(key, {}), value)
+            below[key] = earlier if isinstance(earlier, dict) else {}
+            _overlay(below[key], value)
         else:
-            below[key] = below.get(key, []) + value if isinstance(value, list) else value
+            below[key] = earlier + value if isinstance(earlier, list) and isinstance(value, list) else value
 
 
 def _credential(name: str, fields: dict[str, str]) -> model.Credential:

@@ -7,6 +7,8 @@ Decision = Literal["allow", "ask", "deny"]
 Level = Literal["basic", "light", "full", "reads"]
 NetworkMode = Literal["none", "allowlist", "open"]
 
+ANSWERS_FILE = "answers.toml"  # holds a project's "always" answers, and is the source of their rules
+
 
 class Rule(NamedTuple):
     text: str

@@ -1,5 +1,6 @@
 """Finds and reads profiles."""
 
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -30,9 +31,24 @@ def read_profile(path: str) -> bytes | None:
     except (FileNotFoundError, NotADirectoryError):
         if os.path.islink(path):
             raise SandboxError(f"{path} is a link to a file that does not exist") from None
+        _refuse_other_case(path)
         return None
     except OSError as error:
         raise SandboxError(f"{path}: {error.strerror}") from None
+
+
+def _refuse_other_case(path: str) -> None:
+    """Its rules would go unenforced. Tries the usual spellings, since a project may be too large to list."""
+    folder, name = os.path.split(path)
+    for other in _in_other_cases(name):
+        if os.access(f"{folder}/{other}", os.F_OK):
+            raise SandboxError(f"{folder}/{other} is not read, as letter case counts; rename it to {name}")
+
+
+def _in_other_cases(name: str) -> set[str]:
+    stem, ending = os.path.splitext(name)
+    cases = (str.lower, str.title, str.upper)
+    return {first(stem) + second(ending) for first in cases for second in cases} - {name}
 
 
 def parse_layer(folders: Folders, name: str, path: str, data: bytes) -> Layer:
@@ -45,16 +61,28 @@ def parse_layer(folders: Folders, name: str, path: str, data: bytes) -> Layer:
 
 def available(folders: Folders) -> dict[str, str]:
     """Each name's file. The user's profile replaces a shipped one of the same name."""
-    return _in_folder(shipped("profiles")) | _in_folder(folders.config)
+    return _shipped() | _in_folder(folders.config)
+
+
+@functools.cache
+def _shipped() -> dict[str, str]:
+    return _in_folder(shipped("profiles"))
 
 
 def _in_folder(folder: str) -> dict[str, str]:
-    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
-    return {
-        name[: -len(".toml")].lower(): f"{folder}/{name}"
-        for name in names
-        if name.lower().endswith(".toml") and name != USER_FILE
-    }
+    files = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    stems = {file[:-5]: file for file in files if file.lower().endswith(".toml") and file != USER_FILE}
+    # Beside mine.toml, Mine.toml keeps its capital.
+    return {stem if plain(stem) in stems else plain(stem): f"{folder}/{file}" for stem, file in stems.items()}
+
+
+def plain(name: str) -> str:
+    """In lower case, and with each accent as part of its letter: macOS saves them apart."""
+    if name.isascii():
+        return name.lower()
+    import unicodedata
+
+    return unicodedata.normalize("NFC", name.lower())
 
 
 def is_file_name(wanted: str) -> bool:
@@ -63,20 +91,22 @@ def is_file_name(wanted: str) -> bool:
 
 def load(folders: Folders, wanted: str, base: str, extended_by: str | None = None) -> Layer:
     """By name, or by a path from `base`. The user's NAME.toml can extend the shipped NAME."""
+    where = f"{extended_by}: " if extended_by else ""
     if is_file_name(wanted):
         name = path = os.path.join(base, folders.home + wanted[1:] if wanted.startswith("~/") else wanted)
     else:
-        name, known = wanted.lower(), available(folders)
-        if known.get(name) == extended_by:
-            known = _in_folder(shipped("profiles"))
+        known = available(folders)
+        name = wanted if wanted in known else plain(wanted)
+        if extended_by and known.get(name) == extended_by:
+            known = _shipped()
         if name not in known:
             import difflib
 
             nearest = difflib.get_close_matches(name, known, 1)
             advice = f'did you mean "{nearest[0]}"?' if nearest else "`sandbox profiles` lists them"
-            raise SandboxError(f"{extended_by + ': ' if extended_by else ''}no profile {wanted!r} ({advice})")
+            raise SandboxError(f"{where}no profile {wanted!r} ({advice})")
         path = known[name]
     data = read_profile(path)
     if data is None:
-        raise SandboxError(f"{extended_by + ': ' if extended_by else ''}no profile file {path}")
+        raise SandboxError(f"{where}no profile file {path}")
     return parse_layer(folders, name, path, data)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Iterator
 
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders, project_key, write_atomically
@@ -38,6 +39,15 @@ def require_trust(folders: Folders, project: str, content: bytes | None) -> None
     if content is None:
         if trusted:
             raise SandboxError(f"{path} was trusted and is gone. Restore it, or run `sandbox trust --forget`")
-    elif trusted != hashlib.sha256(content).hexdigest():
+    elif trusted not in (hashlib.sha256(form).hexdigest() for form in _saved_forms(content)):
         state = "has changed since it was trusted" if trusted else "is not trusted yet"
         raise SandboxError(f"{path} {state}. Read it, then run `sandbox trust` in the project")
+
+
+def _saved_forms(content: bytes) -> Iterator[bytes]:
+    """An editor or a checkout may change the line ends or the byte-order mark, and neither changes a rule."""
+    yield content
+    mark = "\ufeff".encode()
+    clean = content.removeprefix(mark).replace(b"\r\n", b"\n")
+    for text in (clean, clean.replace(b"\n", b"\r\n")):
+        yield from (text, mark + text)

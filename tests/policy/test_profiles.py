@@ -1,4 +1,6 @@
 import os
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +8,8 @@ from sandbox.errors import SandboxError
 from sandbox.folders import Folders, shipped
 from sandbox.policy.layers import load_policy
 from sandbox.policy.options import Options
+from sandbox.policy.trust import trust
+from sandbox.session.standing_answers import remember
 from tests.support.host import write
 
 
@@ -173,3 +177,89 @@ def test_explain_shows_the_mounts_that_a_run_gets(host):
         if f" {p}  (" not in shown
         and not p.startswith(("/dev/", "/proc/", "/run/sandbox", "/etc/", f"{host.project}/.git"))
     ]
+
+
+SAVED = {
+    "clean": lambda text: text.encode(),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "bom and crlf": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+}
+DENYING = '# café\n[commands]\ndeny = ["déployer"]\n'
+
+
+def denied(host, **options):
+    return [rule.text for rule in policy(host, **options).commands.deny]
+
+
+def layer_file(host, name):
+    answers = Path(Folders.of(host.env).of_project(str(host.project)))
+    return {"config.toml": host.config, ".sandbox.toml": host.project, "answers.toml": answers}[name] / name
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("name", ["config.toml", "answers.toml"])
+def test_each_layer_reads_the_same_however_it_was_saved(host, name, saved):
+    write(layer_file(host, name), "").write_bytes(SAVED[saved](DENYING))
+    assert denied(host) == ["déployer"]
+    remember(Folders.of(host.env), str(host.project), "command", "thé")
+    assert denied(host) == ["déployer"] and policy(host).commands.allow[0].text == "thé"
+
+
+@pytest.mark.parametrize("trusted_as", SAVED)
+def test_trust_outlasts_other_line_ends_or_a_byte_order_mark_but_no_edit(host, trusted_as):
+    trust(Folders.of(host.env), str(host.project), SAVED[trusted_as](DENYING))
+    for save in SAVED.values():
+        (host.project / ".sandbox.toml").write_bytes(save(DENYING))
+        assert denied(host) == ["déployer"]
+        (host.project / ".sandbox.toml").write_bytes(save(DENYING.replace("]\ndeny", "]#deny")))
+        with pytest.raises(SandboxError, match="has changed"):
+            policy(host)
+
+
+@pytest.mark.parametrize(
+    "name", ["Config.toml", "config.TOML", ".Sandbox.toml", ".SANDBOX.TOML", "Answers.toml"]
+)
+def test_a_layer_named_in_another_letter_case_is_not_passed_over(host, name):
+    write(layer_file(host, name.lower()).with_name(name), DENYING)
+    with pytest.raises(SandboxError, match=f"{name} .* rename it to {name.lower()}"):
+        policy(host)
+
+
+@pytest.mark.parametrize("file", ["Café.toml", "CAFÉ.TOML", "cafe\u0301.toml"])
+def test_a_profile_is_found_by_name_in_any_letter_case_and_form_of_accent(host, file):
+    write(host.config / file, DENYING)
+    assert denied(host, profile=["café"]) == denied(host, profile=["Cafe\u0301"]) == ["déployer"]
+
+
+def test_two_profiles_that_differ_in_letter_case_alone_stay_apart(host):
+    write(host.config / "Mine.toml", DENYING)
+    write(host.config / "mine.toml", "")
+    assert (denied(host, profile=["Mine"]), denied(host, profile=["mine"])) == (["déployer"], [])
+
+
+def test_an_agent_with_capitals_in_its_name_gets_its_own_profile_and_no_other(host):
+    write(host.config / "Robo.toml", '[agent]\nname = "Robo"')
+    agents = [
+        load_policy(Options(), [name], "/app", "/app", Folders.of(host.env)).agent for name in ("Robo", "PI")
+    ]
+    assert agents == [{"name": "Robo"}, {}]
+
+
+def test_a_misspelt_name_is_compared_with_the_users_profiles_too(host):
+    write(host.config / "backend.toml", "")
+    with pytest.raises(SandboxError, match='did you mean "backend"'):
+        policy(host, profile=["bakend"])
+
+
+@pytest.mark.parametrize("value", ['["a"]', "{ a = 1 }"])
+def test_an_agents_setting_may_be_replaced_by_one_of_another_type(host, value):
+    write(host.config / "a.toml", '[agent.set]\n"x.json#y" = true')
+    later = write(host.config / "b.toml", f'[agent.set]\n"x.json#y" = {value}')
+    assert policy(host, profile=["a", "b"]).agent == tomllib.loads(later.read_text())["agent"]
+
+
+@pytest.mark.parametrize("field", ["env", "profile", "read"])
+def test_one_string_is_not_taken_for_a_list_of_letters(host, field):
+    with pytest.raises(SandboxError, match=f"--{field}: takes a list"):
+        policy(host, **{field: "EDITOR"})

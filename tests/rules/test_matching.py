@@ -165,6 +165,7 @@ def test_precedence(lists, line, expected):
         ("config.toml", "--allow", "allow"),
         ("--ask", GRANTED, "allow"),
         ("--ask", "answers.toml", "allow"),
+        ("--ask", "/app/my-answers.toml", "ask"),
         ("--ask", "--allow", "ask"),
         ("--ask", "config.toml", "ask"),
         ("config.toml", ".sandbox.toml", "ask"),
