@@ -13,6 +13,7 @@ from sandbox.agents.user_settings import UserSettings
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.network.plan import NetworkPlan
+from sandbox.policy.globs import absolute, within
 from sandbox.policy.hosts import judge_host, rule_for
 from sandbox.policy.model import Credential, Policy, Rule
 from sandbox.policy.options import Options
@@ -115,11 +116,11 @@ def _is_free(port: int) -> bool:
 def _shield(policy: Policy, settings: UserSettings, project: str, folders: Folders) -> Policy:
     """Protects real settings that links have put in a writable place, such as a dotfiles project."""
     name, filesystem = policy.agent["name"], policy.filesystem
-    grants = (folders.home + rule.text[1:] if rule.text[0] == "~" else rule.text for rule in filesystem.write)
-    writable = [project, *(os.path.realpath(os.path.join(project, grant)) for grant in grants)]
+    grants = (absolute(rule.text, project, folders.home) for rule in filesystem.write)
+    writable = [project, *map(os.path.realpath, grants)]
 
     def is_writable(path: str) -> bool:
-        return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in writable)
+        return any(within(path, folder) for folder in writable)
 
     for folder in policy.agent.get("state", ()):
         if is_writable(f"{folders.home}/{folder}"):
@@ -205,10 +206,10 @@ def _notes(policy: Policy, command: Sequence[str], providers: list[Provider]) ->
             yield f"{provider.url} is plain HTTP, so its key is not sent; a server that needs one needs https"
         elif key and provider.signed_in:
             yield f"{key.variable} is used in place of your sign-in to {name}; unset it to use the sign-in"
-    unready = needs_sign_in(providers)
-    if "how" in how and unready and not _asks_to_sign_in(policy, command):
+    unready, asks = needs_sign_in(providers), _asks_to_sign_in(policy, command)
+    if "how" in how and unready and not asks:
         yield f"{name} has no key and is not signed in here. Sign in once, for every project: {how['how']}"
-    if unready or _asks_to_sign_in(policy, command):
+    if unready or asks:
         ports = how.get("ports", ())
         if offered := [f"http://localhost:{port}" for port in ports if port in policy.network.publish]:
             yield f"a sign-in through your browser can return to {' or '.join(offered)}"

@@ -6,9 +6,9 @@ from typing import Any
 
 from sandbox.agents import documents
 from sandbox.agents.documents import Document, Keys
+from sandbox.network.credentials import SHORTEST_SECRET
 
 REMOVED = "removed-by-sandbox"
-SHORTEST_SECRET = 8
 
 _SECRET_NAME = (
     r"(?i)(api.?key|[_-]key|(access|secret|private).?key|token|secret|passw(or)?d|[_-]pass|[_-]pat"

@@ -17,6 +17,7 @@ from sandbox.agents.documents import Document, Place
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.linux.beneath import read_regular
+from sandbox.policy.globs import lineage, within
 
 LARGEST_FILE = 64 << 20
 _MOST_LINKS = 40
@@ -39,7 +40,7 @@ class UserSettings:
     def location(self, path: str) -> str:
         """Where it is on the host, since a variable such as XDG_CONFIG_HOME may have moved it."""
         for folder, moved in self._agent.get("state", {}).items():
-            if f"{path}/".startswith(f"{folder}/") and os.path.isabs(target := self._expand(moved) or ""):
+            if within(path, folder) and os.path.isabs(target := self._expand(moved) or ""):
                 return target.rstrip("/") + path[len(folder) :]
         return f"{self._folders.home}/{path}"
 
@@ -74,11 +75,9 @@ class UserSettings:
         return real
 
     def _was_sandboxed(self, folder: str) -> bool:
-        if f"{folder}/".startswith(f"{self._folders.state}/"):
+        if within(folder, self._folders.state):
             return True
-        while folder != "/" and not os.path.isdir(self._folders.of_project(folder)):
-            folder = os.path.dirname(folder)
-        return folder != "/"
+        return any(os.path.isdir(self._folders.of_project(each)) for each in lineage(folder) if each != "/")
 
     def document(self, path: str) -> Document:
         """Empty if there is none. A broken one stops the launch: it may name the provider, or deny rules."""

@@ -13,6 +13,7 @@ from sandbox.network.masking import Masker
 _HOP_BY_HOP = {b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"te", b"trailer"}
 # A compressed or partial reply could carry the key past the mask.
 _NOT_SENT_UP = _HOP_BY_HOP | {b"host", b"upgrade", b"accept-encoding", b"sec-websocket-extensions", b"range"}
+_COMPRESSING = (b"content-encoding", b"sec-websocket-extensions")
 
 
 class Rejected(Exception):
@@ -65,10 +66,7 @@ def client_response(
     if isinstance(response, h11.Response) and has_ambiguous_framing(response):
         raise Rejected(502, "the upstream's framing is ambiguous")
     for name, value in response.headers:
-        if name in (b"content-encoding", b"sec-websocket-extensions") and value.lower() not in (
-            b"",
-            b"identity",
-        ):
+        if name in _COMPRESSING and value.lower() not in (b"", b"identity"):
             raise Rejected(502, "the upstream compressed its reply, although asked not to")
     dropped = set() if response.status_code == 101 else _HOP_BY_HOP
     headers = [

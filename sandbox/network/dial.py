@@ -56,13 +56,8 @@ class Dialer:
             return list(LOOPBACK)
         now = time.monotonic()
         started, lookup = self._lookups.pop(host, (now, None))
-        if (
-            lookup
-            and lookup.done()
-            and (now > started + _KEEP_SECONDS or (lookup.exception() and not optional))
-        ):
-            lookup = None
-        if lookup is None:
+        is_old = now > started + _KEEP_SECONDS
+        if lookup is None or (lookup.done() and (is_old or (lookup.exception() and not optional))):
             started, lookup = now, self._start_lookup(host)
         self._lookups[host] = started, lookup
         if len(self._lookups) > _KEPT_LOOKUPS:

@@ -1,7 +1,6 @@
 """`network.registries`: the hosts that the user's own package clients are set to use."""
 
 import configparser
-import hashlib
 import os
 import re
 import sys
@@ -9,8 +8,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sandbox.errors import SandboxError
-from sandbox.folders import Folders, write_atomically
+from sandbox.folders import Folders
 from sandbox.network.urls import Url, parse_url
+from sandbox.policy.cache import remembered
+from sandbox.policy.globs import within
 from sandbox.policy.hosts import join_port, parse_host_rule
 from sandbox.policy.model import Rule, Rules
 
@@ -49,7 +50,7 @@ class HostSettings(NamedTuple):
 
     def is_outside_project(self, path: str) -> bool:
         spellings = (os.path.normpath(path), os.path.realpath(os.path.dirname(path)), os.path.realpath(path))
-        inside = self.project and any(f"{each}/".startswith(f"{self.project}/") for each in spellings)
+        inside = self.project and any(within(each, self.project) for each in spellings)
         return os.path.isabs(path) and not inside
 
     def read(self, path: str) -> str:
@@ -70,17 +71,18 @@ class HostSettings(NamedTuple):
 
     def ask(self, programs: list[str], *arguments: str) -> list[str]:
         """The words that the first working program prints. Clients start slowly, so they are kept."""
+
+        def first_answer() -> list[str]:
+            for program in programs:
+                if output := self._run(program, *arguments):
+                    return os.fsdecode(output).split()
+            raise LookupError  # which is not kept: the client may be installed later
+
         identity = [(path, os.stat(path).st_ctime_ns) for path in programs], arguments
-        digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-        cache = f"{self.folders.made('cache')}/registry-v1-{digest}"
-        if os.path.exists(cache):
-            with open(cache) as file:
-                return file.read().split()
-        for program in programs:
-            if output := self._run(program, *arguments):
-                write_atomically(cache, output)
-                return output.decode().split()
-        return []
+        try:
+            return list(remembered(self.folders, f"registry {identity!r}".encode(), first_answer))
+        except LookupError:
+            return []
 
     def _run(self, *argv: str) -> bytes:
         import subprocess
