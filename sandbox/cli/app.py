@@ -39,7 +39,10 @@ class _Commands(TyperGroup):
 def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:
     for parameter in command.get_params(ctx):
         if isinstance(parameter, TyperArgument):
-            vars(parameter)["display_type_rich"] = lambda ctx: None  # typer has no setting for this
+            # Typer has no setting for these. Its braces around a required argument look like a bug.
+            usage = [piece.replace("{", "").replace("}", "") for piece in parameter.get_usage_pieces(ctx)]
+            vars(parameter)["get_usage_pieces"] = lambda ctx, usage=usage: usage
+            vars(parameter)["display_type_rich"] = lambda ctx: None
         elif isinstance(parameter, TyperOption) and parameter.metavar is None:
             parameter.metavar = "" if parameter.is_flag else str(parameter.name).upper()
 

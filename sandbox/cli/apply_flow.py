@@ -75,7 +75,7 @@ def _declined(subject: Subject, staged: Staged, chosen: list[Entry], options: Ap
     if not rules:
         return set()
     print("Protected, because they can run code on this machine:")
-    print_some([f"{path} ({rule})" for path, rule in rules.items()], True, "")
+    print_some([f"{path} ({rule})" for path, rule in rules.items()], whole=True)
     if options.protected or options.dry_run:
         return set()
     if options.yes:

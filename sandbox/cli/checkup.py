@@ -9,9 +9,12 @@ from sandbox import api
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.linux.beneath import remove_tree
+from sandbox.policy.globs import within
 from sandbox.policy.options import Options
 from sandbox.session import limits
 from sandbox.session.prepare import survey
+
+_BARE = Options(observe="basic", profile=["unguarded"])  # needs no paused calls
 
 
 class Finding(NamedTuple):
@@ -36,8 +39,9 @@ def check_up() -> Iterator[Finding]:
         remove_tree(scratch)
     yield Finding("ok", "limits", limits.method())
     try:
-        here = Options(project=os.getcwd() if os.getcwd() in (folders.home, "/") else None)
-        yield Finding("ok", "profiles", ", ".join(survey([], here, os.getcwd(), os.environ).policy.layers))
+        cwd = os.getcwd()
+        here = Options(project=cwd if within(folders.home, cwd) else None)
+        yield Finding("ok", "profiles", ", ".join(survey([], here, cwd, os.environ).policy.layers))
     except SandboxError as error:
         yield Finding("FAIL", "profiles", str(error))
 
@@ -60,7 +64,7 @@ def _launches(scratch: str) -> Iterator[Finding]:
         )
         return "the write ran, but the record does not show it" if confirmed and not seen else None
 
-    if problem := attempt(Options(observe="basic", profile=["unguarded"])):
+    if problem := attempt(_BARE):
         yield Finding("FAIL", "containment", problem)
         return
     yield Finding("ok", "containment", "namespaces, mounts and seccomp")
@@ -68,7 +72,7 @@ def _launches(scratch: str) -> Iterator[Finding]:
         yield Finding("FAIL", "the record and the guards", problem)
     else:
         yield Finding("ok", "the record and the guards")
-    base = Options(observe="basic", profile=["unguarded"]) if problem else Options()
+    base = _BARE if problem else Options()
     features = {
         "the network gateway": base._replace(net="allowlist"),
         "staged runs": base._replace(stage=True),

@@ -57,17 +57,13 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
     rows: dict[tuple[str, str], list[bool]] = {}
     rows_of: dict[str, tuple[str, str]] = {}
     for step in plan.steps:
-        verb = _verb(step, verbs)
-        name = step.path + "/" * is_folder(step.wanted or step.current)
+        verb, name = _row(step, verbs)
         if not whole and (repository := git_folder_of(step.path)):
-            verb, name = _verb(steps[repository], verbs) if repository in steps else verbs[1], repository
-            name += "/" * (
-                repository not in steps or is_folder(steps[repository].wanted or steps[repository].current)
+            verb, name = (
+                _row(steps[repository], verbs) if repository in steps else (verbs[1], repository + "/")
             )
-        elif many:
-            parent = split(step.path)[0]
-            joins = parent != step.path and rows_of.get(parent, ("", ""))[0] == verb
-            name = rows_of[parent][1] if joins else name
+        elif many and (parent := rows_of.get(split(step.path)[0])) and parent[0] == verb:
+            name = parent[1]
         rows_of[step.path] = (verb, name)
         rows.setdefault((verb, name), []).append(is_folder(step.wanted or step.current))
     ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
@@ -75,40 +71,44 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
         f"{verb:<8} {name}" + (f" ({files_and_folders(kinds)})" if len(kinds) > 1 else "")
         for (verb, name), kinds in ordered
     ]
-    print_some(lines, whole, "--dry-run lists them all")
+    print_some(lines, whole)
 
 
 def show_left(heading: str, left: Iterable[Refusal], whole: bool = False) -> None:
-    by_reason: dict[tuple[str, str], int] = {}
+    lines = []
     for path, reason, _ in left:
         repository = None if whole or "repository" not in reason else git_folder_of(path)
-        key = (repository + "/" if repository else path, reason)
-        by_reason[key] = by_reason.get(key, 0) + 1
-    if by_reason:
+        lines.append(f"{repository + '/' if repository else path}: {reason}")
+    if lines:
         print(heading)
-        print_some([f"{path}: {reason}" for path, reason in by_reason], whole, "--dry-run lists them all")
+        print_some(list(dict.fromkeys(lines)), whole)
 
 
-def print_some(lines: list[str], whole: bool, rest: str) -> None:
+def print_some(lines: list[str], whole: bool) -> None:
     for line in lines if whole else lines[:_LINES]:
         print(" ", printable(line))
     if not whole and len(lines) > _LINES:
-        print(f"  and {len(lines) - _LINES:,} more; {rest}")
+        print(f"  and {len(lines) - _LINES:,} more; --dry-run lists them all")
 
 
 def ask(question: str, choices: str = "y/N") -> str:
-    """The answer's first letter, in lower case."""
+    """`y`, `a`, `q` or `n`. Any other word is a no: `abort` must not pass for `all`."""
     print(f"{question} [{choices}] ", end="", flush=True)
     answer = sys.stdin.readline()
     if not answer:
         print()
         raise SandboxError("no answer came, so nothing was changed; --yes skips the question")
-    return answer.strip().lower()[:1]
+    typed = answer.strip().lower() or "no"
+    return typed[0] if any(word.startswith(typed) for word in ("yes", "all", "quit")) else "n"
 
 
 def confirm(question: str) -> None:
     if ask(question) != "y":
         raise SandboxError("nothing was changed", INCOMPLETE)
+
+
+def _row(step: Step, verbs: tuple[str, str]) -> tuple[str, str]:
+    return _verb(step, verbs), step.path + "/" * is_folder(step.wanted or step.current)
 
 
 def _verb(step: Step, verbs: tuple[str, str]) -> str:

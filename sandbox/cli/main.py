@@ -10,10 +10,7 @@ from sandbox.text import printable
 def main() -> None:
     try:
         if sys.argv[1:2] == ["run"]:
-            from sandbox.cli.run import run_fast
-
-            if (status := run_fast(sys.argv[2:])) is not None:
-                os._exit(status)  # tearing the interpreter down would only add to every run's time
+            _run(sys.argv[2:])
         from sandbox.cli.app import app
 
         try:
@@ -27,3 +24,15 @@ def main() -> None:
     except (SandboxError, OSError) as error:
         print("sandbox:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(error.status if isinstance(error, SandboxError) else REFUSED)
+
+
+def _run(words: list[str]) -> None:
+    """Returns only if help is wanted, which typer prints."""
+    from sandbox.cli.run_options import parse
+    from sandbox.session.launch import run_here
+
+    if parsed := parse(words):
+        options, command = parsed
+        os._exit(
+            run_here(command, options)
+        )  # tearing the interpreter down would only add to every run's time

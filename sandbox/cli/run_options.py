@@ -1,13 +1,9 @@
-"""The options of `run`: one table, read by a quick parser of our own and by typer."""
+"""The options of `run`: one table, and a parser for it that is quicker to load than typer."""
 
-import functools
-from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from sandbox.errors import SandboxError
 from sandbox.policy.options import Options
-
-Command = Callable[..., None]
 
 
 class Option(NamedTuple):
@@ -98,64 +94,3 @@ def _refuse_unknown(name: str) -> NoReturn:
     nearest = difflib.get_close_matches(name, _BY_NAME, 1) if name.startswith("--") else []
     advice = f"did you mean {nearest[0]}?" if nearest else "see `sandbox run --help`"
     raise SandboxError(f"run has no option {name} ({advice})")
-
-
-def with_run_options_except(*fields: str) -> Callable[[Command], Command]:
-    return functools.partial(with_run_options, left_out=fields)
-
-
-def with_run_options(command: Command, left_out: tuple[str, ...] = ()) -> Command:
-    """Gives a typer command the options of `run`, gathered in its parameter `options`."""
-    import inspect
-
-    @functools.wraps(command)
-    def gather(**arguments: Any) -> None:
-        given = {option.field: arguments.pop(option.field) for option in shared}
-        fields: dict[str, Any] = {
-            field: tuple(value) if isinstance(value, list) else value
-            for field, value in given.items()
-            if value is not None
-        }
-        command(options=Options(**fields), **arguments)
-
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    own = inspect.signature(command, eval_str=True).parameters
-    shared = [option for option in TABLE if option.field not in (*own, *left_out)]
-    parameters = [parameter.replace(kind=keyword) for name, parameter in own.items() if name != "options"]
-    for option in shared:
-        default = None if option.metavar else False
-        parameters.append(
-            inspect.Parameter(option.field, keyword, default=default, annotation=_typed(option))
-        )
-    gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gather
-
-
-def _typed(option: Option) -> object:
-    import typer
-
-    each: Any = option.type
-    kind = (list[each] if option.repeatable else each) | None if option.metavar else bool
-    declaration = typer.Option(
-        *option.names,
-        metavar=option.metavar,
-        help=option.help,
-        rich_help_panel=option.panel,
-        show_default=False,
-        autocompletion=_completion(option),
-    )
-    return Annotated[kind, declaration]
-
-
-def _completion(option: Option) -> Callable[[str], list[str]] | None:
-    def complete(incomplete: str) -> list[str]:
-        from sandbox.folders import Folders
-        from sandbox.policy import profiles
-
-        words = (
-            profiles.available(Folders.of()) if option.field == "profile" else str(option.metavar).split("|")
-        )
-        return [word for word in words if word.startswith(incomplete)]
-
-    return complete if option.field in ("profile", "net", "observe") else None

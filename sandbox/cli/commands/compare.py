@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli.run_options import with_run_options_except
+from sandbox.cli.typer_options import with_run_options
 from sandbox.errors import SandboxError
 from sandbox.policy.options import Options
 from sandbox.policy.project import find_project
@@ -19,7 +19,7 @@ app = typer.Typer()
 @app.command(
     epilog="Example: sandbox compare --agent claude --agent codex --check 'make test' 'Fix the build'"
 )
-@with_run_options_except("stage", "in_stage", "auto", "observe", "detach", "name")
+@with_run_options(but=("stage", "in_stage", "auto", "observe", "detach", "name"))
 def compare(
     options: Options,
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The task that every agent gets.")],

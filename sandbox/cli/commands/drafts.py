@@ -33,9 +33,8 @@ def import_(
     except OSError as error:
         raise SandboxError(f"{file}: {error.strerror}") from None
     name = "standard input" if file == "-" else file
-    draft = import_settings(
-        data, name, source, find_project(os.getcwd(), Folders.of().home), Folders.of().home
-    )
+    home = Folders.of().home
+    draft = import_settings(data, name, source, find_project(os.getcwd(), home), home)
     sys.stdout.buffer.write(draft.text().encode())
     sys.stdout.flush()
     if dropped := set(draft.notes.get(DROPPED, ())):
@@ -52,11 +51,10 @@ def init(
     """Write a short, commented .sandbox.toml for this project."""
     from sandbox.drafts.starter import starter_profile
     from sandbox.policy.trust import PROJECT_FILE, trust
+    from sandbox.session.prepare import choose_project
 
     folders = Folders.of()
-    folder = os.path.realpath(project) if project else find_project(os.getcwd(), Folders.of().home)
-    if not project and folder in ("/", folders.home):
-        raise SandboxError(f"{folder} is no project; go to one, or name it with --project")
+    folder = choose_project(project, os.getcwd(), folders)
     path, content = os.path.join(folder, PROJECT_FILE), starter_profile(folder).encode()
     try:
         with open(path, "xb") as file:

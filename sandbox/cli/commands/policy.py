@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli.run_options import with_run_options_except
+from sandbox.cli.typer_options import with_run_options
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.policy import profiles as known
@@ -20,7 +20,7 @@ app = typer.Typer()
     epilog="Examples: sandbox explain claude | sandbox explain --path .envrc --command 'git push'",
     context_settings={"allow_interspersed_args": False},
 )
-@with_run_options_except("detach", "name", "quiet", "in_stage")
+@with_run_options(but=("detach", "name", "quiet", "in_stage"))
 def explain(
     options: Options,
     words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="What would be run.")] = None,
@@ -93,7 +93,7 @@ def trust(
     from sandbox.session.prepare import choose_project
 
     folders = Folders.of()
-    project = choose_project(project, os.path.realpath(os.getcwd()), folders)
+    project = choose_project(project, os.getcwd(), folders)
     path = f"{project}/{records.PROJECT_FILE}"
     if forget:
         records.forget(folders, project)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument
-from sandbox.cli.run_options import with_run_options
+from sandbox.cli.typer_options import with_run_options
 from sandbox.errors import SandboxError
 from sandbox.policy.options import Options
 
@@ -17,7 +17,7 @@ app = typer.Typer()
     context_settings={"allow_interspersed_args": False},
     epilog="Example: sandbox run --allow-host example.com --timeout 2h claude -p 'fix the tests'",
 )
-@with_run_options
+@with_run_options()
 def run(
     command: Annotated[
         list[str],

@@ -1,0 +1,28 @@
+"""What the commands other than `run` have in common, and their questions."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [(["ls", "--jsno"], 2, "--json"), (["reprot"], 2, "report"), (["report", "nope"], 125, "no session")],
+)
+def test_a_usage_error_exits_2_and_a_refusal_125(host, words, status, said):
+    result = host.sandbox(*words)
+    assert (result.returncode, result.stdout, said in result.stderr) == (status, "", True)
+
+
+@pytest.mark.parametrize(("name", "usage"), [("run", "[OPTIONS] COMMAND..."), ("log", "[OPTIONS] [SESSION]")])
+def test_the_usage_line(host, name, usage):
+    assert f"Usage: sandbox {name} {usage}" in host.sandbox(name, "--help", check=True).stdout
+
+
+@pytest.mark.parametrize(("answer", "applied"), [("abort", []), ("All", ["a", "b"]), ("yes", ["a"])])
+def test_only_the_words_on_offer_answer_a_question(host, answer, applied):
+    host.run("touch a b", "--stage", check=True)
+    host.sandbox("apply", "-i", input=f"{answer}\nn\n", check=True)
+    assert sorted(path.name for path in host.project.iterdir()) == applied
+
+
+def test_doctor_works_in_a_folder_above_the_home(host):
+    assert "FAIL" not in host.sandbox("doctor", cwd=host.root, check=True).stdout
