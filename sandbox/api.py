@@ -4,6 +4,7 @@ Every call blocks and may be made from any thread. Those that wait for long have
 """
 
 import contextlib
+import functools
 import json
 import os
 import select
@@ -19,6 +20,7 @@ from sandbox.audit.sessions import Info, SessionFolder, State
 from sandbox.audit.store import Store
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
+from sandbox.linux import locks
 from sandbox.policy.options import Options
 from sandbox.session.launch import recorded_ending
 from sandbox.session.protocol import Connection, Disconnected, Message, connect
@@ -67,10 +69,10 @@ class Session:
     def poll(self) -> Ending | None:
         """How it ended, or None while it runs."""
         with self._lock:
-            if self._ending is None and self.state() != "running":
+            if self._ending is None and not locks.is_held(self.folder.lock):
+                _started.discard(self)
                 message = self._hear_ending() or recorded_ending(self.folder)
                 self._ending = Ending(*(message[field] for field in Ending._fields))
-                _started.discard(self)
             return self._ending
 
     def wait(self, timeout: float | None = None) -> Ending:
@@ -84,11 +86,13 @@ class Session:
 
     def stop(self) -> Ending:
         """SIGTERM, then SIGKILL after the grace period. Returns once it has ended."""
-        with contextlib.suppress(Disconnected), connect(self.folder) as connection:
-            connection.send("stop")
-            while True:
-                connection.read()  # until the supervisor has gone too
-        return self.wait()
+        while True:
+            with contextlib.suppress(Disconnected), connect(self.folder) as connection:
+                connection.send("stop")
+                while True:
+                    connection.read()  # until the supervisor has gone too
+            with contextlib.suppress(TimeoutError):  # one that is still starting has no socket yet
+                return self.wait(_POLL_SECONDS)
 
     def send_signal(self, number: int) -> None:
         with connect(self.folder) as connection:
@@ -183,6 +187,8 @@ class Session:
 
     def _hear_ending(self) -> Message | None:
         if self._spawned:
+            for relay in self._spawned.relays:
+                relay.join()
             with contextlib.suppress(Disconnected), self._spawned.connection as connection:
                 return connection.receive()
         return None
@@ -221,6 +227,11 @@ def start(
     return session
 
 
+_start_on_pipes = functools.partial(
+    start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+)
+
+
 def find(
     wanted: str | None = None,
     *,
@@ -248,7 +259,8 @@ def run(
     on_request: Handler | None = None,
 ) -> Result:
     """Runs it to its end, and collects its output. `on_request` is called in this thread."""
-    return _complete(_start_on_pipes(command, options, cwd, env, on_request), input, on_request)
+    session = _start_on_pipes(command, options, cwd=cwd, env=env, ask=bool(on_request))
+    return _complete(session, input, on_request)
 
 
 async def run_async(
@@ -266,7 +278,9 @@ async def run_async(
 
     # Threads of its own: long sessions would fill the loop's default pool.
     threads, loop = ThreadPoolExecutor(2), asyncio.get_running_loop()
-    starting = loop.run_in_executor(threads, _start_on_pipes, command, options, cwd, env, on_request)
+    starting = loop.run_in_executor(
+        threads, lambda: _start_on_pipes(command, options, cwd=cwd, env=env, ask=bool(on_request))
+    )
     try:
         session = await asyncio.shield(starting)
         return await loop.run_in_executor(threads, _complete, session, input, on_request)
@@ -276,17 +290,6 @@ async def run_async(
         raise
     finally:
         threads.shutdown(wait=False)
-
-
-def _start_on_pipes(
-    command: Sequence[str],
-    options: Options,
-    cwd: Path,
-    env: Mapping[str, str] | None,
-    handler: Handler | None,
-) -> Session:
-    pipe = subprocess.PIPE
-    return start(command, options, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, ask=bool(handler))
 
 
 def _complete(session: Session, input: bytes, on_request: Handler | None) -> Result:

@@ -30,6 +30,7 @@ class Spawned(NamedTuple):
     connection: Connection  # unless it is detached, the session ends when this closes
     notes: list[str]
     pipes: "subprocess.Popen[bytes]"
+    relays: list[threading.Thread]  # they copy output to the terminal, and end with the tree
 
 
 def spawn(
@@ -49,7 +50,11 @@ def spawn(
         raise SandboxError(
             "the API gives no terminal to a command's input; use Options(detach=True) and attach"
         )
-    relays = {fd: _relay_to(real) for fd in (1, 2) if (real := _terminal_behind(streams[fd], fd)) is not None}
+    piped, relays = {}, []
+    for fd in (1, 2):
+        if (terminal := _terminal_behind(streams[fd], fd)) is not None:
+            piped[fd], relay = _relay_to(terminal)
+            relays.append(relay)
     ours, theirs = socket.socketpair()
     ours.settimeout(None)
     connection = Connection(ours)
@@ -60,8 +65,8 @@ def spawn(
             process = subprocess.Popen(
                 [sys.executable, "-I", "-c", _PROGRAM, str(theirs.fileno()), *_import_path()],
                 stdin=streams[0],
-                stdout=relays.get(1, streams[1]),
-                stderr=relays.get(2, streams[2]),
+                stdout=piped.get(1, streams[1]),
+                stderr=piped.get(2, streams[2]),
                 cwd="/",
                 env=environ,
                 pass_fds=[theirs.fileno()],
@@ -84,9 +89,9 @@ def spawn(
             raise SandboxError(f"the supervisor died while starting, in {sys.executable}") from None
         raise
     finally:
-        for fd in relays.values():
+        for fd in piped.values():
             os.close(fd)
-    return Spawned(SessionFolder(ready["session"]), connection, ready["notes"], process)
+    return Spawned(SessionFolder(ready["session"]), connection, ready["notes"], process, relays)
 
 
 def _check_types(options: Options) -> None:
@@ -128,7 +133,7 @@ def _terminal_behind(stream: Stream, inherited: int) -> int | None:
     return fd if fd >= 0 and os.isatty(fd) else None
 
 
-def _relay_to(terminal: int) -> int:
+def _relay_to(terminal: int) -> tuple[int, threading.Thread]:
     """A pipe in place of the user's terminal, from which the command could otherwise read keys."""
     reader, writer = os.pipe()
     destination = os.dup(terminal)
@@ -137,5 +142,6 @@ def _relay_to(terminal: int) -> int:
         with open(reader, "rb", buffering=0) as source, open(destination, "wb", buffering=0) as target:
             shutil.copyfileobj(source, target)
 
-    threading.Thread(target=copy, daemon=True).start()
-    return writer
+    relay = threading.Thread(target=copy, daemon=True)
+    relay.start()
+    return writer, relay

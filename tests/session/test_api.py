@@ -1,8 +1,13 @@
 import asyncio
+import contextlib
 import gc
+import inspect
+import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -141,3 +146,24 @@ def test_a_session_ends_with_its_program_and_never_holds_that_programs_terminal(
 def test_an_option_of_the_wrong_type_is_named(here, field, value):
     with pytest.raises(api.SandboxError, match=f"Options.{field} takes"):
         api.run(["true"], api.Options(**{field: value}), **here)
+
+
+def test_run_and_run_async_take_the_same_arguments():
+    assert inspect.signature(api.run) == inspect.signature(api.run_async)
+
+
+def test_stop_waits_for_the_socket_of_a_session_that_is_starting(host):
+    session = start(host, "sleep 5")
+    control = Path(session.folder.path, "control")
+    threading.Timer(0.3, control.rename(f"{control}.later").rename, [control]).start()
+    assert session.stop().reason == "stopped"
+
+
+def test_output_reaches_a_slow_terminal_before_wait_returns(host):
+    program = "from sandbox import api; api.start(['seq', '11000']).wait()"
+    with Pty(host, sys.executable, "-c", program) as terminal:
+        latest(host).wait(60)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            terminal.process.wait(1)
+        assert terminal.wait() == 0
+    assert terminal.output.endswith(b"\n11000\r\n")
