@@ -11,7 +11,18 @@ from pathlib import Path
 
 import psutil
 
-from bench import cpython, endurance, footprint, gateway, install, interrupts, reading, startup, work
+from bench import (
+    cpython,
+    endurance,
+    footprint,
+    gateway,
+    install,
+    interrupts,
+    reading,
+    sessions,
+    startup,
+    work,
+)
 from bench.figures import RunError, Verdict
 from bench.peers import Bench
 from sandbox.linux.beneath import remove_tree
@@ -37,6 +48,7 @@ TABLE = {
 EXTRAS = {
     "eintr": (interrupts.eintr, 3),
     "endurance": (endurance.endurance, 1),
+    "sessions": (sessions.sessions, 1),
     "cpython": (cpython.cpython, 1),
 }
 ROWS = TABLE | EXTRAS

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from sandbox.audit.events import Event, event
 from sandbox.errors import SandboxError
-from sandbox.linux.channel import Channel
 from sandbox.observe.messages import Answer, Question
 from sandbox.policy.model import Verdict
 from sandbox.session.live_policy import LivePolicy
 from sandbox.session.requests import REASONS, Reply, Request
+from sandbox.session.workers import Worker
 from sandbox.text import duration, shorten
 
 MOST_REQUESTS = 100
@@ -20,8 +20,11 @@ NOBODY = "nobody is attached"
 
 
 class _Asker(NamedTuple):
-    worker: Channel
+    worker: Worker
     question: Question
+
+    def tell(self, allowed: bool, reason: str) -> None:
+        self.worker.send(Answer(self.question.number, allowed, reason))
 
 
 class _Open:
@@ -33,7 +36,7 @@ class _Open:
         self.unattended_since = time.monotonic()
 
     def request(self) -> Request:
-        _, kind, subject, verdict, grant, actor = self.question[:6]
+        _, kind, subject, verdict, grant, actor = self.question
         pid, program = actor[1:] if actor else (None, None)
         subject = shorten(subject, LONGEST_SUBJECT)
         return Request(
@@ -54,11 +57,11 @@ class Approvals:
     def requests(self) -> list[Request]:
         return [each.request() for each in self._open.values()]
 
-    def ask(self, worker: Channel, question: Question, patience: float | None) -> None:
+    def ask(self, worker: Worker, question: Question, patience: float | None) -> None:
         """`patience` is how long to wait for an answer, if not as long as the policy says."""
         asker = _Asker(worker, question)
         if self._policy.has_granted(question):  # it was on its way when the grant was made
-            _send(asker, True, REASONS["session"])
+            asker.tell(True, REASONS["session"])
             return
         for each in self._open.values():
             if _are_equal(each.question, question):
@@ -74,7 +77,7 @@ class Approvals:
             self._open[opened.number] = opened
             self._announce("request", **opened.request()._asdict())
 
-    def withdraw(self, worker: Channel, number: int, verdict: Verdict | None) -> None:
+    def withdraw(self, worker: Worker, number: int, verdict: Verdict | None) -> None:
         for each in list(self._open.values()):
             each.askers = [a for a in each.askers if (a.worker, a.question.number) != (worker, number)]
             if each.askers:
@@ -91,8 +94,7 @@ class Approvals:
             raise SandboxError(f"{reply!r} is not an answer; use one of {', '.join(REASONS)}")
         chosen = self._choose(number)
         request = chosen.request()
-        if reply in ("session", "always") and not request.grant:
-            reply = "once"  # no rule can name it
+        reply = request.effect_of(reply)
         if reply in ("session", "always"):
             self._policy.grant_answer(request.kind, request.grant, always=reply == "always")
         elif reply == "once" and request.kind == "host":
@@ -133,7 +135,7 @@ class Approvals:
     def _settle(self, settled: _Open, reply: Reply, reason: str, by: str | None = None) -> None:
         self._note("answer", settled, answer=reply, message=reason, by=by)
         for asker in settled.askers:
-            _send(asker, reply != "no", reason)
+            asker.tell(reply != "no", reason)
         if self._open.pop(settled.number, None):
             self._announce("settled", number=settled.number, reason=reason)
 
@@ -148,10 +150,3 @@ def _are_equal(first: Question, second: Question) -> bool:
     """Two command lines that were cut short may differ in the part that is not shown."""
     same = (first.kind, first.subject, first.verdict) == (second.kind, second.subject, second.verdict)
     return same and not first.subject.endswith("…")
-
-
-def _send(asker: _Asker, allowed: bool, reason: str) -> None:
-    try:
-        asker.worker.send(Answer(asker.question.number, allowed, reason))
-    except ConnectionError:
-        return  # the supervisor learns of a worker's death when it next reads from it

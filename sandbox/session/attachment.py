@@ -5,7 +5,7 @@ import signal
 import time
 
 from sandbox.session import prompt, protocol, tty_settings
-from sandbox.session.client import Client
+from sandbox.session.client import Client, pause
 from sandbox.session.display import Display
 from sandbox.session.protocol import Connection, Message
 from sandbox.session.requests import REASONS, Request
@@ -97,9 +97,7 @@ class Attachment(Client):
         # While the terminal is raw, Ctrl-Z has not reached the rest of our job, such as a wrapper script.
         whole_job = self._terminal.saved is not None
         self._release_keyboard()
-        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        os.kill(0 if whole_job else os.getpid(), signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, handler)
+        pause(0 if whole_job else os.getpid())
         self._display.give_back()
         self._send_size()
         self._settle_keyboard()
@@ -191,7 +189,7 @@ class Attachment(Client):
     def _answer(self, request: Request, keys: bytes) -> None:
         if self._armed and (reply := prompt.reply_for(keys)):
             self.connection.send("answer", number=request.number, answer=reply, by="prompt")
-            self._remove(request.number, REASONS[reply])
+            self._remove(request.number, REASONS[request.effect_of(reply)])
             return
         typed_before = time.monotonic() - self._asked_at < prompt.REACTION_SECONDS
         self._type(keys if typed_before else prompt.reports_in(keys))

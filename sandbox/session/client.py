@@ -28,6 +28,13 @@ def say(text: str) -> None:
         os.write(2, "".join(f"{printable(line)}\n" for line in text.splitlines()).encode())
 
 
+def pause(pid: int) -> None:
+    """Stops this process, or with 0 its whole job, as Ctrl-Z would. Returns once it is continued."""
+    handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    os.kill(pid, signal.SIGTSTP)
+    signal.signal(signal.SIGTSTP, handler)
+
+
 class Client:
     """With no terminal, the command has the standard streams to itself, and we only pass on signals."""
 
@@ -69,8 +76,6 @@ class Client:
         if number == signal.SIGTSTP:
             # With no terminal of its own, the command's group may be orphaned, and would ignore SIGTSTP.
             self.connection.send("signal", number=signal.SIGSTOP)
-            handler = signal.signal(number, signal.SIG_DFL)
-            os.kill(os.getpid(), number)
-            signal.signal(number, handler)
+            pause(os.getpid())
             number = signal.SIGCONT
         self.connection.send("signal", number=number)

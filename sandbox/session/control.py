@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from sandbox.errors import SandboxError
 from sandbox.session import protocol
-from sandbox.session.lifetime import Cause
 from sandbox.session.live_policy import About
 from sandbox.session.peer import Peer
 from sandbox.session.protocol import Message
+from sandbox.session.run import Cause
 
 if TYPE_CHECKING:
     from sandbox.session.supervisor import Supervisor
@@ -69,6 +69,8 @@ class Control:
             self._handle(peer, message)
         except SandboxError as error:
             peer.refuse(error)
+            if message["type"] == "answer" and peer.watches:
+                self._send_requests(peer)  # its prompt is gone, and the request may still wait
         except (KeyError, TypeError, ValueError) as error:
             peer.refuse(SandboxError(f"bad control message {message['type'][:40]!r}: {error!r}"))
 

@@ -62,11 +62,8 @@ def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, A
 
 @contextlib.contextmanager
 def locked(folders: Folders, wait: bool = True) -> Iterator[None]:
-    fd = locks.hold(f"{folders.made()}/history.lock", wait)
-    try:
+    with open(locks.hold(f"{folders.made()}/history.lock", wait)):
         yield
-    finally:
-        os.close(fd)
 
 
 def survey(

@@ -42,7 +42,11 @@ def _run_on_terminal(prepared: Prepared) -> int:
 
     terminal = Terminal()
     launch = Launch(
-        tuple(terminal.streams), terminal.size(), terminal.settings_to_inherit(), terminal.interactive, True
+        tuple(terminal.streams),
+        terminal.size(),
+        terminal.settings_to_inherit(),
+        outlives_caller=terminal.interactive,
+        waits_for_answers=True,
     )
     connection, supervisor = _fork_supervisor(prepared, launch, terminal.fd)
     point_at_nothing(*{0, 1} - set(terminal.streams))

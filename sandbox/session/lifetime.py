@@ -3,13 +3,12 @@
 import contextlib
 import os
 import signal
-from typing import NamedTuple
 
 from sandbox.errors import TIMED_OUT
 from sandbox.policy.model import Policy
 from sandbox.session import limits
 from sandbox.session.loop import Loop
-from sandbox.session.run import Run
+from sandbox.session.run import Cause, Run
 from sandbox.text import duration
 
 KILLED = 128 + signal.SIGKILL
@@ -23,12 +22,6 @@ _FOR_THE_JOB = {
     signal.SIGCONT,
     signal.SIGWINCH,
 }
-
-
-class Cause(NamedTuple):
-    reason: str = "exited"
-    message: str | None = None
-    status: int | None = None  # None: the command's own
 
 
 class Lifetime:

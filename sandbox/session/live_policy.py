@@ -9,6 +9,7 @@ from sandbox.audit.events import event
 from sandbox.errors import SandboxError
 from sandbox.observe.messages import PolicyChanged, Question
 from sandbox.policy.commands import GRANTED, parse_command_rule
+from sandbox.policy.globs import within
 from sandbox.policy.model import Policy, Rule, Rules
 from sandbox.policy.trust import PROJECT_FILE
 from sandbox.session.prepare import Prepared, current_policy
@@ -118,7 +119,7 @@ class LivePolicy:
         writable = [os.path.realpath(os.path.join(prepared.project, folder)) for folder in writable]
         ours = [prepared.folders.config, prepared.folders.state]
         return any(
-            _is_within(each, writable) and not _is_within(each, ours)
+            any(within(each, folder) for folder in writable) and not any(within(each, own) for own in ours)
             for each in (path, os.path.realpath(path))
         )
 
@@ -141,12 +142,12 @@ class LivePolicy:
                 )
 
     def _check_revoke(self, about: About, text: str) -> None:
-        parsed = _parse(about, text)
-        allowed = _allow_rules(self.current, about)
-        listed = any(_parse(about, rule.text) == parsed for rule in allowed)
-        if not listed and not (about == "host" and self._is_reached(text)):
-            rules = ", ".join(repr(rule.text) for rule in allowed[-10:]) or "none"
+        if not self._is_listed(about, text) and not (about == "host" and self._is_reached(text)):
+            rules = ", ".join(repr(rule.text) for rule in _allow_rules(self.current, about)[-10:]) or "none"
             raise SandboxError(f"nothing to revoke: {text!r} is not allowed by a rule (the latest: {rules})")
+
+    def _is_listed(self, about: About, text: str) -> bool:
+        return _parse(about, text) in (_parse(about, rule.text) for rule in _allow_rules(self.current, about))
 
     def _is_reached(self, text: str) -> bool:
         revoked = _parse("host", text)
@@ -159,8 +160,7 @@ class LivePolicy:
         self._denied_hosts.pop(parsed, None)
 
     def _revoke(self, about: About, text: str) -> None:
-        parsed = _parse(about, text)
-        listed = any(_parse(about, rule.text) == parsed for rule in _allow_rules(self.current, about))
+        parsed, listed = _parse(about, text), self._is_listed(about, text)
         self._granted[about].pop(parsed, None)
         self._revoked[about].add(parsed)
         # A wider rule, or an answer of "once", would keep its connections open.
@@ -242,10 +242,6 @@ def _differences(applied: Policy, wanted: Policy) -> list[str]:
         elif ours != theirs:
             names.append(section)
     return names
-
-
-def _is_within(path: str, folders: list[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
 
 def _stamp(path: str) -> Stamp:

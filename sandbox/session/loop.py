@@ -48,12 +48,11 @@ class Loop:
 
         self.watch(reader, deliver)
 
-    def turn(self) -> None:
-        """Waits for something to do, and does it."""
-        wait = None
-        if self._timers:
-            wait = min(max(min(self._timers.values()) - time.monotonic(), 0), 3600) * 1000
-        for fd, events in self._poll.poll(wait):
+    def turn(self, longest: float = 3600) -> None:
+        """Waits up to `longest` seconds for something to do, and does it."""
+        now = time.monotonic()
+        wait = min([longest, *(due - now for due in self._timers.values())])
+        for fd, events in self._poll.poll(max(wait, 0) * 1000):
             # Looked up each time, because an earlier callback may have changed what is watched.
             for side, other in enumerate((select.POLLOUT, select.POLLIN)):
                 if events & ~other and (callback := self._watched.get(fd, (None, None))[side]):

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sandbox.audit import sessions
 from sandbox.contain.plan import Plan, Request, build_plan
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
@@ -36,17 +35,7 @@ def prepare(command: Sequence[str], options: Options, cwd: str, environ: Mapping
         raise SandboxError("no command given; try: sandbox run claude")
     if any("\0" in word for word in (*command, *options.env)):
         raise SandboxError("an argument cannot hold a NUL byte")
-    prepared = survey(command, options, cwd, environ)
-    for folder, info in sessions.every(prepared.folders) if options.name else ():
-        if (info.name, info.project, info.ended) == (
-            options.name,
-            prepared.project,
-            None,
-        ) and folder.state() == "running":
-            raise SandboxError(
-                f"--name: session {info.id} is running as {info.name!r}; stop it, or choose another name"
-            )
-    return prepared
+    return survey(command, options, cwd, environ)
 
 
 def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[str, str]) -> Prepared:

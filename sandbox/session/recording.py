@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from sandbox.audit.events import Change, Event
+from sandbox.audit.events import Change, Event, event
 from sandbox.audit.sessions import Info, SessionFolder
 from sandbox.audit.writer import replace_changes
 from sandbox.contain.plan import Plan
@@ -26,7 +26,6 @@ def record(
     info: Info,
     plan: Plan,
     redactor: Redactor,
-    start: Event,
     supervisor: Channel,
     workers: Sequence[Channel],
     kill_tree: Callable[[], None],
@@ -36,7 +35,7 @@ def record(
     try:
         # File times come from a coarse clock, so the start is read from that clock too.
         recorder = Recorder(folder, plan, policy.session.observe, redactor, os.stat(folder.lock).st_ctime_ns)
-        recorder.add([start])
+        recorder.add([_start_event(prepared, info, plan)])
         ended = recorder.serve(supervisor, workers, kill_tree)
     finally:
         with contextlib.suppress(OSError):
@@ -59,3 +58,26 @@ def record(
     remove_tree(f"{folder.path}/fresh")
     folder.save(info)
     return summary
+
+
+def _start_event(prepared: Prepared, info: Info, plan: Plan) -> Event:
+    policy = prepared.policy
+    rules = {
+        key: value if key == "default" else [rule.text for rule in value]
+        for key, value in policy.commands._asdict().items()
+    }
+    return event(
+        "session",
+        "start",
+        command=prepared.launched,
+        cwd=plan.cwd,
+        project=prepared.project,
+        observe=policy.session.observe,
+        agent=policy.agent,
+        stage=info.stage,
+        plan=plan.for_record(),
+        network=prepared.network.describe(),
+        commands=rules,
+        layers=policy.layers,
+        originals_budget=policy.history.originals_budget,
+    )

@@ -35,6 +35,10 @@ class Request(NamedTuple):
     def brief(self) -> str:
         return f"`{shorten(printable(self.subject), 80)}`"
 
+    def effect_of(self, reply: Reply) -> Reply:
+        """A yes cannot last where no rule can name the request."""
+        return reply if self.grant or reply == "no" else "once"
+
     def details(self) -> dict[str, str]:
         """Labelled lines for a person to decide by. They may hold text from the sandbox."""
         nobody = (

@@ -2,35 +2,46 @@
 
 import contextlib
 import os
-import select
-import signal
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.audit import sessions
-from sandbox.audit.events import Event, event
+from sandbox.audit.events import Event
 from sandbox.contain.bubblewrap import find_bubblewrap
 from sandbox.contain.launch import BuildError, Tree, kill_tree
 from sandbox.contain.plan import Plan
 from sandbox.contain.seccomp import filters
 from sandbox.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
+from sandbox.linux import locks
 from sandbox.linux.beneath import open_in_root, remove_tree
 from sandbox.linux.channel import Channel, channel_pair
-from sandbox.observe.messages import Ended, Entered, Failed, Finish, Ready
+from sandbox.observe.messages import Ended, Entered, Finish, Ready
 from sandbox.observe.redact import Redactor
 from sandbox.session.history import collect
 from sandbox.session.prepare import Prepared, make_plan, private_home
-from sandbox.session.workers import describe, start_worker
+from sandbox.session.workers import Worker, describe
 
 if TYPE_CHECKING:
     from sandbox.agents.home import AgentHome
     from sandbox.observe.files import Keeper
     from sandbox.review.stage import Stage
 
-_KILLED = "was killed"
 _WORKER_PATIENCE = 30  # seconds for the observer and the gateway to finish
+_STORE_SIGNATURE = b"SQLite format 3\0"
+
+
+class Cause(NamedTuple):
+    """Why a session ends."""
+
+    reason: str = "exited"
+    message: str | None = None
+    status: int | None = None  # None: the command's own
+
+    @classmethod
+    def failure(cls, message: str) -> "Cause":
+        return cls("failed", message, REFUSED)
 
 
 class Ending(NamedTuple):
@@ -43,9 +54,8 @@ class Ending(NamedTuple):
 class Run:
     def __init__(self, prepared: Prepared, stdio: tuple[int, int, int], terminal: int | None) -> None:
         """Builds the sandbox, with its command held until `release`. The caller must have one thread."""
-        self.workers: dict[str, Channel] = {}
+        self.workers: dict[str, Worker] = {}
         self._prepared = prepared
-        self._pids: dict[str, int] = {}
         self._stage: Stage | None = None
         self._agent_home: AgentHome | None = None
         with contextlib.ExitStack() as undo:
@@ -76,7 +86,7 @@ class Run:
             stage=self._stage and self._stage.name,
             agent=policy.agent.get("name"),
         )
-        self.folder.save(self._info)
+        self._register()
 
         self.tree = Tree(plan, bubblewrap, self._filters, stdio, terminal)
         undo.callback(self._abandon)
@@ -91,10 +101,26 @@ class Run:
             self._program = _find_command(plan, root)
         finally:
             os.close(root)
-        self._tell(Entered(self.tree.init_pid), *self.workers)
-        for name, worker in self.workers.items():
-            if not isinstance(reply := next(_messages(worker, None), None), Ready):
-                raise SandboxError(reply.message if isinstance(reply, Failed) else f"the {name} died")
+        for worker in self.workers.values():
+            worker.send(Entered(self.tree.init_pid))
+        for worker in self.workers.values():
+            if not isinstance(next(worker.listen(None), None), Ready):
+                raise SandboxError(self._complaint() or f"the {worker.name} died")
+
+    def _register(self) -> None:
+        """Lists the session. Its name is checked and taken in one step, so no two launches share it."""
+        folders, name = self._prepared.folders, self._info.name
+        if not name:
+            self.folder.save(self._info)
+            return
+        with open(locks.hold(f"{folders.state}/names.lock")):
+            for folder, info in sessions.every(folders):
+                is_rival = (info.name, info.project, info.ended) == (name, self._info.project, None)
+                if is_rival and locks.is_held(folder.lock):
+                    raise SandboxError(
+                        f"--name: session {info.id} is running as {name!r}; stop it, or choose another name"
+                    )
+            self.folder.save(self._info)
 
     def _open_stage(self, undo: contextlib.ExitStack) -> tuple[str, str] | None:
         options, folders, project = self._prepared.options, self._prepared.folders, self._prepared.project
@@ -150,15 +176,13 @@ class Run:
             from sandbox.session.recording import record
 
             sources = [from_observer, from_gateway]
-            start = self._start_event()
-            summary = record(
-                prepared, self.folder, self._info, plan, self._redactor, start, supervisor, sources, kill
+            supervisor.send(
+                record(prepared, self.folder, self._info, plan, self._redactor, supervisor, sources, kill)
             )
-            supervisor.send(summary)
 
         def start(name: str, work: Callable[[Channel], None], *channels: Channel, also: int = 0) -> None:
             kept = [self._lock, tree.fileno(), also, *(channel.fileno() for channel in channels)]
-            self._pids[name], self.workers[name] = start_worker(name, work, kept, kill)
+            self.workers[name] = Worker(name, work, kept, kill)
 
         if tree.listener is not None:
             start("observer", observe, observer_out, to_gateway, also=tree.listener)
@@ -177,104 +201,88 @@ class Run:
 
         return Originals(self.folder, self._prepared.project, policy.history.originals_budget)
 
-    def _start_event(self) -> Event:
-        prepared, policy = self._prepared, self._prepared.policy
-        rules = {
-            key: value if key == "default" else [r.text for r in value]
-            for key, value in policy.commands._asdict().items()
-        }
-        return event(
-            "session",
-            "start",
-            command=prepared.launched,
-            cwd=self._plan.cwd,
-            project=prepared.project,
-            observe=policy.session.observe,
-            agent=policy.agent,
-            stage=self._info.stage,
-            plan=self._plan.for_record(),
-            network=prepared.network.describe(),
-            commands=rules,
-            layers=policy.layers,
-        )
-
     def release(self) -> None:
         self.tree.release(self._program)
 
     def record(self, happened: Event) -> None:
-        self._tell([happened], "recorder")
+        self.workers["recorder"].send([happened])
 
     def broadcast(self, message: object) -> None:
-        self._tell(message, *self.workers.keys() - {"recorder"})
+        for worker in self._guards():
+            worker.send(message)
 
-    def _tell(self, message: object, *names: str) -> None:
-        for name in names:
-            with contextlib.suppress(ConnectionError):  # its death is noticed on the receiving side
-                self.workers[name].send(message)
+    def _guards(self) -> list[Worker]:
+        """The workers that judge the tree's acts: all but the recorder."""
+        return [worker for worker in self.workers.values() if worker.name != "recorder"]
 
     def tick(self) -> None:
-        if not os.path.exists(self.folder.store):
-            raise SandboxError(
-                f"its record was deleted ({self.folder.path}), so nothing more could be recorded"
-            )
+        if problem := self._store_problem():
+            raise SandboxError(problem)
         if self._agent_home:
             self._agent_home.tick()
 
-    def finish(self, reason: str = "exited", message: str | None = None, status: int | None = None) -> Ending:
+    def _store_problem(self) -> str | None:
+        """The recorder would not notice: it writes through its descriptors and reads from its cache."""
+        try:
+            with open(self.folder.store, "rb", buffering=0) as store:
+                if store.read(len(_STORE_SIGNATURE)) == _STORE_SIGNATURE:
+                    return None
+            what = "damaged"
+        except FileNotFoundError:
+            what = "deleted"
+        return f"its record was {what} ({self.folder.path}), so nothing more could be recorded"
+
+    def finish(self, cause: Cause) -> Ending:
         outcome = self.tree.wait()
         self.broadcast(Finish())
-        # A failing worker kills the tree, so what the workers say comes before what became of bubblewrap.
-        causes = [cause for name in self.workers.keys() - {"recorder"} for cause in self._last_words(name)]
-        causes += ["bubblewrap was killed"] * (outcome.killed and reason == "exited")
+        for worker in self._guards():
+            worker.end(_WORKER_PATIENCE)
         if self._agent_home:
             with contextlib.suppress(OSError, SandboxError):
                 self._agent_home.close()
-        if causes:
-            reason, message, status = "failed", causes[0], REFUSED
-        status = outcome.status if status is None else status
-        interrupted = any(cause.endswith(_KILLED) for cause in causes[:1])
-        self._tell(Ended(status, None if interrupted else reason, message, *outcome[2:]), "recorder")
-
-        summary: list[str] = []
-        if causes := self._last_words("recorder", summary) or ["the recorder died"] * (not summary):
-            # Its failure may only echo the cause that we were given, such as a deleted folder.
-            echoes = message and reason == "failed" and not message.endswith((_KILLED, "died"))
-            reason, message, status = "failed", message if echoes else causes[0], REFUSED
-            with contextlib.suppress(OSError):
-                remove_tree(f"{self.folder.path}/fresh")
-                self.folder.save(self._info._replace(status=status, reason=reason, message=message))
+        # A failing worker kills the tree, so its failure comes before what became of bubblewrap.
+        interrupted = False
+        if culprit := self._culprit():
+            cause, interrupted = Cause.failure(str(culprit.failure)), culprit.killed
+        elif outcome.killed and cause.reason == "exited":
+            cause, interrupted = Cause.failure("bubblewrap was killed"), True
+        status = outcome.status if cause.status is None else cause.status
+        reason = None if interrupted else cause.reason
+        ending = self._close_record(Ended(status, reason, cause.message, outcome.cpu, outcome.peak_memory))
         os.close(self._lock)
-        with contextlib.suppress(OSError, SandboxError):
-            collect(self._prepared.folders, self._prepared.policy.history)
-        return Ending(status, reason, message, "".join(summary))
+        collect(self._prepared.folders, self._prepared.policy.history)
+        return ending
 
-    def _last_words(self, name: str, summary: list[str] | None = None) -> list[str]:
-        """Waits for a worker to end, and says what went wrong with it. The recorder is not hurried."""
-        worker, causes = self.workers[name], []
-        for message in _messages(worker, _WORKER_PATIENCE if summary is None else None):
-            if isinstance(message, Failed):
-                causes.append(message.message)
-            elif isinstance(message, str) and summary is not None:
-                summary.append(message)
-        if not select.select([worker], [], [], 0)[0]:
-            os.kill(self._pids[name], signal.SIGKILL)
-        return causes + [f"the {name} {_KILLED}"] * os.WIFSIGNALED(os.waitpid(self._pids[name], 0)[1])
+    def _close_record(self, ended: Ended) -> Ending:
+        recorder = self.workers["recorder"]
+        recorder.send(ended)
+        for summary in recorder.end(patience=None):  # a closing pass may be long
+            if isinstance(summary, str):
+                return Ending(ended.status, ended.reason or "failed", ended.message, summary)
+        message = self._store_problem() or recorder.failure or "the recorder died"
+        with contextlib.suppress(OSError):
+            remove_tree(f"{self.folder.path}/fresh")
+            self.folder.save(self._info._replace(status=REFUSED, reason="failed", message=message))
+        return Ending(REFUSED, "failed", message, "")
+
+    def _culprit(self) -> Worker | None:
+        """One that was killed comes first, since the others may have failed for the lack of it."""
+        failed = (worker for worker in self.workers.values() if worker.failure)
+        return max(failed, key=lambda worker: worker.killed, default=None)
 
     def _complaint(self) -> str | None:
-        said = (message for worker in self.workers.values() for message in _messages(worker, 0.05))
-        return next((message.message for message in said if isinstance(message, Failed)), None)
+        """Why a launch has stopped short, if one of our own processes is the reason."""
+        for worker in self.workers.values():
+            list(worker.listen(0.05))
+        if culprit := self._culprit():
+            return culprit.failure
+        exited = os.waitid(os.P_PID, self.tree.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return "bubblewrap was killed" if exited and exited.si_code == os.CLD_KILLED else None
 
     def _abandon(self) -> None:
         self.tree.wait()
-        for pid in self._pids.values():
-            os.kill(pid, signal.SIGKILL)
-            os.waitpid(pid, 0)
-
-
-def _messages(channel: Channel, patience: float | None) -> Iterator[object]:
-    with contextlib.suppress(EOFError):
-        while select.select([channel], [], [], patience)[0]:
-            yield from channel.receive()
+        for worker in self.workers.values():
+            worker.end(patience=0)
 
 
 def _find_command(plan: Plan, root: int) -> str:

@@ -15,12 +15,13 @@ from sandbox.session import protocol
 from sandbox.session.approvals import Approvals
 from sandbox.session.control import Control
 from sandbox.session.descriptors import point_at_nothing
-from sandbox.session.lifetime import Cause, Lifetime
+from sandbox.session.lifetime import Lifetime
 from sandbox.session.live_policy import LivePolicy
 from sandbox.session.loop import Loop
 from sandbox.session.peer import Peer
 from sandbox.session.prepare import Prepared
-from sandbox.session.run import Run
+from sandbox.session.run import Cause, Run
+from sandbox.session.workers import Worker, describe
 
 if TYPE_CHECKING:
     from sandbox.session.console import Console
@@ -117,8 +118,8 @@ class Supervisor:
             self._plugins = PluginHost(self._plugin_names, self.run.folder)
         ending = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
         self.loop.on_signals(ending, self._on_signal)
-        for name, worker in self.run.workers.items():
-            self.loop.watch(worker.fileno(), partial(self._hear, name))
+        for worker in self.run.workers.values():
+            self.loop.watch(worker.fileno(), partial(self._hear, worker))
         self._caller.send("ready", session=self.run.folder.path, notes=self._prepared.notes)
 
     def release(self, peer: Peer) -> None:
@@ -176,20 +177,19 @@ class Supervisor:
         self.approvals.expire(attended=bool(self.console and self.console.has_keyboard()))
         self.loop.later(TICK_SECONDS, self._tick)
 
-    def _hear(self, name: str) -> None:
-        worker = self.run.workers[name]
+    def _hear(self, worker: Worker) -> None:
         try:
             messages = worker.receive()
         except EOFError:
             self.loop.watch(worker.fileno())
-            messages = [Failed(f"the {name} died")]
+            messages = [Failed(f"the {worker.name} died")]
         for message in messages:
             if isinstance(message, Question):
                 self.approvals.ask(worker, message, self._patience())
             elif isinstance(message, Withdrawn):
                 self.approvals.withdraw(worker, message.number, message.verdict)
             elif isinstance(message, Failed):
-                self.lifetime.end_now(Cause("failed", message.message, REFUSED))
+                self.lifetime.end_now(Cause.failure(message.message))
 
     def _patience(self) -> float | None:
         if self._launch.waits_for_answers:
@@ -210,9 +210,8 @@ class Supervisor:
         self.control.close()
         if self.console:
             self.console.drain()
-        cause = self.lifetime.cause or Cause()
         try:
-            ending = self.run.finish(*cause)._asdict()
+            ending = self.run.finish(self.lifetime.cause or Cause())._asdict()
         except Exception as error:
             ending = {**_failure(error)._asdict(), "summary": ""}
         self.lifetime.close()
@@ -232,19 +231,8 @@ class Supervisor:
             patience = max(waiting) + FAREWELL_SECONDS - time.monotonic()
             if patience <= 0:
                 return
-            self.loop.later(patience, _nothing)
-            self.loop.turn()
-
-
-def _nothing() -> None:
-    pass
+            self.loop.turn(patience)
 
 
 def _failure(error: BaseException) -> Cause:
-    if isinstance(error, SandboxError | OSError):
-        return Cause("failed", str(error), getattr(error, "status", REFUSED))
-    import traceback
-
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{os.path.basename(place.filename)}:{place.lineno}"
-    return Cause("failed", f"internal error in the supervisor: {error!r} at {where}", REFUSED)
+    return Cause("failed", describe("supervisor", error), getattr(error, "status", REFUSED))

@@ -4,8 +4,9 @@ import contextlib
 import errno
 import gc
 import os
+import select
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from sandbox.errors import SandboxError
@@ -14,14 +15,60 @@ from sandbox.linux.process import close_all_but, set_name
 from sandbox.observe.messages import Failed
 
 
-def start_worker(
-    name: str, work: Callable[[Channel], None], kept: Iterable[int], kill_tree: Callable[[], None]
-) -> tuple[int, Channel]:
-    ours, theirs = channel_pair()
-    if not (pid := os.fork()):
-        _work(name, work, theirs, kept, kill_tree)
-    theirs.close()
-    return pid, ours
+class Worker:
+    """The supervisor's side of one worker. It notes how the worker fails, whoever is listening."""
+
+    def __init__(
+        self, name: str, work: Callable[[Channel], None], kept: Iterable[int], kill_tree: Callable[[], None]
+    ) -> None:
+        self.name = name
+        self.failure: str | None = None
+        self.killed = False
+        self._gone = False
+        self._channel, theirs = channel_pair()
+        self._pid = os.fork()
+        if not self._pid:
+            _work(name, work, theirs, kept, kill_tree)
+        theirs.close()
+
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # its death is noticed on the receiving side
+            self._channel.send(message)
+
+    def receive(self) -> list[object]:
+        """Without blocking. Raises EOFError once it is gone."""
+        try:
+            messages = self._channel.receive()
+        except EOFError:
+            self._reap()
+            raise
+        for message in messages:
+            if isinstance(message, Failed):
+                self.failure = message.message
+        return messages
+
+    def listen(self, patience: float | None) -> Iterator[object]:
+        """Its messages, until it is gone or has been silent for `patience` seconds."""
+        with contextlib.suppress(EOFError):
+            while select.select([self], [], [], patience)[0]:
+                yield from self.receive()
+
+    def end(self, patience: float | None) -> list[object]:
+        """Returns its last messages. It is killed if it stays silent for `patience` seconds."""
+        messages = list(self.listen(patience))
+        if not self._gone:
+            os.kill(self._pid, signal.SIGKILL)
+            self._reap()
+        return messages
+
+    def _reap(self) -> None:
+        if not self._gone:
+            self._gone = True
+            if os.WIFSIGNALED(os.waitpid(self._pid, 0)[1]):
+                self.killed, self.failure = True, f"the {self.name} was killed"
 
 
 def _work(

@@ -1,114 +1,15 @@
-"""Odd calls, floods, and our own processes being killed."""
+"""Odd calls and floods."""
 
-import os
-import random
-import shutil
 import signal
-import time
 from collections import Counter
 
 import psutil
-import pytest
 
-from tests.support.host import PYTHON, SANDBOX, eventually, write
-
-FOREVER = "echo ready; while :; do : > beat; rm beat; done"
+from tests.support.host import PYTHON, SANDBOX, write
 
 
 def python(host, source, *flags):
     return host.sandbox("run", *flags, PYTHON, "-c", source, check=True).stdout
-
-
-def ours(host):
-    """Every live process that works in this test's project."""
-    found = []
-    for process in psutil.process_iter(["cwd", "status"]):
-        if (process.info["cwd"] or "").startswith(str(host.project)) and process.info["status"] != "zombie":
-            found.append(process)
-    return found
-
-
-def state(host):
-    return host.report()["session"]["state"]
-
-
-@pytest.mark.parametrize("victim", ["supervisor", "observer", "recorder", "gateway", "bubblewrap"])
-def test_sigkill_of_any_of_our_processes(host, victim):
-    session = host.start("run", "--net", "allowlist", "sh", "-c", FOREVER)
-    session.stdout.readline()
-    eventually(lambda: host.events(action="delete"))
-    (supervisor,) = psutil.Process(session.pid).children()
-    named = {child.name(): child for child in supervisor.children()}
-    time.sleep(random.Random(victim).random() / 10)
-    {"supervisor": supervisor, "bubblewrap": named["bwrap"]}.get(
-        victim, named.get(f"sandbox-{victim}"[:15])
-    ).kill()
-    _, errors = session.communicate(timeout=60)
-    assert session.returncode == 125 and victim in errors
-    eventually(lambda: not ours(host))
-    assert state(host) == "interrupted"
-    assert host.events(action="delete", outcome="done")
-    assert not [path for path in host.state.rglob("*") if path.is_socket()]
-
-
-def test_sigkill_at_random_moments_of_the_launch(host):
-    chance = random.Random(1)
-    host.run("true")
-    for _ in range(25):
-        session = host.start("run", "sh", "-c", FOREVER)
-        launcher = psutil.Process(session.pid)
-        eventually(launcher.children)
-        time.sleep(chance.random() / 12)
-        supervisor = launcher.children()[0]
-        chance.choice([supervisor, *supervisor.children()]).kill()
-        assert session.wait(60) == 125
-        session.communicate(timeout=60)
-        eventually(lambda: not ours(host))
-
-
-def test_a_full_disk_stops_the_session(host):
-    (small := host.root / "small").mkdir()
-    script = f"{SANDBOX} run sh -c '{FOREVER}'; echo status $?; {SANDBOX} log | grep -c delete"
-    machine = ["bwrap", "--dev-bind", "/", "/", "--size", "3000000", "--tmpfs", small]
-    result = host.outside(*machine, "sh", "-c", script, env={"XDG_STATE_HOME": str(small)})
-    _, _, status, stored = result.stdout.split()
-    assert status == "125" and "disk" in result.stderr and "full" in result.stderr and int(stored) > 0
-    assert not ours(host)
-
-
-def test_a_deleted_state_folder_stops_the_session(host):
-    session = host.start("run", "sh", "-c", "echo ready; sleep 100")
-    session.stdout.readline()
-    shutil.rmtree(host.state)
-    _, errors = session.communicate(timeout=60)
-    assert session.returncode == 125 and "deleted" in errors
-    assert not ours(host)
-
-
-def test_twenty_sessions_at_once(host):
-    host.repository()
-    sessions = [host.start("run", "--name", f"s{n}", "sh", "-c", f"read go; echo > f{n}") for n in range(20)]
-    assert [(session.communicate("\n")[1], session.returncode)[1] for session in sessions] == [0] * 20
-    for n in (0, 7, 19):
-        own = {e["path"] for e in host.events(f"s{n}", kind="file") if e["process"]}
-        assert own == {str(host.project / f"f{n}")}
-
-
-def test_sessions_in_a_row_leave_nothing(host):
-    from sandbox import api
-
-    def resources():
-        with open("/proc/self/mountinfo") as mounts:
-            return len(os.listdir("/proc/self/fd")), mounts.read()
-
-    api.run(["true"], cwd=host.project, env=host.env)
-    before = resources()
-    for _ in range(30):
-        assert api.run(["sh", "-c", "sleep 9 & mktemp"], cwd=host.project, env=host.env).status == 0
-    assert resources() == before
-    eventually(lambda: not ours(host))
-    left = {path.name for path in host.state.glob("sessions/*/*")}
-    assert not [name for name in left if name.endswith((".tmp", "-wal", ".sock"))], left
 
 
 CHURN = """

@@ -218,3 +218,23 @@ def test_commands_that_differ_only_past_what_is_shown_do_not_share_an_answer(hos
         session.reject(2)
         session.wait(60)
     assert len(made(host)) == 1
+
+
+def test_an_answer_that_cannot_be_kept_is_asked_for_again(host):
+    host.run("true", check=True)
+    (next(host.state.glob("projects/*")) / "answers.lock").mkdir()
+    with run(host, "touch x") as terminal:
+        terminal.answer("a")
+        terminal.expect("cannot change the answers")
+        terminal.answer("y")
+        assert terminal.wait() == 0
+    assert made(host) == ["x"]
+
+
+def test_a_yes_that_no_rule_can_keep_is_called_once(host):
+    write(host.project / "a=b", "#!/bin/sh\n", 0o755)
+    write(host.config / "config.toml", '[commands]\ndefault = "ask"\n')
+    with start(host, "./a=b") as session:
+        eventually(session.pending)
+        assert host.sandbox("approve", "--always", check=True).stdout == "`./a=b`: allowed once\n"
+        assert session.wait(60).status == 0

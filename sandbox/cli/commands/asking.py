@@ -59,8 +59,9 @@ def approve(
         raise SandboxError("give only one of --once, --session and --always")
     scope: Scope = "always" if always else "session" if for_session else "once"
     answered = _find(session).approve(request, scope)
-    rule = f" (rule {printable(answered.grant)!r})" if scope != "once" else ""
-    print(f"{answered.brief}: {REASONS[scope]}{rule}")
+    effect = answered.effect_of(scope)
+    rule = f" (rule {printable(answered.grant)!r})" if effect != "once" else ""
+    print(f"{answered.brief}: {REASONS[effect]}{rule}")
 
 
 @app.command(epilog="Example: sandbox reject --request 2")
