@@ -1,6 +1,7 @@
 """One line for each event, for people."""
 
 from datetime import datetime
+from functools import lru_cache
 
 from sandbox.audit import wording
 from sandbox.audit.events import Record
@@ -12,18 +13,22 @@ _WIDTH = 2000
 def log_line(record: Record, project: str) -> str:
     """Times are local. The `#` number is the exec event of the process that acted."""
     outcome, rule = record["outcome"], record.get("error") or record.get("rule")
-    parts = [detail(record, project)]
+    text = detail(record, project)
     if outcome != "done":
-        parts.append(f"[{outcome}: {printable(rule)}]" if rule else f"[{outcome}]")
+        text += f" [{outcome}: {printable(rule)}]" if rule else f" [{outcome}]"
     if record["action"] == "exec":
-        parts.append(f"(from #{record['parent']})" if record.get("parent") else "")
+        text += f" (from #{record['parent']})" if record.get("parent") else ""
     elif record.get("process"):
-        parts.append(f"({wording.base_name(record['program'])} #{record['process']})")
+        text += f" ({wording.base_name(record['program'])} #{record['process']})"
     elif record["kind"] == "file":
-        parts.append("(no known process)")
-    text = " ".join(filter(None, parts))
-    time = datetime.fromisoformat(record["time"]).astimezone().isoformat(timespec="milliseconds")
-    return f"{record['seq']:>6} {time[11:23]} {record['action']:<10} {text}"
+        text += f" ({wording.NO_PROCESS})"
+    second, milliseconds = record["time"][:19], record["time"][19:23]
+    return f"{record['seq']:>6} {_local(second)}{milliseconds} {record['action']:<10} {text}"
+
+
+@lru_cache(maxsize=8)
+def _local(second: str) -> str:
+    return f"{datetime.fromisoformat(second + 'Z').astimezone():%H:%M:%S}"
 
 
 def detail(record: Record, project: str) -> str:

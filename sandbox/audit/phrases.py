@@ -7,11 +7,11 @@ from sandbox.audit import wording
 from sandbox.audit.report import Report
 from sandbox.audit.sessions import Info
 from sandbox.audit.summary import is_gits
+from sandbox.audit.wording import NO_PROCESS
 from sandbox.text import duration, plural, printable, size
 
 Part = Mapping[str, Any]
 
-NO_PROCESS = "no known process"
 LABELS = {"gap": "missed", "build": "build or CI", "unsaved": "no original"}
 GRAVE = ("damaged", "ended", "quarantined", "blocked")
 

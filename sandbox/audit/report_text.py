@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 
 from sandbox.audit import phrases
 from sandbox.audit.report import Report
+from sandbox.audit.wording import NO_PROCESS
 from sandbox.text import command_line, printable, shorten
 
 PROCESSES_SHOWN = 40
@@ -168,7 +169,7 @@ def _brief_host(host: phrases.Part) -> str:
 
 def _brief_item(item: phrases.Part) -> str:
     text = f"{phrases.label(item)}: {_code(phrases.what(item))}"
-    if (actor := phrases.actor(item)) and actor != phrases.NO_PROCESS:
+    if (actor := phrases.actor(item)) and actor != NO_PROCESS:
         text += f", by {_code(actor, 60)}"
     return text + (f" ({_code(item['rule'], 60)})" if item["rule"] else "")
 

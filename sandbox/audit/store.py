@@ -4,7 +4,10 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from operator import methodcaller
 from typing import Any, Self
 
 from sandbox.audit.events import Change, Record, Sample
@@ -35,7 +38,7 @@ class Store:
         if not os.path.exists(folder.store):
             raise DamagedError(folder, "the file is missing")
         self.database = sqlite3.connect(folder.store)
-        self.database.text_factory = lambda data: data.decode(errors="replace")
+        self.database.text_factory = methodcaller("decode", "utf-8", "replace")
         # Without this, SQLite refuses the whole of a file whose end is cut off.
         self.database.execute("PRAGMA writable_schema = ON")
         if next(self.query("PRAGMA user_version"))[0] > STORE_VERSION:
@@ -53,38 +56,13 @@ class Store:
         except sqlite3.Error as error:
             raise DamagedError(self.folder, error) from None
 
-    def rows(self, after: int = 0) -> Iterator[Row]:
+    def rows(self) -> Iterator[Row]:
         """As stored, unchecked. Steps over pages that cannot be read, and raises at the end if it met any."""
-        failure, hole = None, 0
-        while hole < _LONGEST_HOLE:
-            batch, error = self._batch(after + hole)
-            yield from batch
-            failure = failure or error
-            if batch:
-                after, hole = batch[-1][0], 0
-            elif error:
-                hole += 1 + hole // 16
-            else:
-                break
-        if failure:
-            raise failure
+        return chain.from_iterable(self._batches(0))
 
     def lines(self, after: int = 0) -> Iterator[tuple[int, str]]:
         """The events that agree with their hashes. If any is unreadable or altered, it raises at the end."""
-        last, head, lost = max(after - 1, 0), chain_start(self.folder.id), 0
-        for seq, line, stored in self.rows(last):
-            if seq > after:
-                lost += seq - last - 1
-                # After a hole there is no hash to go on from.
-                if chain_next(head, line) == stored if seq == last + 1 else _is_event(line, seq):
-                    yield seq, line
-                else:
-                    lost += 1
-            last, head = seq, stored
-        if lost:
-            raise DamagedError(
-                self.folder, f"{plural(lost, 'event')} altered or removed; see `sandbox verify`"
-            )
+        return chain.from_iterable(self._sound_batches(after))
 
     def follow(self, after: int = 0) -> Iterator[tuple[int, str] | None]:
         """`lines` until the session is over. None marks each moment at which it has caught up."""
@@ -99,7 +77,8 @@ class Store:
             time.sleep(_POLL_SECONDS)
 
     def events(self, after: int = 0) -> Iterator[Record]:
-        return (json.loads(line) for _, line in self.lines(after))
+        for batch in self._sound_batches(after):
+            yield from parse_lines([line for _, line in batch])
 
     def event(self, seq: int) -> Record:
         """One that `events` gave earlier."""
@@ -119,6 +98,39 @@ class Store:
         except (ValueError, TypeError):
             raise DamagedError(self.folder, "the list of changes cannot be read") from None
 
+    def _sound_batches(self, after: int) -> Iterator[list[tuple[int, str]]]:
+        last, head, lost = max(after - 1, 0), chain_start(self.folder.id), 0
+        for batch in self._batches(last):
+            sound = []
+            for seq, line, stored in batch:
+                if seq > after:
+                    lost += seq - last - 1
+                    # After a hole there is no hash to go on from.
+                    if chain_next(head, line) == stored if seq == last + 1 else _is_event(line, seq):
+                        sound.append((seq, line))
+                    else:
+                        lost += 1
+                last, head = seq, stored
+            yield sound
+        if lost:
+            cause = f"{plural(lost, 'event')} altered or removed; see `sandbox verify`"
+            raise DamagedError(self.folder, cause)
+
+    def _batches(self, after: int) -> Iterator[list[Row]]:
+        failure, hole = None, 0
+        while hole < _LONGEST_HOLE:
+            batch, error = self._batch(after + hole)
+            failure = failure or error
+            if batch:
+                yield batch
+                after, hole = batch[-1][0], 0
+            elif error:
+                hole += 1 + hole // 16
+            else:
+                break
+        if failure:
+            raise failure
+
     def _batch(self, after: int) -> tuple[list[Row], DamagedError | None]:
         batch: list[Row] = []
         weight = 0
@@ -135,6 +147,19 @@ class Store:
         except DamagedError as error:
             return batch, error
         return batch, None
+
+
+def start_event(folder: SessionFolder) -> Record:
+    """Empty if the store has lost it."""
+    with suppress(DamagedError), Store(folder) as store:
+        return next((event for event in store.events() if event["action"] == "start"), {})
+    return {}
+
+
+def parse_lines(lines: Iterable[str]) -> list[Record]:
+    """In one call, which takes less than half as long as a call for each."""
+    records: list[Record] = json.loads(f"[{','.join(lines)}]")
+    return records
 
 
 def _is_event(line: str, seq: int) -> bool:

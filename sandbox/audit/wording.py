@@ -3,10 +3,13 @@
 import json
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from sandbox.audit.sessions import Info
 from sandbox.text import command_line, duration, printable, shorten
+
+NO_PROCESS = "no known process"
 
 _ENDINGS = {
     "stopped": "was stopped",
@@ -18,6 +21,7 @@ _ENDINGS = {
 }
 
 
+@lru_cache(maxsize=64)
 def base_name(path: str | None) -> str:
     return shorten(printable(os.path.basename(path or "")), 40)
 
@@ -39,13 +43,14 @@ def subject(kind: str, fields: Mapping[str, Any], project: str, width: int = 200
     if kind == "process":
         return command_line(fields.get("argv", ()), width)
     if kind == "file":
-        paths = (in_project(fields[key], project) for key in ("path", "target") if fields.get(key))
-        return " -> ".join(shorten_path(printable(path), width) for path in paths)
+        path, target = _path(fields["path"], project, width), fields.get("target")
+        return f"{path} -> {_path(target, project, width)}" if target else path
     return shorten(printable(endpoint(fields)), width)
 
 
-def shorten_path(path: str, width: int) -> str:
-    """Keeps both ends: the start says where, and the end says what."""
+def _path(path: str, project: str, width: int) -> str:
+    """A long one keeps both ends: the start says where, and the end says what."""
+    path = printable(in_project(path, project))
     return path if len(path) <= width else f"{path[: width // 3]}…{path[width // 3 + 1 - width :]}"
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sandbox.audit.store import Store
+from sandbox.audit.wording import NO_PROCESS
 from sandbox.errors import SandboxError
 from sandbox.review import actors
 from sandbox.review.subject import Subject
@@ -51,7 +52,7 @@ def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
         linked.update(paths)
     if shared:
         lines = [
-            f"  {path}: {subject.command(shared[path]) or 'no known process'}"
+            f"  {path}: {subject.command(shared[path]) or NO_PROCESS}"
             for path in sorted(shared)[:_SHOWN]
         ]
         more = [f"  and {len(shared) - _SHOWN:,} more"] if len(shared) > _SHOWN else []
