@@ -105,11 +105,10 @@ class Session:
             yield from (json.loads(line) for _, line in lines)
 
     def report(self) -> dict[str, Any]:
-        from sandbox.audit.report import build_report
-        from sandbox.review.closing import ensure_changes
+        from sandbox.review.reporting import read_session
 
-        ensure_changes(self.folder)
-        return build_report(self.folder)
+        with contextlib.closing(read_session(self.folder)) as reading:
+            return reading.report()
 
     def pending(self) -> list[Request]:
         try:

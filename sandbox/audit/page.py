@@ -13,7 +13,7 @@ from typing import Any
 import jinja2
 
 from sandbox import text
-from sandbox.audit import log, phrases
+from sandbox.audit import log, phrases, wording
 from sandbox.audit.events import Change, Record
 from sandbox.audit.report import Reading, seconds_of
 from sandbox.audit.store import DamagedError
@@ -48,8 +48,7 @@ def render_page(reading: Reading, patches: Iterable[tuple[Change, str]]) -> Iter
     style, script = style_sheet(), (ASSETS / "page.js").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    changes = [change for change in report["changes"] if change["type"] != "folder"]
-    changes = [change for change in changes if not is_gits(change["path"])]
+    changes = [c for c in report["changes"] if c["type"] != "folder" and not is_gits(c["path"])]
     return environment.from_string((ASSETS / "page.html").read_text("utf-8")).generate(
         report=report,
         session=report["session"],
@@ -60,6 +59,7 @@ def render_page(reading: Reading, patches: Iterable[tuple[Change, str]]) -> Iter
         usage=usage,
         rows=_Rows(reading),
         phrases=phrases,
+        wording=wording,
         text=text,
         style=style,
         script=script,

@@ -43,8 +43,14 @@ def usage(report: Report) -> str:
 
 
 def changes_title(report: Report) -> str:
+    return ("Staged changes" if report["session"]["stage"] else "Changes") + since(report)
+
+
+def since(report: Report) -> str:
+    """What has become of the changes, such as `, since undone`."""
     session = report["session"]
-    return "Staged changes" + ", since discarded" * session["discarded"] if session["stage"] else "Changes"
+    fates = filter(None, (wording.UNDONE.get(session["undone"]), session["discarded"] and "discarded"))
+    return f", since {what}" if (what := " and ".join(fates)) else ""
 
 
 def no_process(report: Report) -> str:
@@ -118,12 +124,6 @@ def host_use(host: Part) -> str:
 def host_failures(host: Part) -> str:
     times = f" {host['failed']:,} times" if host["failed"] > 1 else ""
     return printable(f"failed{times}: {'; '.join(host['errors'])}") if host["failed"] else ""
-
-
-def unserved(port: int) -> str:
-    return (
-        f"localhost:{port} was tried, but nothing inside listened there. For the host's: --host-port {port}"
-    )
 
 
 def folded(node: Part) -> str:

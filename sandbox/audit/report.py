@@ -26,11 +26,6 @@ DECISIONS_LISTED = 100
 Report = dict[str, Any]
 
 
-def build_report(folder: SessionFolder, processes_listed: int = PROCESSES_LISTED) -> Report:
-    with contextlib.closing(Reading(folder)) as reading:
-        return reading.report(processes_listed)
-
-
 def seconds_of(record: Record) -> float:
     return datetime.fromisoformat(record["time"]).timestamp()
 
@@ -38,10 +33,15 @@ def seconds_of(record: Record) -> float:
 class Reading:
     """Damage to the store becomes the first attention item, and the rest is read all the same."""
 
-    def __init__(self, folder: SessionFolder, progress: Callable[[int], None] = lambda seq: None) -> None:
+    def __init__(
+        self,
+        folder: SessionFolder,
+        progress: Callable[[int], None] = lambda seq: None,
+        undone: str | None = None,
+    ) -> None:
         self.state = folder.state()
         self.info = folder.info()
-        self._discarded = os.path.exists(folder.discarded)
+        self._since = {"discarded": os.path.exists(folder.discarded), "undone": undone}
         self.store: Store | None = None
         self.damage: DamagedError | None = None
         self.tree = processes.ProcessTree(self._event)
@@ -70,8 +70,11 @@ class Reading:
         try:
             yield
         except DamagedError as error:
-            self.damage = self.damage or error
-            self.attention.note("damaged", str(error), "this report holds only what could still be read")
+            self._note_damage(error)
+
+    def _note_damage(self, error: DamagedError) -> None:
+        self.damage = self.damage or error
+        self.attention.note("damaged", str(error), "this report holds only what could still be read")
 
     @property
     def last_seq(self) -> int:
@@ -85,7 +88,7 @@ class Reading:
     def report(self, processes_listed: int = PROCESSES_LISTED) -> Report:
         command_behind = functools.cache(self.tree.command_behind)
         nodes, left_out = self.tree.nodes(processes_listed)
-        fate = {"state": self.state, "duration": self.duration, "discarded": self._discarded}
+        fate = {"state": self.state, "duration": self.duration, **self._since}
         usage = {key: self._end.get(key) for key in ("cpu", "peak_memory")}
         return {
             "version": REPORT_VERSION,
@@ -97,7 +100,7 @@ class Reading:
             "changes": [c._asdict() | {"command": command_behind(c.process)} for c in self._changes],
             "hosts": self._traffic.hosts(),
             "listening": self._traffic.listening,
-            "unserved": self._traffic.unserved(),
+            "unserved": self._traffic.unserved.ports(),
             "decisions": self._decisions,
             "processes": nodes,
             "omitted": {
@@ -162,8 +165,7 @@ class Reading:
             note("ended", f"the session {wording.ending(info)}", info.message)
         cut = (info.events or 0) - self.last_seq
         if cut > 0 and self.store:
-            with self.noting_damage():
-                raise DamagedError(folder, f"the last {cut:,} of its events cannot be read")
+            self._note_damage(DamagedError(folder, f"the last {cut:,} of its events cannot be read"))
 
 
 def _importance(change: Change) -> tuple[bool, bool, str]:

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple, TextIO
 
-from sandbox.audit import phrases
+from sandbox.audit import phrases, wording
 from sandbox.audit.report import Report
-from sandbox.audit.wording import NO_PROCESS
 from sandbox.text import command_line, printable, shorten
 
 PROCESSES_SHOWN = 40
@@ -114,7 +113,7 @@ def _network(report: Report, layout: Layout) -> Iterator[str]:
             line += layout.paint(f"  ({', '.join(host['programs'])})", DIM)
         yield line + (f"  to allow it: {host['allow']}" if host["allow"] else "")
     yield from layout.more(len(report["hosts"]) - len(shown))
-    yield from (f"  {phrases.unserved(port)}" for port in report["unserved"])
+    yield from (f"  {wording.unserved(port)}" for port in report["unserved"])
     if report["listening"]:
         yield f"  listened on {printable(', '.join(report['listening']))}"
 
@@ -147,11 +146,11 @@ def brief_report(report: Report) -> Iterator[str]:
         + (f", by {_code(c['command'], 60)}" if c["command"] else f" ({phrases.no_process(report)})")
         for c in phrases.main_changes(report)
     ]
-    verb = "Staged, since discarded" if session["discarded"] else "Staged" if session["stage"] else "Changed"
-    changed = f"{verb}: {report['totals']['changed'] or 'nothing'}"
+    verb = "Staged" if session["stage"] else "Changed"
+    changed = f"{verb}{phrases.since(report)}: {report['totals']['changed'] or 'nothing'}"
     yield from _list(changed, changes, 10) if changes else ("", f"**{changed}**")
     hosts = [_brief_host(host) for host in report["hosts"]]
-    hosts += map(phrases.unserved, report["unserved"])
+    hosts += map(wording.unserved, report["unserved"])
     yield from _list("Network", hosts, 4)
     yield ""
     yield f"The rest: `sandbox report {session['id']}`"
@@ -169,7 +168,7 @@ def _brief_host(host: phrases.Part) -> str:
 
 def _brief_item(item: phrases.Part) -> str:
     text = f"{phrases.label(item)}: {_code(phrases.what(item))}"
-    if (actor := phrases.actor(item)) and actor != NO_PROCESS:
+    if (actor := phrases.actor(item)) and actor != wording.NO_PROCESS:
         text += f", by {_code(actor, 60)}"
     return text + (f" ({_code(item['rule'], 60)})" if item["rule"] else "")
 

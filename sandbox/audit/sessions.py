@@ -1,12 +1,12 @@
 """The sessions on disk: one folder each, with a small file that lists them without opening their stores."""
 
 import contextlib
-import json
 import os
 from typing import Literal, NamedTuple
 
+from sandbox.audit import versioned
 from sandbox.errors import SandboxError
-from sandbox.folders import Folders, write_atomically
+from sandbox.folders import Folders
 from sandbox.linux import locks
 from sandbox.policy.project import find_project
 
@@ -54,19 +54,10 @@ class SessionFolder(NamedTuple):
         return f"{self.path}/discarded"
 
     def info(self) -> Info:
-        path = f"{self.path}/session.json"
-        try:
-            with open(path, "rb") as file:
-                fields = json.load(file)
-            if fields.pop("version") > INFO_VERSION:
-                raise SandboxError(f"{path} was written by a newer sandbox; upgrade to read it")
-            return Info(**fields)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise SandboxError(f"{path} is missing or damaged: {error}") from None
+        return versioned.load(f"{self.path}/session.json", INFO_VERSION, Info)
 
     def save(self, info: Info) -> None:
-        fields = {"version": INFO_VERSION, **info._asdict()}
-        write_atomically(f"{self.path}/session.json", json.dumps(fields).encode())
+        versioned.save(f"{self.path}/session.json", INFO_VERSION, info._asdict())
 
     def state(self) -> State:
         # The lock first: a session records its end before it lets go.

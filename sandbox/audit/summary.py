@@ -1,14 +1,15 @@
 """The few lines that close a session. The recorder feeds it every event, so it keeps little."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from sandbox.audit import wording
 from sandbox.audit.events import Change, Event
 from sandbox.audit.sessions import Info
+from sandbox.audit.traffic import Traffic
 from sandbox.text import plural, printable, shorten, size
 
 SHOWN = 3  # items on one line
-HOSTS_KEPT = 1000
 HEAD_DIGITS = 32
 
 
@@ -26,31 +27,39 @@ class _Firsts:
             self.others += 1
 
     def line(self, texts: Iterable[str]) -> str:
-        return _listed(list(dict.fromkeys(texts)), self.others)
+        return wording.listed(list(dict.fromkeys(texts)), SHOWN, self.others)
 
 
 class Tally:
     def __init__(self) -> None:
         self._commands = 0
-        self._traffic: dict[str, list[int]] = {}
+        self._traffic = Traffic()
+        self._changes = ChangeTotals()
         self._blocked = _Firsts()
         self._protected = _Firsts()
         self._quarantined = _Firsts()
         self._gaps = _Firsts()
 
     def add(self, event: Event) -> None:
+        if event.kind == "network":
+            program = event.actor[2] if event.actor else None
+            self._traffic.add(
+                event.fields | {"action": event.action, "outcome": event.outcome, "program": program}
+            )
         if event.outcome == "blocked":
             self._add_blocked(event)
-        elif event.kind == "file":
-            return
         elif event.action == "exec":
             self._commands += event.outcome != "failed"
         elif event.action == "gap":
             self._gaps.add(event.fields["missed"], event)
-        elif event.action == "close":
-            self._add_traffic(event)
 
-    def summary(self, info: Info, changes: Iterable[Change]) -> str:
+    def counting(self, changes: Iterable[Change]) -> Iterator[Change]:
+        """Passes them on."""
+        for change in changes:
+            self._changes.add(change)
+            yield change
+
+    def summary(self, info: Info) -> str:
         def named(event: Event) -> str:
             return wording.subject(event.kind, event.fields, info.project, 60)
 
@@ -58,9 +67,11 @@ class Tally:
             by = f" ({wording.base_name(event.actor[2])})" if event.actor and event.action != "exec" else ""
             return f"{event.action} {named(event)}{by}"
 
-        changed, unsaved = _changed(changes)
-        hosts = sorted(self._traffic.items(), key=lambda pair: -sum(pair[1]))
-        volumes = [f"{printable(host)} ({size(out)} out, {size(back)} in)" for host, (out, back) in hosts]
+        def remedy(event: Event) -> str:
+            return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.fields, info.project)}"
+
+        changed, unsaved, hosts = str(self._changes), self._changes.unsaved, self._traffic.hosts()
+        volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
         gaps = (shorten(printable(gap.fields["missed"]), 100) for gap in self._gaps.kept.values())
         moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
         review = " | diff | apply | discard" if info.stage else " | diff | undo"
@@ -68,21 +79,14 @@ class Tally:
             ("cause", printable(info.message or "") if info.reason != "exited" else ""),
             ("staged" if info.stage else "changed", changed),
             ("ran", plural(self._commands, "command")),
-            ("network", _listed(volumes[:SHOWN], len(volumes[SHOWN:]))),
+            ("network", wording.listed(volumes, SHOWN)),
+            ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),
+            *(("unserved", wording.unserved(port)) for port in self._traffic.unserved.ports()[:SHOWN]),
             ("blocked", self._blocked.line(map(act, self._blocked.kept.values()))),
-            *(
-                (
-                    "protected",
-                    f"{named(event)}; to allow it, {wording.how_to_unprotect(event.fields, info.project)}",
-                )
-                for event in self._protected.kept.values()
-            ),
+            *(("protected", remedy(event)) for event in self._protected.kept.values()),
             ("moved", moved and f"{moved}: protected, so now in the session's quarantine"),
             ("missed", self._gaps.line(gaps)),
-            (
-                "unsaved",
-                f"the originals of {plural(unsaved, 'path')}: undo will skip them" if unsaved else "",
-            ),
+            ("unsaved", unsaved and f"the originals of {plural(unsaved, 'path')}: undo will skip them"),
             ("record", f"{plural(info.events or 0, 'event')}, head {(info.head or '')[:HEAD_DIGITS]}"),
             ("next", f"sandbox report{review if changed else ''}"),
         ]
@@ -101,14 +105,6 @@ class Tally:
             self._quarantined.add(fields["path"], event)
         elif (fields.get("rule") or "").startswith("protected: "):
             self._protected.add(fields["rule"], event)
-
-    def _add_traffic(self, event: Event) -> None:
-        host = event.fields.get("host") or wording.endpoint(event.fields)
-        if host not in self._traffic and len(self._traffic) >= HOSTS_KEPT:
-            host = "other hosts"
-        totals = self._traffic.setdefault(host, [0, 0])
-        totals[0] += event.fields.get("sent") or 0
-        totals[1] += event.fields.get("received") or 0
 
 
 class ChangeTotals:
@@ -151,12 +147,10 @@ def is_gits(relative_path: str) -> bool:
     return "/.git/" in f"/{relative_path}/"
 
 
-def _changed(changes: Iterable[Change]) -> tuple[str, int]:
-    totals = ChangeTotals()
-    for change in changes:
-        totals.add(change)
-    return str(totals), totals.unsaved
+def _volume(host: dict[str, Any]) -> str:
+    return f"{printable(host['host'])} ({size(host['sent'])} out, {size(host['received'])} in)"
 
 
-def _listed(texts: list[str], others: int) -> str:
-    return ", ".join(texts) + (f", and {others:,} more" if others else "")
+def _failure(host: dict[str, Any]) -> str:
+    why = f" ({shorten(host['errors'][0], 60)})" if host["errors"] else ""
+    return printable(host["host"] + why)

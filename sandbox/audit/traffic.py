@@ -9,27 +9,51 @@ from sandbox.text import printable
 
 HOSTS_KEPT = 2000
 _LOOPBACK = re.compile(r"localhost|::1?|0\.0\.0\.0|(::ffff:)?127[.\d]+")
+_LOCALHOST = ("127.0.0.1", "::1")
+_PORTS_KEPT = 2000
 _LISTED = 10  # ports, programs or flags of one host
+
+
+class Unserved:
+    """Loopback is private, so a connection meant for the host is not blocked: it just finds nobody."""
+
+    def __init__(self) -> None:
+        self.first_tries: dict[int, Record] = {}  # by port
+        self._served: set[int] = set()
+
+    def add(self, record: Record) -> None:
+        port, outcome = record.get("port"), record["outcome"]
+        if not port or port in self._served:
+            return
+        if record["action"] == "listen" and outcome != "blocked":
+            self._served.add(port)
+            self.first_tries.pop(port, None)
+        elif (
+            outcome == "unconfirmed"
+            and record.get("host") in _LOCALHOST
+            and len(self.first_tries) < _PORTS_KEPT
+        ):
+            self.first_tries.setdefault(port, record)
+
+    def ports(self) -> list[int]:
+        return sorted(self.first_tries)[:_LISTED]
 
 
 class Traffic:
     def __init__(self) -> None:
         self.listening: list[str] = []
+        self.unserved = Unserved()
         self._hosts: dict[str, dict[str, Any]] = {}
-        self._served: set[int | None] = set()
-        self._sought: set[int] = set()
 
     def add(self, record: Record) -> bool:
         """Says whether the event was about a host outside the sandbox."""
         action, blocked = record["action"], record["outcome"] == "blocked"
+        self.unserved.add(record)
         if action == "listen" and not blocked:
             _remember(self.listening, wording.endpoint(record))
-            self._served.add(record.get("port"))
             return False
         name = record.get("host") or record.get("address")
         if not name or (action == "connect" and not record.get("rule") and _LOOPBACK.fullmatch(name)):
-            if name in ("127.0.0.1", "::1") and record.get("port") and record["outcome"] == "unconfirmed":
-                self._sought.add(record["port"])
             return False  # a unix socket, or the sandbox talking to itself
         if name not in self._hosts and len(self._hosts) >= HOSTS_KEPT:
             name = "other hosts"
@@ -51,10 +75,6 @@ class Traffic:
         elif action == "connect":
             host["connections"] += 1
         return True
-
-    def unserved(self) -> list[int]:
-        """Loopback is private, so a connection meant for the host is not blocked: it just finds nobody."""
-        return sorted(self._sought - self._served)[:_LISTED]
 
     def hosts(self) -> list[dict[str, Any]]:
         """By volume. `allow` holds the options of `run` that would allow what was refused."""

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +10,7 @@ from sandbox.audit.sessions import Info
 from sandbox.text import command_line, duration, printable, shorten
 
 NO_PROCESS = "no known process"
+UNDONE = {"all": "undone", "part": "partly undone"}
 
 _ENDINGS = {
     "stopped": "was stopped",
@@ -58,6 +59,17 @@ def ending(info: Info) -> str:
     """Such as `exited 0 after 4m12s`, for a session that has ended."""
     how = _ENDINGS.get(info.reason or "", f"exited {info.status}")
     return f"{how} after {duration((info.ended or info.started) - info.started)}"
+
+
+def unserved(port: int) -> str:
+    return (
+        f"localhost:{port} was tried, but nothing inside listened there. For the host's: --host-port {port}"
+    )
+
+
+def listed(texts: Sequence[str], shown: int, others: int = 0) -> str:
+    others += len(texts[shown:])
+    return ", ".join(texts[:shown]) + (f", and {others:,} more" if others else "")
 
 
 def how_to_unprotect(fields: Mapping[str, Any], project: str) -> str:

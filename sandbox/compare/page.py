@@ -39,8 +39,7 @@ def _lines(text: str) -> list[str]:
 def _patch(outcome: Outcome) -> str:
     whole = ""
     for _, patch in file_patches(api.find(outcome.session).folder) if outcome.session else ():
-        readable, binary, _ = patch.partition("\nGIT binary patch\n")
-        whole += readable + ("\n(binary)\n" if binary else "")
+        whole += patch
         if len(whole) > LONGEST_PATCH:
             return f"{whole[:LONGEST_PATCH]}\n(cut short: `sandbox diff {outcome.session}` has all of it)"
     return whole

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from sandbox.audit.wording import listed
 from sandbox.compare.comparison import Comparison
 from sandbox.compare.trial import Outcome
 from sandbox.text import duration, printable, shorten
@@ -60,5 +61,4 @@ def _details(outcome: Outcome) -> Iterator[tuple[str, str]]:
 
 
 def _listed(texts: Sequence[str]) -> str:
-    more = f", and {len(texts) - _LISTED} more" if len(texts) > _LISTED else ""
-    return ", ".join(shorten(printable(text), 80) for text in texts[:_LISTED]) + more
+    return listed([shorten(printable(text), 80) for text in texts], _LISTED)

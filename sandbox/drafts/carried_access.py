@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from sandbox.drafts.carried_commands import DROPPED
-from sandbox.drafts.draft import Draft, is_storable
+from sandbox.drafts.draft import Draft, storable
 from sandbox.policy import globs
 from sandbox.policy.hosts import WEB_PORTS, parse_host_rule
 from sandbox.policy.shapes import check_grant, check_pattern
@@ -47,7 +47,7 @@ class Paths:
             pattern = "*"
         try:
             for alternative in _alternatives(pattern):
-                check_pattern(_stored(alternative))
+                check_pattern(storable(alternative))
                 self.draft.add(f"filesystem.{key}", alternative)
         except ValueError as error:
             self.draft.note(DROPPED, f"{origin}: NOT ENFORCED, add it by hand: {error}")
@@ -61,16 +61,10 @@ class Paths:
                 raise ValueError("too wide to grant unasked; name the folders that are needed")
             if whole in ("/tmp", "/private/tmp") or globs.within(whole, "/dev"):
                 raise ValueError("the sandbox has one of its own")
-            check_grant(_stored(path))
+            check_grant(storable(path))
             self.draft.add(f"filesystem.{key}", path)
         except ValueError as error:
             self.draft.note(DROPPED, f"{origin}: {error}")
-
-
-def _stored(text: str) -> str:
-    if not is_storable(text):
-        raise ValueError("it is not valid Unicode")
-    return text
 
 
 def _without_contents(pattern: str) -> str:

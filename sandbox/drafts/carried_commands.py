@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sandbox.drafts.draft import Draft, is_storable
+from sandbox.drafts.draft import Draft, storable
 from sandbox.errors import SandboxError
 from sandbox.policy.command_pattern import END, Pattern, covers, parse_command_rule
 from sandbox.policy.invocation import fits
@@ -82,9 +82,7 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
 
 
 def _carry(rule: TextRule, text: str) -> _Carried:
-    if not is_storable(text):
-        raise ValueError("it is not valid Unicode")
-    return _Carried(rule, text, parse_command_rule(text))
+    return _Carried(rule, text, parse_command_rule(storable(text)))
 
 
 def _first_command(glob: str) -> str:

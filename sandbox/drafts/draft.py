@@ -57,9 +57,11 @@ class Draft:
                 yield "]"
 
 
-def is_storable(text: str) -> bool:
+def storable(text: str) -> str:
     """TOML holds Unicode only, so a name that is not UTF-8 cannot go in a profile."""
-    return not any("\ud800" <= char <= "\udfff" for char in text)
+    if any("\ud800" <= char <= "\udfff" for char in text):
+        raise ValueError("its name is not UTF-8")
+    return text
 
 
 def _lines(setting: str, item: _Item, indent: str) -> Iterator[str]:

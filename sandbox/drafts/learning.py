@@ -12,7 +12,8 @@ from typing import NamedTuple
 from sandbox.audit import wording
 from sandbox.audit.events import Record
 from sandbox.audit.sessions import Info
-from sandbox.drafts.draft import Draft, Value, is_storable
+from sandbox.audit.traffic import Unserved
+from sandbox.drafts.draft import Draft, Value, storable
 from sandbox.drafts.sensitive import caution_for_command, caution_for_host, caution_for_path
 from sandbox.folders import Folders
 from sandbox.policy import globs
@@ -47,23 +48,17 @@ class _Evidence:
 
 def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
     learner = _Learner(info, folders)
-    # Loopback is private, so a connection meant for the host is not blocked: it just finds nobody.
-    sought: dict[int, Record] = {}
-    served: set[int] = set()
+    unserved = Unserved()
     for event in events:
         if event["action"] == "start":
             learner.commands = event["commands"]
             learner.mounts = {mount["path"]: mount for mount in event["plan"]["mounts"]}
         elif event["outcome"] == "blocked" and event["kind"] != "policy":
             learner.add(event)
-        elif event["kind"] == "network" and event.get("port"):
-            if event["action"] == "listen":
-                served.add(event["port"])
-            elif event["outcome"] == "unconfirmed" and event.get("host") in ("127.0.0.1", "::1"):
-                sought.setdefault(event["port"], event)
-    for port, event in sought.items():
-        if port not in served:
-            learner.add(event)
+        elif event["kind"] == "network":
+            unserved.add(event)
+    for event in unserved.first_tries.values():
+        learner.add(event)
     return learner.draft()
 
 
@@ -128,7 +123,7 @@ class _Learner:
             return [_Suggestion("", rule)]
         argv = _as_executed(event)
         grant = grant_for(read_command(argv[0], argv[1:])) if rule == DEFAULT_RULE else rule
-        parse_command_rule(_stored(grant))
+        parse_command_rule(storable(grant))
         return [_Suggestion("commands.allow", grant, caution_for_command(argv))]
 
     def _for_host(self, event: Record, rule: str) -> list[_Suggestion]:
@@ -184,14 +179,8 @@ class _Learner:
             path = f"./{path}" if path[0] in "~!$" else path
         elif globs.within(path, self.folders.home):
             path = "~" + path.removeprefix(self.folders.home)
-        check_grant(_stored(path))
+        check_grant(storable(path))
         return path
-
-
-def _stored(text: str) -> str:
-    if not is_storable(text):
-        raise ValueError("its name is not UTF-8")
-    return text
 
 
 def _as_executed(event: Record) -> list[str]:

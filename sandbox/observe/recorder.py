@@ -1,8 +1,5 @@
 """The one writer of a session's store. It does all the work that a paused call need not wait for."""
 
-import contextlib
-import json
-import os
 import select
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -48,7 +45,7 @@ class Recorder:
         self._plan, self._level, self._redactor, self._since_ns = plan, level, redactor, since_ns
         self._correlator, self._touched = Correlator(), Touched()
         self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED, since_ns)
-        self._has_unexplained = False
+        self.has_unexplained = False
         self._root = self._init = -1
         self._repairs: Repairs | None = None
         self._tree_watch: TreeWatch | None = None
@@ -160,7 +157,7 @@ class Recorder:
             elif each.outcome in ("done", "unconfirmed") and each.action != "read":
                 if each.fields["area"] == "project":
                     self._touched.add(each)
-                    self._has_unexplained = self._has_unexplained or each.actor is None
+                    self.has_unexplained = self.has_unexplained or each.actor is None
                 self._quarantine.consider(each)
             elif each.outcome == "failed" and each.action in ("delete", "rename"):
                 self._touched.add(each)  # saving its original by a link has changed its ctime
@@ -197,17 +194,3 @@ class Recorder:
                 yield event("file", action, path=top + path, area="project", found="closing pass")
             if count % 5000 == 0:
                 self.writer.commit()
-
-    def unexplained(self) -> Iterator[tuple[str, str]]:
-        """Each change in the project that has no known process, as an action and a relative path."""
-        if not self._has_unexplained:
-            return
-        query = (
-            """SELECT line FROM events WHERE line LIKE '%"kind":"file"%"outcome":"done","process":null%'"""
-        )
-        with contextlib.closing(self.writer.database.execute(query)) as rows:
-            for record in (json.loads(line) for (line,) in rows):
-                if record["area"] == "project":
-                    yield record["action"], os.path.relpath(record["path"], self._plan.project)
-                    if record["action"] == "rename":
-                        yield "create", os.path.relpath(record["target"], self._plan.project)

@@ -1,18 +1,18 @@
 """Who changed which path, from the session's events."""
 
-import json
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from sandbox.audit.sessions import SessionFolder
-from sandbox.audit.store import DamagedError, Store
+from sandbox.audit.store import DamagedError, Store, parse_lines
 from sandbox.review.ledger import Entry
 from sandbox.review.tree import TOP, is_file, parents, split
 
-_FILE_EVENTS = """SELECT line FROM events WHERE instr(line, '"kind":"file"') ORDER BY seq"""
+# A name cannot imitate these, because its quotes are escaped.
+_CHANGES = """SELECT line FROM events WHERE instr(line, ?) AND instr(line, '"kind":"file"')
+              AND NOT instr(line, '"action":"read"') ORDER BY seq"""
 
 
 class Act(NamedTuple):
@@ -39,36 +39,40 @@ class Trail:
         self.stranger_before = self.stranger_after = False
 
 
-def acts(folder: SessionFolder, project: str) -> Iterator[Act]:
-    """A damaged store gives those before the damage."""
+def acts(folder: SessionFolder, project: str, marked: str = "") -> Iterator[Act]:
+    """Of the events whose line holds `marked`. A damaged store gives those before the damage."""
     prefix = project.rstrip("/") + "/"
 
     def relative(path: str) -> str | None:
         return path[len(prefix) :] if path.startswith(prefix) else TOP if path == project else None
 
-    if not os.path.exists(folder.store):
-        return
     with suppress(DamagedError, ValueError), Store(folder) as store:
-        rows = store.query(_FILE_EVENTS)
-        # Many lines to a call: the parser then shares its keys among them.
-        while lines := [line for (line,) in islice(rows, 500)]:
-            for event in json.loads(f"[{','.join(lines)}]"):
-                action = event["action"]
-                if action == "read" or event["outcome"] in ("blocked", "failed"):
-                    continue
-                if path := relative(event.get("path") or ""):
-                    target = event.get("target")
+        lines = _without_repeats(store.query(_CHANGES, marked))
+        while events := parse_lines(islice(lines, 500)):
+            for event in events:
+                if event["outcome"] not in ("blocked", "failed") and (path := relative(event["path"])):
+                    action, target = event["action"], event.get("target")
                     target = relative(target) if target and not event.get("symbolic") else None
                     moves = action == "rename" and bool(event.get("folder") or event.get("exchange"))
                     yield Act(event["seq"], action, event["process"], path, target, moves, "found" in event)
 
 
+def _without_repeats(rows: Iterable[tuple[str]]) -> Iterator[str]:
+    """A write by the same process to the same file as in the event before tells nothing new."""
+    last = ""
+    for (line,) in rows:
+        head, _, who_and_what = line.partition(',"outcome":')
+        if who_and_what != last or not head.endswith(('"write"', '"attributes"')):
+            yield line
+        last = who_and_what
+
+
 def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]]:
-    for act in acts(folder, project):
-        if act.process is None:
-            yield act.action, act.path
-            if act.action == "rename" and act.target:
-                yield "write", act.target
+    """Each change that has no known process, as an action and a path."""
+    for act in acts(folder, project, '"process":null'):
+        yield act.action, act.path
+        if act.action == "rename" and act.target:
+            yield "create", act.target
 
 
 def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[str, Trail]:

@@ -46,12 +46,9 @@ class Staged:
         path = project if entry.path == TOP else f"{project}/{entry.path}"
         if rule := self._protection.rule_for(path):
             return rule
-        is_link = entry.after is not None and S_ISLNK(entry.after.mode)
-        return (
-            "a link on the way to a protected path"
-            if is_link and self._protection.leads_to_protected(path)
-            else None
-        )
+        if entry.after and S_ISLNK(entry.after.mode) and self._protection.leads_to_protected(path):
+            return "a link on the way to a protected path"
+        return None
 
     def choose(self, is_chosen: Callable[[str], bool]) -> list[Entry]:
         waiting = self.waiting()

@@ -4,48 +4,29 @@ import gc
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from itertools import chain
+from contextlib import closing
 
 from sandbox.audit.events import Change
-from sandbox.audit.sessions import SessionFolder
+from sandbox.audit.sessions import SessionFolder, State
 from sandbox.audit.writer import replace_changes
+from sandbox.errors import SandboxError
 from sandbox.linux import locks
 from sandbox.policy.model import History
 from sandbox.review import ledger
 from sandbox.review.ledger import Entry
 
 
-def close(
-    folder: SessionFolder,
-    history: History,
-    unexplained: Iterable[tuple[str, str]],
-) -> Iterable[Change]:
-    """Writes the ledger. Who changed what comes from the stored events, which must all be committed."""
-    info = folder.info()
-    others = iter(unexplained)
-    first = next(others, None)
-    if first is None and info.stage is None and not os.path.exists(f"{folder.path}/journal"):
+def close(folder: SessionFolder, history: History, has_unexplained: bool) -> Iterator[Change]:
+    """The ledger is written as this is read. The session's events must all be committed."""
+    if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
         ledger.write(folder, ())
-        return ()
-    from sandbox.review.reckoning import reckon
-
-    only: list[list[Entry]] = []
-    count = 0
-
-    def remember(batches: Iterator[list[Entry]]) -> Iterator[list[Entry]]:
-        nonlocal count
-        for count, batch in enumerate(batches, 1):
-            only[:] = [batch] if count == 1 else []
-            yield batch
-
-    others = chain([first], others) if first else others
+        return
+    batches = _reckon(folder, "ended", history.originals_budget, has_unexplained)
     gc.disable()  # entries hold no cycles, and searching them for some takes a fifth of the time
     try:
-        ledger.write(folder, remember(reckon(folder, "ended", history.originals_budget, others)))
+        yield from _changes(ledger.writing(folder, batches))
     finally:
         gc.enable()
-    return _changes(only if count <= 1 else ledger.read_batches(folder))
 
 
 def ensure_changes(folder: SessionFolder) -> None:
@@ -55,10 +36,12 @@ def ensure_changes(folder: SessionFolder) -> None:
     while os.path.exists(folder.store):
         was_running = folder.state() == "running"
         changes = _changes(batches(folder))
-        # The recorder of a running session must not be kept waiting for the store.
-        changes = list(changes) if was_running else changes
-        with suppress(sqlite3.Error), closing(sqlite3.connect(folder.store)) as database:
-            replace_changes(database, changes)
+        try:
+            with closing(sqlite3.connect(folder.store)) as database:
+                # The recorder of a running session must not be kept waiting for the store.
+                replace_changes(database, list(changes) if was_running else changes)
+        except sqlite3.Error as error:
+            raise SandboxError(f"cannot write to {folder.store}: {error}") from None
         if not was_running or not os.path.exists(ledger.location(folder)):
             return
         locks.is_held(folder.lock, wait=True)  # it has closed meanwhile, and its own list must be the last
@@ -66,18 +49,31 @@ def ensure_changes(folder: SessionFolder) -> None:
 
 def batches(folder: SessionFolder) -> Iterable[list[Entry]]:
     """The ledger; for a running session, what it would be now."""
-    if not os.path.exists(ledger.location(folder)):
-        from sandbox.review.actors import unexplained
-        from sandbox.review.reckoning import reckon
-
-        others = unexplained(folder, folder.info().project)
-        if folder.state() == "running":
-            return reckon(folder, "running", 0, others)
-        with open(locks.hold(f"{folder.path}/ledger.lock")):
-            if not os.path.exists(ledger.location(folder)):
-                ledger.write(folder, reckon(folder, "interrupted", History().originals_budget, others))
+    if not os.path.exists(ledger.location(folder)) and folder.state() == "running":
+        return _reckon(folder, "running", 0)
+    ensure_ledger(folder)
     return ledger.read_batches(folder)
 
 
-def _changes(found: Iterable[list[Entry]]) -> Iterable[Change]:
+def ensure_ledger(folder: SessionFolder) -> None:
+    """For a session that no longer runs: an interrupted one has none at first."""
+    if os.path.exists(ledger.location(folder)):
+        return
+    from sandbox.audit.store import start_event
+
+    budget = start_event(folder).get("originals_budget", History().originals_budget)
+    with open(locks.hold(f"{folder.path}/ledger.lock")):
+        if not os.path.exists(ledger.location(folder)):
+            ledger.write(folder, _reckon(folder, "interrupted", budget))
+
+
+def _reckon(
+    folder: SessionFolder, state: State, budget: int, has_unexplained: bool = True
+) -> Iterator[list[Entry]]:
+    from sandbox.review.reckoning import reckon  # a session that changed nothing is spared these imports
+
+    return reckon(folder, state, budget, has_unexplained)
+
+
+def _changes(found: Iterable[list[Entry]]) -> Iterator[Change]:
     return (change for batch in found for change in ledger.changes(batch))

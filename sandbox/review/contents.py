@@ -28,13 +28,11 @@ class PackWriter:
             return
         self.budget -= size
         if self._file is None:
-            self._file = open(self._path, "wb")  # noqa: SIM115 (open until `close`)
+            self._file = open(self._path, "wb", buffering=1 << 20)  # noqa: SIM115 (open until `close`)
             self._file.write(PACK_HEADER)
-        self._file.write(b"%s %d\n" % (content.encode(), size))
-        start = self._file.tell()
-        self._file.writelines(chunks)
-        if self._file.tell() != start + size:  # it shrank while we read it
-            self._file.seek(start - len(b"%s %d\n" % (content.encode(), size)))
+        heading = self._file.write(b"%s %d\n" % (content.encode(), size))
+        if (written := sum(map(self._file.write, chunks))) != size:  # it shrank while we read it
+            self._file.seek(-heading - written, os.SEEK_CUR)
             self._file.truncate()
 
     def close(self) -> None:

@@ -5,16 +5,15 @@ then does the project change. Each step looks before it acts, so a second run do
 """
 
 import errno
-import json
 import os
 import time
 from contextlib import suppress
 from stat import S_IMODE, S_ISLNK
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from sandbox.audit import versioned
 from sandbox.audit.sessions import SessionFolder
 from sandbox.errors import SandboxError
-from sandbox.folders import write_atomically
 from sandbox.linux.beneath import remove_tree
 from sandbox.review.contents import Contents
 from sandbox.review.ledger import Entry, same_type
@@ -40,9 +39,9 @@ class Edit(NamedTuple):
         return os.path.basename(self.path)
 
     def save(self) -> None:
-        fields = {"version": VERSION, **self._asdict()}
+        fields = self._asdict()
         del fields["path"]
-        write_atomically(f"{self.path}/plan.json", json.dumps(fields).encode())
+        versioned.save(f"{self.path}/plan.json", VERSION, fields)
 
 
 def every(folder: SessionFolder) -> list[Edit]:
@@ -50,6 +49,12 @@ def every(folder: SessionFolder) -> list[Edit]:
     root = f"{folder.path}/edits"
     numbers = sorted(filter(str.isdigit, os.listdir(root)), key=int) if os.path.isdir(root) else []
     return [_load(f"{root}/{n}") for n in numbers if os.path.exists(f"{root}/{n}/plan.json")]
+
+
+def in_force(edits: list[Edit]) -> list[Edit]:
+    """Without each redo and the undo that it took back."""
+    taken_back = {edit.reverses for edit in edits}
+    return [edit for edit in edits if edit.kind != "redo" and edit.number not in taken_back]
 
 
 def standing(folder: SessionFolder) -> list[Entry]:
@@ -137,10 +142,9 @@ class _Work:
 
     def as_done(self, step: Step) -> Step:
         """With the file's new inode and time, by which it can be known again."""
-        now = self._project.state(step.path) if step.wanted and is_file(step.wanted) else None
-        return (
-            step._replace(wanted=now._replace(content=step.wanted.content)) if now and step.wanted else step
-        )
+        if step.wanted and is_file(step.wanted) and (now := self._project.state(step.path)):
+            return step._replace(wanted=now._replace(content=step.wanted.content))
+        return step
 
     def _remove(self, step: Step, current: State) -> None:
         now = self._project.state(step.path)
@@ -213,12 +217,8 @@ class _Work:
         piece = self._contents.open(wanted)
         if piece is None:
             raise OSError(errno.ENOENT, "its content is no longer to be had")
-        with (
-            piece,
-            open(
-                os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd), "wb"
-            ) as new,
-        ):
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        with piece, open(os.open(self._temporary, flags, 0o600, dir_fd=fd), "wb") as new:
             piece.copy_to(new.fileno())
             _give_back(wanted, self._temporary, fd)
             os.chmod(new.fileno(), S_IMODE(wanted.mode))
@@ -260,12 +260,8 @@ def _hold(project: Tree, path: str, content: str, held: int) -> None:
 
 
 def _load(path: str) -> Edit:
-    try:
-        with open(f"{path}/plan.json", "rb") as file:
-            fields = json.load(file)
-        if fields.pop("version") > VERSION:
-            raise SandboxError(f"{path} was written by a newer sandbox; upgrade to read it")
-        steps = [Step(p, c and State(*c), w and State(*w), *rest) for p, c, w, *rest in fields.pop("steps")]
-        return Edit(path, steps=steps, **fields)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SandboxError(f"{path}/plan.json is damaged: {error}") from None
+    def build(steps: list[list[Any]], **fields: Any) -> Edit:
+        found = [Step(p, c and State(*c), w and State(*w), *rest) for p, c, w, *rest in steps]
+        return Edit(path, steps=found, **fields)
+
+    return versioned.load(f"{path}/plan.json", VERSION, build)

@@ -102,13 +102,19 @@ def location(folder: SessionFolder) -> str:
 
 
 def write(folder: SessionFolder, batches: Iterable[list[Entry]]) -> None:
-    """The two ends of a rename are in one batch. An empty line ends a batch."""
+    for _ in writing(folder, batches):
+        pass
+
+
+def writing(folder: SessionFolder, batches: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
+    """Passes each batch on. The two ends of a rename are in one batch, and an empty line ends it."""
     with open(location(folder) + ".tmp", "w") as file:
         file.write(_encode({"version": VERSION}) + "\n")
         for batch in batches:
             for start in range(0, len(batch), _ENTRIES_A_LINE):
                 file.write(_encode([_row(entry) for entry in batch[start : start + _ENTRIES_A_LINE]]) + "\n")
             file.write("\n")
+            yield batch
     os.rename(location(folder) + ".tmp", location(folder))
 
 

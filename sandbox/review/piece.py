@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 from sandbox.linux.copying import copy_file_range
 
 _CHUNK = 1 << 20
+_NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINTR)
 
 
 class Piece(NamedTuple):
@@ -45,13 +46,7 @@ class Piece(NamedTuple):
                 # This is a reflink on the file systems that have them.
                 count = copy_file_range(self.fd, target, self.size - done, self.offset + done)
             except OSError as error:
-                if error.errno not in (
-                    errno.EXDEV,
-                    errno.EINVAL,
-                    errno.EOPNOTSUPP,
-                    errno.ENOSYS,
-                    errno.EINTR,
-                ):
+                if error.errno not in _NO_RANGE_COPY:
                     raise
                 count = os.sendfile(target, self.fd, self.offset + done, self.size - done)
             if not count:

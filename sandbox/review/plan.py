@@ -95,10 +95,8 @@ class Planner:
         as_expected = self._holds(path, now, wish.expected, wanted) or self._is_refreshed(path, wish.expected)
         doubt = wish.doubt or (None if as_expected else CHANGED_SINCE)
         if now and is_file(now):
-            exactly = as_expected and wish.expected and not is_git_index(path)
-            now = now._replace(
-                content=wish.expected.content if exactly and wish.expected else self._name(now)
-            )
+            known = wish.expected if as_expected and not is_git_index(path) else None
+            now = self._named(now, known)
         only_mode = now and wanted and is_file(now) and is_file(wanted) and now.content == wanted.content
         if wish.veto:
             self.refuse(path, wish.veto)
@@ -112,8 +110,9 @@ class Planner:
         else:
             self.steps[path] = Step(path, now, wanted, path if only_mode else None, wish.fresh)
 
-    def _name(self, state: State) -> str:
-        return f"c{self._token}-{state.inode}"
+    def _named(self, now: State, known: State | None) -> State:
+        """With the name of the content that it is known to hold, or a new one."""
+        return now._replace(content=known.content if known else f"c{self._token}-{now.inode}")
 
     def _holds(self, path: str, now: State | None, state: State | None, other: State | None) -> bool:
         """`other` is what else the path is likely to hold."""
@@ -168,8 +167,7 @@ class Planner:
                 taken.add(now.inode)
             elif homes.get(wanted.content, ("", -1))[1] != now.inode and self._may_relink(wish, wanted):
                 known = wish.expected if self._holds(wish.path, now, wish.expected, None) else None
-                now = now._replace(content=known.content if known else self._name(now))
-                self.steps[wish.path] = Step(wish.path, now, wanted)
+                self.steps[wish.path] = Step(wish.path, self._named(now, known), wanted)
         for path, step in self.steps.items():
             if step.wanted and step.link_to is None and is_file(step.wanted) and step.wanted.content in homes:
                 self.steps[path] = step._replace(link_to=homes[step.wanted.content][0])
@@ -189,9 +187,8 @@ class Planner:
             if step.wanted and not is_folder(above):
                 self.refuse(path, "its folder is gone")
             elif partner in self.refusals and not step.wanted:
-                self.refuse(
-                    path, "it is one end of a rename whose other end stays", self.refusals[partner][2]
-                )
+                forceable = self.refusals[partner].forceable
+                self.refuse(path, "it is one end of a rename whose other end stays", forceable)
             elif step.link_to in self.refusals:
                 self.steps[path] = step._replace(link_to=None)
         return len(self.steps) < count

@@ -1,7 +1,7 @@
 """Turns the paths that may have changed into the ledger's entries, a bounded batch at a time."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from stat import S_ISLNK
 
@@ -24,7 +24,7 @@ _LARGEST_IGNORED_COPY = 1 << 20
 
 
 def reckon(
-    folder: SessionFolder, state: sessions.State, budget: int, unexplained: Iterable[tuple[str, str]]
+    folder: SessionFolder, state: sessions.State, budget: int, has_unexplained: bool
 ) -> Iterator[list[Entry]]:
     info = folder.info()
     staged = stage.stage_of(folder, info.stage) if info.stage else None
@@ -38,6 +38,7 @@ def reckon(
         survey = Survey(folder, project)
         pack = exits.enter_context(closing(PackWriter(folder, budget - survey.spent if needed else -1)))
         reckoning = _Reckoning(folder, state, project, upper, survey, pack)
+        unexplained = actors.unexplained(folder, info.project) if has_unexplained else ()
         batch: list[Entry] = []
         for entry in stage.entries(upper, project) if upper else survey.entries(unexplained):
             # A deletion follows the path that its file moved to, and stays with it.
@@ -84,14 +85,12 @@ class _Reckoning:
             renames.pair(entries, contents.read)
             origins = {entry.path: entry for entry in entries if entry.moved_to}
             for entry in entries:
-                if entry.owner != "unknown" and (
-                    entry.before or not entry.ignored or is_git_index(entry.path)
-                ):
-                    self._separate(entry)
-                    if entry.changed and not entry.moved_to:
-                        self._count_and_keep(
-                            entry, origins[entry.origin] if entry.origin else entry, contents
-                        )
+                is_new_and_ignored = entry.ignored and not entry.before and not is_git_index(entry.path)
+                if entry.owner == "unknown" or is_new_and_ignored:
+                    continue
+                self._separate(entry)
+                if entry.changed and not entry.moved_to:
+                    self._count_and_keep(entry, origins[entry.origin] if entry.origin else entry, contents)
         return sorted(entries, key=lambda entry: entry.path)
 
     def _read_rules(self, path: str, limit: int) -> bytes | None:

@@ -31,9 +31,8 @@ def pair(entries: list[Entry], read: Reader) -> None:
         before, after = read(old.before), read(entry.after)
         if not before or not after or not lines.is_text(before + after):
             return False
-        return sum(lines.count_edits(before, after)) * 2 <= lines.count_lines(before) + lines.count_lines(
-            after
-        )
+        total = lines.count_lines(before) + lines.count_lines(after)
+        return sum(lines.count_edits(before, after)) * 2 <= total
 
     _pair_by(gone, new, lambda e, state: (key := digest(e, state)) and (key, split(e.path)[1]))
     _pair_by(gone, new, digest)

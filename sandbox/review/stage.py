@@ -1,18 +1,19 @@
 """A stage: the upper layer of an overlay on the project, which outlives the runs that write to it."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
 from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
+from sandbox.audit import versioned
 from sandbox.audit.sessions import Info, SessionFolder
 from sandbox.errors import SandboxError
-from sandbox.folders import Folders, write_atomically
+from sandbox.folders import Folders
 from sandbox.linux import locks
 from sandbox.linux.beneath import remove_tree
 from sandbox.review import index
+from sandbox.review.closing import ensure_ledger
 from sandbox.review.ledger import Entry
 from sandbox.review.piece import Piece
 from sandbox.review.tree import TOP, WRITE, State, Tree, is_folder, join
@@ -50,18 +51,10 @@ class Stage(NamedTuple):
         return os.path.exists(f"{self.path}/stage.json")
 
     def history(self) -> "StageHistory":
-        try:
-            with open(f"{self.path}/stage.json", "rb") as file:
-                fields = json.load(file)
-            if fields.pop("version") > VERSION:
-                raise SandboxError(f"{self.path} was written by a newer sandbox; upgrade to use it")
-            return StageHistory(**fields)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise SandboxError(f"{self.path}/stage.json is damaged: {error}") from None
+        return versioned.load(f"{self.path}/stage.json", VERSION, StageHistory)
 
     def save(self, history: "StageHistory") -> None:
-        fields = {"version": VERSION, **history._asdict()}
-        write_atomically(f"{self.path}/stage.json", json.dumps(fields).encode())
+        versioned.save(f"{self.path}/stage.json", VERSION, history._asdict())
 
 
 class StageHistory(NamedTuple):
@@ -90,8 +83,6 @@ def open_stage(folders: Folders, project: str, session_id: str, earlier: Session
             copy.write(tree.read(index.PATH, index.LARGEST) or b"")
         stage.save(StageHistory(time.time(), [session_id]))
         return stage
-    from sandbox.review.closing import ensure_changes
-
     stage = require(earlier)
     if earlier.info().project != project:
         raise SandboxError(
@@ -105,7 +96,7 @@ def open_stage(folders: Folders, project: str, session_id: str, earlier: Session
                 f"session {latest.id} is running in that stage; wait for it, or `sandbox stop` it"
             )
         if os.path.exists(latest.store):
-            ensure_changes(latest)
+            ensure_ledger(latest)
         if history.apart:
             source, stage = stage, _make(folders, session_id)
             _copy_layer(source.upper, stage.upper)

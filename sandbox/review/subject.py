@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from sandbox.audit.sessions import SessionFolder
-from sandbox.audit.store import DamagedError, Store
+from sandbox.audit.store import DamagedError, Store, start_event
 from sandbox.errors import SandboxError
 from sandbox.linux import locks
 from sandbox.review import closing, edits, stage
@@ -46,11 +46,7 @@ class Subject:
     @cached_property
     def launch_plan(self) -> dict[str, Any] | None:
         """None if the store has lost it."""
-        with suppress(DamagedError), Store(self.folder) as store:
-            for event in store.events():
-                if (event["kind"], event["action"]) == ("session", "start"):
-                    return dict(event["plan"])
-        return None
+        return start_event(self.folder).get("plan")
 
     @cached_property
     def _hidden(self) -> set[str]:

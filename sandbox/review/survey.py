@@ -21,9 +21,8 @@ class Survey:
     def __init__(self, folder: SessionFolder, project: Tree) -> None:
         self._project = project
         self._before: SpillMap[bytes, Row] = SpillMap(folder.path)
-        self._folders: SpillMap[int, str] = SpillMap(
-            folder.path
-        )  # that hold what was not noted: their origin
+        # The origin of each folder that holds something which was not noted.
+        self._folders: SpillMap[int, str] = SpillMap(folder.path)
         self._files: SpillMap[int, tuple[str, Row]] = SpillMap(folder.path)  # as first seen, with their path
         self._saves: SpillMap[bytes, tuple[bytes, Row]] = SpillMap(folder.path)
         self._listed: SpillMap[bytes, bool] = SpillMap(folder.path)
@@ -44,7 +43,7 @@ class Survey:
                 if first and self._state(first[0]) is None:
                     yield from filter(None, [self._entry(first[0], None)])
         for action, path in unexplained:
-            yield from filter(None, [self._unexplained(action, path or TOP)])
+            yield from filter(None, [self._unexplained(action, path)])
 
     def before(self, path: str) -> State | None:
         row = self._before.get(os.fsencode(path))

@@ -40,9 +40,7 @@ def plan_undo(subject: Subject, is_chosen: Callable[[str], bool], force: bool) -
 
 def plan_redo(subject: Subject, force: bool) -> tuple[Plan, str]:
     """For the latest undo that still stands, whose number it also returns."""
-    every = edits.every(subject.folder)
-    reversed_already = {edit.reverses for edit in every}
-    undos = [edit for edit in every if edit.kind == "undo" and edit.number not in reversed_already]
+    undos = [edit for edit in edits.in_force(edits.every(subject.folder)) if edit.kind == "undo"]
     if not undos:
         raise SandboxError(f"session {subject.folder.id} has no undo to take back")
     steps = undos[-1].steps

@@ -1,12 +1,11 @@
 """The recorder's process: the record while the session runs, and everything that closes it."""
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Callable, Sequence
 
-from sandbox.audit.events import Change, Event, event
+from sandbox.audit.events import Event, event
 from sandbox.audit.sessions import Info, SessionFolder
 from sandbox.audit.writer import replace_changes
 from sandbox.contain.plan import Plan
@@ -50,9 +49,9 @@ def record(
         events=writer.count,
         head=writer.head.hex(),
     )
-    replace_changes(writer.database, closing.close(folder, policy.history, recorder.unexplained()))
-    changes = (Change(**json.loads(line)) for (line,) in writer.database.execute("SELECT line FROM changes"))
-    summary = recorder.tally.summary(info, changes)
+    changes = closing.close(folder, policy.history, recorder.has_unexplained)
+    replace_changes(writer.database, recorder.tally.counting(changes))
+    summary = recorder.tally.summary(info)
     writer.close()
     remember_env_files(prepared.folders, prepared.project, recorder.env_files)
     remove_tree(f"{folder.path}/fresh")

@@ -67,7 +67,7 @@ class Recording:
         self.add(
             "session", "end", status=status, reason=reason, message=message, cpu=1.5, peak_memory=2 * 10**7
         )
-        replace_changes(self.writer.database, changes)
+        replace_changes(self.writer.database, self.tally.counting(changes))
         ledger.write(self.folder, ())  # marks the list of changes as final
         self.info = self.info._replace(
             ended=self.now,
@@ -78,7 +78,7 @@ class Recording:
             head=self.writer.head.hex(),
         )
         self.folder.save(self.info)
-        self.summary = self.tally.summary(self.info, changes)
+        self.summary = self.tally.summary(self.info)
         return self.interrupt()
 
     def interrupt(self):

@@ -1,13 +1,19 @@
 import tracemalloc
+from contextlib import closing
 
 import pytest
 from markdown_it import MarkdownIt
 
 from sandbox.audit.events import Change
-from sandbox.audit.report import build_report
+from sandbox.audit.report import PROCESSES_LISTED, Reading
 from tests.audit.records import Recording, with_writes
 
 AGENT = {"housekeeping": ["git status.*"], "shell_tool": ["bash -c setup; eval (?P<command>.*)"]}
+
+
+def build_report(folder, limit=PROCESSES_LISTED):
+    with closing(Reading(folder)) as reading:
+        return reading.report(limit)
 
 
 def attention(report):

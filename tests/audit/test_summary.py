@@ -57,3 +57,20 @@ def test_names_cannot_steer_the_terminal(host):
     recording.add("network", "close", host="\x1b", port=1, sent=1, received=1)
     assert all(line.isprintable() for line in recording.end().summary.split("\n"))
     assert recording.summary.count("\n") == 6
+
+
+def test_failed_connections_and_ports_that_nobody_served(host):
+    recording = Recording(host)
+    curl = recording.exec("curl")
+    for _ in range(2):
+        fields = {"host": "api.example.com", "port": 443, "rule": "listed", "error": "Refused\x1b"}
+        recording.add("network", "connect", "failed", curl, **fields)
+    for port in (5432, 3000):
+        recording.add("network", "connect", "unconfirmed", curl, host="127.0.0.1", port=port)
+    recording.add("network", "listen", by=curl, host="0.0.0.0", port=3000)
+    recording.add("network", "connect", "unconfirmed", curl, host="::1", port=3000)
+    assert recording.end().summary.splitlines()[2:-2] == [
+        "  failed    api.example.com (Refused\\x1b)",
+        "  unserved  localhost:5432 was tried, but nothing inside listened there. "
+        "For the host's: --host-port 5432",
+    ]

@@ -52,10 +52,12 @@ def play(host, seed, **options):
 
     with contextlib.chdir(project):
         Operations(seed, announce, **options).run(5 + seed % 50)
-    writer.close()
     # As the closing pass would: a file that was changed through another of its names.
-    found = [("write", path) for path, status in linked.items() if _was_changed(f"{project}/{path}", status)]
-    changes = [change._asdict() for change in closing.close(folder, History(), found)]
+    found = [path for path, status in linked.items() if _was_changed(f"{project}/{path}", status)]
+    for path in found:
+        writer.add(event("file", "write", path=f"{project}/{path}", area="project", found="closing pass"))
+    writer.close()
+    changes = [change._asdict() for change in closing.close(folder, History(), bool(found))]
     folder.save(info._replace(ended=time.time(), reason="exited"))
     os.close(lock)
     return folder, changes

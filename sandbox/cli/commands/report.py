@@ -31,22 +31,15 @@ def report(
 ) -> None:
     """Say what happened in a session, most important first."""
     from sandbox.audit import report_text
-    from sandbox.audit.report import PROCESSES_LISTED, Reading
-    from sandbox.review.closing import ensure_changes
+    from sandbox.audit.report import PROCESSES_LISTED
+    from sandbox.review.reporting import read_session
 
     if as_json + brief + (html is not None) > 1:
         raise SandboxError("--json, --html and --brief each choose the form; give one of them")
     folder = find_session(session)
-    obstacle = None
-    try:
-        ensure_changes(folder)
-    except (SandboxError, OSError) as error:
-        obstacle = f"the list of changes could not be brought up to date: {error}"
     with progress("Reading events", folder.info().events) as show:
-        reading = Reading(folder, show)
+        reading = read_session(folder, show)
     with contextlib.closing(reading):
-        if obstacle:
-            reading.attention.note("gap", obstacle)
         if html is not None:
             from sandbox.audit.page import render_page
             from sandbox.cli.page_file import open_page
