@@ -1,21 +1,21 @@
-"""Looks paths up in git's index file, so that git itself never runs on the host."""
+"""Looks paths up in git's index file (versions 2 to 4), so that git itself never runs on the host."""
 
 import hashlib
 import struct
 from collections.abc import Iterator
 
-_STAT_SIZE = 40
+_STAT_SIZE, _MODE_AT = 40, 24
 
 
 def entries(index: bytes, hash_size: int = 20) -> Iterator[tuple[bytes, bytes]]:
-    """Each path with its blob's id, for versions 2 to 4. A damaged index ends early."""
+    """Each path with what is staged: its mode (4 bytes), blob id and flags. A damaged index ends early."""
     try:
         magic, version, count = struct.unpack_from(">4sII", index)
         position, path = 12, b""
         for _ in range(count if magic == b"DIRC" else 0):
             start, position = position, position + _STAT_SIZE + hash_size
-            blob = index[position - hash_size : position]
             position += 4 if index[position] & 0x40 else 2
+            staged = index[start + _MODE_AT : start + _MODE_AT + 4] + index[start + _STAT_SIZE : position]
             kept = b""
             if version == 4:
                 dropped = index[position] & 0x7F
@@ -26,14 +26,16 @@ def entries(index: bytes, hash_size: int = 20) -> Iterator[tuple[bytes, bytes]]:
             end = index.index(b"\0", position)
             path = kept + index[position:end]
             position = end + 1 if version == 4 else start + (end - start + 8) // 8 * 8
-            yield path, blob
+            yield path, staged
     except (struct.error, IndexError, ValueError):
         return
 
 
 def blob_of(index: bytes, path: bytes, hash_size: int = 20) -> bytes | None:
     if index[4:8] == b"\0\0\0\4":
-        return next((blob for name, blob in entries(index, hash_size) if name == path), None)
+        return next(
+            (staged[4 : 4 + hash_size] for name, staged in entries(index, hash_size) if name == path), None
+        )
     # Earlier versions spell each path out after its length, so a search replaces a pass over them all.
     for extra in (b"", b"\x40\0", b"\x20\0"):
         for flags in (0x4000,) if extra else (0, 0x8000):

@@ -72,6 +72,9 @@ def test_the_index(tmp_path, version):
     assert [name for name, _ in gitindex.entries(index)] == names
     assert all(gitindex.is_blob(name, gitindex.blob_of(index, name)) for name in names)
     assert gitindex.blob_of(index, b"z") is None
+    host.git("update-index", "--chmod=+x", "dir/a")
+    changed = set(gitindex.entries((host.project / ".git/index").read_bytes())) - set(gitindex.entries(index))
+    assert [name for name, _ in changed] == [b"dir/a"]
 
 
 @pytest.mark.parametrize(
