@@ -271,3 +271,18 @@ def test_settings_as_people_save_them_are_merged_and_scrubbed(host):
         assert documents.parse(name, (host.project / name).read_bytes()) == {"model": "café"}
     (host.home / "a.json").write_bytes(SETTINGS["a.json"].encode("utf-16"))
     assert "a.json: not UTF-8 text" in inside(host, "true", agent="robo", check=False).stderr
+
+
+def test_the_real_sign_in_is_hidden_where_a_link_puts_it_in_the_project(host):
+    real = write(host.project / "dotfiles/sign-in", CANARY)
+    (host.home / ".claude").mkdir()
+    (host.home / ".claude/.credentials.json").symlink_to(real)
+    assert CANARY not in inside(host, f"cat {real}; true").stdout
+    assert host.run(f"cat {real}").stdout == CANARY
+
+
+def test_aliases_in_yaml_are_for_the_users_files_only():
+    text = b"a: &a [1]\nb: [*a, *a]\n"
+    assert documents.parse("a.yaml", text) == {"a": [1], "b": [[1], [1]]}
+    with pytest.raises(ValueError, match="not valid YAML"):
+        documents.parse("a.yaml", text, hostile=True)

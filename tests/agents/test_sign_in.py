@@ -101,3 +101,10 @@ def test_two_sessions_that_refresh_different_entries_both_keep_theirs(host):
         session.merge()
     assert shared_entries(agent, folders) == {"a": 22, "b": 33}
     assert [json.loads(file.read_text()) for file in files] == [{"a": 22, "b": 33}] * 2
+
+
+def test_only_the_entries_that_the_profile_lists_are_shared(host, other):
+    run(host, "claude", save("claude", {"claudeAiOauth": "token-1", "mcpOAuth": "token-2"}), check=True)
+    show = f"cat {FILES['claude']}"
+    assert json.loads(run(host, "claude", show, cwd=other)) == {"claudeAiOauth": "token-1"}
+    assert "token-2" in run(host, "claude", show)

@@ -260,3 +260,11 @@ def test_a_declared_credential_may_be_set_by_a_flag(host, internet):
     del host.env["API_KEY"]
     result = host.run(f"echo $API_KEY; {CURL} $API_URL/", *flags, "--env", f"API_KEY={KEY}", check=True)
     assert KEY not in result.stdout and site.requests[0].headers["x-api-key"] == KEY
+
+
+def test_a_reply_cannot_be_asked_for_in_parts_that_the_mask_would_miss(host, internet):
+    site = internet.web("api.test")
+    host.run(f"{CURL} --range 0-9 --compressed $API_URL", *brokered(host), check=True)
+    host.outside("sh", "-c", f"{CURL} --range 0-9 https://api.test", check=True)
+    assert [request.headers["Range"] for request in site.requests] == [None, "bytes=0-9"]
+    assert site.requests[0].headers["Accept-Encoding"] == "identity"

@@ -1,13 +1,16 @@
 """The decisions alone. Private and metadata addresses are only ever judged here, never dialled."""
 
 import socket
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.errors import SandboxError
+from sandbox.network.broker import Broker
 from sandbox.network.proxy_settings import Proxies
+from sandbox.network.urls import parse_url
 from sandbox.policy.addresses import parse_address
 from sandbox.policy.hosts import HostRules, canonical_name, judge_host, parse_host, parse_host_rule
 from sandbox.policy.model import Network, Rule
@@ -157,3 +160,10 @@ def test_no_proxy_takes_suffixes_ranges_and_ports():
     assert Proxies.of({"HTTPS_PROXY": "proxy.test:1", "no_proxy": "*"}) is None
     with pytest.raises(SandboxError, match="not http://"):
         Proxies.of({"HTTPS_PROXY": "socks5://proxy.test:1"})
+
+
+def test_the_brokers_upstream_may_be_private_but_never_loopback_or_link_local():
+    context = SimpleNamespace(rules=HostRules(network()))
+    broker = Broker(context, SimpleNamespace(upstream=parse_url("https://api.test")), ())
+    assert not [address for address in PRIVATE.split() if broker.denial(parse_address(address))]
+    assert all(broker.denial(parse_address(address)) for address in NEVER.split())

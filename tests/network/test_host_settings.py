@@ -172,3 +172,12 @@ def test_the_broker_takes_the_proxy_which_never_sees_the_key(host, internet):
     host.run('curl -fsS -H "x-key: $KEY" $URL', *profile(host, table), env=env, check=True)
     assert site.requests[0].headers["x-key"] == "made-up-key"
     assert heads == ["CONNECT api.test:443 HTTP/1.1\r\nHost: api.test:443\r\n\r\n"]
+
+
+def test_a_denied_address_is_not_reached_by_name_through_the_proxy(host, internet):
+    far = internet.tcp("far.test", 443, echo)
+    heads = start_proxy(internet, {"far.test:443": (far.address, 443)})
+    code, env = "print(attempt('far.test', 443))", {"HTTPS_PROXY": "proxy.test:3128"}
+    denying = profile(host, f'[network]\ndeny = ["{far.address}"]')
+    assert python(host, code, "--allow-host", "far.test", *denying, env=env) == ["reset"] and not heads
+    assert python(host, code, "--allow-host", "far.test", env=env) == ["ping"]

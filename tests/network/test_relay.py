@@ -272,3 +272,12 @@ def test_a_flood_of_lookups_is_recorded_and_others_go_on(host, internet):
     assert python(host, code, "--allow-host", "a.test") == ["ping"]
     assert len(host.events(action="resolve", outcome="blocked")) == 20_000
     assert set(internet.queries) == {"a.test"}
+
+
+def test_a_connection_to_a_bare_address_cannot_name_a_denied_server(host, internet):
+    site = internet.web("a.test")
+    script = f"for name in a.test denied.test; do curl -s -H Host:$name http://{site.address}/; done; true"
+    host.run(script, *profile(host, f'[network]\nallow = ["{site.address}"]\ndeny = ["denied.test"]'))
+    assert [request.headers["Host"] for request in site.requests] == ["a.test"]
+    host.run(script, "--allow-host", site.address)
+    assert site.requests[-1].headers["Host"] == "denied.test"

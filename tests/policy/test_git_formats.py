@@ -100,3 +100,19 @@ def test_protection(path, rule):
 def test_a_hostile_config_of_the_largest_size_takes_neither_minutes_nor_gigabytes():
     assert gitconfig.parse(b"[a]\nb = " + b'"" ' * 340_000 + b"c") == [("a.b", "c")]
     assert "keys" in gitconfig.objection(b"", b"[" + b"a" * 20_000 + b"]\n" + b"b\n" * 5000)
+
+
+@pytest.mark.parametrize(
+    ("added", "objection"),
+    [
+        ('[user]\nname = A\n[remote "new"]\nurl = https://b.test/r', None),
+        ("[core]\nfsmonitor = ./x", "core.fsmonitor"),
+        ("[include]\npath = ../x", "include.path"),
+        ('[remote "new"]\nurl = ext::sh x', "remote.new.url"),
+        ('[branch "main"]\nremote = --upload-pack=x', "branch.main.remote"),
+        ('[remote "origin"]\npushurl = https://b.test/r', "remote.origin.pushurl"),
+    ],
+)
+def test_only_harmless_changes_to_a_config_pass(added, objection):
+    old = b'[core]\npager = less\n[remote "origin"]\nurl = https://a.test/r\n'
+    assert gitconfig.objection(old, old + added.encode()) == objection
