@@ -11,6 +11,7 @@ from sandbox.drafts.settings_json import strings, table
 from sandbox.policy.model import Decision
 
 _DEFAULTS: dict[str, Decision] = {"bypasspermissions": "allow", "dontask": "deny"}
+_MODES = ("default", "acceptedits", "plan", *_DEFAULTS)
 _READERS = ("read", "grep", "glob")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
 
@@ -25,7 +26,9 @@ class _Rule(NamedTuple):
 def convert(settings: dict[str, Any], paths: Paths, file: str) -> None:
     draft = paths.draft
     permissions = dict(table(settings.get("permissions"), "permissions"))
-    mode = str(permissions.pop("defaultMode", "default")).lower()
+    given = str(permissions.pop("defaultMode", None) or "default")
+    if (mode := given.strip().lower()) not in _MODES:
+        draft.note(DROPPED, f"defaultMode {given}: not a mode known here, so unlisted commands ask")
     folders = strings(permissions.pop("additionalDirectories", None), "permissions.additionalDirectories")
     rules = [
         rule

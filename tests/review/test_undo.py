@@ -203,6 +203,23 @@ def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
     session = paused(host, "echo new > a; mv d e; mkdir n; echo c > n/c")
     assert "+new" in host.sandbox("diff", check=True).stdout
     assert "still running" in host.sandbox("undo", "--yes").stderr
+    interrupt(host, session)
+    assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(host.project) == before
+
+
+@pytest.mark.parametrize(("budget", "kept"), [("1kB", False), ("1MB", True)])
+def test_an_interrupted_session_keeps_to_its_own_budget(host, budget, kept):
+    profile = write(host.root / "budget.toml", f'[history]\noriginals_budget = "{budget}"\n')
+    session = paused(host, "seq 1000 > big", "", "--profile", profile)
+    eventually(lambda: host.events(action="create"))
+    interrupt(host, session)
+    assert [change["added"] for change in host.report()["changes"]] == [1000]
+    assert any(host.state.glob("sessions/*/results")) == kept
+
+
+def interrupt(host, session):
     (lock,) = host.state.glob("sessions/*/lock")
     supervisor = _holder(lock)
     processes = [supervisor, *supervisor.children()]
@@ -212,9 +229,6 @@ def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
         process.kill()
     session.communicate()
     eventually(lambda: host.report()["session"]["state"] == "interrupted")
-    assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
-    host.sandbox("undo", "--yes", check=True)
-    assert exactly(host.project) == before
 
 
 def _holder(lock):

@@ -1,6 +1,7 @@
 """`sandbox import`: each test reads the printed profile back through the real loader."""
 
 import json
+import re
 import shlex
 import tomllib
 from fnmatch import fnmatchcase
@@ -212,16 +213,33 @@ def test_srt_allows_only_what_it_lists(host):
     assert imported.table == {"filesystem": {"project": "read", "write": ["src"]}}
 
 
-def test_a_file_as_people_save_it_reads_like_a_clean_one(host):
-    clean = claude(allow=["Bash(curl http://a.example/é/*)"], deny=["Bash(echo '/* , ] */')"])
-    saved = json.dumps(clean, indent=1, ensure_ascii=False).replace('"\n', '", // why\n')
-    saved = "\ufeff/* ours */\n" + saved.replace("\n", "\r\n")
-    outputs = [
-        host.sandbox("import", write(host.root / folder / "settings.json", text), check=True).stdout
-        for folder, text in (("clean", json.dumps(clean)), ("saved", saved))
-    ]
-    assert outputs[0] == outputs[1] and "http://a.example/é/*" in outputs[0]
-    assert convert("\ufeff" + CODEX.replace("\n", "\r\n"), "a.rules") == convert(CODEX, "a.rules")
+ACCENTED = {
+    "claude": claude(allow=["Bash(curl http://a.example/é/*)"], deny=["Bash(echo '/* , ] */')"]),
+    "opencode": {"permission": {"bash": {"curl http://a.example/*": "ask"}, "read": {"clés/*": "deny"}}},
+    "srt": {"filesystem": {"denyRead": ["clés/**"]}, "network": {"allowedDomains": ["*.example.com"]}},
+    "codex": CODEX + 'prefix_rule(\n    ["cat", "clés"],\n    "forbidden",\n)\n',
+}
+
+
+@pytest.mark.parametrize("source", ACCENTED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(host, source):
+    clean = saved = ACCENTED[source]
+    if source != "codex":
+        saved = "/* réglages */\n" + json.dumps(clean, indent=1, ensure_ascii=False) + "\n// the end"
+        clean, saved = json.dumps(clean), re.sub(r'(["\]}])\n(?!//)', r"\1, // don't \n", saved)
+    (host.project / "settings").write_text(clean, "utf-8")
+    expected = host.sandbox("import", "settings", check=True).stdout
+    (host.project / "settings").write_text(saved, "utf-8-sig", newline="\r\n")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert host.sandbox("import", "settings", check=True, env=ascii_only).stdout == expected
+    assert "é" in expected
+
+
+def test_an_unknown_mode_is_named_and_asks(host):
+    imported = Imported(host, claude(defaultMode="bypass"))
+    imported.decides(ask="make")
+    assert "defaultMode bypass" in imported.dropped
+    Imported(host, claude(defaultMode=" DontAsk ")).decides(deny="make")
 
 
 def test_the_command_reads_a_pipe_and_counts_what_it_dropped(host):
