@@ -107,16 +107,16 @@ class _Rows:
             round(moment, 3),
             *(record[key] for key in ("kind", "action", "outcome", "process")),
         ]
-        rule = text.printable(record.get("rule") or "") if record["outcome"] == "blocked" else ""
+        why = text.printable(record.get("rule" if record["outcome"] == "blocked" else "error") or "")
         if record["action"] != "exec":
-            return [*row, log.detail(record, self._reading.info.project), rule]
+            return [*row, log.detail(record, self._reading.info.project), why]
         tree = self._reading.tree
         node = tree.describe(record)
         where = text.printable(f"{record['program']} in {record.get('cwd')}")
         return [
             *row,
             node["command"],
-            rule,
+            why,
             node["parent"],
             node["status"],
             tree.is_folded(record["seq"]),

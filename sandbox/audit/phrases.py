@@ -123,7 +123,7 @@ def host_use(host: Part) -> str:
 
 def host_failures(host: Part) -> str:
     times = f" {host['failed']:,} times" if host["failed"] > 1 else ""
-    return printable(f"failed{times}: {'; '.join(host['errors'])}") if host["failed"] else ""
+    return printable(f"failed{times}: {'; '.join(host['errors'])}")
 
 
 def folded(node: Part) -> str:

@@ -162,3 +162,14 @@ def test_the_page_is_never_written_through_a_planted_link_or_into_a_fifo(host):
     (host.home / "shortcut").symlink_to(host.project)
     assert host.sandbox("report", "--html", host.home / "shortcut/out/report.html").returncode == 125
     assert canary.read_text() == "alive"
+
+
+def test_a_long_error_leaves_the_hosts_name_on_one_line(host, visit):
+    recording, error = Recording(host), "certificate verify failed: " + "unable to get the issuer " * 8
+    fields = {"host": "models.example.net", "port": 443, "rule": "listed", "error": error + MARKUP}
+    recording.add("network", "connect", "failed", recording.root, **fields)
+    page = visit(recording.end())
+    page.set_viewport_size({"width": 700, "height": 900})
+    assert page.locator("#hosts code").evaluate("name => name.getClientRects().length") == 1
+    for section in ("#hosts", "#events"):
+        expect(page.locator(section)).to_contain_text(f"failed: {error}{MARKUP}")

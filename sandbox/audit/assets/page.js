@@ -5,8 +5,8 @@ const PAGE = 100;
 const byId = (id) => document.getElementById(id);
 const facts = JSON.parse(byId("facts").textContent);
 const events = JSON.parse(byId("rows").textContent).flat().map(
-  ([seq, time, kind, action, outcome, process, text, rule, parent, status, folded, where]) =>
-    ({ seq, time, kind, action, outcome, process, text, rule, parent, status, folded, where }));
+  ([seq, time, kind, action, outcome, process, text, why, parent, status, folded, where]) =>
+    ({ seq, time, kind, action, outcome, process, text, why, parent, status, folded, where }));
 
 const root = { children: [], list: byId("tree") };
 const processes = new Map();
@@ -41,7 +41,7 @@ function eventRow(event, withCommand) {
   const blocked = event.outcome === "blocked";
   const what = make("td", "", make("code", "", event.text));
   if (event.outcome !== "done") {
-    what.append(make("div", blocked ? "bad" : "muted", event.outcome + (event.rule && ": " + event.rule)));
+    what.append(make("div", blocked ? "bad" : "muted", event.outcome + (event.why && ": " + event.why)));
   }
   const action = make("td", blocked ? "label bad" : "label", event.action);
   const row = make("tr", "", make("td", "num muted", clock(event.time)), action, what);
@@ -142,7 +142,7 @@ function choose(process) {
   const below = family.size > 1 ? `; with the ${number(family.size - 1)} below it` : "";
   const detail = byId("detail");
   detail.replaceChildren(make("code", "", process.text), make("p", "muted", process.where + status + below));
-  if (process.rule) detail.append(make("p", "bad", "blocked: " + process.rule));
+  if (process.why) detail.append(make("p", "bad", `${process.outcome}: ${process.why}`));
   const files = own.filter((event) => event.kind === "file");
   const lists = {
     "Connections": own.filter((event) => event.kind === "network"),
@@ -251,7 +251,7 @@ function filter() {
   const kind = byId("kind").value, from = (byId("from").value / byId("from").max) * facts.duration;
   const found = events.filter((event) =>
     event.time >= from && (!kind || event.kind === kind || event.outcome === kind) &&
-    (!words.length || matches(event.haystack ??= `${event.action} ${event.text} ${event.rule}`.toLowerCase())));
+    (!words.length || matches(event.haystack ??= `${event.action} ${event.text} ${event.why}`.toLowerCase())));
   const leftOut = facts.leftOut ? `; ${number(facts.leftOut)} more are only in \`sandbox log\`` : "";
   byId("count").textContent = `${number(found.length)} of ${number(events.length)}${leftOut}`;
   byId("moment").textContent = clock(from);
