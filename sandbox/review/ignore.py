@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sandbox.audit.summary import is_gits
 from sandbox.folders import Folders
 from sandbox.linux.beneath import read_file
-from sandbox.policy import gitconfig, gitindex
+from sandbox.policy import gitconfig
+from sandbox.review import index
 from sandbox.review.tree import TOP, join, parents, split
 
 LARGEST_FILE = 1 << 20
-_LARGEST_INDEX = 1 << 28
 _CACHED_FOLDERS = 20_000
 
 Reader = Callable[[str, int], bytes | None]  # a path in the project and a limit of size
@@ -38,9 +39,9 @@ class Ignores:
         self._tracked: set[str] | None = None
 
     def covers(self, path: str, is_folder: bool) -> bool:
-        folder, name = split(path)
-        if name == ".git" or "/.git/" in f"/{path}":
+        if is_gits(path):
             return True
+        folder = split(path)[0]
         rules = self._folders[folder] if folder in self._folders else self._rules_in(folder)
         if path == TOP or not (rules is None or _ignores(rules, path, is_folder)):
             return False
@@ -71,16 +72,14 @@ class Ignores:
 
     def _tracked_paths(self) -> set[str]:
         if self._tracked is None:
-            index = self._read(".git/index", _LARGEST_INDEX) or self._worktree_index()
-            self._tracked = {os.fsdecode(path) for path, _ in gitindex.entries(index)}
+            data = self._read(index.PATH, index.LARGEST) or self._worktree_index()
+            self._tracked = {os.fsdecode(path) for path, _ in index.entries(data)}
         return self._tracked
 
     def _worktree_index(self) -> bytes:
         pointer = os.fsdecode(self._read(".git", 4096) or b"").removeprefix("gitdir:").strip()
         try:
-            return (
-                read_file(os.path.join(self._project, pointer, "index"), _LARGEST_INDEX) if pointer else b""
-            )
+            return read_file(os.path.join(self._project, pointer, "index"), index.LARGEST) if pointer else b""
         except (OSError, ValueError):
             return b""
 

@@ -141,7 +141,7 @@ def test_links_do_not_carry_a_protected_path_past_the_question(host):
 
 
 @pytest.mark.parametrize("when", ["during", "after", "between"])
-@pytest.mark.parametrize("users", ["status", "add b"])
+@pytest.mark.parametrize("users", ["status", "add b", "update-index --chmod=+x a"])
 def test_a_refreshed_index_is_no_conflict_but_a_changed_one_is(host, when, users):
     host.repository({"a": "1\n", "b": "1\n"})
     session = paused(host, "echo 3 >> a; git commit -qm staged a", "", "--stage")

@@ -147,6 +147,28 @@ def test_a_commit_is_undone_even_after_git_status_rewrote_the_index(host):
     assert (host.git("rev-parse", "HEAD"), host.git("status", "--short")) == (head, "")
 
 
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+@pytest.mark.parametrize("since", ["status", "update-index --chmod=+x z", "update-index --skip-worktree z"])
+def test_only_a_refresh_of_the_index_is_overwritten(host, hashes, since):
+    host.env["GIT_DEFAULT_HASH"] = hashes
+    host.repository({"a": "old\n", "z": "old\n"})
+    host.run("echo new > a; git add a", check=True)
+    os.utime(host.project / "z", (1, 1))
+    host.git(*since.split())
+    index = (host.project / ".git/index").read_bytes()
+    assert host.sandbox("undo", "--yes").returncode == (since != "status")
+    assert ((host.project / ".git/index").read_bytes() == index) == (since != "status")
+
+
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+def test_a_tracked_file_is_never_ignored(host, hashes):
+    host.env["GIT_DEFAULT_HASH"] = hashes
+    host.repository({"a.log": "old\n"})
+    write(host.project / ".gitignore", "*.log\n")
+    host.run("echo new | tee a.log b.log", check=True)
+    assert {c["path"]: c["ignored"] for c in host.report()["changes"]} == {"a.log": False, "b.log": True}
+
+
 @pytest.mark.parametrize("since", [("branch", "keep"), ("commit", "--allow-empty", "-m", "mine")])
 def test_a_repository_that_the_user_went_on_with_is_never_damaged(host, since):
     host.repository()
