@@ -16,7 +16,7 @@ from sandbox.agents import documents
 from sandbox.agents.documents import Document, Place
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
-from sandbox.linux.beneath import read_regular
+from sandbox.linux.beneath import folder_on_host, read_regular
 from sandbox.policy.globs import lineage, within
 
 LARGEST_FILE = 64 << 20
@@ -135,8 +135,5 @@ class UserSettings:
 
 def read_resolved(real_path: str) -> bytes:
     """Follows no link, so one that appeared since `resolve` leads nowhere."""
-    root = os.open("/", os.O_PATH)
-    try:
+    with folder_on_host("/") as root:
         return read_regular(root, real_path[1:], LARGEST_FILE)
-    finally:
-        os.close(root)

@@ -98,10 +98,5 @@ def _spell(mount: Mount, plan: Plan, descriptor_of: Callable[[bytes], int]) -> I
             for file in mount.files:
                 yield from ("--perms", f"{file.mode:04o}", "--file", str(descriptor_of(file.data)), file.path)
         case "data":
-            yield from (
-                "--perms",
-                f"{mount.mode:04o}",
-                "--ro-bind-data",
-                str(descriptor_of(mount.data)),
-                path,
-            )
+            data = str(descriptor_of(mount.data))
+            yield from ("--perms", f"{mount.mode:04o}", "--ro-bind-data", data, path)

@@ -37,14 +37,10 @@ class Masks:
             return
         # Git takes the files of an empty folder for deleted, so the tracked ones get masks in it.
         tracked = list(itertools.islice(self._tracked_in(real), _MOST_STAND_INS + 1))
-        if len(tracked) <= _MOST_STAND_INS and all(
-            os.path.isfile(p) and not follow(p).links for p in tracked
-        ):
-            view.add(
-                Mount(
-                    real, "empty", rule, mode=0o555, files=tuple(_file_mask(p, rule, True) for p in tracked)
-                )
-            )
+        are_plain_files = all(os.path.isfile(file) and not follow(file).links for file in tracked)
+        if are_plain_files and len(tracked) <= _MOST_STAND_INS:
+            files = tuple(_file_mask(file, rule, tracked=True) for file in tracked)
+            view.add(Mount(real, "empty", rule, mode=0o555, files=files))
         else:
             view.add(Mount(real, "empty", rule, mode=0))  # it takes those of a closed folder for unchanged
 
@@ -59,9 +55,10 @@ class Masks:
 
     def _tracked_in(self, folder: str) -> Iterator[str]:
         index, hash_size, name = self._index_for(folder)
-        for path, _ in (
-            gitindex.entries(index, hash_size) if index[7:8] == b"\4" or name + b"/" in index else ()
-        ):
+        is_compressed = index[7:8] == b"\4"  # version 4 spells no path whole
+        if not is_compressed and name + b"/" not in index:
+            return
+        for path, _ in gitindex.entries(index, hash_size):
             if path.startswith(name + b"/") and b"/../" not in path:
                 yield folder + os.fsdecode(path[len(name) :])
 

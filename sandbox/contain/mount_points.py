@@ -11,7 +11,7 @@ import stat
 from sandbox.contain.mounts import Mount
 from sandbox.contain.plan import Plan
 from sandbox.errors import SandboxError
-from sandbox.linux.beneath import open_beneath
+from sandbox.linux.beneath import folder_on_host, open_beneath
 
 
 def make_in_private_home(plan: Plan) -> None:
@@ -69,9 +69,7 @@ def check_stage(plan: Plan) -> None:
 
 def verify(plan: Plan, root: int) -> None:
     """Checks the built sandbox, in case another session swapped a path while bubblewrap worked."""
-    with contextlib.ExitStack() as descriptors:
-        host = os.open("/", os.O_PATH)
-        descriptors.callback(os.close, host)
+    with folder_on_host("/") as host, contextlib.ExitStack() as descriptors:
 
         def status(folder: int, path: str) -> os.stat_result:
             descriptors.callback(os.close, fd := open_beneath(folder, path[1:], os.O_PATH))
@@ -82,9 +80,8 @@ def verify(plan: Plan, root: int) -> None:
                 if mount.kind == "link":
                     continue
                 inside = status(root, mount.path)
-                if mount.kind in ("read", "write") and not os.path.samestat(
-                    inside, status(host, mount.source)
-                ):
+                is_bound = mount.kind in ("read", "write")
+                if is_bound and not os.path.samestat(inside, status(host, mount.source)):
                     raise OSError(errno.ESTALE, "it is not the file that was planned")
             except OSError as error:
                 raise SandboxError(

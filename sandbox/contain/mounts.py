@@ -72,7 +72,9 @@ class View:
 
     def at(self, path: str) -> Mount:
         """The mount that holds `path`."""
-        return next(m for p in lineage(path) if (m := self.mounts.get(p)) and m.kind != "link")
+        while (mount := self.mounts.get(path)) is None or mount.kind == "link":
+            path = path.rpartition("/")[0] or "/"
+        return mount
 
     def shows(self, path: str) -> bool:
         return self.at(path).is_host

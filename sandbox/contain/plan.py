@@ -13,7 +13,7 @@ from sandbox.contain.toolchains import Toolchains
 from sandbox.folders import Folders
 from sandbox.policy import globs
 from sandbox.policy.cache import shipped_table
-from sandbox.policy.model import Policy
+from sandbox.policy.model import Policy, Rule
 from sandbox.policy.protection import Protection
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -92,7 +92,7 @@ def build_plan(request: Request) -> Plan:
     grants.close_neighbourhood(view, project)
     system.add_generated(view, table, home)
 
-    def patterns(given: Sequence[Any]) -> list[str]:
+    def patterns(given: Sequence[Rule]) -> list[str]:
         return [globs.absolute_pattern(rule.text, project, home) for rule in given]
 
     hide, protect, unprotect = patterns(rules.hide), patterns(rules.protect), patterns(rules.unprotect)
@@ -169,7 +169,7 @@ def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
 
 
 def _add_masks(view: View, request: Request, hidden: Mapping[str, list[str]]) -> None:
-    folders, project = request.folders, request.project
+    folders, project, rules = request.folders, request.project, request.policy.filesystem
     masks = Masks(view, project, folders.home)
     for ours in (folders.state, folders.config):
         if view.shows(ours):
@@ -178,11 +178,8 @@ def _add_masks(view: View, request: Request, hidden: Mapping[str, list[str]]) ->
     for rule, paths in hidden.items():
         for path in paths:
             masks.hide(path, rule)
-    if request.policy.filesystem.hide_env_files:
-        wanted = {globs.absolute(rule.text, project, folders.home) for rule in request.policy.filesystem.read}
-        wanted |= {
-            globs.absolute(rule.text, project, folders.home) for rule in request.policy.filesystem.write
-        }
+    if rules.hide_env_files:
+        wanted = {globs.absolute(rule.text, project, folders.home) for rule in (*rules.read, *rules.write)}
         for path in search.env_files(folders, project):
             if path not in wanted and not masks.is_in_git(path):
                 masks.hide(path, "untracked .env files")

@@ -65,27 +65,30 @@ class Repairs:
                 yield gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
 
     def _remount(self, wall: Mount) -> bool:
-        from sandbox.linux import mounting
-
         if helper := os.fork():
             return os.waitpid(helper, 0)[1] == 0
         try:
-            mounting.enter_mount_namespace(self._init_pid)
-            target = open_beneath(os.open("/", os.O_PATH), wall.path[1:], os.O_PATH)
-            if wall.kind == "read":
-                mounting.bind_read_only(target, target)
-                os._exit(0)
-            run, name = os.open("/run", os.O_PATH), f".mask-{os.urandom(8).hex()}"
-            if is_folder := stat.S_ISDIR(os.fstat(target).st_mode):
-                os.mkdir(name, wall.mode if wall.kind == "empty" else 0o555, dir_fd=run)
-                mask = open_beneath(run, name, os.O_PATH)
-            else:
-                os.write(
-                    mask := open_beneath(run, name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, wall.mode),
-                    wall.data,
-                )
-            mounting.bind_read_only(mask, target)
-            (os.rmdir if is_folder else os.unlink)(name, dir_fd=run)
+            _cover(wall, self._init_pid)
             os._exit(0)
         finally:
             os._exit(1)
+
+
+def _cover(wall: Mount, init_pid: int) -> None:
+    from sandbox.linux.mounting import bind_read_only
+    from sandbox.linux.namespaces import enter_namespace
+
+    enter_namespace(init_pid, "mnt")  # from here on nothing may be imported: the files are the sandbox's
+    target = open_beneath(os.open("/", os.O_PATH), wall.path[1:], os.O_PATH)
+    if wall.kind == "read":
+        bind_read_only(target, target)
+        return
+    run, name = os.open("/run", os.O_PATH), f".mask-{os.urandom(8).hex()}"
+    if is_folder := stat.S_ISDIR(os.fstat(target).st_mode):
+        os.mkdir(name, wall.mode if wall.kind == "empty" else 0o555, dir_fd=run)
+        mask = open_beneath(run, name, os.O_PATH)
+    else:
+        mask = open_beneath(run, name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, wall.mode)
+        os.write(mask, wall.data)
+    bind_read_only(mask, target)
+    (os.rmdir if is_folder else os.unlink)(name, dir_fd=run)

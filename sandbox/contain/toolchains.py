@@ -18,16 +18,12 @@ class Toolchains:
     ) -> None:
         self._view, self._table, self._folders, self._environ = view, table, folders, environ
         self._shared = [absolute(path, "/", folders.home) for path in table["shared"]]
-        self._managers = [
-            (
-                os.path.realpath(
-                    absolute(environ.get(m.get("variable", "")) or m["root"], "/", folders.home)
-                ),
-                m["show"],
-            )
-            for m in table["manager"]
-        ]
+        self._managers = [(self._root_of(manager), manager["show"]) for manager in table["manager"]]
         self._seen: set[str] = set()
+
+    def _root_of(self, manager: Mapping[str, Any]) -> str:
+        root = self._environ.get(manager.get("variable", "")) or manager["root"]
+        return os.path.realpath(absolute(root, "/", self._folders.home))
 
     def add_path(self, search_path: str, project: str) -> None:
         for entry in dict.fromkeys(search_path.split(":")):

@@ -6,6 +6,7 @@ import errno
 import os
 import stat
 import struct
+from collections.abc import Iterator
 
 from sandbox.linux.libc import checked, libc
 
@@ -13,7 +14,7 @@ _OPENAT2 = 437  # calls added since Linux 5.1 have one number on every architect
 _NO_SYMLINKS, _BENEATH, _IN_ROOT = 0x04, 0x08, 0x10
 _PATH_MAX = 4096
 _HOW_SIZE = ctypes.c_size_t(24)
-_FOLDER_WITHOUT_LINKS = struct.pack("QQQ", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, _NO_SYMLINKS)
+_WITHOUT_LINKS = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _syscall = libc.syscall
 
 
@@ -31,6 +32,8 @@ def _openat2(dir_fd: int, path: bytes, flags: int, mode: int, resolve: int) -> i
 def open_beneath(dir_fd: int, relative_path: str | bytes, flags: int, mode: int = 0) -> int:
     """Fails with ELOOP at any link. The path may be longer than PATH_MAX."""
     path = os.fsencode(relative_path)
+    if len(path) < _PATH_MAX:
+        return _openat2(dir_fd, path, flags, mode, _NO_SYMLINKS | _BENEATH)
     with contextlib.ExitStack() as steps:
         while len(path) >= _PATH_MAX and (cut := path.rfind(b"/", 0, _PATH_MAX - 1)) > 0:
             dir_fd = _openat2(dir_fd, path[:cut], os.O_PATH | os.O_DIRECTORY, 0, _NO_SYMLINKS | _BENEATH)
@@ -39,16 +42,25 @@ def open_beneath(dir_fd: int, relative_path: str | bytes, flags: int, mode: int 
         return _openat2(dir_fd, path, flags, mode, _NO_SYMLINKS | _BENEATH)
 
 
+@contextlib.contextmanager
+def folder_on_host(path: str) -> Iterator[int]:
+    """An absolute path, which fails with ELOOP at any link."""
+    with contextlib.ExitStack() as descriptors:
+        descriptors.callback(os.close, root := os.open("/", os.O_PATH))
+        descriptors.callback(os.close, folder := open_beneath(root, path[1:], os.O_PATH | os.O_DIRECTORY))
+        yield folder
+
+
 def open_in_root(root_fd: int, path: str | bytes, flags: int) -> int:
     """Follows links as a process whose root is `root_fd` would."""
     return _openat2(root_fd, os.fsencode(path), flags, 0, _IN_ROOT)
 
 
-def is_plain_folder(dir_fd: int, relative_path: bytes) -> bool:
-    """True if the path leads to a folder through no link."""
-    fd = _syscall(_OPENAT2, dir_fd, relative_path, _FOLDER_WITHOUT_LINKS, _HOW_SIZE)
+def exists_plainly(dir_fd: int, relative_path: bytes) -> bool | None:
+    """Whether the path exists, or None if the way to it holds a link or is barred."""
+    fd = _syscall(_OPENAT2, dir_fd, relative_path, _WITHOUT_LINKS, _HOW_SIZE)
     if fd < 0:
-        return False
+        return False if ctypes.get_errno() == errno.ENOENT else None
     os.close(fd)
     return True
 

@@ -12,6 +12,7 @@ from typing import Any
 class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
+        self.last_size = 0  # in bytes, of what `receive` last read
         self._buffer = bytearray()
 
     def fileno(self) -> int:
@@ -32,7 +33,7 @@ class Channel:
             data = b""
         if not data:
             raise EOFError
-        buffer = self._buffer
+        self.last_size, buffer = len(data), self._buffer
         buffer += data
         messages = []
         while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "little")):

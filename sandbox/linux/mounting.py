@@ -1,24 +1,14 @@
-"""Mounting by descriptor, in another process's mount namespace."""
+"""Mounting by descriptor."""
 
 import ctypes
-import fcntl
-import os
 import struct
 
 from sandbox.linux.libc import checked, libc
 
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
-_NS_GET_USERNS = 0xB701
 _AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE = 0x1000, 0x8000, 1
 _BOTH_PATHS_EMPTY = 0x44
 _READ_ONLY = struct.pack("QQQQ", 1, 0, 0, 0)
-
-
-def enter_mount_namespace(pid: int) -> None:
-    """Through the user namespace that owns it. Afterwards, nothing may be imported: the files are theirs."""
-    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
-    checked(libc.setns(fcntl.ioctl(mounts, _NS_GET_USERNS), 0))
-    checked(libc.setns(mounts, 0))
 
 
 def bind_read_only(source: int, target: int) -> None:

@@ -5,7 +5,6 @@ on request. Its parent owns that user namespace, and so may bind and configure t
 """
 
 import errno
-import fcntl
 import os
 import socket
 import struct
@@ -13,10 +12,10 @@ from contextlib import suppress
 from enum import IntEnum
 
 from sandbox.linux.libc import checked, libc
+from sandbox.linux.namespaces import enter_namespace
 from sandbox.linux.process import close_all_but
 
-CLONE_NEWUSER, CLONE_NEWNET = 0x10000000, 0x40000000
-NS_GET_USERNS = 0xB701
+CLONE_NEWNET = 0x40000000
 
 _REQUEST = struct.Struct("iii")
 _SANDBOX_SETTINGS = {
@@ -68,7 +67,7 @@ class SocketMaker:
 
 def _serve(link: socket.socket, sandbox_pid: int, with_gateway_side: bool) -> None:
     try:
-        namespaces = [_enter(sandbox_pid)]
+        namespaces = [enter_namespace(sandbox_pid, "net")]
         if with_gateway_side:
             namespaces.append(_add_gateway_side())
     except OSError as error:
@@ -83,15 +82,6 @@ def _serve(link: socket.socket, sandbox_pid: int, with_gateway_side: bool) -> No
                 socket.send_fds(link, [b"\0"], [made.fileno()])
         except OSError as error:
             link.send(bytes([error.errno or errno.EIO]))
-
-
-def _enter(sandbox_pid: int) -> int:
-    sandbox = os.open(f"/proc/{sandbox_pid}/ns/net", os.O_RDONLY)
-    owner = fcntl.ioctl(sandbox, NS_GET_USERNS)
-    if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
-        checked(libc.setns(owner, CLONE_NEWUSER))
-    checked(libc.setns(sandbox, CLONE_NEWNET))
-    return sandbox
 
 
 def _add_gateway_side() -> int:

@@ -42,7 +42,8 @@ class Listener:
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def has_call(self) -> bool:
-        return any(happened & select.POLLIN for _, happened in self._poller.poll(0))
+        ready = self._poller.poll(0)
+        return bool(ready and ready[0][1] & select.POLLIN)
 
     def receive(self) -> tuple[int, ...] | None:
         """Blocks. Gives (id, thread, number, six arguments), or None after a signal or a lost call."""

@@ -1,8 +1,7 @@
-"""Calls about processes: prctl, pidfds, another process's memory, and scheduling."""
+"""Calls about processes: prctl, pidfds and scheduling."""
 
 import contextlib
 import ctypes
-import errno
 import fcntl
 import os
 import signal
@@ -10,12 +9,16 @@ import struct
 import termios
 from collections.abc import Iterable
 
-from sandbox.linux.libc import checked, last_error, libc
+from sandbox.linux.libc import checked, libc
 
 _SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
 _MFD_CLOEXEC = 1
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+_NS_GET_PID_IN_PIDNS = 0x8004B708
+
+_ASK_NOTHING_MORE = bytes(64)
+_unpack_parent = struct.Struct("24xI36x").unpack
 
 
 def _prctl(option: int, value: object) -> None:
@@ -85,6 +88,17 @@ def kill(pidfd: int) -> None:
         checked(libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, int(signal.SIGKILL), None, 0))
 
 
+def parent_of(pidfd: int) -> int:
+    """From Linux 6.13 on."""
+    parent: int = _unpack_parent(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _ASK_NOTHING_MORE))[0]
+    return parent
+
+
+def pid_within(namespace: int, pid: int) -> int:
+    """From Linux 6.11 on."""
+    return fcntl.ioctl(namespace, _NS_GET_PID_IN_PIDNS, pid)
+
+
 def wait_status(pidfd: int) -> int | None:
     """Linux tells it from 6.15 on, once the parent has reaped the process."""
     info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
@@ -105,42 +119,3 @@ def ask_for_short_slices(sched_setattr: int) -> None:
     """From Linux 6.12 on, a task with a short slice runs sooner after it wakes. It gets no more CPU."""
     attributes = struct.pack("IIQiIQQQ", 48, os.sched_getscheduler(0), 0, os.nice(0), 0, 100_000, 0, 0)
     libc.syscall(sched_setattr, 0, attributes, 0)
-
-
-class Memory:
-    """process_vm_readv(2), with its buffers made once."""
-
-    _SIZE = 1 << 16
-
-    def __init__(self) -> None:
-        self._buffer = bytearray(self._SIZE)
-        self._pinned = (ctypes.c_char * self._SIZE).from_buffer(self._buffer)
-        self._view = memoryview(self._buffer)
-        self._local = (ctypes.c_uint64 * 2)(ctypes.addressof(self._pinned), self._SIZE)
-        self._remote = (ctypes.c_uint64 * 2)()
-        self._one, self._zero = ctypes.c_ulong(1), ctypes.c_ulong(0)
-        self._call = libc.process_vm_readv
-
-    def read(self, pid: int, address: int, size: int) -> bytes:
-        """Up to 64 KiB. The result is short where the mapping ends."""
-        remote, one = self._remote, self._one
-        remote[0], remote[1] = address, size
-        count = self._call(pid, self._local, one, remote, one, self._zero)
-        if count < 0:
-            raise last_error()
-        return self._view[:count].tobytes()
-
-    def string(self, pid: int, address: int, limit: int = 4096) -> bytes:
-        """Raises OSError as the kernel would, for a bad pointer or a string past the limit."""
-        remote, one = self._remote, self._one
-        remote[0], remote[1] = address, 256
-        count = self._call(pid, self._local, one, remote, one, self._zero)
-        if count < 0:
-            raise last_error()
-        text, end, _ = self._view[:count].tobytes().partition(b"\0")
-        while not end and len(text) < limit:
-            more, end, _ = self.read(pid, address + len(text), 4096).partition(b"\0")
-            text += more
-        if len(text) >= limit:
-            raise OSError(errno.ENAMETOOLONG, "too long")
-        return text

@@ -176,7 +176,7 @@ class Correlator:
             if attempt := self._claim(key, inotify.DELETE):
                 attempt.extra = {"folder": True} if is_folder else attempt.extra
             else:
-                self._unclaimed(key, "delete", now, **({"folder": True} if is_folder else {}))
+                self._unclaimed(key, "delete", now, is_folder)
         elif mask & inotify.MOVED_FROM:
             self._moving = (cookie, key, is_folder)
         elif mask & inotify.MOVED_TO:
@@ -252,8 +252,8 @@ class Correlator:
                 writer.path = writer.path if writer.time else new
         if old and new and (is_folder or exchange):
             self._folders_moved({old: new, new: old} if exchange else {old: new})
-        if not attempt and new:
-            self._unclaimed(source, "rename", now, target=new, **({"folder": True} if is_folder else {}))
+        if not attempt:  # with no new path, it has left the project
+            self._unclaimed(source, "rename" if new else "delete", now, is_folder, new)
 
     def _claim_move(self, source: Key, name: bytes, new: str | None) -> _Attempt | None:
         """By its target too: an earlier rename of the same source may have failed."""
@@ -271,7 +271,7 @@ class Correlator:
             _, source, is_folder = self._moving
             self._moving = None
             if not self._claim(source, inotify.MOVED_FROM):
-                self._unclaimed(source, "delete", now, **({"folder": True} if is_folder else {}))
+                self._unclaimed(source, "delete", now, is_folder)
 
     def _folders_moved(self, moves: dict[str, str]) -> None:
         for watch, folder in self.folders.items():
@@ -295,7 +295,9 @@ class Correlator:
         folder = self.folders.get(key[0])
         return None if folder is None else f"{folder}/{fsdecode(key[1])}" if key[1] else folder
 
-    def _unclaimed(self, key: Key, action: str, now: int, **extra: Any) -> None:
+    def _unclaimed(
+        self, key: Key, action: str, now: int, is_folder: bool = False, target: str | None = None
+    ) -> None:
         """The user's own edit, or a call that raced the observer. Only the project's are recorded."""
         path = self._path(key)
         if path is None:
@@ -306,6 +308,9 @@ class Correlator:
             if len(self._last_unclaimed) > _MOST_OPEN:
                 self._last_unclaimed.clear()
             self._last_unclaimed[key] = action
-        self._found.append(
-            Event(now, "file", action, "done", None, {"path": path, "area": "project", **extra})
-        )
+        fields: dict[str, Any] = {"path": path, "area": "project"}
+        if target:
+            fields["target"] = target
+        if is_folder:
+            fields["folder"] = True
+        self._found.append(Event(now, "file", action, "done", None, fields))

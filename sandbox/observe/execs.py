@@ -7,7 +7,6 @@ import os
 import select
 import shlex
 import stat
-import struct
 import time
 from collections.abc import Callable
 from os import fsdecode
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from sandbox.audit.events import Event, Outcome, gap
 from sandbox.linux import process as calls
+from sandbox.linux.memory import Pages
 from sandbox.linux.notify import CONTINUE
 from sandbox.observe.command_guard import CommandGuard, Judgement
 from sandbox.observe.exits import Exits
@@ -22,13 +22,10 @@ from sandbox.observe.messages import Answer, Question, Withdrawn
 from sandbox.observe.paths import AT_FDCWD
 from sandbox.observe.redact import Redactor
 from sandbox.observe.scene import INT, Call, Handler, Scene
-from sandbox.observe.tasks import Process, Task, Tasks
+from sandbox.observe.tasks import FORKED, Image, Process, Task, Tasks
 from sandbox.policy.model import Commands, Verdict
 from sandbox.text import command_line
 
-_LONGEST_ARGUMENT = 1 << 17  # the kernel's own limits
-_MOST_ARGUMENT_BYTES = 6 << 20
-_FORKED_NOT_EXECUTED = 0x40
 _COMMAND_PID = 2
 
 
@@ -41,7 +38,6 @@ class _Exec(NamedTuple):
     argv: list[str]
     cwd: str
     environment: int  # its address
-    image: tuple[int, ...] = ()  # of the process before the exec
 
 
 class Execs:
@@ -56,7 +52,8 @@ class Execs:
         self.tasks = Tasks(init_pid, self.settle)
         self.exits = Exits(scene.batch.append, self.settle)
         self.asking: dict[int, tuple[_Exec, Judgement]] = {}
-        self.starting: dict[Process, tuple[_Exec, bool, Judgement]] = {}
+        # With whether it vouches for what it starts, and its image before the exec.
+        self.starting: dict[Process, tuple[_Exec, Judgement, bool, Image]] = {}
         self._scene, self._redactor, self._tell = scene, redactor, tell
         self._guard = CommandGuard(commands)
         self._numbers = itertools.count(1)
@@ -78,16 +75,14 @@ class Execs:
     def _paused(
         self, task: Task, call: Call, fd: int, path: int, arguments: int, environment: int
     ) -> int | None:
-        paths = self._scene.paths
-        named = self._scene.memory.string(task.tid, path)
-        program = b"/".join(paths.locate(task, fd, named))
-        if stat.S_ISLNK(mode := paths.mode(program)):
-            mode = paths.mode(program := paths.real(task, program))
+        paths, pages = self._scene.paths, Pages(self._scene.memory, task.tid)
+        named = pages.string(path)
+        program, mode = paths.follow(task, fd, named)
         # A search along PATH makes failed execs, which are not commands. A memfd has no path.
         if not (stat.S_ISREG(mode) and mode & 0o111) and not program.endswith(b" (deleted)"):
             return CONTINUE
         cwd = fsdecode(paths.of_descriptor(task, AT_FDCWD))
-        argv = self._strings(task.tid, arguments)
+        argv = list(map(fsdecode, pages.strings(arguments)))
         wanted = _Exec(
             time.time_ns(), call[0], task, fsdecode(program), fsdecode(named), argv, cwd, environment
         )
@@ -98,9 +93,8 @@ class Execs:
     def _judge(self, wanted: _Exec) -> Judgement:
         def environ() -> dict[str, str]:
             with contextlib.suppress(OSError):
-                return dict(
-                    pair.partition("=")[::2] for pair in self._strings(wanted.task.tid, wanted.environment)
-                )
+                pairs = Pages(self._scene.memory, wanted.task.tid).strings(wanted.environment)
+                return dict(fsdecode(pair).partition("=")[::2] for pair in pairs)
             return {}
 
         process = wanted.task.process
@@ -155,8 +149,7 @@ class Execs:
         task, process = wanted.task, wanted.task.process
         self.tasks.adopt_children(task)
         self.exits.follow(process)
-        image = _image(task) if process.executed else (_FORKED_NOT_EXECUTED,)
-        self.starting[process] = wanted._replace(image=image), vouches, judgement
+        self.starting[process] = wanted, judgement, vouches, task.image() if process.executed else FORKED
         process.starting = True
         return CONTINUE
 
@@ -178,19 +171,19 @@ class Execs:
         """Looks at whether the exec took place. `calling` is a thread of it that has made a later call."""
         if process not in self.starting:
             return
-        wanted, vouches, judgement = self.starting[process]
+        wanted, judgement, vouches, before = self.starting[process]
         leader = self.tasks.known.get(process.pid)
         is_as_judged = (
-            leader and calling == wanted.task.tid and _running(leader) == (wanted.program, wanted.argv)
+            leader and calling == wanted.task.tid and leader.running() == (wanted.program, wanted.argv)
         )
-        image = () if is_as_judged or not leader else _image(leader)
+        image = () if is_as_judged or not leader else leader.image()
         if is_as_judged:
             outcome: Outcome = "done"
         elif not any(image[1:]):  # it has ended, or is between two images
-            if not self.exits.has_ended(process):
+            if process not in self.exits.ended:
                 return
-            outcome = "done" if image and wanted.image[:1] > image[:1] else "unconfirmed"
-        elif image[: len(wanted.image)] != wanted.image:
+            outcome = "done" if image and before[:1] > image[:1] else "unconfirmed"
+        elif image[: len(before)] != before:
             outcome = "done"
         elif calling == wanted.task.tid:
             outcome = "failed"
@@ -207,7 +200,7 @@ class Execs:
 
     def _compare(self, task: Task, judged: _Exec) -> None:
         """The kernel read the arguments again after our answer. Scripts and retitled programs differ too."""
-        running = _running(task)
+        running = task.running()
         if running is None or running == (judged.program, judged.argv) or not running[1]:
             return
         program, argv = running
@@ -247,48 +240,3 @@ class Execs:
             if not self._scene.listener.is_waiting(wanted.call):
                 self._withdraw(number)
         self.exits.tick()
-
-    def _strings(self, tid: int, address: int) -> list[str]:
-        memory = self._scene.memory
-        found: list[str] = []
-        page_start, page, total = 0, b"", 0
-        while address:
-            chunk = memory.read(tid, address, 512)
-            if len(chunk) < 8:
-                raise OSError(errno.EFAULT, "bad pointer")
-            address += len(chunk) // 8 * 8
-            for pointer in struct.unpack_from(f"{len(chunk) // 8}Q", chunk):
-                if not pointer:
-                    return found
-                # Neighbours in the list are usually neighbours in memory.
-                if not 0 <= pointer - page_start < len(page):
-                    page_start, page = pointer, memory.read(tid, pointer, 4096 - (pointer & 4095))
-                end = page.find(0, offset := pointer - page_start)
-                text = page[offset:end] if end >= 0 else memory.string(tid, pointer, _LONGEST_ARGUMENT)
-                if (total := total + len(text) + 9) > _MOST_ARGUMENT_BYTES:
-                    raise OSError(errno.E2BIG, "too many arguments")
-                found.append(fsdecode(text))
-        return found
-
-
-def _running(task: Task) -> tuple[str, list[str]] | None:
-    try:
-        return os.readlink("exe", dir_fd=task.proc), fsdecode(task.read("cmdline")).split("\0")[:-1]
-    except OSError:
-        return None
-
-
-def _image(task: Task) -> tuple[int, ...]:
-    """Changes with every exec: the flag that a fork has until its first, and where its memory lies."""
-    try:
-        fields = task.read("stat", 2048).rpartition(b") ")[2].split()
-        flag, stack, arguments, end = (
-            int(fields[6]) & _FORKED_NOT_EXECUTED,
-            fields[25],
-            fields[45],
-            fields[48],
-        )
-        # An exec sets the addresses one by one, and the code's last.
-        return (flag, int(stack), int(arguments), int(end)) if fields[24] not in (b"0", b"1") else (flag,)
-    except (OSError, IndexError):
-        return ()

@@ -17,31 +17,35 @@ class Exits:
         self.poller = select.epoll()
         self.ended: dict[Process, float] = {}
         self._note, self._settle = note, settle
-        self._followed: dict[int, Process] = {}
+        self._young: set[Process] = set()  # most end before the next tick, and are never polled
+        self._polled: dict[int, Process] = {}
 
     def follow(self, process: Process) -> None:
-        if process.pidfd < 0:
-            process.pidfd = pidfd_open(process.pid)
-            self._followed[process.pidfd] = process
-            self.poller.register(process.pidfd, select.EPOLLIN | select.EPOLLONESHOT)
-
-    def has_ended(self, process: Process) -> bool:
-        return process in self.ended
+        if not process.followed:
+            if process.pidfd < 0:
+                process.pidfd = pidfd_open(process.pid)
+            process.followed = True
+            self._young.add(process)
 
     def record(self, process: Process, status: int | None) -> None:
-        if process.pidfd >= 0:
-            del self._followed[process.pidfd]
+        if process.followed:
+            process.followed = False
+            self._young.discard(process)
+            self._polled.pop(process.pidfd, None)
             self.ended.pop(process, None)
-            os.close(process.pidfd)
-            process.pidfd = -1
+            process.close()
             # After nothing but failed execs, it is still a plain fork of its parent's command.
             if process.executed:
                 self._note(event("process", "exit", "done", process.actor, status=status))
 
     def tick(self, final: bool = False) -> None:
+        while self._young:
+            process = self._young.pop()
+            self._polled[process.pidfd] = process
+            self.poller.register(process.pidfd, select.EPOLLIN | select.EPOLLONESHOT)
         now = time.monotonic()
-        for pidfd, _ in self.poller.poll(0, len(self._followed) + 1):
-            self.ended.setdefault(self._followed[pidfd], now)
+        for pidfd, _ in self.poller.poll(0, len(self._polled) + 1):
+            self.ended.setdefault(self._polled[pidfd], now)
         for process, since in list(self.ended.items()):
             self._settle(process)
             status = wait_status(process.pidfd)

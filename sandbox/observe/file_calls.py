@@ -6,15 +6,13 @@ from collections.abc import Callable
 
 from sandbox.linux.notify import CONTINUE
 from sandbox.observe.files import Files
-from sandbox.observe.paths import AT_FDCWD
+from sandbox.observe.paths import AT_FDCWD, Place
 from sandbox.observe.scene import INT, Call, Handler, Scene
 from sandbox.observe.tasks import Task
 
 _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x100, 0x400, 0x1000
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _RESOLVE_IN_ROOT = 0x10
-
-Place = tuple[int, bytes]  # a folder's descriptor, and a path from it
 
 
 def file_handlers(scene: Scene, files: Files) -> dict[str, Handler]:

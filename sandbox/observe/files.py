@@ -16,6 +16,7 @@ from sandbox.linux.notify import CONTINUE
 from sandbox.observe.correlate import ACTIONS, EFFECTS
 from sandbox.observe.file_guard import FileGuard, Refusal
 from sandbox.observe.git_config import GitConfigs
+from sandbox.observe.paths import Place
 from sandbox.observe.scene import Scene
 from sandbox.observe.tasks import Task
 from sandbox.observe.watches import Watches
@@ -58,20 +59,12 @@ class Files:
     def open(self, task: Task, fd: int, raw: bytes, flags: int) -> int:
         if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
             return CONTINUE  # O_TMPFILE holds O_DIRECTORY: that file has no name until it is linked
-        folder, name = self._locate(task, fd, raw)
-        only_new = flags & _ONLY_NEW == _ONLY_NEW
-        if only_new and self._is_ordinary(folder, name):
-            return self._attempt(task, "create", folder, name, False, True)
-        path = folder + b"/" + name
-        mode = self._paths.mode(path) if self._exists(path) else 0
-        if stat.S_ISLNK(mode) and not (only_new or flags & os.O_NOFOLLOW):
-            path = self._paths.real(task, path)
-            folder, _, name = path.rpartition(b"/")
-            mode = self._paths.mode(path)
+        folder, name, exists = self._locate(task, fd, raw)
+        if flags & _ONLY_NEW == _ONLY_NEW:
+            return self._attempt(task, "create", folder, name, exists, not exists)
+        folder, name, mode = self._paths.look(task, folder, name, exists, not flags & os.O_NOFOLLOW)
         if not mode and flags & os.O_CREAT:
             return self._attempt(task, "create", folder, name, False, True)
-        if only_new:
-            return self._attempt(task, "create", folder, name, True, False)
         if mode and not stat.S_ISREG(mode):
             return CONTINUE
         if flags & _WRITING:
@@ -79,24 +72,20 @@ class Files:
         return self._read(task, folder, name, mode) if self._reads else CONTINUE
 
     def make(self, task: Task, fd: int, raw: bytes, act: str, extra: dict[str, Any] | None = None) -> int:
-        folder, name = self._locate(task, fd, raw)
-        exists = self._exists(path := folder + b"/" + name)
-        self._watches.by_path.pop(path, None)
+        folder, name, exists = self._locate(task, fd, raw)
+        if not exists:
+            self._watches.by_path.pop(folder + b"/" + name, None)  # it was on a folder that is gone
         return self._attempt(task, act, folder, name, exists, not exists, extra)
 
     def delete(self, task: Task, fd: int, raw: bytes) -> int:
-        folder, name = self._locate(task, fd, raw)
-        exists = self._is_ordinary(folder, name) or self._exists(folder + b"/" + name)
+        folder, name, exists = self._locate(task, fd, raw)
         return self._attempt(task, "delete", folder, name, exists, exists)
 
     def alter(
         self, task: Task, fd: int, raw: bytes, act: str, follow: bool, likely: bool, mode: int | None
     ) -> int:
-        folder, name = self._locate(task, fd, raw)
-        found = self._paths.mode(path := folder + b"/" + name)
-        if follow and stat.S_ISLNK(found):
-            folder, _, name = (path := self._paths.real(task, path)).rpartition(b"/")
-            found = self._paths.mode(path)
+        folder, name, found = self._paths.look(task, *self._locate(task, fd, raw), follow)
+        path = folder + b"/" + name
         if mode is not None and name == b"config" and self._configs.is_probe(fsdecode(path), found, mode):
             answer = self._attempt(task, act, folder, name, True, True, guarded=False)
             return self._configs.chmod(fsdecode(path), mode) if answer == CONTINUE else answer
@@ -112,23 +101,15 @@ class Files:
     def symlink(self, task: Task, target: bytes, fd: int, raw: bytes) -> int:
         return self.make(task, fd, raw, "link", {"target": fsdecode(target), "symbolic": True})
 
-    def link(self, task: Task, source: tuple[int, bytes], new: tuple[int, bytes], follow: bool) -> int:
-        old_folder, old_name, folder, name = self._paths.locate_both(task, source, new)
+    def link(self, task: Task, source: Place, new: Place, follow: bool) -> int:
+        old_folder, old_name, (folder, name, exists) = self._paths.locate_both(task, source, new)
         existing = old_folder + b"/" + old_name
         existing = self._paths.real(task, existing) if follow else existing
-        exists = not self._is_ordinary(folder, name) and self._exists(folder + b"/" + name)
         extra = {"target": fsdecode(existing), "symbolic": False}
         return self._attempt(task, "link", folder, name, exists, not exists, extra, existing)
 
-    def rename(
-        self,
-        task: Task,
-        source: tuple[int, bytes],
-        target: tuple[int, bytes],
-        exchange: bool,
-        keep_target: bool,
-    ) -> int:
-        folder, name, new_folder, new_name = self._paths.locate_both(task, source, target)
+    def rename(self, task: Task, source: Place, target: Place, exchange: bool, keep_target: bool) -> int:
+        folder, name, (new_folder, new_name, is_taken) = self._paths.locate_both(task, source, target)
         path, new_path = folder + b"/" + name, new_folder + b"/" + new_name
         mode = self._paths.mode(path)
         if not exchange and name == new_name + b".lock" and self._configs.is_mediated(fsdecode(new_path)):
@@ -139,11 +120,12 @@ class Files:
             self._watches.add(new_folder, new_path.startswith(self._project))
         extra: dict[str, Any] = {"target": fsdecode(new_path)} | ({"exchange": True} if exchange else {})
         extra |= {"folder": True} if stat.S_ISDIR(mode) else {}
-        likely = mode != 0 and not (keep_target and self._exists(new_path))
+        likely = mode != 0 and not (keep_target and is_taken)
         return self._attempt(task, "rename", folder, name, mode != 0, likely, extra, new_path)
 
-    def _is_ordinary(self, folder: bytes, name: bytes) -> bool:
-        """Nothing guards it, so whether a call on it can succeed may be left for inotify to tell."""
+    def _is_ordinary(self, path: bytes) -> bool:
+        """In the project, and nothing guards it."""
+        folder, _, name = path.rpartition(b"/")
         return (self._folders.get(folder) or self._learn(folder)) == _ORDINARY and name.lower() != b".git"
 
     def _attempt(
@@ -164,9 +146,8 @@ class Files:
             return CONTINUE
         path = folder + b"/" + name
         watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
-        if other:
-            plain = plain and self._is_ordinary(*other.rpartition(b"/")[::2])
-        if not plain or watch < 0 or (not exists and not likely) or name.lower() == b".git":
+        plain = plain and name.lower() != b".git" and (not other or self._is_ordinary(other))
+        if not plain or watch < 0 or not (exists or likely):
             text = fsdecode(path)
             area = self._plan.area_of(text)
             if guarded and (refusal := self._guard.judge(act, text, exists, likely, extra or {})):
@@ -174,14 +155,12 @@ class Files:
             likely = likely and (watch >= 0 or self._exists(folder))
             if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
                 watch, name = self._watches.add(path, area == "project", kind=0), b""
-        actor = task.process.actor
         if area == "project" and self._keeper:
             try:
-                start = len(self._project)
-                second = other[start:] if other and other.startswith(self._project) else None
-                if second is not None or act != "rename":
-                    action = "exchange" if extra and "exchange" in extra else ACTIONS[act]
-                    self._keeper.before(action, path[start:], second, exists)
+                if other:
+                    self._keep_both(self._keeper, act, path, other, exists, extra or {})
+                else:
+                    self._keeper.before(ACTIONS[act], path[len(self._project) :], None, exists)
             except OSError as error:
                 raise SandboxError(
                     f"cannot save the original of {fsdecode(path)}: {error.strerror}"
@@ -193,8 +172,16 @@ class Files:
                 self._flush()
                 self._awaited, self._awaited_before = set(), set()
             self._awaited.add(awaited)
-        self._note((time_ns(), task.tid, actor, act, watch, name, path, area, likely, extra))
+        self._note((time_ns(), task.tid, task.process.actor, act, watch, name, path, area, likely, extra))
         return CONTINUE
+
+    def _keep_both(
+        self, keeper: Keeper, act: str, path: bytes, other: bytes, exists: bool, extra: dict[str, Any]
+    ) -> None:
+        start = len(self._project)
+        second = other[start:] if other.startswith(self._project) else None
+        if second is not None or act != "rename":  # a rename out of the project fails with EXDEV
+            keeper.before("exchange" if "exchange" in extra else act, path[start:], second, exists)
 
     def _read(self, task: Task, folder: bytes, name: bytes, mode: int) -> int:
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)

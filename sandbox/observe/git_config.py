@@ -3,14 +3,12 @@
 Git writes `config.lock` and renames it. The lock is read once, and those same bytes are written in place.
 """
 
-import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
 
 from sandbox.contain.plan import Plan
-from sandbox.linux.beneath import open_beneath, read_regular
+from sandbox.linux.beneath import folder_on_host, open_beneath, read_regular
 from sandbox.policy import gitconfig
 
 
@@ -36,9 +34,10 @@ class GitConfigs:
         )
 
     def chmod(self, path: str, mode: int) -> int:
+        parent, name = os.path.split(path)
         try:
             with (
-                _on_host(path) as (folder, name),
+                folder_on_host(parent) as folder,
                 open(open_beneath(folder, name, os.O_NONBLOCK), "rb") as file,
             ):
                 os.fchmod(file.fileno(), mode & 0o777)
@@ -48,7 +47,8 @@ class GitConfigs:
 
     def proposal(self, path: str) -> tuple[bytes, str | None]:
         """The lock file's content, and the key that is wrong with it."""
-        with _on_host(path) as (folder, name):
+        parent, name = os.path.split(path)
+        with folder_on_host(parent) as folder:
             new = read_regular(folder, name + ".lock", gitconfig.SIZE_LIMIT)
             try:
                 old = read_regular(folder, name, gitconfig.SIZE_LIMIT)
@@ -56,24 +56,16 @@ class GitConfigs:
                 old = b""
 
         def may_be_work_tree(named: str) -> bool:
-            real = os.path.realpath(os.path.join(os.path.dirname(path), named))
+            real = os.path.realpath(os.path.join(parent, named))
             return "/modules/" in path and self._plan.view.lets_write(real)
 
         return new, gitconfig.objection(old, new, may_be_work_tree)
 
     def commit(self, path: str, content: bytes) -> None:
-        with _on_host(path) as (folder, name):
-            with open(
-                open_beneath(folder, name, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644), "wb"
-            ) as file:
+        parent, name = os.path.split(path)
+        with folder_on_host(parent) as folder:
+            fd = open_beneath(folder, name, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644)
+            with open(fd, "wb") as file:
                 file.write(content)
                 file.truncate()
             os.unlink(name + ".lock", dir_fd=folder)
-
-
-@contextlib.contextmanager
-def _on_host(path: str) -> Iterator[tuple[int, str]]:
-    with contextlib.ExitStack() as descriptors:
-        descriptors.callback(os.close, root := os.open("/", os.O_PATH))
-        descriptors.callback(os.close, folder := open_beneath(root, os.path.dirname(path)[1:], os.O_PATH))
-        yield folder, os.path.basename(path)

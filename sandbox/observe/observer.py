@@ -14,8 +14,9 @@ from sandbox.contain.plan import Plan
 from sandbox.contain.seccomp import Filters
 from sandbox.linux import inotify
 from sandbox.linux.channel import Channel
+from sandbox.linux.memory import Memory
 from sandbox.linux.notify import CONTINUE, Listener
-from sandbox.linux.process import Memory, ask_for_short_slices
+from sandbox.linux.process import ask_for_short_slices
 from sandbox.observe.correlate import Batch
 from sandbox.observe.execs import Execs
 from sandbox.observe.file_calls import file_handlers

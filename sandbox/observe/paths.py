@@ -2,11 +2,12 @@
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import stat
 
-from sandbox.linux.beneath import is_plain_folder, open_beneath, open_in_root, read_in_root
+from sandbox.linux.beneath import exists_plainly, open_beneath, open_in_root, read_in_root
 from sandbox.linux.process import pidfd_getfd
 from sandbox.observe.tasks import Task
 
@@ -14,9 +15,13 @@ AT_FDCWD = 0xFFFFFF9C  # -100, as the low 32 bits of an argument
 LONG = 4000
 
 _MOST_LINKS = 40
+_SLASH = ord("/")  # `in` finds a number several times sooner than a string
 _NO_NAMES = frozenset((b"", b".", b".."))
 _DESCRIPTOR = re.compile(rb"/proc/(\d+)/fd/(\d+)")
-_is_untidy = re.compile(rb"/\.{0,2}(?:/|\Z)").search
+
+Place = tuple[int, bytes]  # as a call gives it: a folder's descriptor, and a path from there
+# The real folder (empty for `/`), the last name, which is not followed, and whether it exists.
+Located = tuple[bytes, bytes, bool]
 
 
 class Paths:
@@ -42,29 +47,44 @@ class Paths:
         finally:
             os.close(copy)
 
-    def locate(self, task: Task, fd: int, raw: bytes) -> tuple[bytes, bytes]:
-        """The real folder (empty for `/`) and the last name, which is not followed."""
+    def locate(self, task: Task, fd: int, raw: bytes) -> Located:
         if raw[:1] != b"/":
-            base = self.of_descriptor(task, fd)
-            if b"/" not in raw and raw not in _NO_NAMES and base != b"/":
-                return base, raw
+            base = self.of_descriptor(task, fd).rstrip(b"/")
+            if _SLASH not in raw and raw not in _NO_NAMES:
+                return base, raw, self.exists(base + b"/" + raw)
             raw = base + b"/" + raw.removeprefix(b"./")
         folder, _, name = raw.rpartition(b"/")
-        if _is_untidy(raw) or not is_plain_folder(self.root, folder[1:]):
-            if name not in _NO_NAMES and (real := self._real_folder(folder)):
-                return real.rstrip(b"/"), name
-            folder, _, name = self.real(task, raw, follow=False).rpartition(b"/")
-        return folder, name
+        if name not in _NO_NAMES:
+            if _is_tidy(folder) and (exists := exists_plainly(self.root, raw[1:])) is not None:
+                return folder, name, exists
+            if real := self._real_folder(folder):
+                folder = real.rstrip(b"/")
+                return folder, name, self.exists(folder + b"/" + name)
+        folder, _, name = (path := self.real(task, raw, follow=False)).rpartition(b"/")
+        return folder, name, self.exists(path)
 
-    def locate_both(
-        self, task: Task, first: tuple[int, bytes], second: tuple[int, bytes]
-    ) -> tuple[bytes, bytes, bytes, bytes]:
+    def locate_both(self, task: Task, source: Place, target: Place) -> tuple[bytes, bytes, Located]:
         """A file is mostly renamed or linked within its folder, which is then looked up once."""
-        folder, name = self.locate(task, *first)
-        (way, slash, last), other = first[1].rpartition(b"/"), second[1].rpartition(b"/")
-        if first[0] == second[0] and (way, slash) == other[:2] and _NO_NAMES.isdisjoint((last, other[2])):
-            return folder, name, folder, other[2]
-        return folder, name, *self.locate(task, *second)
+        located = self.locate(task, *target)
+        (way, slash, name), other = source[1].rpartition(b"/"), target[1].rpartition(b"/")
+        if source[0] == target[0] and (way, slash) == other[:2] and _NO_NAMES.isdisjoint((name, other[2])):
+            return located[0], name, located
+        return *self.locate(task, *source)[:2], located
+
+    def look(
+        self, task: Task, folder: bytes, name: bytes, exists: bool, follow: bool
+    ) -> tuple[bytes, bytes, int]:
+        """The folder, name and mode (0 for nothing) of what was located, or of where it leads."""
+        mode = self.mode(path := folder + b"/" + name) if exists else 0
+        if follow and stat.S_ISLNK(mode):
+            folder, _, name = (path := self.real(task, path)).rpartition(b"/")
+            mode = self.mode(path)
+        return folder, name, mode
+
+    def follow(self, task: Task, fd: int, raw: bytes) -> tuple[bytes, int]:
+        """The real path with every link followed, and its mode."""
+        folder, name, mode = self.look(task, *self.locate(task, fd, raw), follow=True)
+        return folder + b"/" + name, mode
 
     def _real_folder(self, folder: bytes) -> bytes | None:
         """The kernel's own answer. It has none for a missing folder, or a way through /proc/self."""
@@ -130,6 +150,11 @@ class Paths:
                 finally:
                     os.close(link)
         return None
+
+
+@functools.lru_cache(maxsize=512)
+def _is_tidy(folder: bytes) -> bool:
+    return _NO_NAMES.isdisjoint(folder.split(b"/")[1:])
 
 
 def _path_of(fd: int) -> bytes:

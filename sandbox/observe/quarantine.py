@@ -5,11 +5,11 @@ import os
 import stat
 from collections.abc import Iterator
 
-from sandbox.audit.events import Actor, Event, event
+from sandbox.audit.events import Actor, Event, event, gap
 from sandbox.contain.mounts import follow
 from sandbox.contain.plan import Plan
 from sandbox.contain.repository import pointed_at, read_small
-from sandbox.linux.beneath import open_beneath, remove_tree
+from sandbox.linux.beneath import folder_on_host, remove_tree
 from sandbox.linux.statx import birth_time_ns
 from sandbox.observe.file_guard import everything_in
 from sandbox.policy import gitconfig
@@ -60,9 +60,7 @@ class Quarantine:
                 try:
                     yield event("file", "create", "blocked", actor, **fields, moved_to=self._move(path))
                 except OSError as error:
-                    yield event(
-                        "session", "gap", missed=f"{path} is unsafe and could not be moved: {error}", count=1
-                    )
+                    yield gap(f"{path} is unsafe and could not be moved: {error}", 1)
 
     def _offence(self, path: str, final: bool) -> str | None:
         plan, (folder, name) = self._plan, os.path.split(path)
@@ -111,9 +109,7 @@ class Quarantine:
         name = os.path.basename(path)
         os.makedirs(f"{self._folder}/{self._moved}", 0o700)
         destination = f"{self._folder}/{self._moved}/{name}"
-        with contextlib.ExitStack() as descriptors:
-            descriptors.callback(os.close, root := os.open("/", os.O_PATH))
-            descriptors.callback(os.close, parent := open_beneath(root, os.path.dirname(path)[1:], os.O_PATH))
+        with folder_on_host(os.path.dirname(path)) as parent:
             try:
                 os.rename(name, destination, src_dir_fd=parent)
             except OSError:  # another file system

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from sandbox.observe.tree_watch import TreeWatch
 
 _FIRST_SAMPLE = 0.25  # seconds; a shorter session is spared the import of psutil
+_PILING_MS = 25
+_SMALL_BATCH = 48_000  # bytes; the few more like it that pile up fit in the socket, and block nobody
 _SHARE_OF_A_CORE = 1 / 300
 _MISSED = {
     "light": "the light level misses who changed each file, refused writes, and files outside the project",
@@ -61,7 +63,10 @@ class Recorder:
         for channel in channels:
             self._poller.register(channel, select.POLLIN)
         ended = None
+        ready: dict[int, int] = {}
         while ended is None or len(channels) > (supervisor in channels):
+            if ended is None and channels[0] is not supervisor and channels[0].fileno() in ready:
+                self._let_pile_up(channels[0])
             ready = dict(self._poller.poll(self._patience() * 1000))
             if self._repairs and ended is None:
                 self._repair(self._repairs, self._repairs.fileno() in ready)
@@ -79,6 +84,13 @@ class Recorder:
                 self._look_around(ready)
             self.writer.commit()
         return ended
+
+    def _let_pile_up(self, busy: Channel) -> None:
+        """Waking us costs the sender more than a paused call does. Any other news ends this wait."""
+        if busy.last_size < _SMALL_BATCH:
+            self._poller.modify(busy, 0)
+            self._poller.poll(_PILING_MS)
+            self._poller.modify(busy, select.POLLIN)
 
     def _kill_init(self) -> None:
         """For a moment after its release, it is tied to bubblewrap neither by its group nor by a signal."""

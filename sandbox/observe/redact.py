@@ -44,8 +44,8 @@ class Redactor:
         return text
 
     def event(self, event: Event) -> Event:
-        """File paths stay whole, because `undo` needs them."""
-        return event if event.kind == "file" else event._replace(fields=self._value(event.fields))
+        """Not for file events: their paths stay whole, because `undo` needs them."""
+        return event._replace(fields=self._value(event.fields))
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):

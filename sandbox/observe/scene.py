@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from sandbox.contain.plan import Plan
+from sandbox.linux.memory import Memory
 from sandbox.linux.notify import Listener
-from sandbox.linux.process import Memory
 from sandbox.observe.paths import Paths
 from sandbox.observe.tasks import Task
 

@@ -124,10 +124,10 @@ class Sockets:
         paths, view = self._scene.paths, self._scene.plan.view
         if not raw:
             return CONTINUE  # abstract names belong to the network namespace
-        real = paths.real(task, b"/".join(paths.locate(task, AT_FDCWD, raw)))
+        real, mode = paths.follow(task, AT_FDCWD, raw)
         path, actor, note = fsdecode(real), task.process.actor, self._scene.batch.append
         mount = view.at(path)
-        if not paths.exists(real):
+        if not mode:
             if not mount.is_host and os.path.exists(path) and not path.endswith("/nscd/socket"):
                 note(event("network", "connect", "blocked", actor, path=path, rule="outside the project"))
             return CONTINUE

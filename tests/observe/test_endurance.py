@@ -5,11 +5,15 @@ from collections import Counter
 
 import psutil
 
-from tests.support.host import PYTHON, SANDBOX, write
+from tests.support.host import PYTHON, SANDBOX, eventually, write
 
 
 def python(host, source, *flags):
     return host.sandbox("run", *flags, PYTHON, "-c", source, check=True).stdout
+
+
+def observer_of(session):
+    return next(p for p in psutil.Process(session.pid).children(True) if p.name().startswith("sandbox-obs"))
 
 
 CHURN = """
@@ -60,9 +64,7 @@ os.mkdir("after")
 def test_an_overflowing_inotify_queue_is_a_gap(host):
     session = host.start("run", PYTHON, "-c", FLOOD)
     session.stdout.readline()
-    (observer,) = (
-        p for p in psutil.Process(session.pid).children(True) if p.name().startswith("sandbox-obs")
-    )
+    observer = observer_of(session)
     observer.send_signal(signal.SIGSTOP)
     print(file=session.stdin, flush=True)
     session.stdout.readline()
@@ -86,6 +88,41 @@ def test_a_thousand_nested_folders_and_paths_past_path_max(host):
 def test_two_megabytes_of_arguments(host):
     python(host, "import os; os.execv('/bin/true', ['true'] + ['x' * 100_000] * 19 + ['y'] * 9000)")
     assert host.events(action="exec")[-1]["argv"] == ["true"] + ["x" * 100_000] * 19 + ["y"] * 9000
+
+
+ACROSS_PAGES = """
+import ctypes, mmap, struct, sys
+pages = mmap.mmap(-1, 4 * 4096)
+start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+program, word, array = 4096 - 4, 2 * 4096 - 1, 3 * 4096 - 12
+for place, data in {
+    program: b"/bin/true", word: b"split", array: struct.pack("QQQ", start + program, start + word, 0)
+}.items():
+    pages[place : place + len(data)] = data
+ctypes.CDLL(None).execv(ctypes.c_void_p(start + program), ctypes.c_void_p(start + array))
+sys.exit(1)
+"""
+
+
+def test_arguments_and_pointers_that_lie_across_pages(host):
+    python(host, ACROSS_PAGES)
+    assert host.events(action="exec", argv=["/bin/true", "split"], outcome="done")
+
+
+def test_the_observer_keeps_no_descriptor_of_an_ended_process(host):
+    script = "for n in $(seq 100); do env true; (: > f); sh -c 'kill -9 $$'; (: > f; exec sleep 0.02) & done"
+    session = host.start(
+        "run", "sh", "-c", f"{script} 2>/dev/null; wait; echo; while read go; do env true; done"
+    )
+    session.stdout.readline()
+    observer = observer_of(session)
+
+    def is_tidy():
+        print(file=session.stdin, flush=True)  # it tidies up only while there is work
+        return observer.num_fds() < 30
+
+    eventually(is_tidy)
+    session.communicate()
 
 
 BAD_POINTERS = """

@@ -96,6 +96,28 @@ def test_the_users_edits_are_never_blamed_on_the_agent(host):
     assert unknown == {"ours": None, "theirs": "closing pass"}
 
 
+def test_a_file_that_the_user_moves_out_of_the_project_is_recorded(host):
+    write(host.project / "theirs", "old")
+    (granted := host.home / "granted").mkdir()
+    script = f"touch ours {granted}/ours; echo ready; read go"
+    session = host.start("run", "--write", str(granted), "sh", "-c", script)
+    session.stdout.readline()
+    (host.project / "theirs").rename(granted / "theirs")
+    session.communicate("\n")
+    assert [e["path"] for e in host.events(action="delete", process=None)] == [str(host.project / "theirs")]
+
+
+def test_the_path_is_the_real_one_however_it_is_spelled(host):
+    write(host.project / "real/deep/old", "")
+    (host.project / "link").symlink_to("real")
+    spellings = ["real/a", "link/b", "real//c", "real/./d", "link/deep/../e", "/proc/self/cwd/link/f"]
+    host.run(f"mkdir {' '.join(spellings)} link/absent/g real/absent/h link/a")
+    found = [(os.path.relpath(e["path"], host.project), e["outcome"]) for e in host.events(action="mkdir")]
+    assert found == [(f"real/{name}", "done") for name in "abcdef"] + [
+        (f"real/{name}", "failed") for name in ("absent/g", "absent/h", "a")
+    ]
+
+
 NETWORK = """
 import socket, sys
 server = socket.create_server(("127.0.0.1", 0))
