@@ -10,10 +10,6 @@ from sandbox.audit.store import DamagedError, Store, parse_lines
 from sandbox.review.ledger import Entry
 from sandbox.review.tree import TOP, is_file, parents, split
 
-# A name cannot imitate these, because its quotes are escaped.
-_CHANGES = """SELECT line FROM events WHERE instr(line, ?) AND instr(line, '"kind":"file"')
-              AND NOT instr(line, '"action":"read"') ORDER BY seq"""
-
 
 class Act(NamedTuple):
     """One change to the project that happened, or may have."""
@@ -47,7 +43,7 @@ def acts(folder: SessionFolder, project: str, marked: str = "") -> Iterator[Act]
         return path[len(prefix) :] if path.startswith(prefix) else TOP if path == project else None
 
     with suppress(DamagedError, ValueError), Store(folder) as store:
-        lines = _without_repeats(store.query(_CHANGES, marked))
+        lines = _changes(store.query("SELECT line FROM events ORDER BY seq"), marked)
         while events := parse_lines(islice(lines, 500)):
             for event in events:
                 if event["outcome"] not in ("blocked", "failed") and (path := relative(event["path"])):
@@ -57,14 +53,15 @@ def acts(folder: SessionFolder, project: str, marked: str = "") -> Iterator[Act]
                     yield Act(event["seq"], action, event["process"], path, target, moves, "found" in event)
 
 
-def _without_repeats(rows: Iterable[tuple[str]]) -> Iterator[str]:
-    """A write by the same process to the same file as in the event before tells nothing new."""
+def _changes(rows: Iterable[tuple[str]], marked: str) -> Iterator[str]:
+    """Sifted as text, since parsing is what costs. A write tells nothing new right after an event like it."""
     last = ""
     for (line,) in rows:
         head, _, who_and_what = line.partition(',"outcome":')
-        if who_and_what != last or not head.endswith(('"write"', '"attributes"')):
-            yield line
-        last = who_and_what
+        if '"kind":"file"' in head and not head.endswith('"read"') and marked in who_and_what:
+            if who_and_what != last or not head.endswith(('"write"', '"attributes"')):
+                yield line
+            last = who_and_what
 
 
 def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]]:
