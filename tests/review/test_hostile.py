@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from sandbox.review.tree import Tree
 from tests.review.trees import exactly
 from tests.support.host import write
 
@@ -58,6 +59,21 @@ def test_no_command_hangs_or_touches_the_canary(host, planted_in):
         assert "made-up secret" not in str(exactly(host.project))
     assert exactly(outside) == before
     assert "made-up secret" not in page.read_text() + str(exactly(host.state))
+
+
+@pytest.mark.parametrize("path", ["file", "folder/canary", "deep/folder/canary", "pipe"])
+def test_a_tree_reads_regular_files_only_and_through_no_link(host, path):
+    canary = write(host.root / "outside/canary", "made-up secret")
+    write(host.project / "deep/plain", "plain")
+    (host.project / "file").symlink_to(canary)
+    for folder in ("folder", "deep/folder"):
+        (host.project / folder).symlink_to(canary.parent)
+    os.mkfifo(host.project / "pipe")
+    os.close(os.open(host.project / path, os.O_RDONLY | os.O_NONBLOCK))
+    with Tree(str(host.project)) as tree:
+        assert tree.read(path, 100) is None
+        assert tree.read("deep/plain", 100) == b"plain"
+        assert tree.read(path, 100) is None  # now from a folder that it holds open
 
 
 def test_the_repositorys_configuration_never_runs(host):

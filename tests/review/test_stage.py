@@ -140,6 +140,23 @@ def test_links_do_not_carry_a_protected_path_past_the_question(host):
     assert not (host.project / "innocent").samefile(host.project / ".git/config")
 
 
+@pytest.mark.parametrize("flags", [(), ("--protected",)])
+def test_a_link_in_place_of_a_protected_paths_folder_needs_the_yes_too(host, flags):
+    write(host.config / "config.toml", '[filesystem]\nprotect = ["ci/jobs"]\n')
+    host.run("mkdir -p d/jobs; touch d/jobs/mine; ln -s d ci", "--stage", check=True)
+    host.sandbox("apply", "--yes", *flags)
+    assert (host.project / "ci/jobs/mine").exists() == bool(flags)
+
+
+@pytest.mark.parametrize("flags", [(), ("--hide", "secret")])
+def test_what_was_hidden_from_the_last_run_is_not_applied(host, flags):
+    secret = write(host.project / "secret", "old\n")
+    host.run("echo new > secret", "--stage", check=True)
+    host.run("true", "--in-stage", latest(host), *flags, check=True)
+    host.sandbox("apply", "--yes", "--force")
+    assert secret.read_text() == ("old\n" if flags else "new\n")
+
+
 @pytest.mark.parametrize("when", ["during", "after", "between"])
 @pytest.mark.parametrize("users", ["status", "add b", "update-index --chmod=+x a"])
 def test_a_refreshed_index_is_no_conflict_but_a_changed_one_is(host, when, users):

@@ -135,6 +135,44 @@ def test_a_hidden_file_is_neither_shown_nor_touched(host):
     assert (host.project / "conf/a").read_text() == "a\n"
 
 
+@pytest.mark.parametrize("flags", [(), ("--hide", "secret")])
+def test_a_hidden_name_of_a_changed_file_is_left_out(host, flags):
+    secret = write(host.project / "secret", "old\n")
+    os.link(secret, host.project / "alias")
+    host.run("echo new > alias", *flags, check=True)
+    assert ("a/secret" in host.sandbox("diff").stdout) == (not flags)
+    host.sandbox("undo", "--yes", "--force")
+    assert secret.read_text() == ("new\n" if flags else "old\n")
+
+
+def test_an_edit_made_while_the_question_waits_is_kept(host):
+    names = ("rewritten", "created", "untouched")
+    for name in ("rewritten", "untouched"):
+        write(host.project / name, "old\n")
+    host.run(f"echo new | tee {' '.join(names)}", check=True)
+    undo = host.start("undo")
+    said = ""
+    while not said.endswith("paths?"):
+        said += undo.stdout.read(1) or pytest.fail(said)
+    for name in names[:2]:
+        write(host.project / name, "the user's\n")
+    undo.communicate("y\n")
+    assert undo.returncode == 1
+    assert [(host.project / name).read_text() for name in names] == ["the user's\n", "the user's\n", "old\n"]
+
+
+def test_a_repository_is_undone_whole_or_not_at_all(host):
+    host.repository()
+    host.run("git branch side; git commit -q --allow-empty -m theirs", check=True)
+    host.git("commit", "--allow-empty", "-m", "mine")
+    before = snapshot(host.project)
+    assert "part of its repository" in host.sandbox("undo", "--dry-run").stdout
+    host.sandbox("undo", "--yes")
+    assert snapshot(host.project) == before
+    host.sandbox("undo", "--yes", "--force")
+    assert "side" not in host.git("branch")
+
+
 def test_a_commit_is_undone_even_after_git_status_rewrote_the_index(host):
     host.repository()
     head = host.git("rev-parse", "HEAD")
