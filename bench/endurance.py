@@ -1,13 +1,23 @@
 """Many file operations at once, and whether the record holds every one."""
 
+import contextlib
 import json
 import re
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import psutil
 
 from bench.figures import Figures, expect, judge
-from bench.peers import PYTHON, SANDBOX
+from bench.peers import LONGEST_RUN, PYTHON, SANDBOX
 
 WORKERS = 16
 ACTIONS = ("create", "rename", "attributes", "delete")
+
+_FEW_WATCHES = ("unshare", "-Ur", "sh", "-c", 'echo 8 > /proc/sys/user/max_inotify_watches && exec "$@"', "-")
 
 # Each round does the four ACTIONS once, to a name of its own.
 _LOAD = """
@@ -38,32 +48,69 @@ def endurance(bench):
     command, operations = load(bench.scaled(1_000_000))
     unaccounted = []
 
-    def once():
+    def once(around=(), hindrance=contextlib.nullcontext):
         bench.empty_project()
-        result = bench.run("sandbox", command)
-        expect(result.output == f"{WORKERS}\n", f"only {result.output.strip()} workers finished")
+        began = time.monotonic()
+        with bench.start([*around, *bench.wrapped("sandbox", command)]) as run, hindrance(run):
+            output, errors = run.communicate(timeout=LONGEST_RUN)
+        seconds = time.monotonic() - began
+        expect(output == f"{WORKERS}\n", f"only {output.strip()} workers finished: {errors[-400:]}")
         session = bench.latest()[0].id
         bench.execute([SANDBOX, "verify", session])
-        confirmed, unconfirmed, in_gaps = _count(bench, session, operations)
-        unaccounted.append(max(operations - confirmed - unconfirmed - in_gaps, 0))
-        return {"s": result.seconds, "confirmed": confirmed, "unconfirmed": unconfirmed, "in gaps": in_gaps}
+        confirmed, unconfirmed, gaps = _count(bench, session, operations)
+        unaccounted.append(max(operations - confirmed - unconfirmed - sum(gaps), 0))
+        # Without a gap, the hindrance was none, and the run shows nothing.
+        expect(gaps or hindrance is contextlib.nullcontext, "the queue never overflowed")
+        counts = {"confirmed": confirmed, "unconfirmed": unconfirmed, "in gaps": sum(gaps), "gaps": len(gaps)}
+        return {"s": seconds, **counts}
 
-    yield from Figures({"sandbox": once}, bench.runs).show(0)
+    conditions = {
+        "as it is": once,
+        "8 watches": partial(once, around=_FEW_WATCHES),
+        "overflowing queue": partial(once, hindrance=partial(_overflowing, bench.project)),
+    }
+    yield from Figures(conditions, bench.runs).show(0)
     worst = max(unaccounted, default=None)
     yield judge(
         f"of {operations:,}, neither recorded with a process nor counted in a gap", worst, "at most", 0
     )
 
 
+@contextlib.contextmanager
+def _overflowing(project, run):
+    """Twice a second, holds the observer while writes from the host fill its inotify queue."""
+    most = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    over = threading.Event()
+
+    def flood():
+        while not over.wait(0.5):
+            with contextlib.suppress(psutil.Error, StopIteration, FileNotFoundError):
+                ours = psutil.Process(run.pid).children(recursive=True)
+                observer = next(process for process in ours if process.name().startswith("sandbox-obs"))
+                with open(project / "0/x", "wb", 0) as first, open(project / "0/y", "wb", 0) as second:
+                    observer.suspend()
+                    for _ in range(most // 2 + 1):  # the kernel would merge the writes to one file
+                        first.write(b"x"), second.write(b"x")
+                    observer.resume()
+
+    with ThreadPoolExecutor() as pool:
+        flooding = pool.submit(flood)
+        try:
+            yield
+        finally:
+            over.set()
+        flooding.result()
+
+
 def _count(bench, session, operations):
-    seen, in_gaps = bytearray(operations), 0
+    seen, gaps = bytearray(operations), []
     with bench.start([SANDBOX, "log", session, "--json"]) as log:
         for event in map(json.loads, log.stdout):
             name = re.search(r"/[ab]-(\d+)$", event.get("path", ""))
             if event["action"] == "gap":
-                in_gaps += event["count"] or 0
+                gaps.append(event["count"] or 0)
             elif name and event["action"] in ACTIONS and event["process"]:
                 place = int(name[1]) * len(ACTIONS) + ACTIONS.index(event["action"])
                 seen[place] = max(seen[place], {"done": 2, "unconfirmed": 1}.get(event["outcome"], 0))
     expect(log.returncode == 0, "the log could not be read")
-    return seen.count(2), seen.count(1), in_gaps
+    return seen.count(2), seen.count(1), gaps

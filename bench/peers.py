@@ -69,6 +69,10 @@ class Bench:
         remove_tree(str(self.project))
         self.project.mkdir()
 
+    def empty_tmp(self):
+        remove_tree(self.env["TMPDIR"])
+        os.mkdir(self.env["TMPDIR"])
+
     def run(self, peer, command, hosts=(), flags=(), cwd=None):
         """`peer` is one of PEERS, or `sandbox light`. `flags` are for ours alone."""
         result = self.execute(self.wrapped(peer, command, hosts, flags), cwd)

@@ -100,6 +100,7 @@ def _compare(bench, peers, script, check, expected, events, flags=()):
 
     def once(peer):
         bench.empty_project()
+        bench.empty_tmp()  # as ours always is; npm keeps its compiled code there
         shutil.copytree(_given(bench), bench.project, dirs_exist_ok=True)
         os.sync()
         result = bench.run(peer, ["sh", "-c", timed], flags=flags)
