@@ -37,6 +37,7 @@ def test_a_mask_is_never_staged(host, index_version):
     assert result.stdout.split() == ["done"], result.stderr
     assert host.git("show", "--name-status", "--format=") == "M\tREADME\n"
     assert host.git("status", "-s") == "?? .env\n"
+    assert host.run("cat 'a key.txt' vault/key").stdout == "canary\n" * 2
 
 
 @pytest.mark.parametrize("exists", [True, False])
@@ -64,6 +65,16 @@ def test_a_mask_comes_back_when_the_host_replaces_the_file(host):
     write(host.project / "saved", "canary").rename(host.project / ".env")
     eventually(lambda: host.events(action="gap"))
     assert session.communicate("\n")[0] == ""
+    assert host.run("cat .env", "--read", ".env").stdout == "canary"
+
+
+def test_a_link_planted_in_a_stage_moves_no_mask(host):
+    write(host.project / "conf/key", "canary")
+    host.run("rm -r conf; ln -s elsewhere conf; mkdir elsewhere", "--stage", check=True)
+    stage = ["--in-stage", host.report()["session"]["id"]]
+    result = host.run("echo ran", *stage, "--hide", "conf/key")
+    assert (result.returncode, result.stdout) == (125, "") and "holds a link" in result.stderr
+    assert host.run("echo ran", *stage).stdout == "ran\n"
 
 
 def test_many_globs_cost_one_walk_and_a_folder_one_mount(host, monkeypatch):

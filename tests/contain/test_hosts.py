@@ -53,6 +53,18 @@ def test_a_bubblewrap_without_the_newer_options(host):
     assert host.run("unshare -U true || echo refused", env=env).stdout == "refused\n"
 
 
+def test_a_grant_that_is_swapped_during_the_launch_stops_it(host):
+    write(host.home / "granted/file", "shown")
+    write(host.home / "secret/file", "canary")
+    swap = f"cd {host.home} && /bin/mv granted aside && /bin/ln -s secret granted"
+    env = fake_bwrap(host, f'#!/bin/sh\n[ "$1" = --help ] || {{ {swap}; }}\nexec {BWRAP} "$@"')
+    script = f"cat {host.home}/granted/file > copy"
+    result = host.run(script, "--read", str(host.home / "granted"), env=env)
+    assert result.returncode == 125 and "changed during the launch" in result.stderr
+    assert not (host.project / "copy").exists()
+    assert host.outside("sh", "-c", f"{script}; cat copy").stdout == "canary"
+
+
 def test_user_namespaces_off(host):
     assert "Fix" in refused(host, *MACHINE, "--disable-userns")
 

@@ -2,11 +2,17 @@
 
 import errno
 import json
-import platform
+import operator
+import struct
 
+import pyseccomp
 import pytest
 
+from sandbox.contain.seccomp import filters
+from sandbox.folders import Folders
 from tests.support.host import PYTHON, write
+
+X32_BIT = 0x40000000
 
 PROBE = """
 import ctypes, json, sys, pyseccomp
@@ -50,11 +56,35 @@ def test_no_nested_user_namespace(host):
 
 
 def test_other_abis_get_nothing(host):
-    """The i386 getpid on x86-64. On arm64, another ABI needs another binary, so the native one is checked."""
-    source = 'int main(void) { long r = 20; __asm__("int $0x80" : "+a"(r)); return (int) r == -38; }'
-    foreign = platform.machine() == "x86_64"
-    write(host.project / "abi.c", source if foreign else "int main(void) { return 0; }")
-    host.outside("cc", "-o", "abi", "abi.c", check=True)
-    outside = host.outside("./abi").returncode
-    assert outside in (0, -11)  # a kernel without the i386 ABI answers with SIGSEGV
-    assert host.run("./abi").returncode == (139 if outside else int(foreign))
+    """Runs the compiled wall on a call from each foreign ABI, which works on any machine."""
+    wall = filters(Folders.of(host.env), "full").deny
+    native = pyseccomp.system_arch()
+    getpid = pyseccomp.resolve_syscall(native, "getpid")
+    assert verdict(wall, native, getpid) == pyseccomp.ALLOW
+    for foreign in (pyseccomp.Arch.X86, pyseccomp.Arch.ARM):
+        assert verdict(wall, foreign, 20) == pyseccomp.ERRNO(errno.ENOSYS)
+    if native == pyseccomp.Arch.X86_64:
+        assert verdict(wall, native, X32_BIT | getpid) == pyseccomp.ERRNO(errno.ENOSYS)
+        source = 'int main(void) { long r = 20; __asm__("int $0x80" : "+a"(r)); return (int) r == -38; }'
+        write(host.project / "abi.c", source)
+        host.outside("cc", "-o", "abi", "abi.c", check=True)
+        outside = host.outside("./abi").returncode
+        assert outside in (0, -11)  # a kernel without the i386 ABI answers with SIGSEGV
+        assert host.run("./abi").returncode == (139 if outside else 1)
+
+
+def verdict(program, architecture, number):
+    """The part of classic BPF that comes before any argument is looked at."""
+    instructions, place, value = list(struct.iter_unpack("HBBI", program)), 0, 0
+    while True:
+        code, if_true, if_false, constant = instructions[place]
+        place += 1
+        if code == 0x06:
+            return constant
+        if code == 0x20:
+            value = {0: number, 4: architecture}[constant]
+        elif code == 0x05:
+            place += constant
+        else:
+            compare = {0x15: operator.eq, 0x25: operator.gt, 0x35: operator.ge}[code]
+            place += if_true if compare(value, constant) else if_false

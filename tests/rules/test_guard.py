@@ -183,3 +183,12 @@ def test_basic_refuses_rules_that_it_cannot_enforce_and_names_the_way_on(host):
     assert not (host.project / "ran").exists()
     host.run("touch ran", "--observe", "basic", "-p", "unguarded", check=True)
     assert (host.project / "ran").exists()
+
+
+def test_the_program_that_really_runs_is_judged_too(host):
+    write(host.project / "script", "#!/bin/bash\n: > ran\n", 0o755)
+    assert host.run("./script", "--deny", "bash").returncode != 0
+    assert not (host.project / "ran").exists()
+    assert host.events(action="exec", outcome="blocked")[0]["argv"] == ["/bin/bash", "./script"]
+    host.run("./script", check=True)
+    assert (host.project / "ran").exists()
