@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import gc
 import inspect
+import os
 import subprocess
 import sys
 import textwrap
@@ -167,3 +168,10 @@ def test_output_reaches_a_slow_terminal_before_wait_returns(host):
             terminal.process.wait(1)
         assert terminal.wait() == 0
     assert terminal.output.endswith(b"\n11000\r\n")
+
+
+def test_a_terminal_is_refused_as_input(host, here):
+    master, slave = os.openpty()
+    with open(master), open(slave), pytest.raises(api.SandboxError, match="gives no terminal"):
+        api.start(["touch", "ran"], stdin=slave, **here)
+    assert list(host.project.iterdir()) == []

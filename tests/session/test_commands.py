@@ -2,6 +2,9 @@
 
 import pytest
 
+from tests.support.host import SANDBOX
+from tests.support.terminal import Pty
+
 
 @pytest.mark.parametrize(
     ("words", "status", "said"),
@@ -26,3 +29,14 @@ def test_only_the_words_on_offer_answer_a_question(host, answer, applied):
 
 def test_doctor_works_in_a_folder_above_the_home(host):
     assert "FAIL" not in host.sandbox("doctor", cwd=host.root, check=True).stdout
+
+
+def test_the_pager_is_never_a_program_of_the_project(host):
+    ran = host.root / "ran"
+    host.run(f"printf '#!/bin/sh\\n: > {ran}' > cat; chmod +x cat", check=True)
+    env = {"PATH": f".:{host.env['PATH']}", "PAGER": "cat -u"}
+    with Pty(host, SANDBOX, "diff", env=env) as terminal:
+        assert terminal.wait() == 0
+    assert b"+#!/bin/sh" in terminal.output and not ran.exists()
+    host.outside("sh", "-c", "$PAGER", env=env)
+    assert ran.exists()

@@ -4,10 +4,14 @@ import json
 import os
 import signal
 import stat
+from types import SimpleNamespace
 
 import pytest
 
+from sandbox.audit.sessions import SessionFolder
 from sandbox.session import protocol
+from sandbox.session.control import Control
+from sandbox.session.loop import Loop
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import latest, start, survivors
 from tests.support.terminal import Pty, Tmux
@@ -151,3 +155,16 @@ def test_a_bad_control_message_is_refused_and_the_session_lives(host, line, comp
         assert complaint in json.loads(connection.socket.makefile("rb").readline())["message"]
         session.stdin.close()
         assert session.wait().status == 0
+
+
+@pytest.mark.parametrize(("own_uid", "admitted"), [(os.geteuid(), 1), (os.geteuid() + 1, 0)])
+def test_only_the_sessions_own_user_is_admitted(tmp_path, monkeypatch, own_uid, admitted):
+    """Behind the socket's mode, which does not bind root. The supervisor's side plays the other user."""
+    folder, loop = SessionFolder(str(tmp_path)), Loop()
+    control = Control(SimpleNamespace(loop=loop, run=SimpleNamespace(folder=folder)))
+    control.open()
+    monkeypatch.setattr(os, "geteuid", lambda: own_uid)
+    with protocol.connect(folder):
+        loop.turn()
+        assert len(control.peers) == admitted
+    control.close()
