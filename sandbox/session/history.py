@@ -51,13 +51,19 @@ def configured_limits(folders: Folders) -> History:
 
 def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, Any]:
     """One row of `ls`. The size takes in the session's stage, which others may share."""
+    from sandbox.review import stage
+    from sandbox.review.undone import undone
+
     size, unapplied = folder.size(), False
     if info.stage:
-        from sandbox.review import stage
-
         size += sessions.disk_usage(stage.location(folders, info.stage))
         unapplied = stage.is_pending(folders, info)
-    return info._asdict() | {"state": folder.state(), "size": size, "unapplied": unapplied}
+    return info._asdict() | {
+        "state": folder.state(),
+        "size": size,
+        "unapplied": unapplied,
+        "undone": undone(folder),
+    }
 
 
 @contextlib.contextmanager

@@ -40,3 +40,11 @@ def test_the_pager_is_never_a_program_of_the_project(host):
     assert b"+#!/bin/sh" in terminal.output and not ran.exists()
     host.outside("sh", "-c", "$PAGER", env=env)
     assert ran.exists()
+
+
+def test_ls_says_what_was_undone(host):
+    host.run("touch a b", check=True)
+    host.sandbox("undo", "--yes", "--path", "a", check=True)
+    assert "ended (0), partly undone " in host.sandbox("ls").stdout
+    host.sandbox("undo", "--yes", check=True)
+    assert "ended (0), undone " in host.sandbox("ls").stdout

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from sandbox.audit import sessions
+from sandbox.audit.wording import UNDONE
 from sandbox.cli.progress import progress
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
@@ -87,10 +88,11 @@ def _cells(row: dict[str, Any], with_project: bool) -> dict[str, str]:
     state, ended = row["state"], row["ended"] or (time.time() if row["state"] == "running" else None)
     if state == "ended":
         state += f" ({row['status'] if row['reason'] == 'exited' else row['reason']})"
+    remarks = (row["unapplied"] and "unapplied stage", UNDONE.get(row["undone"]))
     return {
         "ID": row["id"],
         "NAME": printable(row["name"] or ""),
-        "STATE": state + (", unapplied stage" if row["unapplied"] else ""),
+        "STATE": ", ".join([state, *filter(None, remarks)]),
         "STARTED": time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])),
         "TOOK": duration(ended - row["started"]) if ended else "-",
         "SIZE": size(row["size"]),
