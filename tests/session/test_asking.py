@@ -203,6 +203,7 @@ def test_a_request_goes_when_its_process_does(host):
 def test_a_flood_of_requests_is_cut_off(host):
     script = "for n in $(seq 105); do touch $n 2>/dev/null || echo refused & done; wait"
     with start(host, script, stdin=subprocess.DEVNULL, ask_rules=["touch"]) as session:
+        eventually(lambda: len(events(session, action="answer")) == 5)
         assert [session.stdout.readline() for _ in range(5)] == [b"refused\n"] * 5
         assert len(session.pending()) == 100
         session.approve(1, "session")

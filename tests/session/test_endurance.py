@@ -39,12 +39,17 @@ def test_twenty_sessions_at_once(host):
 
 
 def test_launches_at_the_same_moment_cannot_share_a_name(host):
+    host.run("true", check=True)
+    info = latest(host).folder.path + "/session.json"
+    for number in range(2000):  # a long history makes the check slow, and so the race wide
+        (folder := host.state / f"sessions/old{number}").mkdir()
+        os.link(info, folder / "session.json")
     clients = [host.start("run", "--name", "job", "sh", "-c", "echo ready; cat") for _ in range(6)]
     started = [client.stdout.readline() for client in clients]
     refusals = [client.communicate()[1] for client in clients]
     assert sorted(started) == [""] * 5 + ["ready\n"]
     assert sum("is running as 'job'" in text for text in refusals) == 5
-    assert len(list(host.state.glob("sessions/*"))) == 1
+    assert len(list(host.state.glob("sessions/*/lock"))) == 2
 
 
 def find(client, victim):
