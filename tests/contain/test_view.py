@@ -12,7 +12,7 @@ from tests.support.host import PYTHON, write
 def test_only_the_project_is_writable(host):
     sibling = write(host.project.parent / "other" / "file", "before")
     script = f"echo new > made; echo after > {sibling}; echo x > ../beside; echo x > ~/.bashrc"
-    host.run(script)
+    assert "../beside: Read-only file system" in host.run(script).stderr
     assert (host.project / "made").read_text() == "new\n"
     assert sibling.read_text() == "before"
     assert not (host.project.parent / "beside").exists()
