@@ -2,14 +2,17 @@
 
 import os
 import random
+import re
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
 from sandbox import api
+from sandbox.linux import locks
 from tests.session import crowds
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import events, latest, start, survivors
@@ -40,11 +43,10 @@ def test_twenty_sessions_at_once(host):
 
 def test_launches_at_the_same_moment_cannot_share_a_name(host):
     host.run("true", check=True)
-    info = latest(host).folder.path + "/session.json"
-    for number in range(2000):  # a long history makes the check slow, and so the race wide
-        (folder := host.state / f"sessions/old{number}").mkdir()
-        os.link(info, folder / "session.json")
-    clients = [host.start("run", "--name", "job", "sh", "-c", "echo ready; cat") for _ in range(6)]
+    with open(locks.hold(f"{host.state}/names.lock")) as gate:
+        clients = [host.start("run", "--name", "job", "sh", "-c", "echo ready; cat") for _ in range(6)]
+        waiter = re.compile(rf"-> FLOCK.*:{os.fstat(gate.fileno()).st_ino} ")
+        eventually(lambda: len(waiter.findall(Path("/proc/locks").read_text())) == 6)
     started = [client.stdout.readline() for client in clients]
     refusals = [client.communicate()[1] for client in clients]
     assert sorted(started) == [""] * 5 + ["ready\n"]
