@@ -50,8 +50,8 @@ class Writer:
         self._rows: list[tuple[int, str, bytes]] = []
         self._seq_of_exec = array("q")
         self._second = (0, "")
-        self._actor: Actor | None = (0, 0, "")
-        self._actor_json = ""
+        self._actor: Actor | None = None
+        self._actor_json = self._spell(None)
 
     def seq_of(self, exec_number: int | None) -> int | None:
         if exec_number is None or exec_number >= len(self._seq_of_exec):
@@ -68,11 +68,11 @@ class Writer:
             fields = fields | {"parent": self.seq_of(fields["parent"])}
         # Put together by hand, because this runs for every event and most of a line repeats.
         if actor != self._actor:
-            number, pid, program = actor or (None, None, None)
-            self._actor = actor
-            self._actor_json = _encode({"process": self.seq_of(number), "pid": pid, "program": program})[1:-1]
+            self._actor, self._actor_json = actor, self._spell(actor)
         if kind == "file" and len(fields) == 2:
             rest = f',"path":{_quote(fields["path"])},"area":"{fields["area"]}"}}'
+        elif action == "exit" and len(fields) == 1 and fields["status"] is not None:
+            rest = f',"status":{fields["status"]:d}}}'
         else:
             rest = "," + _encode(fields)[1:] if fields else "}"
         line = (
@@ -93,6 +93,12 @@ class Writer:
     def close(self) -> None:
         self.commit()
         self.database.close()
+
+    def _spell(self, actor: Actor | None) -> str:
+        if actor is None:
+            return '"process":null,"pid":null,"program":null'
+        number, pid, program = actor
+        return f'"process":{self.seq_of(number) or "null"},"pid":{pid},"program":{_quote(program)}'
 
     def _timestamp(self, time_ns: int) -> str:
         second, nanoseconds = divmod(time_ns, 1_000_000_000)

@@ -165,7 +165,7 @@ class Recorder:
     def add(self, events: Iterable[Event]) -> None:
         for each in events:
             if each.kind != "file":
-                each = self._redactor.event(each)
+                self._redactor.clean(each.fields)
             elif each.outcome in ("done", "unconfirmed") and each.action != "read":
                 if each.fields["area"] == "project":
                     self._touched.add(each)

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sandbox.audit.events import Event
-
 _SHORTEST_SECRET = 6
 _SECRET_WORDS = r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|AUTH)S?|PASS|PAT|DSN"
 _is_secret_name = re.compile(rf"(?:\A|_|API|PG)(?:{_SECRET_WORDS})(?:\Z|_)", re.IGNORECASE).search
 _NAMES_A_PLACE = ("_SOCK", "_FILE", "_PATH", "_DIR")
+_PLACES = ("cwd", "project", "plan")  # the fields that stay whole
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s@]+)(?=@)")
 _ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]{0,80})=("[^"$]+"|'[^']+'|[^\s'"$;&|]+)""")
 
@@ -43,16 +42,17 @@ class Redactor:
             text = text.replace(value, replacement)
         return text
 
-    def event(self, event: Event) -> Event:
-        """Not for file events: their paths stay whole, because `undo` needs them."""
-        return event._replace(fields=self._value(event.fields))
+    def clean(self, fields: dict[str, Any]) -> None:
+        """In place. Not for file events: their paths stay whole, because `undo` needs them."""
+        for key, value in fields.items():
+            if key not in _PLACES:
+                fields[key] = self._value(value)
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value)
+        if isinstance(value, (list, tuple)):
+            return list(map(self._value, value))
         if isinstance(value, dict):
-            return {
-                key: each if key in ("cwd", "project", "plan") else self._value(each)
-                for key, each in value.items()
-            }
-        return [self._value(each) for each in value] if isinstance(value, list | tuple) else value
+            self.clean(value := dict(value))
+        return value

@@ -52,8 +52,7 @@ def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
         linked.update(paths)
     if shared:
         lines = [
-            f"  {path}: {subject.command(shared[path]) or NO_PROCESS}"
-            for path in sorted(shared)[:_SHOWN]
+            f"  {path}: {subject.command(shared[path]) or NO_PROCESS}" for path in sorted(shared)[:_SHOWN]
         ]
         more = [f"  and {len(shared) - _SHOWN:,} more"] if len(shared) > _SHOWN else []
         heading = f"command {seq} cannot be undone by itself, because others changed the same paths:"
