@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import select
+import signal
 import subprocess
 import threading
 import time
@@ -95,6 +96,8 @@ class Session:
                 return self.wait(_POLL_SECONDS)
 
     def send_signal(self, number: int) -> None:
+        if number not in list(signal.Signals):
+            raise SandboxError(f"{number!r} is not a signal that can be sent; use one of signal.Signals")
         with connect(self.folder) as connection:
             connection.send("signal", number=number)
 

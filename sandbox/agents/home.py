@@ -3,7 +3,8 @@
 import contextlib
 from collections.abc import Mapping
 
-from sandbox.agents import documents, records
+from sandbox import versioned
+from sandbox.agents import documents
 from sandbox.agents.adapt import survey
 from sandbox.agents.claims import claimed_home
 from sandbox.agents.pointing import Edits, edits_for
@@ -17,6 +18,7 @@ from sandbox.linux import locks
 from sandbox.network.plan import NetworkPlan
 from sandbox.policy.model import Policy
 
+_SEEDED_VERSION = 1
 _MOST_NAMED = 4
 
 
@@ -42,9 +44,10 @@ class AgentHome:
                 home = held.enter_context(contextlib.closing(PrivateHome(self.path)))
                 record = f"{self.path}.seeded"
                 with open(locks.hold(f"{record}.lock")):
-                    seeding = Seeding(agent, settings, scrubber, home, records.load(f"{record}.json"))
+                    earlier = versioned.load_if_any(f"{record}.json", _SEEDED_VERSION)
+                    seeding = Seeding(agent, settings, scrubber, home, earlier)
                     seeding.run(edits)
-                    records.save(f"{record}.json", seeding.record)
+                    versioned.save(f"{record}.json", _SEEDED_VERSION, seeding.record)
                     if "file" in agent.get("sign_in", {}):
                         self._sign_in = SignIn(agent, folders, home, f"{record}.sign-in.json")
                         self._sign_in.merge(starting=True)

@@ -9,12 +9,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sandbox.agents import documents, records
+from sandbox import versioned
+from sandbox.agents import documents
 from sandbox.agents.documents import Document
 from sandbox.agents.private_home import PrivateHome
 from sandbox.folders import Folders
 from sandbox.linux import locks
 
+_VERSION = 1
 LARGEST_SIGN_IN = 64 << 10
 
 
@@ -23,7 +25,7 @@ def _shared_path(agent: Mapping[str, Any], folders: Folders) -> str:
 
 
 def shared_entries(agent: Mapping[str, Any], folders: Folders) -> Document:
-    entries: Document = records.load(_shared_path(agent, folders)).get("entries", {})
+    entries: Document = versioned.load_if_any(_shared_path(agent, folders), _VERSION).get("entries", {})
     return entries
 
 
@@ -60,9 +62,10 @@ class SignIn:
         if not starting and (found is None or (status and not status.st_size)):
             return  # caught in the middle of a save
         private = found or {}
-        shared = records.load(self._shared).get("entries", {})
+        shared = versioned.load_if_any(self._shared, _VERSION).get("entries", {})
         # A file that is gone when a session ends was signed out. One that is gone at the start was lost.
-        base = {} if starting and not private else records.load(self._record).get("digests", {})
+        is_lost = starting and not private
+        base = {} if is_lost else versioned.load_if_any(self._record, _VERSION).get("digests", {})
 
         merged = {}
         for name in dict.fromkeys([*shared, *private]):
@@ -74,7 +77,7 @@ class SignIn:
             if value is not None:
                 merged[name] = value
         if merged != shared:
-            records.save(self._shared, {"entries": merged})
+            versioned.save(self._shared, _VERSION, {"entries": merged})
         kept = {name: value for name, value in private.items() if not self._may_share(name, value)}
         wanted = merged | kept
         if found is None or wanted != {name: value for name, value in private.items() if value is not None}:
@@ -84,7 +87,7 @@ class SignIn:
                 self._home.remove(self._file)
         digests = {name: documents.digest(value) for name, value in merged.items()}
         if digests != base:
-            records.save(self._record, {"digests": digests})
+            versioned.save(self._record, _VERSION, {"digests": digests})
 
     def _may_share(self, name: str, value: Any) -> bool:
         """Some agents let an entry name a command or remote settings, which must stay in its project."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import Literal, NamedTuple
 
-from sandbox.audit import versioned
+from sandbox import versioned
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders
 from sandbox.linux import locks

@@ -2,12 +2,12 @@
 
 import contextlib
 import hashlib
-import json
 import os
 from collections.abc import Iterator
 
+from sandbox import versioned
 from sandbox.errors import SandboxError
-from sandbox.folders import Folders, project_key, write_atomically
+from sandbox.folders import Folders, project_key
 
 PROJECT_FILE = ".sandbox.toml"
 TRUST_VERSION = 1
@@ -19,8 +19,8 @@ def record_path(folders: Folders, project: str) -> str:
 
 def trust(folders: Folders, project: str, content: bytes) -> None:
     folders.made("projects", project_key(project))
-    record = {"version": TRUST_VERSION, "project": project, "sha256": hashlib.sha256(content).hexdigest()}
-    write_atomically(record_path(folders, project), json.dumps(record).encode())
+    record = {"project": project, "sha256": hashlib.sha256(content).hexdigest()}
+    versioned.save(record_path(folders, project), TRUST_VERSION, record)
 
 
 def forget(folders: Folders, project: str) -> None:
@@ -31,15 +31,12 @@ def forget(folders: Folders, project: str) -> None:
 def require_trust(folders: Folders, project: str, content: bytes | None) -> None:
     """`content` is None for a missing file: losing a trusted one could drop its restrictions."""
     path = f"{project}/{PROJECT_FILE}"
-    try:
-        with open(record_path(folders, project), "rb") as file:
-            trusted = json.load(file)["sha256"]
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        trusted = None
+    advice = "run `sandbox trust` again, or `sandbox trust --forget`"
+    trusted = versioned.load_if_any(record_path(folders, project), TRUST_VERSION, advice).get("sha256")
     if content is None:
         if trusted:
             raise SandboxError(f"{path} was trusted and is gone. Restore it, or run `sandbox trust --forget`")
-    elif trusted not in (hashlib.sha256(form).hexdigest() for form in _saved_forms(content)):
+    elif trusted not in {hashlib.sha256(form).hexdigest() for form in _saved_forms(content)}:
         state = "has changed since it was trusted" if trusted else "is not trusted yet"
         raise SandboxError(f"{path} {state}. Read it, then run `sandbox trust` in the project")
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from stat import S_IMODE, S_ISLNK
 from typing import Any, Literal, NamedTuple
 
-from sandbox.audit import versioned
+from sandbox import versioned
 from sandbox.audit.sessions import SessionFolder
 from sandbox.errors import SandboxError
 from sandbox.linux.beneath import remove_tree

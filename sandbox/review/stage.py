@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
-from sandbox.audit import versioned
+from sandbox import versioned
 from sandbox.audit.sessions import Info, SessionFolder
 from sandbox.errors import SandboxError
 from sandbox.folders import Folders

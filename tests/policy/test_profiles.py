@@ -138,6 +138,17 @@ def test_a_projects_file_counts_only_as_it_was_trusted(host):
     host.run("true", check=True)
 
 
+@pytest.mark.parametrize(("content", "cause"), [('{"version": 2}', "newer sandbox"), ('{"vers', "damaged")])
+def test_an_unreadable_trust_record_stops_the_launch(host, content, cause):
+    file = write(host.project / ".sandbox.toml", '[commands]\ndeny = ["touch"]\n')
+    host.sandbox("trust", check=True)
+    write(next(host.state.glob("projects/*/trust.json")), content)
+    file.unlink()
+    assert cause in host.run("touch ran").stderr and not (host.project / "ran").exists()
+    host.sandbox("trust", "--forget", check=True)
+    host.run("touch ran", check=True)
+
+
 def test_a_projects_file_cannot_extend_an_untrusted_one(host):
     write(host.project / "more.toml", "")
     write(host.project / ".sandbox.toml", 'extends = ["more.toml"]')

@@ -3,6 +3,7 @@ import contextlib
 import gc
 import inspect
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -41,6 +42,14 @@ def test_a_launch_that_is_refused_raises(here, command, options, status):
     with pytest.raises(api.SandboxError) as raised:
         api.run(command, api.Options(**options), **here)
     assert raised.value.status == status
+
+
+def test_a_signal_is_sent_or_refused(here):
+    with api.start(["sleep", "100"], **here) as session:
+        with pytest.raises(api.SandboxError, match="not a signal"):
+            session.send_signal(999)
+        session.send_signal(signal.SIGTERM)
+        assert session.wait().status == 128 + signal.SIGTERM
 
 
 def test_a_handler_answers_requests(host, here):

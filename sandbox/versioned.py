@@ -1,6 +1,7 @@
 """Our small JSON files, each of which carries the version of its format."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from sandbox.folders import write_atomically
 T = TypeVar("T")
 
 
-def load(path: str, version: int, build: Callable[..., T]) -> T:
+def load(path: str, version: int, build: Callable[..., T], advice: str = "") -> T:
     """`build` takes the file's fields as keywords."""
     try:
         with open(path, "rb") as file:
@@ -19,8 +20,14 @@ def load(path: str, version: int, build: Callable[..., T]) -> T:
             raise SandboxError(f"{path} was written by a newer sandbox; upgrade to read it")
         return build(**fields)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise SandboxError(f"{path} is missing or damaged: {error}") from None
+        raise SandboxError(f"{path} is missing or damaged: {error}{advice and f'; {advice}'}") from None
+
+
+def load_if_any(
+    path: str, version: int, advice: str = "delete it, and it will be made again"
+) -> dict[str, Any]:
+    return load(path, version, dict, advice) if os.path.exists(path) else {}
 
 
 def save(path: str, version: int, fields: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps({"version": version, **fields}).encode())
+    write_atomically(path, json.dumps({"version": version, **fields}, default=str).encode())
