@@ -35,6 +35,26 @@ class Trail:
         self.stranger_before = self.stranger_after = False
 
 
+class _NewLinks:
+    """Who changed a file through a hard link that the session made, and may have removed again."""
+
+    def __init__(self, wanted: set[str]) -> None:
+        self.writers: dict[str, int] = {}
+        self._wanted = wanted
+        self._files: dict[str, str] = {}  # by the link's path
+
+    def add(self, act: Act) -> None:
+        if act.action == "link" and act.target:
+            if (file := self._files.get(act.target, act.target)) in self._wanted:
+                self._files[act.path] = file
+        elif act.action in ("delete", "rename"):
+            self._files.pop(act.target or "", None)
+            if (moved := self._files.pop(act.path, None)) and act.target:
+                self._files[act.target] = moved
+        elif act.path in self._files and act.process is not None:
+            self.writers[self._files[act.path]] = act.process
+
+
 def acts(folder: SessionFolder, project: str, marked: str = "") -> Iterator[Act]:
     """Of the events whose line holds `marked`. A damaged store gives those before the damage."""
     prefix = project.rstrip("/") + "/"
@@ -78,7 +98,9 @@ def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[st
     above: set[str] = set()
     trails: dict[str, Trail] = {}
     moves: dict[str, tuple[int, int]] = {}
+    links = _NewLinks(wanted)
     for act in acts(folder, project):
+        links.add(act)
         for path in (act.path, act.target) if act.action == "rename" and act.target else (act.path,):
             if path in wanted:
                 _extend(trails.get(path) or trails.setdefault(path, Trail(act.action)), act)
@@ -89,7 +111,7 @@ def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[st
     last_moves: dict[str, tuple[int, int]] = {}
     for entry in entries:
         trail = trails.get(entry.path)
-        entry.process = trail.process if trail else None
+        entry.process = (trail.process if trail else None) or links.writers.get(entry.path)
         if moves:
             parent = split(entry.path)[0]
             if parent not in last_moves:

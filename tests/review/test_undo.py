@@ -364,6 +364,14 @@ def test_moving_a_folder_saves_nothing_and_leaves_no_trace_in_link_counts(host):
     assert (host.project / "big/7").stat().st_ino == inode
 
 
+def test_a_write_through_a_link_that_is_gone_again_is_the_sessions(host):
+    file = write(host.project / "a", "old\n")
+    host.run("ln a b; mv b c; echo new | tee -a c; rm c", check=True)
+    assert [change["command"] for change in host.report()["changes"]] == ["tee -a c"]
+    host.sandbox("undo", "--yes", check=True)
+    assert file.read_text() == "old\n"
+
+
 def test_a_deleted_file_stays_saved_when_its_other_name_is_written(host):
     for name in ("a", "b"):
         os.link(write(host.project / name, "old\n"), host.project / f"{name}-too")
