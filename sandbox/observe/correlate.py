@@ -74,6 +74,9 @@ class Correlator:
         self._moving: tuple[int, Key, bool] | None = None
         self._coming_back: tuple[Key, Key] | None = None  # the second move of an exchange
         self._found: list[Event] = []
+        # Writes to files opened in an earlier batch. Those before any move precede this batch's attempts.
+        self._overdue: list[Event] = []
+        self._any_moved = False
         self._unwatched = {UNWATCHED}
         self._without_watch = 0
 
@@ -112,6 +115,8 @@ class Correlator:
         }
         under_way, slow = set(self._last_of_thread.values()), set(last.values())
         self._waiting, self._by_key = [], {}
+        yield from self._overdue
+        self._overdue, self._any_moved = [], False
         for item in line:
             if not isinstance(item, _Attempt):
                 yield item
@@ -178,7 +183,7 @@ class Correlator:
             else:
                 self._unclaimed(key, "delete", now, is_folder)
         elif mask & inotify.MOVED_FROM:
-            self._moving = (cookie, key, is_folder)
+            self._moving, self._any_moved = (cookie, key, is_folder), True
         elif mask & inotify.MOVED_TO:
             self._moved_to(key, is_folder, now)
         elif mask & (inotify.IGNORED | inotify.OVERFLOW):
@@ -215,7 +220,7 @@ class Correlator:
         elif writer:
             if not writer.wrote:
                 writer.wrote = True
-                self._found.append(writer.event("write", "done", now))
+                (self._found if self._any_moved else self._overdue).append(writer.event("write", "done", now))
         elif not self._claim(key, inotify.ATTRIB):  # setting the modification time alone
             self._unclaimed(key, "write", now)
 
