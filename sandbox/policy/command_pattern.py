@@ -13,7 +13,7 @@ from sandbox.policy.programs import UNKNOWN, program_named, usual_name
 
 MAX_RULE_LENGTH = 4096
 END = "$"
-_SHELL_SYNTAX = frozenset(("|", "||", "&", "&&", ";", ">", ">>", "<", "2>&1"))
+_SHELL_SYNTAX = frozenset(("|", "||", "&", "&&", ";", "<"))
 
 
 class Pattern(NamedTuple):
@@ -60,7 +60,11 @@ def _problem(text: str, tokens: list[str]) -> str | None:
         return "the program's name cannot hold *; commands.default judges what no rule names"
     if "=" in tokens[0]:
         return "rules do not see variables; start with the program"
-    if found := _SHELL_SYNTAX.intersection(tokens).intersection(text.split()):
+    unquoted = set(tokens).intersection(text.split())
+    # Within an argument these signs may be meant as they are, as in 'curl https://example.com/?a&b'.
+    found = [word for word in unquoted if word in _SHELL_SYNTAX or word.lstrip("12").startswith(">")]
+    found += [sign for sign in "|&;<>" if tokens[0] in unquoted and sign in os.path.basename(tokens[0])]
+    if found:
         return f"{min(found)} is shell syntax, and a rule judges one program; write a rule for each"
     return None
 
