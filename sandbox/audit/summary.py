@@ -153,4 +153,5 @@ def _volume(host: dict[str, Any]) -> str:
 
 def _failure(host: dict[str, Any]) -> str:
     why = f" ({shorten(host['errors'][0], 60)})" if host["errors"] else ""
-    return printable(host["host"] + why)
+    ports = ",".join(map(str, host["failed_ports"]))
+    return printable(host["host"] + (ports and f":{ports}") + why)

@@ -66,6 +66,7 @@ class Traffic:
             _remember(host["flags"], printable(record.get("allow") or ""))
         elif _is_failure(record):
             host["failed"] += 1
+            _remember(host["failed_ports"], record.get("port"))
             _remember(host["errors"], record.get("error"))
         elif action == "close":
             host["sent"] += record.get("sent") or 0
@@ -93,7 +94,8 @@ def _is_failure(record: Record) -> bool:
 
 def _new_host(name: str) -> dict[str, Any]:
     counts = dict.fromkeys(("connections", "requests", "sent", "received", "refused", "failed"), 0)
-    return {"host": name, "ports": [], "programs": [], **counts, "rules": [], "errors": [], "flags": []}
+    lists: dict[str, list[Any]] = {key: [] for key in ("rules", "errors", "failed_ports", "flags")}
+    return {"host": name, "ports": [], "programs": [], **counts, **lists}
 
 
 def _remember(values: list[Any], value: object) -> None:

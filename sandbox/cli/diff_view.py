@@ -8,7 +8,7 @@ from sandbox.cli.pager import page, shown
 from sandbox.review.ledger import Entry, git_folder_of
 from sandbox.review.patch import MissingError, Patcher, git_mode
 from sandbox.review.subject import Subject
-from sandbox.review.tree import is_file, is_folder, split
+from sandbox.review.tree import is_folder, split
 from sandbox.text import files_and_folders, plural, printable
 
 _NAMED = 20
@@ -89,7 +89,7 @@ def _table(subject: Subject, entries: list[Entry]) -> Iterator[str]:
         kind = entry.change().change
         yield f"{kind:<8}  {name:<{width}}  {count:<{count_width}}  {' '.join(cause)}".rstrip()
     if entries:
-        files = sum(is_file(entry.after) or is_file(entry.before) for entry in entries)
+        files = sum(any(state and not is_folder(state) for state in (e.before, e.after)) for e in entries)
         added, removed = sum(e.added or 0 for e in entries), sum(e.removed or 0 for e in entries)
         yield f"{plural(files, 'file')} changed (+{added:,} -{removed:,})"
 

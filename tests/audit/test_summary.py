@@ -70,7 +70,7 @@ def test_failed_connections_and_ports_that_nobody_served(host):
     recording.add("network", "listen", by=curl, host="0.0.0.0", port=3000)
     recording.add("network", "connect", "unconfirmed", curl, host="::1", port=3000)
     assert recording.end().summary.splitlines()[2:-2] == [
-        "  failed    api.example.com (Refused\\x1b)",
+        "  failed    api.example.com:443 (Refused\\x1b)",
         "  unserved  localhost:5432 was tried, but nothing inside listened there. "
         "For the host's: --host-port 5432",
     ]

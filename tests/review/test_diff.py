@@ -131,3 +131,8 @@ def test_an_ignore_rule_made_to_backtrack_is_answered():
     ignores = Ignores(lambda path, _: rules if path == ".gitignore" else None, "/nonexistent")
     assert not ignores.covers("a/" * 100 + "a" * 200, False)
     assert ignores.covers("a" * 200 + "b", False)
+
+
+def test_the_total_counts_links_and_no_folders(host):
+    host.run("mkdir d; ln -s d link; : > d/file", check=True)
+    assert host.sandbox("diff", "--stat").stdout.splitlines()[-1].startswith("2 files changed")
