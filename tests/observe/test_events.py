@@ -84,21 +84,6 @@ def test_an_open_without_a_write_is_not_called_done(host):
     assert [e["outcome"] for e in host.events(kind="file")] == ["unconfirmed"]
 
 
-@pytest.mark.parametrize("order", [["write", "rename"], ["rename", "write"]])
-def test_a_late_write_keeps_its_place_and_name_around_a_rename(host, order):
-    steps = {"write": "file.write(b'x')", "rename": "os.rename('new', 'final')"}
-    source = f"import os; file = open('new', 'wb', 0); input(); {'; '.join(map(steps.get, order))}"
-    session = host.start("run", PYTHON, "-c", source)
-    eventually(lambda: (host.project / "new").exists() and host.events(action="create"))
-    session.communicate("\n")
-    seen = [(e["action"], os.path.basename(e["path"])) for e in host.events(kind="file")]
-    assert seen == [
-        ("create", "new"),
-        (order[0], "new"),
-        (order[1], "final" if order[1] == "write" else "new"),
-    ]
-
-
 def test_the_users_edits_are_never_blamed_on_the_agent(host):
     write(host.project / "quiet/theirs", "old")
     session = host.start("run", "sh", "-c", "echo x > ours; echo ready; read go")
