@@ -25,7 +25,7 @@ from bench import (
 )
 from bench.figures import RunError, Verdict
 from bench.peers import Bench
-from sandbox.linux.beneath import remove_tree
+from sandbox.core.linux.beneath import remove_tree
 from tests.support.isolation import isolate
 
 IN_MEMORY = "/run/lock"  # covered by a tmpfs, in the benchmark's own mount namespace

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench.figures import RunError, expect
-from sandbox.audit import sessions
-from sandbox.folders import Folders, shipped
-from sandbox.linux.beneath import remove_tree
+from sandbox.core.folders import Folders, shipped
+from sandbox.core.linux.beneath import remove_tree
+from sandbox.record import sessions
 from tests.support.node import CACHE
 
 SANDBOX = str(Path(sys.executable).with_name("sandbox"))

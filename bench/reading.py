@@ -9,10 +9,10 @@ from pathlib import Path
 
 from bench.figures import Figures, expect, judge
 from bench.peers import SANDBOX
-from sandbox.audit import sessions
-from sandbox.audit.events import event
-from sandbox.audit.writer import Writer
-from sandbox.review import ledger
+from sandbox.changes import ledger
+from sandbox.core.ipc.events import event
+from sandbox.record import sessions
+from sandbox.record.writer import Writer
 
 
 def reading(bench):

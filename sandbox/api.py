@@ -15,17 +15,17 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple, Self
 
-from sandbox.audit import sessions
-from sandbox.audit.events import Record
-from sandbox.audit.sessions import Info, SessionFolder, State
-from sandbox.audit.store import Store
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.linux import locks
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.ipc.protocol import Connection, Disconnected, Message, connect
+from sandbox.core.ipc.requests import Reply, Request, Scope
+from sandbox.core.linux import locks
+from sandbox.core.policy.options import Options
+from sandbox.record import sessions
+from sandbox.record.rows import Record
+from sandbox.record.sessions import Info, SessionFolder, State
+from sandbox.record.store import Store
 from sandbox.session.launch import recorded_ending
-from sandbox.session.protocol import Connection, Disconnected, Message, connect
-from sandbox.session.requests import Reply, Request, Scope
 from sandbox.session.run import Ending
 from sandbox.session.spawn import Spawned, Stream, spawn
 
@@ -108,7 +108,7 @@ class Session:
             yield from (json.loads(line) for _, line in lines)
 
     def report(self) -> dict[str, Any]:
-        from sandbox.review.reporting import read_session
+        from sandbox.changes.reporting import read_session
 
         with contextlib.closing(read_session(self.folder)) as reading:
             return reading.report()

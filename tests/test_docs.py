@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from sandbox.policy.schema import validate
+from sandbox.core.policy.schema import validate
 from tests.support.isolation import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").rglob("*.md"))]

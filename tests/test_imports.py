@@ -24,5 +24,5 @@ def test_a_warm_run_imports_only_what_it_needs(host, flags):
     )
     host.outside(PYTHON, "-c", spy, SANDBOX, "run", *flags, "true", check=True)
     imported = set((host.root / "imports").read_text().split())
-    assert {"sandbox.observe.observer", "sandbox.observe.recorder"} <= imported
+    assert {"sandbox.core.guards.observer", "sandbox.record.recorder"} <= imported
     assert imported & TOO_SLOW <= ({"asyncio", "subprocess", "logging", "ssl"} if flags else set())

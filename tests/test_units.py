@@ -1,6 +1,6 @@
 import pytest
 
-from sandbox.policy.units import parse_duration, parse_size
+from sandbox.core.policy.units import parse_duration, parse_size
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("90", 90), ("1h30m", 5400), ("1.5 H", 5400)])

@@ -10,13 +10,13 @@ from sandbox.agents import sign_in
 from sandbox.agents.pointing import edits_for, variables_of
 from sandbox.agents.providers import Provider, find_providers, is_set, needs_sign_in
 from sandbox.agents.user_settings import UserSettings
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.network.plan import NetworkPlan
-from sandbox.policy.globs import absolute, within
-from sandbox.policy.hosts import judge_host, rule_for
-from sandbox.policy.model import Credential, Policy, Rule
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.gateway.plan import NetworkPlan
+from sandbox.core.globs import absolute, within
+from sandbox.core.policy.hosts import judge_host, rule_for
+from sandbox.core.policy.model import Credential, Policy, Rule
+from sandbox.core.policy.options import Options
 
 
 class AgentLaunch(NamedTuple):

@@ -8,8 +8,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from sandbox.linux import locks
-from sandbox.linux.beneath import remove_tree
+from sandbox.core.linux import locks
+from sandbox.core.linux.beneath import remove_tree
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Mapping
 
-from sandbox import versioned
 from sandbox.agents import documents
 from sandbox.agents.adapt import survey
 from sandbox.agents.claims import claimed_home
@@ -12,11 +11,12 @@ from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber
 from sandbox.agents.seeding import Seeding
 from sandbox.agents.sign_in import SignIn
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.linux import locks
-from sandbox.network.plan import NetworkPlan
-from sandbox.policy.model import Policy
+from sandbox.core import versioned
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.gateway.plan import NetworkPlan
+from sandbox.core.linux import locks
+from sandbox.core.policy.model import Policy
 
 _SEEDED_VERSION = 1
 _MOST_NAMED = 4

@@ -8,7 +8,7 @@ from sandbox.agents.documents import Place
 from sandbox.agents.providers import Provider, chosen_provider
 from sandbox.agents.scrub import REMOVED
 from sandbox.agents.user_settings import UserSettings
-from sandbox.network.plan import NetworkPlan
+from sandbox.core.gateway.plan import NetworkPlan
 
 _PLACEHOLDER = r"\{(url|variable|key|key_tail)\}"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from sandbox.agents import documents
 from sandbox.agents.documents import Document
-from sandbox.linux.beneath import open_beneath, read_regular, remove_tree
+from sandbox.core.linux.beneath import open_beneath, read_regular, remove_tree
 
 _LARGEST_DOCUMENT = 4 << 20
 

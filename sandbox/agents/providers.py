@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sandbox.agents.documents import Place
 from sandbox.agents.user_settings import UserSettings
-from sandbox.errors import SandboxError
-from sandbox.network.urls import Url, parse_url
-from sandbox.policy.model import Policy
+from sandbox.core.errors import SandboxError
+from sandbox.core.gateway.urls import Url, parse_url
+from sandbox.core.policy.model import Policy
 
 
 class Key(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 from sandbox.agents import documents
 from sandbox.agents.documents import Document, Keys
-from sandbox.network.credentials import SHORTEST_SECRET
+from sandbox.core.gateway.broker.credentials import SHORTEST_SECRET
 
 REMOVED = "removed-by-sandbox"
 

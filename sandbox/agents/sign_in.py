@@ -9,12 +9,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sandbox import versioned
 from sandbox.agents import documents
 from sandbox.agents.documents import Document
 from sandbox.agents.private_home import PrivateHome
-from sandbox.folders import Folders
-from sandbox.linux import locks
+from sandbox.core import versioned
+from sandbox.core.folders import Folders
+from sandbox.core.linux import locks
 
 _VERSION = 1
 LARGEST_SIGN_IN = 64 << 10

@@ -14,10 +14,10 @@ from typing import Any
 
 from sandbox.agents import documents
 from sandbox.agents.documents import Document, Place
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.linux.beneath import folder_on_host, read_regular
-from sandbox.policy.globs import lineage, within
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.globs import lineage, within
+from sandbox.core.linux.beneath import folder_on_host, read_regular
 
 LARGEST_FILE = 64 << 20
 _MOST_LINKS = 40

@@ -3,16 +3,16 @@
 import sys
 from typing import NamedTuple
 
+from sandbox.changes.apply import Staged
+from sandbox.changes.ledger import Entry, git_folder_of
+from sandbox.changes.patch import MissingError, Patcher
+from sandbox.changes.subject import Subject
+from sandbox.changes.tree import is_folder, parents, split
 from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left, show_plan
 from sandbox.cli.pager import shown
 from sandbox.cli.undo_flow import finish_earlier
-from sandbox.errors import SandboxError
-from sandbox.review.apply import Staged
-from sandbox.review.ledger import Entry, git_folder_of
-from sandbox.review.patch import MissingError, Patcher
-from sandbox.review.subject import Subject
-from sandbox.review.tree import is_folder, parents, split
-from sandbox.text import plural, printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import plural, printable
 
 
 class ApplyOptions(NamedTuple):

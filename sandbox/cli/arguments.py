@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sandbox.audit import sessions
-from sandbox.folders import Folders
+from sandbox.core.folders import Folders
+from sandbox.record import sessions
 
 
 def _complete(incomplete: str) -> list[str]:
@@ -36,7 +36,7 @@ def find_session(wanted: str | None) -> sessions.SessionFolder:
 
 def find_staged(wanted: str | None) -> sessions.SessionFolder:
     """With none given, runs that came after a stage do not hide it."""
-    from sandbox.review import stage
+    from sandbox.changes import stage
 
     found, folders = find_session(wanted), Folders.of()
     latest = found.info()

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from sandbox import api
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.linux.beneath import remove_tree
-from sandbox.policy.globs import within
-from sandbox.policy.options import Options
-from sandbox.session import limits
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.globs import within
+from sandbox.core.linux.beneath import remove_tree
+from sandbox.core.policy.options import Options
+from sandbox.core.supervisor import limits
 from sandbox.session.prepare import survey
 
 _BARE = Options(observe="basic", profile=["unguarded"])  # needs no paused calls

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterator
 from stat import S_IMODE
 
+from sandbox.changes.ledger import Entry, git_folder_of
+from sandbox.changes.patch import MissingError, Patcher, git_mode
+from sandbox.changes.subject import Subject
+from sandbox.changes.tree import is_folder, split
 from sandbox.cli.pager import page, shown
-from sandbox.review.ledger import Entry, git_folder_of
-from sandbox.review.patch import MissingError, Patcher, git_mode
-from sandbox.review.subject import Subject
-from sandbox.review.tree import is_folder, split
-from sandbox.text import files_and_folders, plural, printable
+from sandbox.core.text import files_and_folders, plural, printable
 
 _NAMED = 20
 _WIDEST_COLUMN = 50

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from stat import S_IMODE
 
-from sandbox.audit.sessions import SessionFolder
+from sandbox.changes.ledger import git_folder_of
+from sandbox.changes.plan import Plan, Refusal, Step
+from sandbox.changes.subject import Subject
+from sandbox.changes.tree import is_folder, split
 from sandbox.cli.progress import progress
-from sandbox.errors import SandboxError
-from sandbox.review.ledger import git_folder_of
-from sandbox.review.plan import Plan, Refusal, Step
-from sandbox.review.subject import Subject
-from sandbox.review.tree import is_folder, split
-from sandbox.text import files_and_folders, printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import files_and_folders, printable
+from sandbox.record.sessions import SessionFolder
 
 INCOMPLETE = 1
 

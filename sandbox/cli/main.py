@@ -3,8 +3,8 @@
 import os
 import sys
 
-from sandbox.errors import REFUSED, SandboxError
-from sandbox.text import printable
+from sandbox.core.errors import REFUSED, SandboxError
+from sandbox.core.text import printable
 
 
 def main() -> None:

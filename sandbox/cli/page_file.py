@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import TextIO
 
-from sandbox.errors import SandboxError
-from sandbox.linux.beneath import open_beneath
+from sandbox.core.errors import SandboxError
+from sandbox.core.linux.beneath import open_beneath
 
 
 def open_page(name: str, projects: set[str]) -> TextIO:

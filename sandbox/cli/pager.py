@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 
-from sandbox.text import printable
+from sandbox.core.text import printable
 
 _HEADING, _ADDED, _REMOVED, _RANGE = "1", "32", "31", "36"
 _COLOURS = {"+": _ADDED, "-": _REMOVED, "@": _RANGE, " ": "", "\\": ""}

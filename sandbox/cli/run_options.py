@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple, NoReturn
 
-from sandbox.errors import SandboxError
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.options import Options
 
 
 class Option(NamedTuple):

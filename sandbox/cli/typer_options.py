@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from sandbox.cli.run_options import TABLE, Option
-from sandbox.folders import Folders
-from sandbox.policy import profiles
-from sandbox.policy.options import Options
+from sandbox.core.folders import Folders
+from sandbox.core.policy import profiles
+from sandbox.core.policy.options import Options
 
 Command = Callable[..., None]
 

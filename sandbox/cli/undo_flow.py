@@ -1,12 +1,12 @@
 """The dialogue of `undo`: plan, question, outcome."""
 
+from sandbox.changes import edits, subtree
+from sandbox.changes.plan import Refusal
+from sandbox.changes.subject import Subject
+from sandbox.changes.undo import plan_redo, plan_undo
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
-from sandbox.errors import SandboxError
-from sandbox.review import edits, subtree
-from sandbox.review.plan import Refusal
-from sandbox.review.subject import Subject
-from sandbox.review.undo import plan_redo, plan_undo
-from sandbox.text import plural
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import plural
 
 
 def undo(

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple
 
 from sandbox.compare.trial import Outcome, Trial
-from sandbox.errors import SandboxError
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.options import Options
 
 JSON_VERSION = 1
 MOST_AGENTS = 32

@@ -6,13 +6,13 @@ from pathlib import Path
 import jinja2
 
 from sandbox import api
-from sandbox.audit.page import style_sheet
+from sandbox.changes.patch import file_patches
 from sandbox.compare import table
 from sandbox.compare.activity import nearest_first
 from sandbox.compare.comparison import Comparison
 from sandbox.compare.trial import Outcome
-from sandbox.review.patch import file_patches
-from sandbox.text import printable
+from sandbox.core.text import printable
+from sandbox.report.page import style_sheet
 
 LONGEST_PATCH = 500_000  # characters, for one agent
 _COLOURS = r"\x1b\[[0-9;]*m"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from sandbox.audit.wording import listed
 from sandbox.compare.comparison import Comparison
 from sandbox.compare.trial import Outcome
-from sandbox.text import duration, printable, shorten
+from sandbox.core.text import duration, printable, shorten
+from sandbox.report.wording import listed
 
 HEADINGS = ("agent", "result", "time", "files", "lines", "commands", "hosts", "blocked", "session")
 NUMERIC = HEADINGS[2:-1]

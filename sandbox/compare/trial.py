@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from sandbox import api
+from sandbox.changes import stage
 from sandbox.compare.activity import Activity
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.policy.layers import load_policy
-from sandbox.policy.options import Options
-from sandbox.review import stage
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.policy.layers import load_policy
+from sandbox.core.policy.options import Options
 from sandbox.session.prepare import choose_project
 
 OUTPUT_KEPT = 4000  # bytes, from the end

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.command_pattern import END, Pattern, covers, parse_command_rule
+from sandbox.core.policy.invocation import fits
+from sandbox.core.policy.model import Decision
 from sandbox.drafts.draft import Draft, storable
-from sandbox.errors import SandboxError
-from sandbox.policy.command_pattern import END, Pattern, covers, parse_command_rule
-from sandbox.policy.invocation import fits
-from sandbox.policy.model import Decision
 
 DROPPED = "Not carried over"
 STRICTER = "Stricter than the source"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sandbox.text import printable, shorten
+from sandbox.core.text import printable, shorten
 
 COMMENT_WIDTH = 300
 _SECTIONS = ("", "filesystem", "network", "commands")

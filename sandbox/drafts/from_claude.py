@@ -4,11 +4,11 @@ import os
 import re
 from typing import Any, Literal, NamedTuple, get_args
 
+from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import Origin, Paths, carry_hosts
 from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_commands
 from sandbox.drafts.from_srt import carry_sandbox
 from sandbox.drafts.settings_json import strings, table
-from sandbox.policy.model import Decision
 
 _DEFAULTS: dict[str, Decision] = {"bypasspermissions": "allow", "dontask": "deny"}
 _MODES = ("default", "acceptedits", "plan", *_DEFAULTS)

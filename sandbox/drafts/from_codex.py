@@ -7,11 +7,11 @@ import shlex
 import warnings
 from typing import Any, get_args
 
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import Origin, carry_hosts
 from sandbox.drafts.carried_commands import DROPPED, MAX_RULES, STRICTER, TextRule, carry_commands
 from sandbox.drafts.draft import Draft
-from sandbox.errors import SandboxError
-from sandbox.policy.model import Decision
 
 _DECISIONS: dict[str, Decision] = {"allow": "allow", "prompt": "ask", "forbidden": "deny", "deny": "deny"}
 _PARAMETERS = {"prefix_rule": ("pattern", "decision"), "network_rule": ("host", "protocol", "decision")}

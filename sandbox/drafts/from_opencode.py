@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.invocation import fits
+from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import Paths
 from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_commands
 from sandbox.drafts.settings_json import table
-from sandbox.errors import SandboxError
-from sandbox.policy.invocation import fits
-from sandbox.policy.model import Decision
 
 _SAME_TOOL = {"shell": "bash", "write": "edit", "patch": "edit"}
 _CARRIED_TOOLS = ("bash", "read", "edit", "external_directory")

@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from sandbox.core import globs
 from sandbox.drafts.carried_access import Origin, Paths, carry_hosts
 from sandbox.drafts.carried_commands import DROPPED
 from sandbox.drafts.settings_json import strings, table
-from sandbox.policy import globs
 
 
 def convert(settings: dict[str, Any], paths: Paths) -> None:

@@ -3,11 +3,11 @@
 import os
 from typing import Any, Literal
 
+from sandbox.core.errors import SandboxError
 from sandbox.drafts import from_claude, from_codex, from_opencode, from_srt
 from sandbox.drafts.carried_access import Paths
 from sandbox.drafts.draft import Draft
 from sandbox.drafts.settings_json import parse_json
-from sandbox.errors import SandboxError
 
 SIZE_LIMIT = 1 << 20
 

@@ -9,20 +9,20 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sandbox.audit import wording
-from sandbox.audit.events import Record
-from sandbox.audit.sessions import Info
-from sandbox.audit.traffic import Unserved
+from sandbox.core import globs
+from sandbox.core.folders import Folders
+from sandbox.core.policy.command_pattern import END, covers, parse_command_rule, surely_matches
+from sandbox.core.policy.commands import DEFAULT_RULE, grant_for
+from sandbox.core.policy.hosts import parse_host, parse_host_rule, rule_for
+from sandbox.core.policy.invocation import read_command
+from sandbox.core.policy.shapes import check_grant
+from sandbox.core.text import plural
 from sandbox.drafts.draft import Draft, Value, storable
 from sandbox.drafts.sensitive import caution_for_command, caution_for_host, caution_for_path
-from sandbox.folders import Folders
-from sandbox.policy import globs
-from sandbox.policy.command_pattern import END, covers, parse_command_rule, surely_matches
-from sandbox.policy.commands import DEFAULT_RULE, grant_for
-from sandbox.policy.hosts import parse_host, parse_host_rule, rule_for
-from sandbox.policy.invocation import read_command
-from sandbox.policy.shapes import check_grant
-from sandbox.text import plural
+from sandbox.record.rows import Record
+from sandbox.record.sessions import Info
+from sandbox.report import wording
+from sandbox.report.traffic import Unserved
 
 MOST_SUGGESTIONS = 200
 MOST_EVIDENCE = 3  # lines for one suggestion

@@ -3,9 +3,9 @@
 import os
 import re
 
-from sandbox.policy import globs
-from sandbox.policy.hosts import apparent_scope, parse_host
-from sandbox.policy.invocation import read_command
+from sandbox.core import globs
+from sandbox.core.policy.hosts import apparent_scope, parse_host
+from sandbox.core.policy.invocation import read_command
 
 _CREDENTIAL_NAMES = re.compile(
     r"\.(?:ssh|gnupg|aws|azure|kube|docker|netrc|npmrc|pypirc|pgpass|password-store|env(?:\..*)?)"

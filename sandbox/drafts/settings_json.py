@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from sandbox.errors import SandboxError
+from sandbox.core.errors import SandboxError
 
 # An unclosed string or comment runs to the end, so that no input is scanned twice.
 _STRING = r'"(?:[^"\\]|\\.)*+"?'

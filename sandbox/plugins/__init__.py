@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from sandbox.audit.events import Record
-from sandbox.audit.sessions import Info
-from sandbox.session.requests import Request
+from sandbox.core.ipc.requests import Request
+from sandbox.record.rows import Record
+from sandbox.record.sessions import Info
 
 __all__ = ["Answer", "Info", "Plugin", "Record", "Request"]
 

@@ -11,11 +11,12 @@ from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import get_args
 
-from sandbox.audit.sessions import SessionFolder
-from sandbox.audit.store import Store
-from sandbox.errors import SandboxError
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc import protocol
 from sandbox.plugins import Answer, Plugin, Request
-from sandbox.session import plugin_host, protocol
+from sandbox.record.sessions import SessionFolder
+from sandbox.record.store import Store
+from sandbox.session import plugin_host
 
 POLL_SECONDS = 0.25
 EVENTS_PER_PROGRESS = 500

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sandbox.audit.log import log_line
 from sandbox.plugins import Info, Plugin, Record
+from sandbox.report.log import log_line
 
 try:
     from opentelemetry._logs import SeverityNumber

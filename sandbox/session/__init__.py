@@ -1,1 +1,1 @@
-"""The supervisor: lifetime, terminal, control socket, approvals and limits."""
+"""Joins the core to the record, the stage, the agent and the terminal."""

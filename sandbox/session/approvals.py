@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandbox.audit.events import Event, event
-from sandbox.errors import SandboxError
-from sandbox.observe.messages import Answer, Question
-from sandbox.policy.model import Verdict
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.events import Event, event
+from sandbox.core.ipc.messages import Answer, Question
+from sandbox.core.ipc.requests import REASONS, Reply, Request
+from sandbox.core.policy.model import Verdict
+from sandbox.core.supervisor.workers import Worker
+from sandbox.core.text import duration, shorten
 from sandbox.session.live_policy import LivePolicy
-from sandbox.session.requests import REASONS, Reply, Request
-from sandbox.session.workers import Worker
-from sandbox.text import duration, shorten
 
 MOST_REQUESTS = 100
 LONGEST_SUBJECT = 50_000

@@ -6,11 +6,11 @@ import signal
 import socket
 from typing import TYPE_CHECKING, Any
 
-from sandbox.errors import SandboxError
-from sandbox.session import protocol
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc import protocol
+from sandbox.core.ipc.protocol import Message
+from sandbox.core.supervisor.peer import Peer
 from sandbox.session.live_policy import About
-from sandbox.session.peer import Peer
-from sandbox.session.protocol import Message
 from sandbox.session.run import Cause
 
 if TYPE_CHECKING:

@@ -5,17 +5,17 @@ import re
 import shlex
 from collections.abc import Iterator
 
-from sandbox.contain.mounts import OURS, Mount, follow
-from sandbox.contain.plan import Plan
-from sandbox.errors import SandboxError
-from sandbox.policy.commands import judge_text
-from sandbox.policy.globs import absolute, absolute_pattern, within
-from sandbox.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
-from sandbox.policy.model import Verdict
-from sandbox.policy.protection import Protection
-from sandbox.session import limits
+from sandbox.core.errors import SandboxError
+from sandbox.core.globs import absolute, absolute_pattern, within
+from sandbox.core.policy.commands import judge_text
+from sandbox.core.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
+from sandbox.core.policy.model import Verdict
+from sandbox.core.policy.protection import Protection
+from sandbox.core.supervisor import limits
+from sandbox.core.text import duration, size
+from sandbox.core.walls.mounts import OURS, Mount, follow
+from sandbox.core.walls.plan import Plan
 from sandbox.session.prepare import Prepared
-from sandbox.text import duration, size
 
 Section = tuple[str, list[str]]
 

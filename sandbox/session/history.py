@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from sandbox.audit import sessions
-from sandbox.audit.sessions import Info, SessionFolder
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders, write_atomically
-from sandbox.linux import locks
-from sandbox.linux.beneath import remove_tree
-from sandbox.policy.model import History
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders, write_atomically
+from sandbox.core.linux import locks
+from sandbox.core.linux.beneath import remove_tree
+from sandbox.core.policy.model import History
+from sandbox.record import sessions
+from sandbox.record.sessions import Info, SessionFolder
 
 INDEX_VERSION = 1
 
@@ -43,16 +43,16 @@ def collect(folders: Folders, history: History) -> None:
 
 def configured_limits(folders: Folders) -> History:
     """The user's own: history is shared by all projects, so the one that we stand in has no say."""
-    from sandbox.policy.layers import load_policy
-    from sandbox.policy.options import Options
+    from sandbox.core.policy.layers import load_policy
+    from sandbox.core.policy.options import Options
 
     return load_policy(Options(), (), folders.config, "/", folders).history
 
 
 def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, Any]:
     """One row of `ls`. The size takes in the session's stage, which others may share."""
-    from sandbox.review import stage
-    from sandbox.review.undone import undone
+    from sandbox.changes import stage
+    from sandbox.changes.undone import undone
 
     size, unapplied = folder.size(), False
     if info.stage:
@@ -103,7 +103,7 @@ def remove(folders: Folders, entry: Entry) -> None:
     # It leaves the list in one step, so a removal that is cut short shows no half of a session.
     os.rename(folder.path, f"{folders.made('removed')}/{entry.id}")
     if entry.stage and all(info.stage != entry.stage for _, info in sessions.every(folders)):
-        from sandbox.review import stage
+        from sandbox.changes import stage
 
         stage.remove(folders, entry.stage)
     remove_tree(f"{folders.state}/removed")
@@ -124,7 +124,7 @@ def _measure(folder: SessionFolder) -> Entry | None:
 def _holds_pending_stage(folders: Folders, entry: Entry) -> bool:
     if entry.stage is None:
         return False
-    from sandbox.review import stage
+    from sandbox.changes import stage
 
     return stage.is_pending(folders, sessions.folder_of(folders, entry.id).info())
 

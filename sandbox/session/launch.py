@@ -5,17 +5,17 @@ import os
 import socket
 from collections.abc import Sequence
 
-from sandbox.audit.sessions import SessionFolder
-from sandbox.errors import REFUSED, SandboxError
-from sandbox.linux import locks
-from sandbox.linux.process import close_all_but
-from sandbox.policy.options import Options
-from sandbox.session.client import Client, say
-from sandbox.session.descriptors import open_missing_streams, point_at_nothing
+from sandbox.core.errors import REFUSED, SandboxError
+from sandbox.core.ipc.protocol import Connection, Disconnected, Message
+from sandbox.core.linux import locks
+from sandbox.core.linux.descriptors import open_missing_streams, point_at_nothing
+from sandbox.core.linux.process import close_all_but
+from sandbox.core.policy.options import Options
+from sandbox.core.text import duration
+from sandbox.record.sessions import SessionFolder
 from sandbox.session.prepare import Prepared, prepare
-from sandbox.session.protocol import Connection, Disconnected, Message
 from sandbox.session.supervisor import DETACHED, Launch, supervise
-from sandbox.text import duration
+from sandbox.terminal.client import Client, say
 
 
 def run_here(command: Sequence[str], options: Options) -> int:
@@ -37,8 +37,8 @@ def run_here(command: Sequence[str], options: Options) -> int:
 
 
 def _run_on_terminal(prepared: Prepared) -> int:
-    from sandbox.session.attachment import Attachment
-    from sandbox.session.terminal import Terminal
+    from sandbox.terminal.attachment import Attachment
+    from sandbox.terminal.terminal import Terminal
 
     terminal = Terminal()
     launch = Launch(

@@ -4,12 +4,12 @@ import contextlib
 import os
 import signal
 
-from sandbox.errors import TIMED_OUT
-from sandbox.policy.model import Policy
-from sandbox.session import limits
-from sandbox.session.loop import Loop
+from sandbox.core.errors import TIMED_OUT
+from sandbox.core.policy.model import Policy
+from sandbox.core.supervisor import limits
+from sandbox.core.supervisor.loop import Loop
+from sandbox.core.text import duration
 from sandbox.session.run import Cause, Run
-from sandbox.text import duration
 
 KILLED = 128 + signal.SIGKILL
 

@@ -5,13 +5,13 @@ import stat
 from collections.abc import Callable
 from typing import Literal
 
-from sandbox.audit.events import event
-from sandbox.errors import SandboxError
-from sandbox.observe.messages import PolicyChanged, Question
-from sandbox.policy.commands import GRANTED, parse_command_rule
-from sandbox.policy.globs import within
-from sandbox.policy.model import Policy, Rule, Rules
-from sandbox.policy.trust import PROJECT_FILE
+from sandbox.core.errors import SandboxError
+from sandbox.core.globs import within
+from sandbox.core.ipc.events import event
+from sandbox.core.ipc.messages import PolicyChanged, Question
+from sandbox.core.policy.commands import GRANTED, parse_command_rule
+from sandbox.core.policy.model import Policy, Rule, Rules
+from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.session.prepare import Prepared, current_policy
 from sandbox.session.run import Run
 
@@ -53,7 +53,7 @@ class LivePolicy:
 
     def grant_answer(self, about: About, text: str, always: bool) -> None:
         if always:
-            from sandbox.session.standing_answers import remember
+            from sandbox.core.supervisor.standing_answers import remember
 
             remember(self._prepared.folders, self._prepared.project, about, text)
         self._grant(about, text)
@@ -192,7 +192,7 @@ class LivePolicy:
 
 
 def _parse(about: About, text: str, denying: bool = False) -> object:
-    from sandbox.policy.hosts import parse_host_rule
+    from sandbox.core.policy.hosts import parse_host_rule
 
     try:
         return parse_command_rule(text) if about == "command" else parse_host_rule(text, denying)
@@ -201,8 +201,8 @@ def _parse(about: About, text: str, denying: bool = False) -> object:
 
 
 def _covers(deny: object, grant: object) -> bool:
-    from sandbox.policy.command_pattern import Pattern, covers
-    from sandbox.policy.hosts import HostRule
+    from sandbox.core.policy.command_pattern import Pattern, covers
+    from sandbox.core.policy.hosts import HostRule
 
     if isinstance(deny, Pattern) and isinstance(grant, Pattern):
         return deny.name == grant.name and covers(deny, grant)
@@ -212,7 +212,7 @@ def _covers(deny: object, grant: object) -> bool:
 
 
 def _reaches(policy: Policy, host: str) -> bool:
-    from sandbox.policy.hosts import judge_host
+    from sandbox.core.policy.hosts import judge_host
 
     try:
         return judge_host(policy.network, host).decision == "allow"

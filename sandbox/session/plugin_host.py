@@ -11,9 +11,9 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from urllib.parse import quote
 
-from sandbox.audit.sessions import SessionFolder
-from sandbox.errors import SandboxError
-from sandbox.text import printable, shorten
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import printable, shorten
+from sandbox.record.sessions import SessionFolder
 
 GROUP = "sandbox.plugins"
 ANSWER_SECONDS = 5.0  # how long a request waits for a plugin when nobody else could answer it

@@ -5,15 +5,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sandbox.contain.plan import Plan, Request, build_plan
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.network.plan import NetworkPlan, plan_network
-from sandbox.policy.globs import within
-from sandbox.policy.layers import load_policy
-from sandbox.policy.model import Policy
-from sandbox.policy.options import Options
-from sandbox.policy.project import find_project
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.gateway.plan import NetworkPlan, plan_network
+from sandbox.core.globs import within
+from sandbox.core.policy.layers import load_policy
+from sandbox.core.policy.model import Policy
+from sandbox.core.policy.options import Options
+from sandbox.core.policy.project import find_project
+from sandbox.core.walls.plan import Plan, Request, build_plan
 
 
 class Prepared(NamedTuple):

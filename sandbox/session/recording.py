@@ -5,18 +5,19 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from sandbox.audit.events import Event, event
-from sandbox.audit.sessions import Info, SessionFolder
-from sandbox.audit.writer import replace_changes
-from sandbox.contain.plan import Plan
-from sandbox.contain.search import remember_env_files
-from sandbox.linux.beneath import remove_tree
-from sandbox.linux.channel import Channel
-from sandbox.observe.recorder import Recorder
-from sandbox.observe.redact import Redactor
-from sandbox.review import closing
+from sandbox.changes import closing
+from sandbox.core.ipc.channel import Channel
+from sandbox.core.ipc.events import Event, event
+from sandbox.core.ipc.protocol import SOCKET_NAME
+from sandbox.core.linux.beneath import remove_tree
+from sandbox.core.redact import Redactor
+from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.search import remember_env_files
+from sandbox.record.recorder import Recorder
+from sandbox.record.sessions import Info, SessionFolder
+from sandbox.record.writer import replace_changes
+from sandbox.report.summary import Tally
 from sandbox.session.prepare import Prepared
-from sandbox.session.protocol import SOCKET_NAME
 
 
 def record(
@@ -30,10 +31,12 @@ def record(
     kill_tree: Callable[[], None],
 ) -> str:
     """Returns the closing summary."""
-    policy = prepared.policy
+    policy, tally = prepared.policy, Tally()
     try:
         # File times come from a coarse clock, so the start is read from that clock too.
-        recorder = Recorder(folder, plan, policy.session.observe, redactor, os.stat(folder.lock).st_ctime_ns)
+        recorder = Recorder(
+            folder, plan, policy.session.observe, redactor, os.stat(folder.lock).st_ctime_ns, tally.add
+        )
         recorder.add([_start_event(prepared, info, plan)])
         ended = recorder.serve(supervisor, workers, kill_tree)
     finally:
@@ -50,8 +53,8 @@ def record(
         head=writer.head.hex(),
     )
     changes = closing.close(folder, policy.history, recorder.has_unexplained)
-    replace_changes(writer.database, recorder.tally.counting(changes))
-    summary = recorder.tally.summary(info)
+    replace_changes(writer.database, tally.counting(changes))
+    summary = tally.summary(info)
     writer.close()
     remember_env_files(prepared.folders, prepared.project, recorder.env_files)
     remove_tree(f"{folder.path}/fresh")

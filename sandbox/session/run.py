@@ -7,26 +7,26 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from sandbox.audit import sessions
-from sandbox.audit.events import Event
-from sandbox.contain.bubblewrap import find_bubblewrap
-from sandbox.contain.launch import BuildError, Tree, kill_tree
-from sandbox.contain.plan import Plan
-from sandbox.contain.seccomp import filters
-from sandbox.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
-from sandbox.linux import locks
-from sandbox.linux.beneath import open_in_root, remove_tree
-from sandbox.linux.channel import Channel, channel_pair
-from sandbox.observe.messages import Ended, Entered, Finish, Ready
-from sandbox.observe.redact import Redactor
+from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
+from sandbox.core.ipc.channel import Channel, channel_pair
+from sandbox.core.ipc.events import Event
+from sandbox.core.ipc.messages import Ended, Entered, Finish, Ready
+from sandbox.core.linux import locks
+from sandbox.core.linux.beneath import open_in_root, remove_tree
+from sandbox.core.redact import Redactor
+from sandbox.core.supervisor.workers import Worker, describe
+from sandbox.core.walls.bubblewrap import find_bubblewrap
+from sandbox.core.walls.launch import BuildError, Tree, kill_tree
+from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.seccomp import filters
+from sandbox.record import sessions
 from sandbox.session.history import collect
 from sandbox.session.prepare import Prepared, make_plan, private_home
-from sandbox.session.workers import Worker, describe
 
 if TYPE_CHECKING:
     from sandbox.agents.home import AgentHome
-    from sandbox.observe.files import Keeper
-    from sandbox.review.stage import Stage
+    from sandbox.changes.stage import Stage
+    from sandbox.core.guards.files import Keeper
 
 _WORKER_PATIENCE = 30  # seconds for the observer and the gateway to finish
 _STORE_SIGNATURE = b"SQLite format 3\0"
@@ -94,7 +94,7 @@ class Run:
         try:
             root = self.tree.build()
         except BuildError:
-            from sandbox.contain.diagnosis import diagnose
+            from sandbox.core.walls.diagnosis import diagnose
 
             raise SandboxError(self._complaint() or diagnose(plan, bubblewrap, self._filters)) from None
         try:
@@ -126,7 +126,7 @@ class Run:
         options, folders, project = self._prepared.options, self._prepared.folders, self._prepared.project
         if not (options.stage or options.in_stage):
             return None
-        from sandbox.review import stage
+        from sandbox.changes import stage
 
         earlier = sessions.find(folders, options.in_stage, project) if options.in_stage else None
         self._stage = stage.open_stage(folders, project, self.folder.id, earlier)
@@ -159,7 +159,7 @@ class Run:
             kill_tree(tree.pid, tree.fileno())
 
         def observe(supervisor: Channel) -> None:
-            from sandbox.observe.observer import Observer
+            from sandbox.core.guards.observer import Observer
 
             assert tree.listener is not None
             gateway = to_gateway if has_gateway else None
@@ -168,7 +168,7 @@ class Run:
             ).serve(tree.own_execs, self._keeper)
 
         def relay(supervisor: Channel) -> None:
-            from sandbox.network.gateway import serve
+            from sandbox.core.gateway.worker import serve
 
             serve(prepared.network, supervisor, gateway_out, to_observer if observes else None)
 
@@ -197,7 +197,7 @@ class Run:
         policy = self._prepared.policy
         if self._stage or policy.session.observe == "light":
             return None
-        from sandbox.review.originals import Originals
+        from sandbox.changes.originals import Originals
 
         return Originals(self.folder, self._prepared.project, policy.history.originals_budget)
 

@@ -10,12 +10,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, NamedTuple, get_args
 
-from sandbox.audit.sessions import SessionFolder
-from sandbox.errors import SandboxError
-from sandbox.folders import PACKAGE
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import PACKAGE
+from sandbox.core.ipc.protocol import Connection, Disconnected
+from sandbox.core.policy.options import Options
+from sandbox.record.sessions import SessionFolder
 from sandbox.session.launch import release
-from sandbox.session.protocol import Connection, Disconnected
 
 Stream = int | IO[Any] | None  # as for subprocess.Popen
 

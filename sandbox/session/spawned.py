@@ -4,10 +4,10 @@ import os
 import socket
 from typing import NoReturn
 
-from sandbox.errors import REFUSED, SandboxError
-from sandbox.policy.options import Options
+from sandbox.core.errors import REFUSED, SandboxError
+from sandbox.core.ipc.protocol import Connection
+from sandbox.core.policy.options import Options
 from sandbox.session.prepare import prepare
-from sandbox.session.protocol import Connection
 from sandbox.session.supervisor import DETACHED, Launch, supervise
 
 

@@ -8,24 +8,24 @@ import time
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from sandbox.errors import REFUSED, SandboxError
-from sandbox.linux.process import close_all_but
-from sandbox.observe.messages import Failed, Question, Withdrawn
-from sandbox.session import protocol
+from sandbox.core.errors import REFUSED, SandboxError
+from sandbox.core.ipc import protocol
+from sandbox.core.ipc.messages import Failed, Question, Withdrawn
+from sandbox.core.linux.descriptors import point_at_nothing
+from sandbox.core.linux.process import close_all_but
+from sandbox.core.supervisor.loop import Loop
+from sandbox.core.supervisor.peer import Peer
+from sandbox.core.supervisor.workers import Worker, describe
 from sandbox.session.approvals import Approvals
 from sandbox.session.control import Control
-from sandbox.session.descriptors import point_at_nothing
 from sandbox.session.lifetime import Lifetime
 from sandbox.session.live_policy import LivePolicy
-from sandbox.session.loop import Loop
-from sandbox.session.peer import Peer
 from sandbox.session.prepare import Prepared
 from sandbox.session.run import Cause, Run
-from sandbox.session.workers import Worker, describe
 
 if TYPE_CHECKING:
-    from sandbox.session.console import Console
     from sandbox.session.plugin_host import PluginHost
+    from sandbox.terminal.console import Console
 
 TICK_SECONDS = 1.0
 COMMAND_CHECK_SECONDS = 0.25
@@ -84,7 +84,7 @@ class Supervisor:
     def _build(self) -> Run:
         launch = self._launch
         if launch.terminal_streams:
-            from sandbox.session.console import Console
+            from sandbox.terminal.console import Console
 
             self.console = Console(self.loop, launch.size, launch.settings)
         slave = self.console.slave if self.console else None

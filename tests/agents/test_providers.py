@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 from sandbox.agents import adapt
-from sandbox.errors import SandboxError
-from sandbox.folders import PACKAGE, Folders
-from sandbox.network.plan import plan_network
-from sandbox.policy.hosts import judge_host
-from sandbox.policy.layers import check_profile, load_policy
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import PACKAGE, Folders
+from sandbox.core.gateway.plan import plan_network
+from sandbox.core.policy.hosts import judge_host
+from sandbox.core.policy.layers import check_profile, load_policy
+from sandbox.core.policy.options import Options
 from tests.support.host import write
 from tests.support.install_agents import AGENTS
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from sandbox.network.credentials import STAND_IN_ENDING
+from sandbox.core.gateway.broker.credentials import STAND_IN_ENDING
 from tests.support import model_server
 from tests.support.host import SANDBOX, write
 from tests.support.install_agents import AGENTS

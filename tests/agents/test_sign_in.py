@@ -7,7 +7,7 @@ import pytest
 
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.sign_in import SignIn, shared_entries
-from sandbox.folders import Folders
+from sandbox.core.folders import Folders
 from tests.support.host import eventually, write
 
 FILES = {

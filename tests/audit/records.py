@@ -5,12 +5,12 @@ import sqlite3
 import time
 from contextlib import closing
 
-from sandbox.audit import sessions
-from sandbox.audit.events import Event
-from sandbox.audit.summary import Tally
-from sandbox.audit.writer import Writer, replace_changes
-from sandbox.folders import Folders
-from sandbox.review import ledger
+from sandbox.changes import ledger
+from sandbox.core.folders import Folders
+from sandbox.core.ipc.events import Event
+from sandbox.record import sessions
+from sandbox.record.writer import Writer, replace_changes
+from sandbox.report.summary import Tally
 
 
 class Recording:

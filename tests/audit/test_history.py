@@ -2,8 +2,8 @@ import json
 import os
 from pathlib import Path
 
-from sandbox.audit import sessions
-from sandbox.policy.model import History
+from sandbox.core.policy.model import History
+from sandbox.record import sessions
 from sandbox.session import history
 from tests.audit.records import Recording, with_writes
 from tests.support.host import write

@@ -7,9 +7,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from sandbox.audit import page as page_module
-from sandbox.audit.events import Change, Sample
-from sandbox.audit.report import Reading
+from sandbox.record.rows import Change, Sample
+from sandbox.report import page as page_module
+from sandbox.report.reading import Reading
 from tests.audit.records import Recording, with_writes
 from tests.support.host import write
 

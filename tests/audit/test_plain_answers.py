@@ -8,10 +8,10 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from sandbox.audit.log import detail
-from sandbox.folders import Folders
-from sandbox.session.standing_answers import remember
-from sandbox.text import command_line
+from sandbox.core.folders import Folders
+from sandbox.core.supervisor.standing_answers import remember
+from sandbox.core.text import command_line
+from sandbox.report.log import detail
 from tests.audit.records import Recording
 from tests.support.host import SANDBOX, write
 

@@ -4,8 +4,8 @@ from contextlib import closing
 import pytest
 from markdown_it import MarkdownIt
 
-from sandbox.audit.events import Change
-from sandbox.audit.report import PROCESSES_LISTED, Reading
+from sandbox.record.rows import Change
+from sandbox.report.reading import PROCESSES_LISTED, Reading
 from tests.audit.records import Recording, with_writes
 
 AGENT = {"housekeeping": ["git status.*"], "shell_tool": ["bash -c setup; eval (?P<command>.*)"]}

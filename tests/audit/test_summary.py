@@ -1,4 +1,4 @@
-from sandbox.audit.events import Change
+from sandbox.record.rows import Change
 from tests.audit.records import Recording
 
 

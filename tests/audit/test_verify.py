@@ -1,7 +1,7 @@
 import pytest
 
-from sandbox.audit.store import Store
-from sandbox.audit.writer import chain_next, chain_start
+from sandbox.record.store import Store
+from sandbox.record.writer import chain_next, chain_start
 from tests.audit.records import Recording, with_writes
 
 SWAP = """UPDATE events SET seq = 0 WHERE seq = 4; UPDATE events SET seq = 4 WHERE seq = 5;

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from sandbox.contain import search
-from sandbox.folders import Folders
+from sandbox.core.folders import Folders
+from sandbox.core.walls import search
 from tests.support.host import eventually, write
 
 

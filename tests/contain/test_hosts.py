@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sandbox.contain.diagnosis import advice
+from sandbox.core.walls.diagnosis import advice
 from tests.support.host import PYTHON, SANDBOX, write
 
 BWRAP = shutil.which("bwrap")

@@ -8,8 +8,8 @@ import struct
 import pyseccomp
 import pytest
 
-from sandbox.contain.seccomp import filters
-from sandbox.folders import Folders
+from sandbox.core.folders import Folders
+from sandbox.core.walls.seccomp import filters
 from tests.support.host import PYTHON, write
 
 X32_BIT = 0x40000000

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.network.plan import plan_network
-from sandbox.policy.model import Credential, Policy
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.gateway.plan import plan_network
+from sandbox.core.policy.model import Credential, Policy
 from tests.network.inside import at, fields, profile, python
 
 KEY = "made-up-key-0123456789abcdef"

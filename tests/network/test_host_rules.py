@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.errors import SandboxError
-from sandbox.network.broker import Broker
-from sandbox.network.proxy_settings import Proxies
-from sandbox.network.urls import parse_url
-from sandbox.policy.addresses import parse_address
-from sandbox.policy.hosts import HostRules, canonical_name, judge_host, parse_host, parse_host_rule
-from sandbox.policy.model import Network, Rule
+from sandbox.core.errors import SandboxError
+from sandbox.core.gateway.broker.broker import Broker
+from sandbox.core.gateway.proxy_settings import Proxies
+from sandbox.core.gateway.urls import parse_url
+from sandbox.core.policy.addresses import parse_address
+from sandbox.core.policy.hosts import HostRules, canonical_name, judge_host, parse_host, parse_host_rule
+from sandbox.core.policy.model import Network, Rule
 
 
 def network(*allow, deny=(), mode="allowlist", **more):

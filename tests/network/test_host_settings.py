@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.network.plan import plan_network
-from sandbox.policy.model import Network, Policy, Rule
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.gateway.plan import plan_network
+from sandbox.core.policy.model import Network, Policy, Rule
 from tests.network.inside import echo, profile, python
 from tests.support.host import SANDBOX, write
 from tests.support.isolation import RESOLVER_ADDRESS

@@ -8,14 +8,15 @@ import threading
 
 import pytest
 
-from sandbox.network import connection, pump
-from sandbox.network.connection import Connection
-from sandbox.network.context import Context
-from sandbox.network.dial import Dialer
-from sandbox.network.inspection import Inspector
-from sandbox.network.record import NetworkRecord
-from sandbox.policy.hosts import HostRules
-from sandbox.policy.model import Network
+from sandbox.core.gateway import pump
+from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.dial import Dialer
+from sandbox.core.gateway.record import NetworkRecord
+from sandbox.core.gateway.relay import connection
+from sandbox.core.gateway.relay.connection import Connection
+from sandbox.core.gateway.relay.inspection import Inspector
+from sandbox.core.policy.hosts import HostRules
+from sandbox.core.policy.model import Network
 from tests.network.inside import echo, gateway_processes, program, python
 from tests.support.host import SANDBOX
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.network import names
-from sandbox.network.inspection import MAX_HEAD, Inspector, Malformed
-from sandbox.network.masking import Masker
-from sandbox.observe import dns as our_dns
-from sandbox.policy.hosts import canonical_name
+from sandbox.core.gateway import names
+from sandbox.core.gateway.broker.masking import Masker
+from sandbox.core.gateway.dns import packets as our_dns
+from sandbox.core.gateway.relay.inspection import MAX_HEAD, Inspector, Malformed
+from sandbox.core.policy.hosts import canonical_name
 
 NAMES = st.from_regex(r"[a-z]{1,20}(\.[a-z]{1,20}){1,4}", fullmatch=True)
 CUTS = st.lists(st.integers(0, 600), max_size=8)

@@ -7,7 +7,7 @@ import socket
 import psutil
 import pytest
 
-from sandbox.network.pump import reset
+from sandbox.core.gateway.pump import reset
 from tests.network.inside import at, echo, fields, gateway_processes, profile, python, python_outside
 from tests.support.host import eventually
 from tests.support.isolation import OWN_ADDRESS

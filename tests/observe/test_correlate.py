@@ -2,9 +2,9 @@
 
 import struct
 
-from sandbox.linux.inotify import CREATE, MODIFY, MOVED_FROM, MOVED_TO
-from sandbox.observe.correlate import Batch, Correlator
-from sandbox.observe.watches import Watching
+from sandbox.core.ipc.notes import Batch, Watching
+from sandbox.core.linux.inotify import CREATE, MODIFY, MOVED_FROM, MOVED_TO
+from sandbox.record.correlate import Correlator
 
 WATCH = 1
 

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sandbox.policy import gitconfig, gitindex
-from sandbox.policy.protection import Protection
+from sandbox.core.git import config as gitconfig
+from sandbox.core.git import index as gitindex
+from sandbox.core.policy.protection import Protection
 from tests.support.host import Host, write
 
 PIECES = [

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders, shipped
-from sandbox.policy.layers import load_policy
-from sandbox.policy.options import Options
-from sandbox.policy.trust import trust
-from sandbox.session.standing_answers import remember
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders, shipped
+from sandbox.core.policy.layers import load_policy
+from sandbox.core.policy.options import Options
+from sandbox.core.policy.trust import trust
+from sandbox.core.supervisor.standing_answers import remember
 from tests.support.host import write
 
 

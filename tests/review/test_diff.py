@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.review import lines
-from sandbox.review.ignore import Ignores
-from sandbox.review.tree import TOP, Tree, is_folder
+from sandbox.changes import lines
+from sandbox.changes.ignore import Ignores
+from sandbox.changes.tree import TOP, Tree, is_folder
 from tests.support.host import SANDBOX, write
 
 POEM = "".join(f"line {number}\n" for number in range(30))

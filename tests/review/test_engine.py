@@ -9,16 +9,16 @@ import time
 
 import pytest
 
-from sandbox.audit import sessions
-from sandbox.audit.events import event
-from sandbox.audit.writer import Writer
+from sandbox.changes import closing, edits, reckoning, spill
+from sandbox.changes.originals import Originals
+from sandbox.changes.patch import Patcher
+from sandbox.changes.subject import Subject
 from sandbox.cli.undo_flow import undo
-from sandbox.folders import Folders
-from sandbox.policy.model import History
-from sandbox.review import closing, edits, reckoning, spill
-from sandbox.review.originals import Originals
-from sandbox.review.patch import Patcher
-from sandbox.review.subject import Subject
+from sandbox.core.folders import Folders
+from sandbox.core.ipc.events import event
+from sandbox.core.policy.model import History
+from sandbox.record import sessions
+from sandbox.record.writer import Writer
 from tests.review.operations import Operations
 from tests.review.trees import as_git_sees, differences, exactly, link_groups, populate, reported, snapshot
 

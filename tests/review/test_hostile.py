@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sandbox.review.tree import Tree
+from sandbox.changes.tree import Tree
 from tests.review.trees import exactly
 from tests.support.host import write
 

@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from sandbox.folders import Folders
-from sandbox.review import stage
+from sandbox.changes import stage
+from sandbox.core.folders import Folders
 from tests.review.test_undo import paused, resume
 from tests.review.trees import exactly, snapshot
 from tests.support.host import write

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.policy.commands import judge_text
+from sandbox.core.policy.hosts import judge_host
+from sandbox.core.policy.layers import check_profile, load_policy
+from sandbox.core.policy.model import Commands, Rule
+from sandbox.core.policy.options import Options
 from sandbox.drafts.importing import import_settings
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.policy.commands import judge_text
-from sandbox.policy.hosts import judge_host
-from sandbox.policy.layers import check_profile, load_policy
-from sandbox.policy.model import Commands, Rule
-from sandbox.policy.options import Options
 from tests.support.host import write
 
 STRICTNESS = ["allow", "ask", "deny"]

@@ -3,11 +3,11 @@ import tomllib
 
 import pytest
 
-from sandbox.audit.sessions import Info
+from sandbox.core.folders import Folders
+from sandbox.core.policy.layers import check_profile
 from sandbox.drafts.learning import MOST_SUGGESTIONS, learn_from
 from sandbox.drafts.starter import starter_profile
-from sandbox.folders import Folders
-from sandbox.policy.layers import check_profile
+from sandbox.record.sessions import Info
 from tests.support.host import write
 
 

@@ -11,14 +11,14 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from sandbox.folders import shipped
-from sandbox.observe import command_guard
-from sandbox.observe.command_guard import CommandGuard
-from sandbox.policy import programs
-from sandbox.policy.command_pattern import may_match, surely_matches
-from sandbox.policy.commands import GRANTED, judge_text, parse_command_rule
-from sandbox.policy.invocation import fits, read_command
-from sandbox.policy.model import Commands, Rule
+from sandbox.core.folders import shipped
+from sandbox.core.guards import command_guard
+from sandbox.core.guards.command_guard import CommandGuard
+from sandbox.core.policy import programs
+from sandbox.core.policy.command_pattern import may_match, surely_matches
+from sandbox.core.policy.commands import GRANTED, judge_text, parse_command_rule
+from sandbox.core.policy.invocation import fits, read_command
+from sandbox.core.policy.model import Commands, Rule
 
 
 def rules(default="allow", source="config.toml", **lists):

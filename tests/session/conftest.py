@@ -1,7 +1,7 @@
 import pytest
 
-from sandbox.audit import sessions
-from sandbox.folders import Folders
+from sandbox.core.folders import Folders
+from sandbox.record import sessions
 from tests.support.host import write
 
 

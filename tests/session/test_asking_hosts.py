@@ -2,7 +2,7 @@
 
 import pytest
 
-from sandbox.errors import SandboxError
+from sandbox.core.errors import SandboxError
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.servers import Internet
 from tests.support.sessions import events, start, status_of

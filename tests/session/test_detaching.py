@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandbox.audit.sessions import SessionFolder
-from sandbox.session import protocol
+from sandbox.core.ipc import protocol
+from sandbox.core.supervisor.loop import Loop
+from sandbox.record.sessions import SessionFolder
 from sandbox.session.control import Control
-from sandbox.session.loop import Loop
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import latest, start, survivors
 from tests.support.terminal import Pty, Tmux

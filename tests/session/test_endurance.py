@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from sandbox import api
-from sandbox.linux import locks
+from sandbox.core.linux import locks
 from tests.session import crowds
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import events, latest, start, survivors

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sandbox.session import cgroup
+from sandbox.core.supervisor import cgroup
 from tests.support.host import SANDBOX, write
 from tests.support.sessions import latest, survivors
 from tests.support.terminal import Pty

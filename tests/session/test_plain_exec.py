@@ -9,8 +9,8 @@ import time
 import psutil
 import pytest
 
-from sandbox.audit import sessions
-from sandbox.folders import Folders
+from sandbox.core.folders import Folders
+from sandbox.record import sessions
 from tests.support.host import SANDBOX, eventually
 from tests.support.sessions import latest, survivors
 

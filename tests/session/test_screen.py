@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.cli.run_options import TABLE, parse
-from sandbox.policy.options import Options
-from sandbox.session import prompt
-from sandbox.session.requests import Request
-from sandbox.session.screen import KEPT_OUTPUT, PLAIN_TEXT, Screen
-from sandbox.session.terminal import detach_pattern
+from sandbox.core.ipc.requests import Request
+from sandbox.core.policy.options import Options
+from sandbox.terminal import prompt
+from sandbox.terminal.screen import KEPT_OUTPUT, PLAIN_TEXT, Screen
+from sandbox.terminal.terminal import detach_pattern
 
 QUERIES = [
     b"\x1b[c",

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import prctl
 
-from sandbox.linux.netlink import RT_TABLE_LOCAL, RTN_LOCAL, Netlink
+from sandbox.core.linux.netlink import RT_TABLE_LOCAL, RTN_LOCAL, Netlink
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 UNPRIVILEGED_ID = 4242

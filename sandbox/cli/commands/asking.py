@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument
-from sandbox.errors import SandboxError
-from sandbox.text import printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import printable
 
 if TYPE_CHECKING:
     from sandbox.api import Scope, Session
@@ -53,7 +53,7 @@ def approve(
     request: RequestOption = None,
 ) -> None:
     """Let a waiting command or connection go ahead."""
-    from sandbox.session.requests import REASONS
+    from sandbox.core.ipc.requests import REASONS
 
     if once + for_session + always > 1:
         raise SandboxError("give only one of --once, --session and --always")
@@ -88,9 +88,9 @@ def revoke(
 
     An "always" answer needs no running session. A host's open connections are closed.
     """
-    from sandbox.audit import sessions
-    from sandbox.folders import Folders
-    from sandbox.session.standing_answers import forget
+    from sandbox.core.folders import Folders
+    from sandbox.core.supervisor.standing_answers import forget
+    from sandbox.record import sessions
 
     rules = [("host", rule) for rule in hosts or ()] + [("command", rule) for rule in commands or ()]
     if not rules:

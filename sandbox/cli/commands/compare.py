@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.typer_options import with_run_options
-from sandbox.errors import SandboxError
-from sandbox.policy.options import Options
-from sandbox.policy.project import find_project
-from sandbox.text import printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.options import Options
+from sandbox.core.policy.project import find_project
+from sandbox.core.text import printable
 
 app = typer.Typer()
 

@@ -2,7 +2,7 @@
 
 import typer
 
-from sandbox.text import printable
+from sandbox.core.text import printable
 
 app = typer.Typer()
 

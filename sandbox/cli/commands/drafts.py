@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.policy.project import find_project
-from sandbox.text import plural, printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.policy.project import find_project
+from sandbox.core.text import plural, printable
 
 app = typer.Typer()
 
@@ -24,9 +24,9 @@ def import_(
     ] = None,
 ) -> None:
     """Print a profile made from Claude Code, Codex, OpenCode or srt settings."""
+    from sandbox.core.linux.beneath import read_file
     from sandbox.drafts.carried_commands import DROPPED
     from sandbox.drafts.importing import SIZE_LIMIT, import_settings
-    from sandbox.linux.beneath import read_file
 
     try:
         data = sys.stdin.buffer.read(SIZE_LIMIT + 1) if file == "-" else read_file(file, SIZE_LIMIT)
@@ -49,8 +49,8 @@ def init(
     ] = None,
 ) -> None:
     """Write a short, commented .sandbox.toml for this project."""
+    from sandbox.core.policy.trust import PROJECT_FILE, trust
     from sandbox.drafts.starter import starter_profile
-    from sandbox.policy.trust import PROJECT_FILE, trust
     from sandbox.session.prepare import choose_project
 
     folders = Folders.of()
@@ -70,8 +70,8 @@ def init(
 @app.command(epilog="Example: sandbox learn > more.toml, read it, then sandbox run --profile more.toml make")
 def learn(session: SessionArgument = None) -> None:
     """Print the narrowest profile that would have let a session's blocked acts through."""
-    from sandbox.audit.store import Store
     from sandbox.drafts.learning import learn_from
+    from sandbox.record.store import Store
 
     folder = find_session(session)
     with Store(folder) as store:

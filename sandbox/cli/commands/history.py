@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from sandbox.audit import sessions
-from sandbox.audit.wording import UNDONE
 from sandbox.cli.progress import progress
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.policy.units import parse_duration, parse_size
-from sandbox.text import command_line, duration, plural, printable, size
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.policy.units import parse_duration, parse_size
+from sandbox.core.text import command_line, duration, plural, printable, size
+from sandbox.record import sessions
+from sandbox.report.wording import UNDONE
 
 app = typer.Typer()
 

@@ -6,9 +6,9 @@ from typing import Annotated, get_args
 
 import typer
 
-from sandbox.audit.events import Kind
 from sandbox.cli.arguments import SessionArgument, find_session
-from sandbox.errors import SandboxError
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.events import Kind
 
 app = typer.Typer()
 
@@ -27,8 +27,8 @@ def log(
     blocked: Annotated[bool, typer.Option("--blocked", help="Only what the sandbox refused.")] = False,
 ) -> None:
     """Print a session's events."""
-    from sandbox.audit.log import log_line
-    from sandbox.audit.store import Store
+    from sandbox.record.store import Store
+    from sandbox.report.log import log_line
 
     kinds = {word.lower() for word in kind or KINDS}
     if unknown := kinds.difference(KINDS):

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.typer_options import with_run_options
-from sandbox.errors import SandboxError
-from sandbox.folders import Folders
-from sandbox.policy import profiles as known
-from sandbox.policy import trust as records
-from sandbox.policy.options import Options
-from sandbox.text import printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.policy import profiles as known
+from sandbox.core.policy import trust as records
+from sandbox.core.policy.options import Options
+from sandbox.core.text import printable
 
 app = typer.Typer()
 

@@ -12,9 +12,9 @@ import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
 from sandbox.cli.progress import progress
-from sandbox.errors import SandboxError
-from sandbox.policy.project import find_project
-from sandbox.text import plural, printable
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.project import find_project
+from sandbox.core.text import plural, printable
 
 app = typer.Typer()
 
@@ -30,9 +30,9 @@ def report(
     everything: Annotated[bool, typer.Option("--all", help="Do not shorten the lists.")] = False,
 ) -> None:
     """Say what happened in a session, most important first."""
-    from sandbox.audit import report_text
-    from sandbox.audit.report import PROCESSES_LISTED
-    from sandbox.review.reporting import read_session
+    from sandbox.changes.reporting import read_session
+    from sandbox.report import text as report_text
+    from sandbox.report.reading import PROCESSES_LISTED
 
     if as_json + brief + (html is not None) > 1:
         raise SandboxError("--json, --html and --brief each choose the form; give one of them")
@@ -41,9 +41,9 @@ def report(
         reading = read_session(folder, show)
     with contextlib.closing(reading):
         if html is not None:
-            from sandbox.audit.page import render_page
+            from sandbox.changes.patch import file_patches
             from sandbox.cli.page_file import open_page
-            from sandbox.review.patch import file_patches
+            from sandbox.report.page import render_page
 
             with open_page(html, {reading.info.project, find_project(os.getcwd())}) as file:
                 file.writelines(render_page(reading, file_patches(folder)))
@@ -68,7 +68,7 @@ def verify(
     ] = None,
 ) -> None:
     """Check that no event was edited, removed or reordered. Exits 1 if one was."""
-    from sandbox.audit import verify as chain
+    from sandbox.record import verify as chain
 
     if head is not None and not re.fullmatch("[0-9a-fA-F]{16,64}", head):
         raise SandboxError(f"--head {head!r}: give 16 to 64 hex digits, as the closing summary shows them")

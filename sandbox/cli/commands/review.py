@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument, StageArgument, find_session, find_staged
-from sandbox.errors import SandboxError
+from sandbox.core.errors import SandboxError
 
 app = typer.Typer()
 
@@ -96,8 +96,8 @@ def apply(
 @app.command(epilog="Example: sandbox discard --yes")
 def discard(session: StageArgument = None, yes: Yes = False) -> None:
     """Drop a staged session's changes. Its record stays."""
+    from sandbox.changes import apply, stage
     from sandbox.cli.edit_view import confirm
-    from sandbox.review import apply, stage
 
     folder = find_staged(session)
     sessions = stage.require(folder).history().sessions

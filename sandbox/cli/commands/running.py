@@ -7,8 +7,8 @@ import typer
 
 from sandbox.cli.arguments import SessionArgument
 from sandbox.cli.typer_options import with_run_options
-from sandbox.errors import SandboxError
-from sandbox.policy.options import Options
+from sandbox.core.errors import SandboxError
+from sandbox.core.policy.options import Options
 
 app = typer.Typer()
 
@@ -38,10 +38,10 @@ def attach(
 ) -> None:
     """Show a running session in this terminal."""
     from sandbox import api
-    from sandbox.session.attachment import Attachment
+    from sandbox.core.ipc.protocol import connect
     from sandbox.session.launch import conclude
-    from sandbox.session.protocol import connect
-    from sandbox.session.terminal import Terminal
+    from sandbox.terminal.attachment import Attachment
+    from sandbox.terminal.terminal import Terminal
 
     folder = api.find(session, prefer_running=True).folder
     connection = connect(folder)

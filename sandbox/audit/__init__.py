@@ -1,1 +1,0 @@
-"""Events, the store and reports."""

@@ -1,0 +1,79 @@
+"""The end of a session, and what stands in for it where a session was interrupted or still runs."""
+
+import gc
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from sandbox.changes import ledger
+from sandbox.changes.ledger import Entry
+from sandbox.core.errors import SandboxError
+from sandbox.core.linux import locks
+from sandbox.core.policy.model import History
+from sandbox.record.rows import Change
+from sandbox.record.sessions import SessionFolder, State
+from sandbox.record.writer import replace_changes
+
+
+def close(folder: SessionFolder, history: History, has_unexplained: bool) -> Iterator[Change]:
+    """The ledger is written as this is read. The session's events must all be committed."""
+    if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
+        ledger.write(folder, ())
+        return
+    batches = _reckon(folder, "ended", history.originals_budget, has_unexplained)
+    gc.disable()  # entries hold no cycles, and searching them for some takes a fifth of the time
+    try:
+        yield from _changes(ledger.writing(folder, batches))
+    finally:
+        gc.enable()
+
+
+def ensure_changes(folder: SessionFolder) -> None:
+    """Brings the store's list of changes up to date."""
+    if folder.info().reason not in (None, "failed") and os.path.exists(ledger.location(folder)):
+        return
+    while os.path.exists(folder.store):
+        was_running = folder.state() == "running"
+        changes = _changes(batches(folder))
+        try:
+            with closing(sqlite3.connect(folder.store)) as database:
+                # The recorder of a running session must not be kept waiting for the store.
+                replace_changes(database, list(changes) if was_running else changes)
+        except sqlite3.Error as error:
+            raise SandboxError(f"cannot write to {folder.store}: {error}") from None
+        if not was_running or not os.path.exists(ledger.location(folder)):
+            return
+        locks.is_held(folder.lock, wait=True)  # it has closed meanwhile, and its own list must be the last
+
+
+def batches(folder: SessionFolder) -> Iterable[list[Entry]]:
+    """The ledger; for a running session, what it would be now."""
+    if not os.path.exists(ledger.location(folder)) and folder.state() == "running":
+        return _reckon(folder, "running", 0)
+    ensure_ledger(folder)
+    return ledger.read_batches(folder)
+
+
+def ensure_ledger(folder: SessionFolder) -> None:
+    """For a session that no longer runs: an interrupted one has none at first."""
+    if os.path.exists(ledger.location(folder)):
+        return
+    from sandbox.record.store import start_event
+
+    budget = start_event(folder).get("originals_budget", History().originals_budget)
+    with open(locks.hold(f"{folder.path}/ledger.lock")):
+        if not os.path.exists(ledger.location(folder)):
+            ledger.write(folder, _reckon(folder, "interrupted", budget))
+
+
+def _reckon(
+    folder: SessionFolder, state: State, budget: int, has_unexplained: bool = True
+) -> Iterator[list[Entry]]:
+    from sandbox.changes.reckoning import reckon  # a session that changed nothing is spared these imports
+
+    return reckon(folder, state, budget, has_unexplained)
+
+
+def _changes(found: Iterable[list[Entry]]) -> Iterator[Change]:
+    return (change for batch in found for change in ledger.changes(batch))

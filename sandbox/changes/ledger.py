@@ -1,0 +1,159 @@
+"""A session's net effect on the project: for each path, its state before and after."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from stat import S_IFMT, S_ISDIR, S_ISLNK, S_ISREG
+from typing import Any, Literal
+
+from sandbox.changes.tree import State, is_file
+from sandbox.core.errors import SandboxError
+from sandbox.record.rows import Change
+from sandbox.record.sessions import SessionFolder
+
+VERSION = 1
+
+# Who changed a path: the session alone, the session and someone else, or nobody we know.
+Owner = Literal["session", "both", "unknown"]
+
+_ENTRIES_A_LINE = 500
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class Entry:
+    """Mutable, because the closing step fills it in by stages."""
+
+    __slots__ = (
+        *("path", "before", "after", "same_bytes", "owner", "process"),
+        *("unsaved", "ignored", "origin", "moved_to", "added", "removed"),
+    )
+
+    def __init__(self, path: str, before: State | None, after: State | None) -> None:
+        self.path = path
+        self.before = before
+        self.after = after
+        self.same_bytes = False  # of the same type, and equal but perhaps for the mode
+        self.owner: Owner = "session"
+        self.process: int | None = None
+        self.unsaved: str | None = None
+        self.ignored = False
+        self.origin: str | None = None  # the two ends of a rename point at each other
+        self.moved_to: str | None = None
+        self.added: int | None = None
+        self.removed: int | None = None
+
+    @property
+    def changed(self) -> bool:
+        """An unchanged path is listed if it is a hard link, or if a stage holds a copy of it."""
+        return not (self.same_bytes and self.before and self.after and self.before.mode == self.after.mode)
+
+    def change(self, origin: "Entry | None" = None) -> Change:
+        before, after = origin.before if origin else self.before, self.after
+        state = after or before
+        assert state
+        kind: Literal["created", "modified", "deleted", "renamed", "mode"]
+        if self.origin:
+            kind = "renamed"
+        elif before and after:
+            kind = "mode" if self.same_bytes else "modified"
+        else:
+            kind = "created" if after else "deleted"
+        return Change(
+            self.path,
+            kind,
+            type_of(state),
+            self.process,
+            self.origin,
+            _is_executable(after) and not _is_executable(before),
+            self.added,
+            self.removed,
+            self.ignored,
+            self.unsaved,
+        )
+
+
+def type_of(state: State) -> Literal["file", "folder", "link", "other"]:
+    mode = state.mode
+    return "file" if S_ISREG(mode) else "folder" if S_ISDIR(mode) else "link" if S_ISLNK(mode) else "other"
+
+
+def same_type(one: State | None, other: State | None) -> bool:
+    return one is not None and other is not None and S_IFMT(one.mode) == S_IFMT(other.mode)
+
+
+def git_folder_of(path: str) -> str | None:
+    above, found, _ = f"/{path}/".partition("/.git/")
+    return f"{above}/.git"[1:] if found else None
+
+
+def is_git_index(path: str) -> bool:
+    return path.endswith("/index") and git_folder_of(path) is not None
+
+
+def changes(batch: list[Entry]) -> Iterator[Change]:
+    origins = {entry.path: entry for entry in batch if entry.moved_to}
+    for entry in batch:
+        if entry.changed and not entry.moved_to:
+            yield entry.change(origins.get(entry.origin) if entry.origin else None)
+
+
+def location(folder: SessionFolder) -> str:
+    return f"{folder.path}/ledger"
+
+
+def write(folder: SessionFolder, batches: Iterable[list[Entry]]) -> None:
+    for _ in writing(folder, batches):
+        pass
+
+
+def writing(folder: SessionFolder, batches: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
+    """Passes each batch on. The two ends of a rename are in one batch, and an empty line ends it."""
+    with open(location(folder) + ".tmp", "w") as file:
+        file.write(_encode({"version": VERSION}) + "\n")
+        for batch in batches:
+            for start in range(0, len(batch), _ENTRIES_A_LINE):
+                file.write(_encode([_row(entry) for entry in batch[start : start + _ENTRIES_A_LINE]]) + "\n")
+            file.write("\n")
+            yield batch
+    os.rename(location(folder) + ".tmp", location(folder))
+
+
+def read_batches(folder: SessionFolder) -> Iterator[list[Entry]]:
+    try:
+        with open(location(folder)) as file:
+            if json.loads(file.readline())["version"] > VERSION:
+                raise SandboxError(f"{file.name} was written by a newer sandbox; upgrade to read it")
+            batch: list[Entry] = []
+            for line in file:
+                if line == "\n":
+                    yield batch
+                    batch = []
+                else:
+                    batch += map(_entry, json.loads(line))
+            if batch:
+                raise ValueError("its end is cut off")
+    except (ValueError, TypeError, KeyError) as error:
+        raise SandboxError(f"{location(folder)} is damaged: {error}") from None
+
+
+def read(folder: SessionFolder) -> list[Entry]:
+    return [entry for batch in read_batches(folder) for entry in batch]
+
+
+def _row(e: Entry) -> tuple[Any, ...]:
+    return (
+        *(e.path, e.before, e.after, e.same_bytes, e.owner, e.process),
+        *(e.unsaved, e.ignored, e.origin, e.moved_to, e.added, e.removed),
+    )
+
+
+def _entry(row: list[Any]) -> Entry:
+    path, before, after, *rest = row
+    entry = Entry(path, before and State(*before), after and State(*after))
+    for name, value in zip(Entry.__slots__[3:], rest, strict=True):
+        setattr(entry, name, value)
+    return entry
+
+
+def _is_executable(state: State | None) -> bool:
+    return state is not None and is_file(state) and bool(state.mode & 0o111)

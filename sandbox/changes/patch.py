@@ -1,0 +1,206 @@
+"""A session's changes as a patch that `git apply` takes."""
+
+import os
+import zlib
+from base64 import b85encode
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from hashlib import sha1
+from stat import S_ISLNK
+from string import ascii_lowercase, ascii_uppercase
+from typing import NamedTuple
+
+from sandbox.changes import lines
+from sandbox.changes.ledger import Entry, same_type
+from sandbox.changes.piece import Piece
+from sandbox.changes.subject import HIDDEN, Subject
+from sandbox.changes.tree import State, is_file
+from sandbox.record.rows import Change
+from sandbox.record.sessions import SessionFolder
+
+_CONTEXT = 3
+_LINE_LENGTHS = (ascii_uppercase + ascii_lowercase).encode()  # git's letters for 1 to 52 bytes
+_ESCAPES = {ord(c): b"\\" + e.encode() for c, e in zip('\t\n"\\', 'tn"\\', strict=True)}
+
+
+class MissingError(Exception):
+    """Says why a change cannot be shown. It is raised before any of its lines is given."""
+
+
+class _Side(NamedTuple):
+    path: str
+    mode: int  # as git knows it; 0 where there is no file
+    data: bytes | Piece = b""
+
+    @property
+    def size(self) -> int:
+        return len(self.data) if isinstance(self.data, bytes) else self.data.size
+
+    def chunks(self) -> Iterable[bytes]:
+        return [self.data] if isinstance(self.data, bytes) else self.data.chunks()
+
+    def blob_id(self) -> bytes:
+        digest = sha1(b"blob %d\0" % self.size, usedforsecurity=False)
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest().encode() if self.mode else b"0" * 40
+
+    def label(self, prefix: str) -> bytes:
+        return _quoted(prefix + self.path) + b"\t" * (" " in self.path) if self.mode else b"/dev/null"
+
+
+class Patcher:
+    def __init__(self, subject: Subject, binary: bool = True) -> None:
+        self._subject = subject
+        self._binary = binary
+        self._origins = {entry.path: entry for entry in subject.entries if entry.moved_to}
+
+    def origin(self, entry: Entry) -> Entry:
+        return self._origins[entry.origin] if entry.origin else entry
+
+    def lines(self, entry: Entry) -> Iterator[bytes]:
+        """None for a change that git has no words for, such as that of a folder."""
+        origin = self.origin(entry)
+        before, after = (state if git_mode(state) else None for state in (origin.before, entry.after))
+        if entry.owner == "unknown":
+            raise MissingError(entry.unsaved)
+        if self._subject.is_hidden(entry):
+            raise MissingError(HIDDEN)
+        if before and after and (entry.same_bytes or before.content == after.content):
+            if entry.origin or git_mode(before) != git_mode(after):
+                yield from _header(
+                    _Side(origin.path, git_mode(before)), _Side(entry.path, git_mode(after)), True
+                )
+            return
+        with ExitStack() as opened:
+            old = self._side(origin.path, before, origin.unsaved, opened)
+            new = self._side(entry.path, after, None, opened)
+            if before and after and not same_type(before, after):
+                yield from self._between(old, _Side(old.path, 0))
+                yield from self._between(_Side(new.path, 0), new)
+            elif before or after:
+                yield from self._between(old, new)
+
+    def _side(self, path: str, state: State | None, unsaved: str | None, opened: ExitStack) -> _Side:
+        if state is None or not is_file(state):
+            return _Side(path, git_mode(state), os.fsencode(state.content) if state else b"")
+        piece = None if unsaved else self._subject.contents.open(state)
+        if piece is None:
+            raise MissingError(
+                f"not saved: {unsaved}" if unsaved else "no copy was kept, and it has changed since"
+            )
+        opened.callback(os.close, piece.fd)
+        return _Side(path, git_mode(state), piece.read() if piece.size <= lines.LARGEST_TEXT else piece)
+
+    def _between(self, old: _Side, new: _Side) -> Iterator[bytes]:
+        old_id, new_id = old.blob_id(), new.blob_id()
+        yield from _header(old, new, old_id == new_id)
+        if old_id == new_id:
+            return
+        mode = b" %o" % old.mode if old.mode == new.mode else b""
+        before, after = old.data, new.data
+        if isinstance(before, bytes) and isinstance(after, bytes) and lines.is_text(before + after):
+            yield b"index %s..%s%s\n" % (old_id[:12], new_id[:12], mode)
+            if before or after:
+                yield from (b"--- %s\n" % old.label("a/"), b"+++ %s\n" % new.label("b/"))
+                yield from _hunks(lines.split_lines(before), lines.split_lines(after))
+        elif self._binary:
+            yield from (b"index %s..%s%s\n" % (old_id, new_id, mode), b"GIT binary patch\n")
+            yield from _literal(new)
+            yield from _literal(old)
+        else:
+            yield f"Binary file: {old.size:,} bytes before, {new.size:,} after\n".encode()
+
+
+def file_patches(folder: SessionFolder) -> Iterator[tuple[Change, str]]:
+    """For reading, not for applying: without ignored files, and with a line in place of binary data."""
+    if not os.path.isdir(folder.info().project):
+        return
+    with Subject(folder) as subject:
+        patcher = Patcher(subject, binary=False)
+        for entry in subject.entries:
+            if entry.changed and not entry.ignored and not entry.moved_to:
+                try:
+                    text = os.fsdecode(b"".join(patcher.lines(entry)))
+                except MissingError as missing:
+                    text = f"Not shown: {missing}\n"
+                if text:
+                    yield entry.change(patcher.origin(entry)), text
+
+
+def git_mode(state: State | None) -> int:
+    if state and is_file(state):
+        return 0o100755 if state.mode & 0o100 else 0o100644
+    return 0o120000 if state and S_ISLNK(state.mode) else 0
+
+
+def _header(old: _Side, new: _Side, same_bytes: bool) -> Iterator[bytes]:
+    yield b"diff --git %s %s\n" % (_quoted("a/" + old.path), _quoted("b/" + new.path))
+    if not old.mode:
+        yield b"new file mode %o\n" % new.mode
+    elif not new.mode:
+        yield b"deleted file mode %o\n" % old.mode
+    elif old.mode != new.mode:
+        yield from (b"old mode %o\n" % old.mode, b"new mode %o\n" % new.mode)
+    if old.path != new.path:
+        yield from [b"similarity index 100%\n"] * same_bytes
+        yield from (b"rename from %s\n" % _quoted(old.path), b"rename to %s\n" % _quoted(new.path))
+
+
+def _quoted(path: str) -> bytes:
+    raw = os.fsencode(path)
+    if path.isprintable() and not any(mark in path + "/" for mark in ('"', "\\", "  ", " /")):
+        return raw
+    return b'"%s"' % b"".join(_ESCAPES.get(b) or (b"%c" if 32 <= b < 127 else b"\\%03o") % b for b in raw)
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    groups: list[list[lines.Edit]] = []
+    for edit in lines.edits(old, new):
+        if groups and edit.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:
+            groups[-1].append(edit)
+        else:
+            groups.append([edit])
+    for group in groups:
+        first, last = group[0], group[-1]
+        lead, tail = min(_CONTEXT, first.old_start), min(_CONTEXT, len(old) - last.old_end)
+        old_range = _range(first.old_start - lead, last.old_end + tail)
+        yield b"@@ -%s +%s @@\n" % (old_range, _range(first.new_start - lead, last.new_end + tail))
+        position = first.old_start - lead
+        for edit in group:
+            yield from _marked(b" ", old[position : edit.old_start])
+            yield from _marked(b"-", old[edit.old_start : edit.old_end])
+            yield from _marked(b"+", new[edit.new_start : edit.new_end])
+            position = edit.old_end
+        yield from _marked(b" ", old[position : position + tail])
+
+
+def _range(start: int, end: int) -> bytes:
+    return b"%d" % end if end - start == 1 else b"%d,%d" % (start + (end > start), end - start)
+
+
+def _marked(mark: bytes, some: list[bytes]) -> Iterator[bytes]:
+    for line in some:
+        if line.endswith(b"\n"):
+            yield mark + line
+        else:
+            yield from (mark + line + b"\n", b"\\ No newline at end of file\n")
+
+
+def _literal(side: _Side) -> Iterator[bytes]:
+    yield b"literal %d\n" % side.size
+    width = len(_LINE_LENGTHS)
+    packer, packed = zlib.compressobj(), b""
+    for chunk in side.chunks():
+        packed += packer.compress(chunk)
+        whole = len(packed) - len(packed) % width
+        yield from _base85(packed[:whole])
+        packed = packed[whole:]
+    yield from _base85(packed + packer.flush())
+    yield b"\n"
+
+
+def _base85(data: bytes) -> Iterator[bytes]:
+    for start in range(0, len(data), len(_LINE_LENGTHS)):
+        part = data[start : start + len(_LINE_LENGTHS)]
+        yield b"%c%s\n" % (_LINE_LENGTHS[len(part) - 1], b85encode(part, pad=True))

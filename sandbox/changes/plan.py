@@ -1,0 +1,216 @@
+"""Works out how to take paths from one state to another, and which must be left. It changes nothing."""
+
+import os
+from collections.abc import Callable, Iterable
+from stat import S_ISBLK, S_ISCHR
+from typing import NamedTuple
+
+from sandbox.changes import index
+from sandbox.changes.contents import Contents, open_unchanged
+from sandbox.changes.ledger import is_git_index, same_type
+from sandbox.changes.tree import TOP, State, Tree, is_file, is_folder, join, split
+
+CHANGED_SINCE = "it has changed since"
+
+
+class Wish(NamedTuple):
+    path: str
+    expected: State | None
+    wanted: State | None
+    chosen: bool = True  # one that is not chosen only lends its file to hard links
+    doubt: str | None = None  # a reason to refuse, which force overrides
+    veto: str | None = None  # one that it does not
+    unsaved: str | None = None
+    partner: str | None = None  # the other end of a rename
+    fresh: bool = False  # it gets the present time, so that build tools notice
+    untouched: bool = False  # by the session, but for its hard links
+
+
+class Step(NamedTuple):
+    path: str
+    current: State | None
+    wanted: State | None
+    link_to: str | None = None  # a path that holds the wanted file by then; its own for a change of mode
+    fresh: bool = False
+
+
+class Refusal(NamedTuple):
+    path: str
+    reason: str
+    forceable: bool = False
+
+
+class Plan(NamedTuple):
+    steps: list[Step]  # in the order of their paths
+    refusals: list[Refusal]
+
+
+Progress = Callable[[str, int, int], None]  # what is going on, how much is done, and of how much
+
+
+class Planner:
+    def __init__(self, project: Tree, contents: Contents, force: bool, progress: Progress) -> None:
+        self._project, self._contents, self._force, self._progress = project, contents, force, progress
+        self._wishes: dict[str, Wish] = {}
+        self._now: dict[str, State | None] = {}
+        self._token = os.urandom(3).hex()
+        self.steps: dict[str, Step] = {}
+        self.refusals: dict[str, Refusal] = {}
+
+    def consider(self, wishes: Iterable[Wish]) -> None:
+        self._wishes = {wish.path: wish for wish in sorted(wishes, key=lambda wish: wish.path)}
+        in_place: list[Wish] = []
+        for done, wish in enumerate(self._wishes.values()):
+            self._progress("comparing", done, len(self._wishes))
+            if not wish.chosen and not _is_linked(wish):
+                continue
+            now = self._now[wish.path] = self._project.state(wish.path)
+            if self._holds(wish.path, now, wish.wanted, wish.expected) or (
+                self._is_refreshed(wish.path, wish.wanted)
+                and not self._holds(wish.path, now, wish.expected, wish.wanted)
+            ):
+                in_place += [wish] if _is_linked(wish) else []
+            elif wish.chosen and not wish.untouched:
+                self._decide(wish, now)
+        self._link_up(in_place)
+
+    def refuse(self, path: str, reason: str, forceable: bool = False) -> None:
+        self.steps.pop(path, None)
+        self.refusals[path] = Refusal(path, reason, forceable)
+
+    def finish(self) -> Plan:
+        while self._refuse_the_impossible():
+            pass
+        steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
+        first: dict[str, str] = {}
+        for position, step in enumerate(steps):
+            if step.wanted and is_file(step.wanted) and step.link_to in (None, step.path):
+                leader = first.setdefault(step.wanted.content, step.path)
+                if leader != step.path and step.link_to is None:
+                    steps[position] = step._replace(link_to=leader)
+        return Plan(steps, sorted(self.refusals.values()))
+
+    def _decide(self, wish: Wish, now: State | None) -> None:
+        path, wanted = wish.path, wish.wanted
+        as_expected = self._holds(path, now, wish.expected, wanted) or self._is_refreshed(path, wish.expected)
+        doubt = wish.doubt or (None if as_expected else CHANGED_SINCE)
+        if now and is_file(now):
+            known = wish.expected if as_expected and not is_git_index(path) else None
+            now = self._named(now, known)
+        only_mode = now and wanted and is_file(now) and is_file(wanted) and now.content == wanted.content
+        if wish.veto:
+            self.refuse(path, wish.veto)
+        elif wanted and is_file(wanted) and not only_mode and not self._contents.has(wanted):
+            reason = f"not saved: {wish.unsaved}" if wish.unsaved else "its content is no longer to be had"
+            self.refuse(path, reason)
+        elif any(state and (S_ISBLK(state.mode) or S_ISCHR(state.mode)) for state in (now, wanted)):
+            self.refuse(path, "it is a device")
+        elif doubt and not self._force:
+            self.refuse(path, doubt, forceable=True)
+        else:
+            self.steps[path] = Step(path, now, wanted, path if only_mode else None, wish.fresh)
+
+    def _named(self, now: State, known: State | None) -> State:
+        """With the name of the content that it is known to hold, or a new one."""
+        return now._replace(content=known.content if known else f"c{self._token}-{now.inode}")
+
+    def _holds(self, path: str, now: State | None, state: State | None, other: State | None) -> bool:
+        """`other` is what else the path is likely to hold."""
+        if now is None or state is None:
+            return now is state
+        if now.mode != state.mode:
+            return False
+        if not is_file(now):
+            return now.content == state.content
+        if now.size != state.size:
+            return False
+        kept = self._contents.open_kept(state)
+        if kept is None and now.mtime == state.mtime:
+            is_other = other and other.content != state.content and now[:4] == other[:4]
+            if now.inode == state.inode or not is_other:
+                return True
+        kept = kept or self._contents.open_in_place(state)
+        if kept is None:
+            return False
+        with kept:
+            found = open_unchanged(self._project, path, now)
+            if found is None:
+                return False
+            with found:
+                return found.equals(kept)
+
+    def _is_refreshed(self, path: str, state: State | None) -> bool:
+        if not is_git_index(path) or not state or not is_file(state) or state.size > index.LARGEST:
+            return False
+        return index.lists_the_same(self._contents.read(state), self._project.read(path, index.LARGEST))
+
+    def _link_up(self, in_place: list[Wish]) -> None:
+        """Names that were one file become one file again, and names that were not become separate."""
+        homes: dict[str, tuple[str, int]] = {}
+        displaced = {s.current.content: s.current.inode for s in self.steps.values() if s.current}
+        wanted_back = (s.wanted.content for s in self.steps.values() if s.wanted and not s.link_to)
+        on_the_move = {displaced[content] for content in wanted_back if content in displaced}
+        taken: set[int] = set()
+        staying = in_place + [self._wishes[path] for path, step in self.steps.items() if step.link_to]
+
+        def is_the_original(wish: Wish) -> bool:
+            now = self._now[wish.path]
+            return now is not None and wish.wanted is not None and now.inode == wish.wanted.inode
+
+        for wish in sorted(staying, key=is_the_original, reverse=True):
+            now, wanted = self._now[wish.path], wish.wanted
+            if not now or not wanted or not is_file(wanted):
+                continue
+            may_stay = is_the_original(wish) or not (wanted.content in displaced or now.inode in on_the_move)
+            if may_stay and wanted.content not in homes and now.inode not in taken:
+                homes[wanted.content] = (wish.path, now.inode)
+                taken.add(now.inode)
+            elif homes.get(wanted.content, ("", -1))[1] != now.inode and self._may_relink(wish, wanted):
+                known = wish.expected if self._holds(wish.path, now, wish.expected, None) else None
+                self.steps[wish.path] = Step(wish.path, self._named(now, known), wanted)
+        for path, step in self.steps.items():
+            if step.wanted and step.link_to is None and is_file(step.wanted) and step.wanted.content in homes:
+                self.steps[path] = step._replace(link_to=homes[step.wanted.content][0])
+
+    def _may_relink(self, wish: Wish, wanted: State) -> bool:
+        return wish.chosen and not wish.veto and not wish.doubt and self._contents.has(wanted)
+
+    def _refuse_the_impossible(self) -> bool:
+        count = len(self.steps)
+        for path in sorted(self.steps, reverse=True):
+            step = self.steps[path]
+            if is_folder(step.current) and not is_folder(step.wanted) and self._keeps_something(path):
+                self.refuse(path, "the folder holds files that stay")
+        for path in sorted(self.steps):
+            step, parent, partner = self.steps[path], split(path)[0], self._wishes[path].partner
+            above = self.steps[parent].wanted if parent in self.steps else self._folder_state(parent)
+            if step.wanted and not is_folder(above):
+                self.refuse(path, "its folder is gone")
+            elif partner in self.refusals and not step.wanted:
+                forceable = self.refusals[partner].forceable
+                self.refuse(path, "it is one end of a rename whose other end stays", forceable)
+            elif step.link_to in self.refusals:
+                self.steps[path] = step._replace(link_to=None)
+        return len(self.steps) < count
+
+    def _folder_state(self, path: str) -> State | None:
+        if path not in self._now:
+            self._now[path] = self._project.state(path)
+        return self._now[path]
+
+    def _keeps_something(self, folder: str) -> bool:
+        steps = (self.steps.get(join(folder, name)) for name in self._project.names(folder))
+        return any(step is None or step.wanted is not None for step in steps)
+
+
+def replaces_in_one_go(step: Step) -> bool:
+    """A rename can put anything but a folder in the place of anything but a folder."""
+    return same_type(step.current, step.wanted) or not (
+        step.wanted is None or is_folder(step.current) or is_folder(step.wanted)
+    )
+
+
+def _is_linked(wish: Wish) -> bool:
+    return is_file(wish.wanted) and any(
+        s and is_file(s) and s.links > 1 for s in (wish.expected, wish.wanted)
+    )

@@ -1,0 +1,133 @@
+"""A session opened for review: its ledger, the project, and the saved versions of its files."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any, Self
+
+from sandbox.changes import closing, edits, stage
+from sandbox.changes.contents import Contents
+from sandbox.changes.ledger import Entry
+from sandbox.changes.plan import Plan, Progress, Refusal
+from sandbox.changes.tree import READ, TOP, State, Tree, is_folder, parents
+from sandbox.core.errors import SandboxError
+from sandbox.core.linux import locks
+from sandbox.core.text import command_line
+from sandbox.record.sessions import SessionFolder
+from sandbox.record.store import DamagedError, Store, start_event
+
+HIDDEN = "it was hidden from the session"
+
+
+class Subject:
+    def __init__(self, folder: SessionFolder, progress: Progress = lambda *_: None) -> None:
+        self.folder, self.info, self.progress = folder, folder.info(), progress
+        self.running = folder.state() == "running"
+        if not os.path.isdir(self.info.project):
+            raise SandboxError(f"the project of session {folder.id} is gone: {self.info.project}")
+        self.entries = [entry for batch in closing.batches(folder) for entry in batch]
+        self._exits = ExitStack()
+        needed = 0 if self.running else READ
+        self.project = self._exits.enter_context(Tree(self.info.project, needed))
+        staged = stage.stage_of(folder, self.info.stage) if self.info.stage else None
+        upper = self._exits.enter_context(Tree(staged.upper, needed)) if staged and staged.exists() else None
+        self._trees = [tree for tree in (self.project, upper) if tree]
+        self.contents = self._exits.enter_context(Contents(folder, self.project, upper, not self.running))
+        self.contents.learn(self.entries)
+        self._commands: dict[int, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    @cached_property
+    def launch_plan(self) -> dict[str, Any] | None:
+        """None if the store has lost it."""
+        return start_event(self.folder).get("plan")
+
+    @cached_property
+    def _hidden(self) -> set[str]:
+        prefix = self.info.project.rstrip("/") + "/"
+        return {path.removeprefix(prefix) for path in (self.launch_plan or {}).get("hidden", ())}
+
+    def is_hidden(self, entry: Entry) -> bool:
+        ends = filter(None, (entry.path, entry.origin, entry.moved_to)) if self._hidden else ()
+        return any(not self._hidden.isdisjoint((path, *parents(path))) for path in ends)
+
+    def command(self, process: int | None) -> str | None:
+        if process is not None and process not in self._commands:
+            with suppress(DamagedError, StopIteration, ValueError, KeyError), Store(self.folder) as store:
+                self._commands[process] = command_line(store.event(process)["argv"], 80)
+        return None if process is None else self._commands.get(process)
+
+    def selection(self, given: Sequence[str]) -> Callable[[str], bool]:
+        """Says which paths lie at or below those that the user gave. With none given, all do."""
+        wanted = {self._relative(path): path for path in given}
+        if not wanted or TOP in wanted:
+            return lambda _: True
+        changed = {p for entry in self.entries if entry.changed for p in (entry.path, *parents(entry.path))}
+        for path in wanted.keys() - changed:
+            raise SandboxError(
+                f"session {self.folder.id} changed nothing at {wanted[path]}; see `sandbox diff --stat`"
+            )
+        return lambda path: path in wanted or not wanted.keys().isdisjoint(parents(path))
+
+    def claim(self) -> None:
+        """Before the project is changed."""
+        if self.running:
+            raise SandboxError(
+                f"session {self.folder.id} is still running; wait for it, or `sandbox stop` it"
+            )
+        try:
+            self._exits.callback(os.close, locks.hold(f"{self.folder.path}/edits.lock", wait=False))
+        except BlockingIOError:
+            raise SandboxError(f"another undo or apply of session {self.folder.id} is under way") from None
+
+    def hold(self, lock: str) -> None:
+        self._exits.callback(os.close, locks.hold(lock))
+
+    def rest(self) -> None:
+        """Gives closed folders their modes back, as before a question that may never be answered."""
+        for tree in self._trees:
+            tree.release()
+
+    def unfinished(self) -> edits.Edit | None:
+        return next((edit for edit in edits.every(self.folder) if not edit.finished), None)
+
+    def carry_out(self, kind: edits.Kind, plan: Plan, reverses: str | None = None) -> list[Refusal]:
+        return self.finish(edits.begin(self.folder, self.project, kind, plan.steps, reverses, self.progress))
+
+    def finish(self, edit: edits.Edit) -> list[Refusal]:
+        self.rest()
+        self.contents.add_shelf(f"edits/{edit.number}/held")
+        return edits.carry_out(edit, self.info.project, self.contents, self.progress)
+
+    def _relative(self, given: str) -> str:
+        project = self.info.project
+        inside = os.path.commonpath([os.getcwd(), project]) == project
+        path = os.path.normpath(os.path.join(os.getcwd() if inside else project, given))
+        # The way to the project may lead through links, but none inside it is followed.
+        for top in reversed([path, *parents(path)]):
+            if os.path.realpath(top) == project:
+                return os.path.relpath(path, top)
+        raise SandboxError(f"{given} is outside the project, {project}")
+
+
+def with_companions(
+    entries: Iterable[Entry], is_chosen: Callable[[str], bool], goal: Callable[[Entry], State | None]
+) -> set[str]:
+    """The chosen paths, the other ends of their renames, and the folders that must be made to hold them."""
+    by_path = {entry.path: entry for entry in entries}
+    chosen = set(filter(is_chosen, by_path))
+    if len(chosen) == len(by_path):
+        return chosen
+    ends = (by_path[path].origin or by_path[path].moved_to for path in chosen)
+    chosen |= {end for end in ends if end in by_path}
+    for parent in {parent for path in chosen if goal(by_path[path]) for parent in parents(path)}:
+        entry = by_path.get(parent)
+        if entry and not (is_folder(entry.before) and is_folder(entry.after)):
+            chosen.add(parent)
+    return chosen

@@ -1,0 +1,230 @@
+"""A folder that the sandbox could write, entered through descriptors: any depth, any modes, and no link."""
+
+import errno
+import os
+from collections.abc import Iterator
+from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
+from typing import NamedTuple, Self
+
+from sandbox.core.linux.beneath import open_beneath
+
+TOP = "."
+READ, WRITE = 0o500, 0o700
+
+_OPEN_FOLDERS = 64
+_FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+class State(NamedTuple):
+    """What a path holds at one moment."""
+
+    mode: int  # with the type
+    size: int
+    mtime: int  # nanoseconds
+    inode: int
+    links: int
+    uid: int
+    gid: int
+    # A link's target, or the name of a file's bytes. Names of one file, hard links, share it.
+    content: str = ""
+
+
+def is_file(state: State | None) -> bool:
+    return state is not None and S_ISREG(state.mode)
+
+
+def is_folder(state: State | None) -> bool:
+    return state is not None and S_ISDIR(state.mode)
+
+
+def split(path: str) -> tuple[str, str]:
+    folder, _, name = path.rpartition("/")
+    return folder or TOP, name
+
+
+def join(folder: str, name: str) -> str:
+    return name if folder == TOP else f"{folder}/{name}"
+
+
+def parents(path: str) -> Iterator[str]:
+    """Nearest first, without the top."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def depth(path: str) -> int:
+    return -1 if path == TOP else path.count("/")
+
+
+class Tree:
+    """A folder of ours that lacks the `needed` permissions gets them until `release`."""
+
+    def __init__(self, root: str, needed: int = READ) -> None:
+        self._root = os.open(root, _FOLDER)
+        self._device = os.fstat(self._root).st_dev
+        self._needed = needed if os.geteuid() else 0
+        self._open: dict[str, int] = {}
+        self.owed_modes: dict[str, int] = {}  # of folders; set by `release`
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.release()
+        finally:
+            os.close(self._root)
+
+    def fileno(self) -> int:
+        return self._root
+
+    def inode(self, status: os.stat_result) -> int:
+        """Tells apart the file systems within the tree, yet outlasts a reboot that renumbers the top one."""
+        other = status.st_dev << 36 if status.st_dev != self._device else 0
+        return (status.st_ino ^ other) & (2**63 - 1)
+
+    def folder(self, path: str) -> int:
+        """A descriptor that is valid until the next call on this tree."""
+        if (fd := self._open.get(path)) is not None:
+            return fd
+        if path == TOP:
+            return self._keep(TOP, os.dup(self._root))
+        parent, name = split(path)
+        try:
+            if parent in self._open and name != "..":
+                return self._keep(path, os.open(name, _FOLDER, dir_fd=self._open[parent]))
+            return self._keep(path, open_beneath(self._root, path, _FOLDER & ~os.O_NOFOLLOW))
+        except PermissionError:
+            if not self._needed:
+                raise
+        known, fd = TOP, self.folder(TOP)
+        for name in path.split("/"):
+            known = join(known, name)
+            self._forget(known)
+            fd = self._keep(known, open_beneath(fd, name, _FOLDER & ~os.O_NOFOLLOW))
+        return fd
+
+    def place(self, path: str) -> tuple[int, str]:
+        folder, name = split(path)
+        return self.folder(folder), name
+
+    def status(self, path: str) -> os.stat_result | None:
+        try:
+            fd, name = self.place(path)
+            return os.lstat(name, dir_fd=fd)
+        except OSError as error:
+            if error.errno in _GONE:
+                return None
+            raise
+
+    def state(self, path: str) -> State | None:
+        status = self.status(path)
+        return self._state(path, status) if status else None
+
+    def _state(self, path: str, status: os.stat_result) -> State | None:
+        mode, inode, device, links, uid, gid, size = status[:7]
+        target = ""
+        if S_ISLNK(mode):
+            fd, name = self.place(path)
+            try:
+                target = os.readlink(name, dir_fd=fd)
+            except OSError:
+                return None  # it was replaced just now
+        elif path in self.owed_modes and S_ISDIR(mode):
+            mode = mode & ~0o7777 | self.owed_modes[path]
+        if device != self._device or inode >> 63:
+            inode = self.inode(status)
+        return State._make((mode, size, status.st_mtime_ns, inode, links, uid, gid, target))
+
+    def names(self, path: str) -> list[str]:
+        """Empty for what is no folder, or belongs to someone who keeps us out."""
+        try:
+            fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.folder(path))
+        except OSError as error:
+            if error.errno in (*_GONE, errno.EACCES):
+                return []
+            raise
+        try:
+            return os.listdir(fd)
+        finally:
+            os.close(fd)
+
+    def children(self, folder: str) -> Iterator[tuple[str, State]]:
+        prefix = join(folder, "")
+        for name in self.names(folder):
+            try:
+                state = self._state(path := prefix + name, os.lstat(name, dir_fd=self.folder(folder)))
+            except OSError as error:
+                if error.errno not in (*_GONE, errno.EACCES):
+                    raise
+            else:
+                if state:
+                    yield path, state
+
+    def walk(self, top: str) -> Iterator[tuple[str, State]]:
+        """Everything below `top`, each folder before what it holds."""
+        pending = [top]
+        while pending:
+            for path, state in self.children(pending.pop()):
+                if S_ISDIR(state.mode):
+                    pending.append(path)
+                yield path, state
+
+    def open(self, path: str) -> int:
+        """Opens a regular file for reading, and never anything else."""
+        fd, name = self.place(path)
+        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=fd)
+        again = f"/proc/self/fd/{handle}"
+        try:
+            status = os.fstat(handle)
+            if not S_ISREG(status.st_mode):
+                raise OSError(errno.EINVAL, "not a regular file", path)
+            if status.st_mode & 0o400 or not self._needed or status.st_uid != os.geteuid():
+                return os.open(again, os.O_RDONLY | os.O_NONBLOCK)
+            os.chmod(again, S_IMODE(status.st_mode) | 0o400)
+            try:
+                return os.open(again, os.O_RDONLY | os.O_NONBLOCK)
+            finally:
+                os.chmod(again, S_IMODE(status.st_mode))
+        finally:
+            os.close(handle)
+
+    def read(self, path: str, limit: int) -> bytes | None:
+        """None for what is missing, not a regular file, or too large."""
+        try:
+            with open(self.open(path), "rb") as file:
+                return file.read() if os.fstat(file.fileno()).st_size <= limit else None
+        except OSError:
+            return None
+
+    def removed(self, folder: str) -> None:
+        self.owed_modes.pop(folder, None)
+        self._forget(folder)
+
+    def _forget(self, folder: str) -> None:
+        if folder in self._open:
+            os.close(self._open.pop(folder))
+
+    def release(self) -> None:
+        """Sets the modes that are owed, and forgets every folder that it has entered."""
+        for path in sorted(self.owed_modes, key=depth, reverse=True) if self.owed_modes else ():
+            try:
+                os.chmod(f"/proc/self/fd/{self.folder(path)}", self.owed_modes[path])
+            except OSError as error:
+                if error.errno not in _GONE:
+                    raise
+        self.owed_modes.clear()
+        while self._open:
+            os.close(self._open.popitem()[1])
+
+    def _keep(self, path: str, fd: int) -> int:
+        if len(self._open) >= _OPEN_FOLDERS:
+            os.close(self._open.pop(next(iter(self._open))))
+        self._open[path] = fd
+        if self._needed:
+            status = os.fstat(fd)
+            if ~status.st_mode & self._needed and status.st_uid == os.geteuid():
+                self.owed_modes.setdefault(path, S_IMODE(status.st_mode))
+                os.chmod(f"/proc/self/fd/{fd}", S_IMODE(status.st_mode) | self._needed)
+        return fd

@@ -1,0 +1,31 @@
+"""How much of a session `undo` has taken back, from its stored edits."""
+
+from contextlib import suppress
+from typing import Literal
+
+from sandbox.changes import edits, ledger
+from sandbox.core.errors import SandboxError
+from sandbox.record.sessions import SessionFolder
+
+
+def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
+    """Of a staged session, what counts is what was applied. A damaged record is left for `undo` to name."""
+    with suppress(SandboxError, OSError):
+        every = edits.every(folder)
+        restored: set[str] = set()
+        applied: set[str] = set()
+        for edit in edits.in_force(every):
+            paths = {step.path for step in edit.steps}
+            if edit.kind == "apply":
+                applied, restored = applied | paths, restored - paths
+            else:
+                restored |= paths
+        if restored:
+            entries = (entry for batch in ledger.read_batches(folder) for entry in batch)
+            changed = applied or (
+                entry.path for entry in entries if entry.changed and entry.owner != "unknown"
+            )
+            # An index that was only refreshed needs no step.
+            whole = all(path in restored or ledger.is_git_index(path) for path in changed)
+            return "all" if whole and every[-1].finished else "part"
+    return None

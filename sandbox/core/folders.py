@@ -1,0 +1,69 @@
+"""Where our own files live."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sandbox.core.errors import SandboxError
+
+PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+
+
+class Folders(NamedTuple):
+    """Real paths. `config` and `state` are never visible inside a sandbox."""
+
+    home: str
+    config: str
+    state: str
+
+    @classmethod
+    def of(cls, environ: Mapping[str, str] = os.environ) -> "Folders":
+        home = environ.get("HOME") or os.path.expanduser("~")
+        if not os.path.isabs(home):
+            raise SandboxError(f"HOME is {home!r}; set it to an absolute path")
+
+        def xdg(variable: str, default: str) -> str:
+            base = environ.get(variable, "")
+            return os.path.realpath(f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandbox")
+
+        return cls(
+            os.path.realpath(home), xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state")
+        )
+
+    def made(self, *parts: str) -> str:
+        """A folder in the state folder, created with mode 0700 all the way."""
+        path = self.state
+        os.makedirs(path, 0o700, exist_ok=True)
+        for part in parts:
+            path = f"{path}/{part}"
+            os.makedirs(path, 0o700, exist_ok=True)
+        return path
+
+    def of_project(self, project: str) -> str:
+        """Holds a project's private home, its trust record and its standing answers."""
+        return f"{self.state}/projects/{project_key(project)}"
+
+
+def project_key(project: str) -> str:
+    name = "".join(c for c in os.path.basename(project) if c.isascii() and c.isalnum())[:24]
+    return f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:20]}"
+
+
+def shipped(name: str) -> str:
+    """`profiles` or `bwrap`: inside the package in a wheel, beside it in a checkout."""
+    installed = f"{PACKAGE}/data/{name}"
+    return installed if os.path.isdir(installed) else f"{os.path.dirname(PACKAGE)}/{name}"
+
+
+def write_atomically(path: str, data: bytes) -> None:
+    """Replaces one of our own files, so that a reader sees all of it or none."""
+    temporary = f"{path}.{os.urandom(4).hex()}.tmp"
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    except OSError:
+        if os.path.exists(temporary):
+            os.unlink(temporary)
+        raise

@@ -1,0 +1,1 @@
+"""Adds the real keys to requests, outside the sandbox."""

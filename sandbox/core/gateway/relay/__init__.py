@@ -1,0 +1,1 @@
+"""Judges and carries the connections that leave the sandbox."""

@@ -1,0 +1,74 @@
+"""Asking the supervisor about hosts that are not listed."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+from sandbox.core.gateway.record import GAVE_UP, Refused
+from sandbox.core.ipc.events import Actor
+from sandbox.core.ipc.messages import Answer, Question, Withdrawn
+from sandbox.core.policy.hosts import Host, HostRules, join_port, rule_for
+from sandbox.core.policy.model import Verdict
+
+MAX_QUESTIONS = 32
+# A client that times out usually tries again, and then joins the question that is already shown.
+LINGER_SECONDS = 5.0
+_POLL_SECONDS = 0.25
+
+
+class _Open(NamedTuple):
+    number: int
+    answer: asyncio.Future[Answer | None]  # None: the policy changed, and now decides by itself
+    waiters: set[object]
+
+
+class Questions:
+    """Connections to one host and port share a question."""
+
+    def __init__(self, send: Callable[[object], None]) -> None:
+        self._send = send
+        self._numbers = count(1)
+        self._open: dict[tuple[Host, int], _Open] = {}
+
+    async def ask(
+        self, host: Host, port: int, verdict: Verdict, actor: Actor | None, has_left: Callable[[], bool]
+    ) -> Answer | None:
+        """Raises Refused if the client leaves first, or too many questions are open."""
+        loop = asyncio.get_running_loop()
+        if (host, port) not in self._open:
+            if len(self._open) == MAX_QUESTIONS:
+                raise Refused(f"limit: {MAX_QUESTIONS} open questions")
+            number = next(self._numbers)
+            self._open[host, port] = _Open(number, loop.create_future(), set())
+            self._send(Question(number, "host", join_port(host, port), verdict, rule_for(host, port), actor))
+        question = self._open[host, port]
+        question.waiters.add(has_left)
+        try:
+            while not question.answer.done():
+                await asyncio.wait([question.answer], timeout=_POLL_SECONDS)
+                if has_left():
+                    raise Refused(GAVE_UP)
+            return question.answer.result()
+        finally:
+            question.waiters.remove(has_left)
+            loop.call_later(LINGER_SECONDS, self._withdraw_if_unwanted, (host, port), question)
+
+    def answered(self, answer: Answer) -> None:
+        for target, question in list(self._open.items()):
+            if question.number == answer.number:
+                self._open.pop(target).answer.set_result(answer)
+
+    def settle(self, rules: HostRules) -> None:
+        for target in list(self._open):
+            if (verdict := rules.judge(*target)).decision != "ask":
+                self._withdraw(target, verdict)
+
+    def _withdraw_if_unwanted(self, target: tuple[Host, int], question: _Open) -> None:
+        if not question.waiters and not question.answer.done():
+            self._withdraw(target)
+
+    def _withdraw(self, target: tuple[Host, int], verdict: Verdict | None = None) -> None:
+        question = self._open.pop(target)
+        question.answer.set_result(None)
+        self._send(Withdrawn(question.number, verdict))

@@ -1,0 +1,27 @@
+"""What the observer's handlers share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from sandbox.core.guards.paths import Paths
+from sandbox.core.guards.tasks import Task
+from sandbox.core.linux.memory import Memory
+from sandbox.core.linux.notify import Listener
+from sandbox.core.walls.plan import Plan
+
+# A paused call: its id, its thread, its number, and from index 3 on, its six arguments.
+Call = Sequence[int]
+
+# Returns the answer, or None after arranging to answer later. An OSError means a bad argument.
+Handler = Callable[[Task, Call], int | None]
+
+INT = 0xFFFFFFFF  # the kernel ignores the high half of an int argument
+
+
+class Scene(NamedTuple):
+    plan: Plan
+    listener: Listener
+    memory: Memory
+    paths: Paths
+    batch: list[Any]  # for the recorder, in order
+    flush: Callable[[], None]  # sends the batch now

@@ -1,0 +1,242 @@
+"""Execs: judged while paused, confirmed afterwards, and followed to their exit."""
+
+import contextlib
+import errno
+import itertools
+import os
+import select
+import shlex
+import stat
+import time
+from collections.abc import Callable
+from os import fsdecode
+from typing import NamedTuple
+
+from sandbox.core.guards.command_guard import CommandGuard, Judgement
+from sandbox.core.guards.context import INT, Call, Handler, Scene
+from sandbox.core.guards.exits import Exits
+from sandbox.core.guards.paths import AT_FDCWD
+from sandbox.core.guards.tasks import FORKED, Image, Process, Task, Tasks
+from sandbox.core.ipc.events import Event, Outcome, gap
+from sandbox.core.ipc.messages import Answer, Question, Withdrawn
+from sandbox.core.linux import process as calls
+from sandbox.core.linux.memory import Pages
+from sandbox.core.linux.notify import CONTINUE
+from sandbox.core.policy.model import Commands, Verdict
+from sandbox.core.redact import Redactor
+from sandbox.core.text import command_line
+
+_COMMAND_PID = 2
+
+
+class _Exec(NamedTuple):
+    time_ns: int
+    call: int
+    task: Task
+    program: str
+    named: str
+    argv: list[str]
+    cwd: str
+    environment: int  # its address
+
+
+class Execs:
+    def __init__(
+        self,
+        scene: Scene,
+        init_pid: int,
+        commands: Commands,
+        redactor: Redactor,
+        tell: Callable[[object], None],
+    ) -> None:
+        self.tasks = Tasks(init_pid, self.settle)
+        self.exits = Exits(scene.batch.append, self.settle)
+        self.asking: dict[int, tuple[_Exec, Judgement]] = {}
+        # With whether it vouches for what it starts, and its image before the exec.
+        self.starting: dict[Process, tuple[_Exec, Judgement, bool, Image]] = {}
+        self._scene, self._redactor, self._tell = scene, redactor, tell
+        self._guard = CommandGuard(commands)
+        self._numbers = itertools.count(1)
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "execve": lambda task, call: self._paused(task, call, AT_FDCWD, *call[3:6]),
+            "execveat": lambda task, call: self._paused(task, call, call[3] & INT, *call[4:7]),
+            "exit_group": self._exiting,
+        }
+
+    def _exiting(self, task: Task, call: Call) -> int:
+        self.tasks.adopt_children(task)
+        self._scene.batch.append(task.tid)
+        self.exits.record(task.process, call[3] & 0xFF)
+        self.tasks.forget(task)
+        return CONTINUE
+
+    def _paused(
+        self, task: Task, call: Call, fd: int, path: int, arguments: int, environment: int
+    ) -> int | None:
+        paths, pages = self._scene.paths, Pages(self._scene.memory, task.tid)
+        named = pages.string(path)
+        program, mode = paths.follow(task, fd, named)
+        # A search along PATH makes failed execs, which are not commands. A memfd has no path.
+        if not (stat.S_ISREG(mode) and mode & 0o111) and not program.endswith(b" (deleted)"):
+            return CONTINUE
+        cwd = fsdecode(paths.of_descriptor(task, AT_FDCWD))
+        argv = list(map(fsdecode, pages.strings(arguments)))
+        wanted = _Exec(
+            time.time_ns(), call[0], task, fsdecode(program), fsdecode(named), argv, cwd, environment
+        )
+        if task.process.refused == (wanted.program, argv):
+            return errno.EPERM  # the same search goes on, through /bin to /usr/bin
+        return self._decide(wanted, self._judge(wanted))
+
+    def _judge(self, wanted: _Exec) -> Judgement:
+        def environ() -> dict[str, str]:
+            with contextlib.suppress(OSError):
+                pairs = Pages(self._scene.memory, wanted.task.tid).strings(wanted.environment)
+                return dict(fsdecode(pair).partition("=")[::2] for pair in pairs)
+            return {}
+
+        process = wanted.task.process
+        vouched = process.vouched or (process.actor is None and process.inner_pid == _COMMAND_PID)
+        read = self._scene.paths.read
+        return self._guard.judge(
+            wanted.program, wanted.named, wanted.argv, wanted.cwd, vouched, environ, read, process.cleared
+        )
+
+    def _decide(self, wanted: _Exec, judgement: Judgement) -> int | None:
+        if judgement.verdict.decision == "allow":
+            return self._go_ahead(wanted, judgement, judgement.vouches)
+        if judgement.verdict.decision == "deny":
+            return self._refuse(wanted, judgement, "denies it")
+        number = next(self._numbers)
+        self.asking[number] = wanted, judgement
+        subject = command_line(map(self._redactor.text, wanted.argv), 50_000)
+        self._scene.flush()
+        self._tell(
+            Question(
+                number, "command", subject, judgement.verdict, judgement.grant, wanted.task.process.actor
+            )
+        )
+        return None
+
+    def answered(self, answer: Answer) -> None:
+        if asked := self.asking.pop(answer.number, None):
+            wanted, judgement = asked
+            if answer.allowed:
+                self._answer(wanted, lambda: self._go_ahead(wanted, judgement, True))
+            else:
+                self._answer(wanted, lambda: self._refuse(wanted, judgement, f"asks, and {answer.reason}"))
+
+    def change_rules(self, commands: Commands) -> None:
+        self._guard = CommandGuard(commands)
+        for number, (wanted, _) in list(self.asking.items()):
+            if (judgement := self._judge(wanted)).verdict.decision != "ask":
+                self._withdraw(number, judgement.verdict)
+                self._answer(wanted, lambda: self._decide(wanted, judgement))  # noqa: B023
+
+    def _answer(self, wanted: _Exec, conclude: Callable[[], int | None]) -> None:
+        listener = self._scene.listener
+        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+            if listener.is_waiting(wanted.call) and (answer := conclude()) is not None:
+                listener.answer(wanted.call, answer)
+
+    def _withdraw(self, number: int, verdict: Verdict | None = None) -> None:
+        del self.asking[number]
+        self._tell(Withdrawn(number, verdict))
+
+    def _go_ahead(self, wanted: _Exec, judgement: Judgement, vouches: bool) -> int:
+        task, process = wanted.task, wanted.task.process
+        self.tasks.adopt_children(task)
+        self.exits.follow(process)
+        self.starting[process] = wanted, judgement, vouches, task.image() if process.executed else FORKED
+        process.starting = True
+        return CONTINUE
+
+    def _refuse(self, wanted: _Exec, judgement: Judgement, why: str) -> int:
+        process, verdict = wanted.task.process, judgement.verdict
+        process.refused = (wanted.program, wanted.argv)
+        self._record(wanted, "blocked", rule=verdict.rule)
+        line = f'sandbox: blocked `{command_line(wanted.argv)}` (rule "{verdict.rule}" {why})'
+        if judgement.grant:
+            line += f"; to allow it: --allow {shlex.quote(judgement.grant)}"
+        with contextlib.suppress(OSError):
+            stderr = calls.pidfd_getfd(process.pid, 2)
+            if select.select([], [stderr], [], 0)[1]:
+                calls.write_once(stderr, line.encode(errors="replace")[:1000] + b"\n")
+            os.close(stderr)
+        return errno.EPERM
+
+    def settle(self, process: Process, calling: int = 0) -> None:
+        """Looks at whether the exec took place. `calling` is a thread of it that has made a later call."""
+        if process not in self.starting:
+            return
+        wanted, judgement, vouches, before = self.starting[process]
+        leader = self.tasks.known.get(process.pid)
+        is_as_judged = (
+            leader and calling == wanted.task.tid and leader.running() == (wanted.program, wanted.argv)
+        )
+        image = () if is_as_judged or not leader else leader.image()
+        if is_as_judged:
+            outcome: Outcome = "done"
+        elif not any(image[1:]):  # it has ended, or is between two images
+            if process not in self.exits.ended:
+                return
+            outcome = "done" if image and before[:1] > image[:1] else "unconfirmed"
+        elif image[: len(before)] != before:
+            outcome = "done"
+        elif calling == wanted.task.tid:
+            outcome = "failed"
+        else:
+            return
+        del self.starting[process]
+        process.starting = False
+        actor = self._record(wanted, outcome)
+        if outcome != "failed":
+            process.actor, process.cleared, process.executed = actor, judgement.clears, True
+            process.vouched = process.vouched or vouches
+            if leader and any(image[1:]):
+                self._compare(leader, wanted)
+
+    def _compare(self, task: Task, judged: _Exec) -> None:
+        """The kernel read the arguments again after our answer. Scripts and retitled programs differ too."""
+        running = task.running()
+        if running is None or running == (judged.program, judged.argv) or not running[1]:
+            return
+        program, argv = running
+        real = judged._replace(task=task, program=program, named=program, argv=argv, time_ns=time.time_ns())
+        process, read = task.process, self._scene.paths.read
+        verdict = self._guard.judge(
+            program, program, argv, judged.cwd, True, dict, read, process.cleared
+        ).verdict
+        swapped = program != judged.program and judged.named not in argv and judged.named != ""
+        if verdict.decision == "deny" or (swapped and verdict.decision == "ask"):
+            calls.kill(process.pidfd)
+            self._record(real, "blocked", rule=verdict.rule)
+        elif swapped and len(argv) == len(judged.argv) and not self._is_script(judged.program):
+            self._scene.batch.append(
+                gap(f"{program} ran in place of the program that was judged", 1, process.actor)
+            )
+
+    def _is_script(self, program: str) -> bool:
+        return (self._scene.paths.read(program) or b"").startswith(b"#!")
+
+    def _record(self, wanted: _Exec, outcome: Outcome, **extra: str) -> tuple[int, int, str]:
+        process = wanted.task.process
+        actor = (next(self._numbers), process.inner_pid, wanted.program)
+        fields = {
+            "argv": wanted.argv,
+            "cwd": wanted.cwd,
+            "parent": process.actor and process.actor[0],
+            **extra,
+        }
+        self._scene.batch.append(Event(wanted.time_ns, "process", "exec", outcome, actor, fields))
+        return actor
+
+    def tick(self) -> None:
+        for process in list(self.starting):
+            self.settle(process)
+        for number, (wanted, _) in list(self.asking.items()):
+            if not self._scene.listener.is_waiting(wanted.call):
+                self._withdraw(number)
+        self.exits.tick()

@@ -1,0 +1,174 @@
+"""Says which wall will refuse a file call, and guards the protected paths that no mount can cover."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from sandbox.core.globs import within
+from sandbox.core.guards.paths import Paths
+from sandbox.core.linux.notify import CONTINUE
+from sandbox.core.policy.protection import Protection
+from sandbox.core.walls.mounts import OUTSIDE
+from sandbox.core.walls.plan import Plan
+
+_MOST_MOVED = 200_000  # entries looked at in a folder that moves to a sensitive place
+
+
+class Refusal(NamedTuple):
+    rule: str
+    answer: int = errno.EROFS  # or CONTINUE, which leaves the refusing to the kernel
+
+
+class FileGuard:
+    def __init__(self, plan: Plan, paths: Paths) -> None:
+        self._plan, self._paths, self._view = plan, paths, plan.view
+        self._protection = plan.protection
+        self._hidden = Protection(plan.hide, ())
+        self._with_mounts = {os.path.dirname(path) for path in (*plan.view.mounts, *plan.pins)}
+
+    def is_plain(self, folder: str) -> bool:
+        mount = self._view.at(folder)
+        sensitive = mount.is_host and (self._protection.concerns(folder) or self._hidden.concerns(folder))
+        return mount.writable and folder not in self._with_mounts and not sensitive
+
+    def is_like_parent(self, folder: str) -> bool:
+        """For a folder whose parent is plain."""
+        return folder not in self._with_mounts and folder[-5:].lower() != "/.git"
+
+    def judge(
+        self, act: str, path: str, exists: bool, likely: bool, extra: Mapping[str, Any]
+    ) -> Refusal | None:
+        if exists and not likely and act in ("mkdir", "create", "node", "link"):
+            return None  # EEXIST comes first, and `mkdir -p` relies on it
+        target = extra.get("target", "")
+        if act == "rename":
+            if not exists:
+                return self._missing(act, path)
+            refusal = self._leaving(path) or self._arriving(path, target)
+            return refusal or (self._arriving(target, path) if "exchange" in extra else None)
+        if not exists and not likely:
+            return self._missing(act, path)
+        if act == "attributes" and not self._paths.exists(os.fsencode(path)):
+            return None  # an inherited descriptor, such as a redirected standard output
+        if act == "link" and not extra["symbolic"] and (rule := self._rule_for(target)):
+            return Refusal(rule)  # a second name would be a way to write to it
+        if act == "link" and extra["symbolic"] and self._diverts(path):
+            return Refusal(f"protected: {path}")
+        return self._wall(path, act) or self._guard(act, path) or self._unshown_parent(act, path)
+
+    def judge_read(self, path: str, exists: bool) -> Refusal | None:
+        mount = self._view.at(path)
+        if mount.hidden:
+            return Refusal(mount.rule, CONTINUE)
+        # Elsewhere, programs probe for optional files all day.
+        in_real_home = not mount.is_host and within(path, self._plan.home)
+        unshown = not exists and in_real_home and "/.cache/" not in path and os.path.isfile(path)
+        return Refusal(OUTSIDE, CONTINUE) if unshown else None
+
+    def _wall(self, path: str, act: str) -> Refusal | None:
+        mount = self._view.at(path)
+        if not mount.writable:
+            # A mount on a file is lost when the host replaces that file, so the guard answers for it.
+            covers_host_files = mount.hidden or mount.rule.startswith("protected: ")
+            return Refusal(mount.rule, errno.EROFS if covers_host_files else CONTINUE)
+        if act == "rename" and (path in self._plan.pins or mount.path == path):
+            walls = (m for m in self._view.mounts.values() if within(m.path, path) and not m.writable)
+            return Refusal(next((wall.rule for wall in walls), OUTSIDE), CONTINUE)
+        return None
+
+    def _rule_for(self, path: str) -> str | None:
+        if self._view.shows(path) and (pattern := self._hidden.pattern_for(path)):
+            return f"hidden: {pattern}"
+        rule = self._protection.rule_for(path) if self._view.lets_write(path) else None
+        return rule and f"protected: {rule}"
+
+    def _diverts(self, link: str) -> bool:
+        """Git itself makes a link in each new git folder, to learn whether links work."""
+        folder, name = os.path.split(link)
+        in_git_folder = self._protection.git_role(f"{folder}/config") and os.path.exists(f"{folder}/config")
+        harmless = in_git_folder and name not in ("modules", "worktrees")
+        leads = self._view.lets_write(link) and self._protection.leads_to_protected(link)
+        return leads and not harmless and not self._rule_for(link)
+
+    def _guard(self, act: str, path: str) -> Refusal | None:
+        rule = self._rule_for(path)
+        if rule is None:
+            return None
+        if rule.startswith("protected: git ") and self._is_git_at_work(act, path):
+            return None
+        return Refusal(rule)
+
+    def _is_git_at_work(self, act: str, path: str) -> bool:
+        """Repositories come and go in a project. The pointer files that git writes are checked afterwards."""
+        if path == f"{self._plan.project}/.git":
+            return act == "mkdir" or stat.S_ISDIR(self._paths.mode(os.fsencode(path)))
+        if act in ("delete", "rename"):
+            return True
+        folder, name = os.path.split(path.lower())
+        if name in (".git", "hooks"):
+            is_folder = act == "mkdir" or stat.S_ISDIR(self._paths.mode(os.fsencode(path)))
+            return is_folder or (name == ".git" and act != "link")
+        in_worktrees = os.path.basename(os.path.dirname(folder)) == "worktrees"
+        return name in ("commondir", "gitdir") and in_worktrees and act != "link"
+
+    def _leaving(self, path: str) -> Refusal | None:
+        refusal = self._wall(path, "rename") or self._guard("rename", path)
+        return refusal or (Refusal(f"protected: {path}") if self._holds_protected(path) else None)
+
+    def _holds_protected(self, folder: str) -> bool:
+        """A protected link, or a file that the user made since the start, has no pin above it."""
+        return self._view.lets_write(folder) and any(
+            pattern.startswith(folder + "/") and os.path.lexists(pattern) and self._rule_for(pattern)
+            for pattern in self._plan.protect
+        )
+
+    def _arriving(self, source: str, target: str) -> Refusal | None:
+        if refusal := self._wall(target, "rename"):
+            return refusal
+        if not self._view.shows(target) or self._view.at(source) is not self._view.at(target):
+            return self._unshown_parent("rename", target)
+        mode = self._paths.mode(os.fsencode(source))
+        sensitive = self._protection.leads_to_protected(target) or self._rule_for(target)
+        if sensitive and stat.S_ISLNK(mode):
+            return Refusal(self._rule_for(target) or f"protected: {target}")
+        may_bring_protected = stat.S_ISDIR(mode) and (sensitive or self._protection.concerns(target))
+        for count, beneath in enumerate(everything_in(source) if may_bring_protected else [""]):
+            rule = self._rule_for(target + beneath)
+            # A git folder's files were guarded where they come from, if they had the same role there.
+            if rule and not (rule.startswith("protected: git ") and rule == self._rule_for(source + beneath)):
+                return Refusal(rule)
+            if count > _MOST_MOVED:
+                return Refusal(f"protected: {target}", errno.EXDEV)  # `mv` then copies, file by file
+        return None
+
+    def _missing(self, act: str, path: str) -> Refusal | None:
+        """The file is not there inside. If the host has it, that is a wall's doing."""
+        mount = self._view.at(path)
+        if (mount.is_host or not os.path.lexists(path)) or "/.cache/" in path:
+            return None
+        return Refusal(mount.rule if mount.hidden else OUTSIDE, CONTINUE)
+
+    def _unshown_parent(self, act: str, path: str) -> Refusal | None:
+        parent = os.path.dirname(path)
+        if act == "mkdir" or self._paths.exists(os.fsencode(parent)):
+            return None
+        return self._missing(act, parent + "/")
+
+
+def everything_in(folder: str) -> Iterator[str]:
+    """Each path with a leading slash, after the empty one for the folder itself."""
+    pending = [""]
+    yield ""
+    while pending:
+        parent = pending.pop()
+        try:
+            entries = list(os.scandir(folder + parent))
+        except OSError:
+            yield f"{parent}/config"  # what cannot be listed is taken for the worst
+            continue
+        for entry in entries:
+            yield f"{parent}/{entry.name}"
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(f"{parent}/{entry.name}")

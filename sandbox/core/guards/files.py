@@ -1,0 +1,241 @@
+"""What must precede a file call: the guard, saving the original, a watch, and a note of who tried.
+
+This is the hot path. A plain folder takes a few lookups; the rest goes through `FileGuard`.
+"""
+
+import errno
+import os
+import stat
+from os import fsdecode
+from time import time_ns
+from typing import Any, NamedTuple, Protocol
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.guards.context import Scene
+from sandbox.core.guards.file_guard import FileGuard, Refusal
+from sandbox.core.guards.git_config import GitConfigs
+from sandbox.core.guards.paths import Place
+from sandbox.core.guards.tasks import Task
+from sandbox.core.guards.watches import Watches
+from sandbox.core.ipc.events import event
+from sandbox.core.ipc.notes import ACTIONS, EFFECTS
+from sandbox.core.linux.notify import CONTINUE
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+_CHANGING = _WRITING | os.O_CREAT
+_ONLY_NEW = os.O_CREAT | os.O_EXCL
+_MOST_FOLDERS = 20_000
+
+
+class Keeper(Protocol):
+    def before(self, action: str, path: bytes, target: bytes | None, exists: bool) -> None: ...
+
+
+class _Folder(NamedTuple):
+    area: str
+    plain: bool  # writable, with nothing protected or mounted in it
+    recorded: bool
+
+
+_ORDINARY = _Folder("project", True, True)
+
+
+class Files:
+    def __init__(self, scene: Scene, watches: Watches, keeper: Keeper | None, reads: bool) -> None:
+        self._plan, self._paths, self._note = scene.plan, scene.paths, scene.batch.append
+        self._locate, self._exists = scene.paths.locate, scene.paths.exists
+        self._watches, self._keeper, self._reads = watches, keeper, reads
+        self._flush = scene.flush
+        self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
+        self._awaited_before: set[tuple[int, bytes]] = set()
+        self._guard = FileGuard(scene.plan, scene.paths)
+        self._configs = GitConfigs(scene.plan)
+        self._folders: dict[bytes, _Folder] = {}
+        self._project = os.fsencode(scene.plan.project).rstrip(b"/") + b"/"
+
+    def tick(self) -> None:
+        self._awaited, self._awaited_before = set(), self._awaited
+
+    def open(self, task: Task, fd: int, raw: bytes, flags: int) -> int:
+        if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
+            return CONTINUE  # O_TMPFILE holds O_DIRECTORY: that file has no name until it is linked
+        folder, name, exists = self._locate(task, fd, raw)
+        if flags & _ONLY_NEW == _ONLY_NEW:
+            return self._attempt(task, "create", folder, name, exists, not exists)
+        folder, name, mode = self._paths.look(task, folder, name, exists, not flags & os.O_NOFOLLOW)
+        if not mode and flags & os.O_CREAT:
+            return self._attempt(task, "create", folder, name, False, True)
+        if mode and not stat.S_ISREG(mode):
+            return CONTINUE
+        if flags & _WRITING:
+            return self._attempt(task, "write", folder, name, mode != 0, mode & stat.S_IWUSR != 0)
+        return self._read(task, folder, name, mode) if self._reads else CONTINUE
+
+    def make(self, task: Task, fd: int, raw: bytes, act: str, extra: dict[str, Any] | None = None) -> int:
+        folder, name, exists = self._locate(task, fd, raw)
+        if not exists:
+            self._watches.by_path.pop(folder + b"/" + name, None)  # it was on a folder that is gone
+        return self._attempt(task, act, folder, name, exists, not exists, extra)
+
+    def delete(self, task: Task, fd: int, raw: bytes) -> int:
+        folder, name, exists = self._locate(task, fd, raw)
+        return self._attempt(task, "delete", folder, name, exists, exists)
+
+    def alter(
+        self, task: Task, fd: int, raw: bytes, act: str, follow: bool, likely: bool, mode: int | None
+    ) -> int:
+        folder, name, found = self._paths.look(task, *self._locate(task, fd, raw), follow)
+        path = folder + b"/" + name
+        if mode is not None and name == b"config" and self._configs.is_probe(fsdecode(path), found, mode):
+            answer = self._attempt(task, act, folder, name, True, True, guarded=False)
+            return self._configs.chmod(fsdecode(path), mode) if answer == CONTINUE else answer
+        return self._attempt(task, act, folder, name, found != 0, likely and found != 0)
+
+    def alter_descriptor(self, task: Task, fd: int, likely: bool) -> int:
+        path = self._paths.of_descriptor(task, fd)
+        if path[:1] != b"/" or (path.endswith(b" (deleted)") and not self._exists(path)):
+            return CONTINUE
+        folder, _, name = path.rpartition(b"/")
+        return self._attempt(task, "attributes", folder, name, True, likely)
+
+    def symlink(self, task: Task, target: bytes, fd: int, raw: bytes) -> int:
+        return self.make(task, fd, raw, "link", {"target": fsdecode(target), "symbolic": True})
+
+    def link(self, task: Task, source: Place, new: Place, follow: bool) -> int:
+        old_folder, old_name, (folder, name, exists) = self._paths.locate_both(task, source, new)
+        existing = old_folder + b"/" + old_name
+        existing = self._paths.real(task, existing) if follow else existing
+        extra = {"target": fsdecode(existing), "symbolic": False}
+        return self._attempt(task, "link", folder, name, exists, not exists, extra, existing)
+
+    def rename(self, task: Task, source: Place, target: Place, exchange: bool, keep_target: bool) -> int:
+        folder, name, (new_folder, new_name, is_taken) = self._paths.locate_both(task, source, target)
+        path, new_path = folder + b"/" + name, new_folder + b"/" + new_name
+        mode = self._paths.mode(path)
+        if not exchange and name == new_name + b".lock" and self._configs.is_mediated(fsdecode(new_path)):
+            return self._replace_config(task, new_folder, new_name)
+        if exchange or stat.S_ISDIR(mode):
+            self._watches.by_path.clear()
+        if new_folder not in self._watches.by_path:
+            self._watches.add(new_folder, new_path.startswith(self._project))
+        extra: dict[str, Any] = {"target": fsdecode(new_path)} | ({"exchange": True} if exchange else {})
+        extra |= {"folder": True} if stat.S_ISDIR(mode) else {}
+        likely = mode != 0 and not (keep_target and is_taken)
+        return self._attempt(task, "rename", folder, name, mode != 0, likely, extra, new_path)
+
+    def _is_ordinary(self, path: bytes) -> bool:
+        """In the project, and nothing guards it."""
+        folder, _, name = path.rpartition(b"/")
+        return (self._folders.get(folder) or self._learn(folder)) == _ORDINARY and name.lower() != b".git"
+
+    def _attempt(
+        self,
+        task: Task,
+        act: str,
+        folder: bytes,
+        name: bytes,
+        exists: bool,
+        likely: bool,
+        extra: dict[str, Any] | None = None,
+        other: bytes | None = None,
+        guarded: bool = True,
+    ) -> int:
+        """`likely` is false for a call that will fail by itself. `other` is its second path."""
+        area, plain, recorded = self._folders.get(folder) or self._learn(folder)
+        if not recorded:
+            return CONTINUE
+        path = folder + b"/" + name
+        watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
+        plain = plain and name.lower() != b".git" and (not other or self._is_ordinary(other))
+        if not plain or watch < 0 or not (exists or likely):
+            text = fsdecode(path)
+            area = self._plan.area_of(text)
+            if guarded and (refusal := self._guard.judge(act, text, exists, likely, extra or {})):
+                return self._refuse(task, act, text, refusal, extra)
+            likely = likely and (watch >= 0 or self._exists(folder))
+            if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
+                watch, name = self._watches.add(path, area == "project", kind=0), b""
+        if area == "project" and self._keeper:
+            try:
+                if other:
+                    self._keep_both(self._keeper, act, path, other, exists, extra or {})
+                else:
+                    self._keeper.before(ACTIONS[act], path[len(self._project) :], None, exists)
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot save the original of {fsdecode(path)}: {error.strerror}"
+                ) from None
+        if likely and act != "attributes":
+            # Two calls that await one effect cannot be told apart, so the first is settled now.
+            if (awaited := (EFFECTS[act], path)) in self._awaited or awaited in self._awaited_before:
+                self._note(task.tid)
+                self._flush()
+                self._awaited, self._awaited_before = set(), set()
+            self._awaited.add(awaited)
+        self._note((time_ns(), task.tid, task.process.actor, act, watch, name, path, area, likely, extra))
+        return CONTINUE
+
+    def _keep_both(
+        self, keeper: Keeper, act: str, path: bytes, other: bytes, exists: bool, extra: dict[str, Any]
+    ) -> None:
+        start = len(self._project)
+        second = other[start:] if other.startswith(self._project) else None
+        if second is not None or act != "rename":  # a rename out of the project fails with EXDEV
+            keeper.before("exchange" if "exchange" in extra else act, path[start:], second, exists)
+
+    def _read(self, task: Task, folder: bytes, name: bytes, mode: int) -> int:
+        area, plain, recorded = self._folders.get(folder) or self._learn(folder)
+        path = folder + b"/" + name
+        if (
+            recorded
+            and (not plain or not mode)
+            and (refusal := self._guard.judge_read(fsdecode(path), mode != 0))
+        ):
+            return self._refuse(task, "read", fsdecode(path), refusal, None)
+        if recorded and mode:
+            watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
+            likely = mode & 0o444 != 0
+            self._note(
+                (time_ns(), task.tid, task.process.actor, "read", watch, name, path, area, likely, None)
+            )
+        return CONTINUE
+
+    def _replace_config(self, task: Task, folder: bytes, name: bytes) -> int:
+        path = folder + b"/" + name
+        try:
+            content, objection = self._configs.proposal(fsdecode(path))
+            if objection:
+                return self._refuse(
+                    task, "write", fsdecode(path), Refusal(f"git config: {objection}", errno.EPERM), None
+                )
+            exists = self._exists(path)
+            self._attempt(task, "write" if exists else "create", folder, name, exists, True, guarded=False)
+            self._attempt(task, "delete", folder, name + b".lock", True, True, guarded=False)
+            self._configs.commit(fsdecode(path), content)
+        except OSError as error:
+            return error.errno or errno.EIO
+        return 0
+
+    def _refuse(self, task: Task, act: str, path: str, refusal: Refusal, extra: dict[str, Any] | None) -> int:
+        area = "outside" if refusal.rule == "outside the project" else self._plan.area_of(path)
+        fields = {"path": path, "area": area, **(extra or {}), "rule": refusal.rule}
+        self._note(event("file", ACTIONS[act], "blocked", task.process.actor, **fields))
+        return refusal.answer
+
+    def _learn(self, folder: bytes) -> _Folder:
+        if len(self._folders) >= _MOST_FOLDERS:
+            self._folders.clear()
+        text = fsdecode(folder) or "/"
+        above = self._folders.get(folder.rpartition(b"/")[0])
+        if above and above.plain and self._guard.is_like_parent(text):
+            self._folders[folder] = above
+            return above
+        kind = self._plan.view.at(text).kind if text.startswith("/") else "proc"
+        recorded = kind not in ("proc", "dev", "device") or text.startswith("/dev/shm")
+        facts = (
+            _Folder(self._plan.area_of(text), self._guard.is_plain(text), True)
+            if recorded
+            else _Folder("", False, False)
+        )
+        self._folders[folder] = facts
+        return facts

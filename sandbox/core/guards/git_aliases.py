@@ -1,0 +1,87 @@
+"""Finds what a git alias stands for, without running git.
+
+An alias that is missed here (from an included file, or one that starts with `!`) is still judged,
+because git executes what it stands for as a new command.
+"""
+
+import os
+import shlex
+from collections.abc import Callable, Iterator
+
+from sandbox.core.git import config as gitconfig
+from sandbox.core.policy.invocation import Invocation, read_command
+
+MAX_CHAIN = 8  # of aliases for aliases
+MAX_LEVELS = 64  # of folders searched for the repository
+
+Read = Callable[[str], bytes | None]
+
+
+def expand_alias(command: Invocation, cwd: str, environ: dict[str, str], read: Read) -> list[Invocation]:
+    settings = {key.lower(): value for key, value in _settings(command, cwd, environ, read)}
+    readings: list[Invocation] = []
+    for _ in range(MAX_CHAIN):
+        if not command.rest or command.rest[0] in command.program.builtins.split():
+            break
+        meaning = settings.get(f"alias.{command.rest[0].lower()}")
+        if not meaning or meaning.startswith("!"):
+            break
+        try:
+            arguments = [*shlex.split(meaning), *command.rest[1:]]
+        except ValueError:
+            break
+        expanded = read_command(command.path, arguments, command.depth, command.via)
+        readings += expanded
+        command = expanded[0]
+    return readings
+
+
+def _settings(
+    command: Invocation, cwd: str, environ: dict[str, str], read: Read
+) -> Iterator[tuple[str, str | None]]:
+    """In git's order: a later one wins."""
+    git_dir = environ.get("GIT_DIR")
+    for option, value in command.leading:
+        if option == "-C":
+            cwd = os.path.normpath(os.path.join(cwd, value))
+        elif option == "--git-dir":
+            git_dir = value
+    home = environ.get("HOME", "/")
+    user_files = [f"{environ.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/config", f"{home}/.gitconfig"]
+    files = [
+        environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
+        *([environ["GIT_CONFIG_GLOBAL"]] if "GIT_CONFIG_GLOBAL" in environ else user_files),
+    ]
+    contents = [read(os.path.join(cwd, path)) for path in files]
+    contents.append(_config_in(os.path.join(cwd, git_dir), read) if git_dir else _nearest_config(cwd, read))
+    for content in filter(None, contents):
+        try:
+            yield from gitconfig.parse(content)
+        except ValueError:
+            continue  # git refuses to run with it
+    number = 0
+    while "GIT_CONFIG_COUNT" in environ and (key := environ.get(f"GIT_CONFIG_KEY_{number}")):
+        yield key, environ.get(f"GIT_CONFIG_VALUE_{number}")
+        number += 1
+    for option, value in command.leading:
+        key, _, setting = value.partition("=")
+        if option in ("-c", "--config-env"):
+            yield key, setting if option == "-c" else environ.get(setting)
+
+
+def _nearest_config(folder: str, read: Read) -> bytes | None:
+    for _ in range(MAX_LEVELS):
+        git_dir = os.path.join(folder, ".git")
+        if pointer := read(git_dir):
+            git_dir = os.path.join(folder, os.fsdecode(pointer).removeprefix("gitdir:").strip())
+        if (config := _config_in(git_dir, read)) is not None or folder == "/":
+            return config
+        folder = os.path.dirname(folder)
+    return None
+
+
+def _config_in(git_dir: str, read: Read) -> bytes | None:
+    if "\0" in git_dir:
+        return None
+    common = os.fsdecode(read(f"{git_dir}/commondir") or b"").strip().replace("\0", "")
+    return read(os.path.join(git_dir, common, "config"))

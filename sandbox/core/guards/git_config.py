@@ -1,0 +1,71 @@
+"""Carries out git's own changes to a protected config, when they are harmless.
+
+Git writes `config.lock` and renames it. The lock is read once, and those same bytes are written in place.
+"""
+
+import errno
+import os
+import stat
+
+from sandbox.core.git import config as gitconfig
+from sandbox.core.linux.beneath import folder_on_host, open_beneath, read_regular
+from sandbox.core.walls.plan import Plan
+
+
+class GitConfigs:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def is_mediated(self, path: str) -> bool:
+        plan = self._plan
+        return (
+            plan.view.lets_write(os.path.dirname(path))
+            and not plan.view.at(path).hidden
+            and plan.protection.git_role(path) == "config"
+            and plan.protection.pattern_for(path) is None
+        )
+
+    def is_probe(self, path: str, current: int, wanted: int) -> bool:
+        """`git init` flips the config's executable bit to learn whether modes work here."""
+        return (
+            stat.S_ISREG(current)
+            and not (current ^ wanted) & 0o7777 & ~stat.S_IXUSR
+            and self.is_mediated(path)
+        )
+
+    def chmod(self, path: str, mode: int) -> int:
+        parent, name = os.path.split(path)
+        try:
+            with (
+                folder_on_host(parent) as folder,
+                open(open_beneath(folder, name, os.O_NONBLOCK), "rb") as file,
+            ):
+                os.fchmod(file.fileno(), mode & 0o777)
+        except OSError as error:
+            return error.errno or errno.EIO
+        return 0
+
+    def proposal(self, path: str) -> tuple[bytes, str | None]:
+        """The lock file's content, and the key that is wrong with it."""
+        parent, name = os.path.split(path)
+        with folder_on_host(parent) as folder:
+            new = read_regular(folder, name + ".lock", gitconfig.SIZE_LIMIT)
+            try:
+                old = read_regular(folder, name, gitconfig.SIZE_LIMIT)
+            except FileNotFoundError:
+                old = b""
+
+        def may_be_work_tree(named: str) -> bool:
+            real = os.path.realpath(os.path.join(parent, named))
+            return "/modules/" in path and self._plan.view.lets_write(real)
+
+        return new, gitconfig.objection(old, new, may_be_work_tree)
+
+    def commit(self, path: str, content: bytes) -> None:
+        parent, name = os.path.split(path)
+        with folder_on_host(parent) as folder:
+            fd = open_beneath(folder, name, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644)
+            with open(fd, "wb") as file:
+                file.write(content)
+                file.truncate()
+            os.unlink(name + ".lock", dir_fd=folder)

@@ -1,0 +1,235 @@
+"""The loop that answers paused calls. It has a process to itself, because the tree waits on it."""
+
+import contextlib
+import errno
+import resource
+import select
+import signal
+from collections.abc import Callable
+from time import monotonic_ns
+from typing import Any
+
+from sandbox.core.guards.context import Call, Handler, Scene
+from sandbox.core.guards.execs import Execs
+from sandbox.core.guards.file_calls import file_handlers
+from sandbox.core.guards.files import Files, Keeper
+from sandbox.core.guards.paths import Paths
+from sandbox.core.guards.sockets import Sockets
+from sandbox.core.guards.tasks import FRESH_NS
+from sandbox.core.guards.watches import Watches
+from sandbox.core.ipc.channel import Channel
+from sandbox.core.ipc.events import gap
+from sandbox.core.ipc.messages import Answer, Entered, Finish, PolicyChanged, Ready
+from sandbox.core.ipc.notes import Batch
+from sandbox.core.linux import inotify
+from sandbox.core.linux.memory import Memory
+from sandbox.core.linux.notify import CONTINUE, Listener
+from sandbox.core.linux.process import ask_for_short_slices
+from sandbox.core.policy.model import Policy
+from sandbox.core.redact import Redactor
+from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.seccomp import Filters
+
+TICK_NS = 10_000_000  # the most that an event waits for the recorder
+_MOST_WATCHES = 4096
+_MOST_SERVED_FIRST = 16
+_TIDY_NS = 250_000_000
+_BAD_ARGUMENT = (errno.EFAULT, errno.E2BIG)
+_FAILS_BY_ITSELF = (errno.ENOENT, errno.EBADF, errno.ESRCH, errno.ENOTDIR)
+
+
+class Observer:
+    def __init__(
+        self,
+        plan: Plan,
+        policy: Policy,
+        filters: Filters,
+        listener: int,
+        redactor: Redactor,
+        supervisor: Channel,
+        recorder: Channel,
+        gateway: Channel | None,
+    ) -> None:
+        self._plan, self._policy, self._numbers, self._redactor = plan, policy, filters.numbers, redactor
+        self._supervisor, self._recorder, self._gateway = supervisor, recorder, gateway
+        self._listener = Listener(listener)
+        self._batch: list[Any] = []
+        self._exit_group, self._exiting = filters.numbers["exit_group"], list[int]()
+        self._next_tidy = 0
+        self._finished = False
+
+    def serve(self, own_execs: int, make_keeper: Callable[[], Keeper | None]) -> None:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        ask_for_short_slices(self._numbers["sched_setattr"])
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        first = self._pass_the_launch(own_execs, make_keeper)
+        if first is None:
+            return
+        self._handle(first)
+        poller = select.poll()
+        for source in (self._listener.fd, self._supervisor, self._watches.fd, self._execs.exits.poller):
+            poller.register(source, select.POLLIN)
+        poller.register(self._sockets, select.POLLIN)
+        with contextlib.suppress(EOFError):  # the supervisor died; the recorder still wants the rest
+            while not self._finished:
+                self._while_busy()
+                self._wait(poller)
+        self._execs.exits.tick(final=True)
+        self._flush()
+
+    def _pass_the_launch(self, own_execs: int, make_keeper: Callable[[], Keeper | None]) -> Call | None:
+        """Lets bubblewrap's own calls through. Returns the command's exec."""
+        listener, entered = self._listener, False
+        poller = select.poll()
+        poller.register(listener.fd, select.POLLIN)
+        poller.register(self._supervisor, select.POLLIN)
+        while True:
+            for fd, happened in poller.poll():
+                if fd != listener.fd:
+                    for message in self._supervisor.receive():
+                        if isinstance(message, Finish):
+                            return None
+                        if isinstance(message, PolicyChanged):
+                            self._policy = message.policy
+                        if isinstance(message, Entered):
+                            self._enter(message, make_keeper())
+                            self._supervisor.send(Ready())
+                            entered = True
+                elif not happened & select.POLLIN:
+                    poller.unregister(fd)
+                elif call := listener.receive():
+                    if call[2] == self._numbers["execve"] and (own_execs := own_execs - 1) < 0 and entered:
+                        self._execs.change_rules(self._policy.commands)
+                        return call
+                    listener.answer(call[0], CONTINUE)
+
+    def _enter(self, entered: Entered, keeper: Keeper | None) -> None:
+        root, reads = entered.open_root(), self._policy.session.observe == "reads"
+        scene = Scene(self._plan, self._listener, Memory(), Paths(root), self._batch, self._flush)
+        self._watches = Watches(
+            root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
+        )
+        self._execs = Execs(
+            scene, entered.init_pid, self._policy.commands, self._redactor, self._supervisor.send
+        )
+        self._sockets = Sockets(scene, self._gateway)
+        self._files = Files(scene, self._watches, keeper, reads)
+        self._known = self._execs.tasks.known
+        handlers = file_handlers(scene, self._files) | self._execs.handlers()
+        if self._policy.session.observe == "light":
+            handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
+        for name, handler in self._sockets.handlers().items():
+            handlers[name] = _in_turn(handlers[name], handler) if name in handlers else handler
+        self._handlers = {
+            self._numbers[name]: handler for name, handler in handlers.items() if name in self._numbers
+        }
+
+    def _while_busy(self) -> None:
+        """Blocks in the receiving call itself, which saves a poll for each call. A timer ends the wait."""
+        receive, handle = self._listener.receive, self._handle
+        asking, dialling = self._execs.asking, self._sockets.waiting
+        signal.setitimer(signal.ITIMER_REAL, TICK_NS / 1e9, TICK_NS / 1e9)
+        busy = True
+        while busy and not (asking or dialling or self._finished):
+            busy, deadline = False, monotonic_ns() + TICK_NS
+            while call := receive():
+                busy = True
+                if handle(call) > deadline or dialling:
+                    break
+            self._tick()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+    def _wait(self, poller: select.poll) -> None:
+        """Sleeps until there is work, and serves calls one at a time while another process owes a reply."""
+        execs, deadline = self._execs, monotonic_ns() + TICK_NS
+        while not self._finished:
+            unsettled = self._batch or execs.starting or execs.exits.ended
+            ready = poller.poll(TICK_NS / 1e6 if unsettled else 200 if execs.asking else None)
+            call = None
+            for fd, happened in ready:
+                if fd == self._listener.fd and happened & select.POLLIN:
+                    call = self._listener.receive()
+                elif fd == self._listener.fd:
+                    poller.unregister(fd)  # the tree has ended
+                elif fd == self._sockets.fileno():
+                    self._sockets.receive()
+            if not call or monotonic_ns() > deadline:
+                self._tick()
+                deadline = monotonic_ns() + TICK_NS
+            if call:
+                self._handle(call)
+            woken_by_files = any(fd == self._watches.fd for fd, _ in ready)
+            if (call or woken_by_files) and not (execs.asking or self._sockets.waiting):
+                return
+
+    def _handle(self, call: Call) -> int:
+        now, tid = monotonic_ns(), call[1]
+        try:
+            task = self._known.get(tid)
+            if task is None or now - task.seen > FRESH_NS:
+                task = self._execs.tasks.find(tid)
+            task.seen = now
+            if task.process.starting:
+                self._execs.settle(task.process, tid)
+            answer = self._handlers[call[2]](task, call)
+        except OSError as error:
+            answer = self._undecoded(call, error)
+        if call[2] == self._exit_group:
+            self._let_exit(call[0])
+        elif answer is not None:
+            self._listener.answer(call[0], answer)
+        return now
+
+    def _let_exit(self, exiting: int) -> None:
+        """Serves the waiting calls first: the SIGCHLD that follows would fail those not yet received."""
+        self._exiting.append(exiting)
+        if len(self._exiting) > 1:
+            return  # we are within the loop below
+        for _ in range(_MOST_SERVED_FIRST):
+            if not (self._listener.has_call() and (call := self._listener.receive())):
+                break
+            self._handle(call)
+        while self._exiting:
+            self._listener.answer(self._exiting.pop(), CONTINUE)
+
+    def _undecoded(self, call: Call, error: OSError) -> int:
+        if error.errno in _FAILS_BY_ITSELF or call[2] == self._exit_group:
+            return CONTINUE
+        if error.errno in _BAD_ARGUMENT:
+            return error.errno
+        if error.errno == errno.ENAMETOOLONG:
+            if error.filename is None:
+                return errno.ENAMETOOLONG
+            self._batch.append(gap("a call on an open file whose path is too long to learn", 1))
+            return CONTINUE
+        self._batch.append(gap(f"a call was refused because it could not be read ({error.strerror})", 1))
+        return errno.EPERM
+
+    def _tick(self) -> None:
+        for message in self._supervisor.receive():
+            if isinstance(message, Answer):
+                self._execs.answered(message)
+            elif isinstance(message, PolicyChanged):
+                self._execs.change_rules(message.policy.commands)
+            elif isinstance(message, Finish):
+                self._finished = True
+        self._files.tick()
+        self._execs.tick()
+        self._sockets.receive()
+        if (now := monotonic_ns()) > self._next_tidy:
+            self._next_tidy = now + _TIDY_NS
+            self._watches.by_path.clear()  # the host may have replaced a folder
+            self._execs.tasks.forget_the_dead()
+        self._flush()
+
+    def _flush(self) -> None:
+        # Read after the notes were taken, so that no effect reaches the recorder before its attempt.
+        effects = inotify.drain(self._watches.fd)
+        if self._batch or effects:
+            self._recorder.send(Batch(self._batch, effects))
+            self._batch.clear()
+
+
+def _in_turn(first: Handler, second: Handler) -> Handler:
+    return lambda task, call: answer if (answer := first(task, call)) != CONTINUE else second(task, call)

@@ -1,0 +1,37 @@
+"""Learns which names a sandbox with no gateway looks up, and answers that none exists."""
+
+import socket
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from sandbox.core.gateway.dns import packets as dns
+from sandbox.core.gateway.dns.server import Client, DnsSocket
+from sandbox.core.ipc.events import Actor, Event, event
+from sandbox.core.linux.network_namespace import Side, SocketMaker
+from sandbox.core.policy.hosts import NETWORK_OFF, canonical_name
+
+
+class OfflineResolver:
+    """Made at the first lookup, so that other sessions pay nothing for it. Raises OSError."""
+
+    def __init__(self, pid: int, note: Callable[[Event], None]) -> None:
+        self.owners: dict[int, Actor | None] = {}  # by the client's port
+        self._note = note
+        with closing(SocketMaker(pid, with_gateway_side=False)) as maker:
+            self.socket = maker.make(Side.SANDBOX, socket.AF_INET, socket.SOCK_DGRAM)
+        self._server = DnsSocket(self.socket)
+
+    def answer_queries(self) -> None:
+        for query, client in self._server.queries():
+            if query:
+                self._server.reply(query, client, dns.NO_SUCH_NAME)
+                self._record(client, query.name)
+
+    def _record(self, client: Client, name: str) -> None:
+        if name.endswith(dns.REVERSE_ZONES) or not self._server.is_new_lookup(client, name):
+            return
+        fields = {"host": name, "rule": NETWORK_OFF.rule}
+        with suppress(ValueError):
+            fields["host"] = canonical_name(name)
+            fields["allow"] = f"--allow-host {fields['host']}"
+        self._note(event("network", "resolve", "blocked", self.owners.get(client[1]), **fields))

@@ -1,0 +1,188 @@
+"""Paused `connect`, `bind` and `listen` calls. Nothing here is a wall: the namespace and the gateway are."""
+
+import errno
+import os
+import select
+import socket
+from contextlib import suppress
+from os import fsdecode
+from typing import TYPE_CHECKING
+
+from sandbox.core.guards.context import INT, Call, Handler, Scene
+from sandbox.core.guards.paths import AT_FDCWD
+from sandbox.core.guards.tasks import Task
+from sandbox.core.ipc.channel import Channel
+from sandbox.core.ipc.events import event
+from sandbox.core.ipc.gateway_messages import Leaving, Owner, Served
+from sandbox.core.linux.notify import CONTINUE
+from sandbox.core.linux.process import pidfd_getfd
+
+if TYPE_CHECKING:
+    from sandbox.core.guards.offline_resolver import OfflineResolver
+
+_DNS_PORT = 53
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
+_ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
+
+
+class Sockets:
+    def __init__(self, scene: Scene, gateway: Channel | None) -> None:
+        self.waiting: set[int] = set()  # calls that the gateway is to answer
+        self._scene = scene
+        self._gateway = gateway
+        self._served: frozenset[int] | None = None
+        self._resolver: OfflineResolver | None = None
+        self._poller = select.epoll()
+        if gateway:
+            self._poller.register(gateway, select.EPOLLIN)
+
+    def handlers(self) -> dict[str, Handler]:
+        return {"connect": self._connect, "bind": self._bind, "listen": self._listen}
+
+    def fileno(self) -> int:
+        """Readable when `receive` has work."""
+        return self._poller.fileno()
+
+    def receive(self) -> None:
+        """Does not block."""
+        if self._resolver:
+            self._resolver.answer_queries()
+        if not self._gateway:
+            return
+        try:
+            messages = self._gateway.receive()
+        except EOFError:
+            with suppress(FileNotFoundError):
+                self._poller.unregister(self._gateway)  # the supervisor ends the session
+            return
+        for message in messages:
+            if isinstance(message, Served):
+                self._served = message.ports
+            else:
+                self.waiting.discard(message.call)
+                self._scene.listener.answer(message.call, message.error or CONTINUE)
+
+    def _connect(self, task: Task, call: Call) -> int | None:
+        raw = self._address(task, call)
+        if int.from_bytes(raw[:2], "little") == socket.AF_UNIX:
+            return self._connect_locally(task, raw[2:].partition(b"\0")[0])
+        if not (target := _host_and_port(raw)):
+            return CONTINUE
+        (host, port), actor, note = target, task.process.actor, self._scene.batch.append
+        if self._served is None:
+            self.receive()
+        if not _is_loopback(host):
+            if self._gateway:
+                self.waiting.add(call[0])
+                self._tell(self._gateway, Leaving(call[0], _owner(task, call), host, port))
+                return None
+            note(event("network", "connect", "blocked", actor, host=host, port=port, rule="no network"))
+        elif port in (self._served or ()):
+            self._announce(task, _owner(task, call))
+        elif port == _DNS_PORT and (owner := _owner(task, call)).kind == socket.SOCK_DGRAM:
+            self._announce(task, owner)
+        else:
+            note(event("network", "connect", "unconfirmed", actor, host=host, port=port))
+        return CONTINUE
+
+    def _bind(self, task: Task, call: Call) -> int:
+        """musl's resolver never connects. It binds to any port, so that call is made here to learn which."""
+        if _host_and_port(self._address(task, call)) not in _ANY_ADDRESS_AND_PORT:
+            return CONTINUE
+        with suppress(OSError), _borrow(task, call) as theirs:
+            if theirs.family in _INTERNET and theirs.type == socket.SOCK_DGRAM:
+                theirs.bind(("", 0))
+                self._announce(task, Owner(theirs.type, theirs.getsockname()[1], task.process.actor))
+                return 0
+        return CONTINUE
+
+    def _announce(self, task: Task, owner: Owner) -> None:
+        if self._gateway:
+            return self._tell(self._gateway, owner)
+        if not self._resolver:
+            from sandbox.core.guards.offline_resolver import OfflineResolver
+
+            try:
+                self._resolver = OfflineResolver(task.tid, self._scene.batch.append)
+            except OSError:
+                lookup = event("network", "resolve", "blocked", owner.actor, host=None, rule="no network")
+                return self._scene.batch.append(lookup)
+            self._poller.register(self._resolver.socket, select.EPOLLIN)
+        self._resolver.owners[owner.port] = owner.actor
+
+    def _tell(self, gateway: Channel, message: Owner | Leaving) -> None:
+        if self._scene.batch:
+            self._scene.flush()  # the recorder must know the process before the gateway names it
+        with suppress(ConnectionError):  # the supervisor ends the session
+            gateway.send(message)
+
+    def _address(self, task: Task, call: Call) -> bytes:
+        return self._scene.memory.read(task.tid, call[4], min(call[5] & INT, 128))
+
+    def _connect_locally(self, task: Task, raw: bytes) -> int:
+        """A guard: a read-only mount does not stop a connection to a host socket in it."""
+        paths, view = self._scene.paths, self._scene.plan.view
+        if not raw:
+            return CONTINUE  # abstract names belong to the network namespace
+        real, mode = paths.follow(task, AT_FDCWD, raw)
+        path, actor, note = fsdecode(real), task.process.actor, self._scene.batch.append
+        mount = view.at(path)
+        if not mode:
+            if not mount.is_host and os.path.exists(path) and not path.endswith("/nscd/socket"):
+                note(event("network", "connect", "blocked", actor, path=path, rule="outside the project"))
+            return CONTINUE
+        if mount.is_host and not mount.writable and mount.path != path:
+            note(event("network", "connect", "blocked", actor, path=path, rule=mount.rule))
+            return errno.EACCES
+        note(event("network", "connect", "unconfirmed", actor, path=path))
+        return CONTINUE
+
+    def _listen(self, task: Task, call: Call) -> int:
+        """Makes the call itself, which gives both the result and the port."""
+        try:
+            theirs = _borrow(task, call)
+        except OSError:
+            return CONTINUE
+        with theirs:
+            # A unix socket would take our pid for its own.
+            if theirs.family not in _INTERNET:
+                return CONTINUE
+            try:
+                theirs.listen(min(call[4] & INT, 65535))
+            except OSError as error:
+                return error.errno or errno.EINVAL
+            host, port = theirs.getsockname()[:2]
+        self._scene.batch.append(event("network", "listen", "done", task.process.actor, host=host, port=port))
+        return 0
+
+
+def _host_and_port(raw: bytes) -> tuple[str, int] | None:
+    family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
+    if family == socket.AF_INET and len(raw) >= 16:
+        return socket.inet_ntop(family, raw[4:8]), port
+    if family == socket.AF_INET6 and len(raw) >= 24:
+        return socket.inet_ntop(family, raw[8:24]), port
+    return None
+
+
+def _is_loopback(host: str) -> bool:
+    return host.removeprefix("::ffff:").startswith(("127.", "0.0.0.0")) or host in ("::1", "::")
+
+
+def _borrow(task: Task, call: Call) -> socket.socket:
+    fd = pidfd_getfd(task.process.pid, call[3] & INT)
+    try:
+        return socket.socket(fileno=fd)
+    except OSError:
+        os.close(fd)
+        raise
+
+
+def _owner(task: Task, call: Call) -> Owner:
+    """Binds the socket now, as `connect` would, so that its port can stand for its process."""
+    with suppress(OSError), _borrow(task, call) as theirs:
+        if theirs.family in _INTERNET:
+            if not (local := theirs.getsockname())[1]:
+                theirs.bind(local)
+            return Owner(theirs.type, theirs.getsockname()[1], task.process.actor)
+    return Owner(socket.SOCK_STREAM, 0, task.process.actor)

@@ -1,0 +1,179 @@
+"""Which process a paused thread belongs to, and which exec that process descends from."""
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Callable, Hashable
+from time import monotonic_ns
+
+from sandbox.core.ipc.events import Actor
+from sandbox.core.linux.process import children, parent_of, pid_within, pidfd_open
+
+# No pid is used twice within this time, so a thread that was seen so lately is still the same one.
+FRESH_NS = 20_000_000
+
+# Changes with every exec: the flag that a fork has until its first, and where its memory lies.
+Image = tuple[int, ...]
+_FORKED_NOT_EXECUTED = 0x40
+FORKED: Image = (_FORKED_NOT_EXECUTED,)
+
+_STATUS = re.compile(rb"\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nNStgid:([^\n]*)", re.DOTALL)
+
+
+class Process:
+    """A fork that has not executed anything acts under its parent's exec."""
+
+    __slots__ = (
+        "actor",
+        "cleared",
+        "executed",
+        "followed",
+        "inner_pid",
+        "pid",
+        "pidfd",
+        "refused",
+        "starting",
+        "vouched",
+    )
+
+    def __init__(self, pid: int, inner_pid: int, pidfd: int, parent: "Process | None") -> None:
+        self.pid, self.inner_pid, self.pidfd = pid, inner_pid, pidfd
+        inherited = parent.actor if parent else None
+        self.actor: Actor | None = inherited and (inherited[0], inner_pid, inherited[2])
+        self.vouched: bool = parent.vouched if parent else False
+        self.cleared: frozenset[Hashable] = parent.cleared if parent else frozenset()
+        self.starting = False  # an exec went ahead, and its result is not known yet
+        self.executed = False
+        self.followed = False  # from its first exec until its exit is recorded
+        self.refused: object = None
+
+    def close(self) -> None:
+        if self.pidfd >= 0:
+            os.close(self.pidfd)
+            self.pidfd = -1
+
+
+class Task:
+    """A thread. Its open folder in /proc goes dead with it, even if its number is used again."""
+
+    __slots__ = ("proc", "process", "seen", "tid")
+
+    def __init__(self, tid: int, proc: int, process: Process) -> None:
+        self.tid, self.proc, self.process = tid, proc, process
+        self.seen = 0
+
+    def is_alive(self) -> bool:
+        return os.access(b"stat", os.F_OK, dir_fd=self.proc)
+
+    def running(self) -> tuple[str, list[str]] | None:
+        """Its program and arguments."""
+        try:
+            program, arguments = os.readlink("exe", dir_fd=self.proc), _read(self.proc, b"cmdline", 1 << 16)
+        except OSError:
+            return None
+        return program, os.fsdecode(arguments).split("\0")[:-1]
+
+    def image(self) -> Image:
+        try:
+            fields = _read(self.proc, b"stat", 2048).rpartition(b") ")[2].split()
+            flag, code, addresses = int(fields[6]) & _FORKED_NOT_EXECUTED, fields[24], (25, 45, 48)
+            # An exec sets the addresses one by one, and the code's last.
+            return (flag,) if code in (b"0", b"1") else (flag, *(int(fields[index]) for index in addresses))
+        except (OSError, IndexError):
+            return ()
+
+
+def _read(proc: int, name: bytes, size: int) -> bytes:
+    fd = os.open(name, os.O_RDONLY, dir_fd=proc)
+    try:
+        return os.read(fd, size)
+    finally:
+        os.close(fd)
+
+
+class Tasks:
+    def __init__(self, init_pid: int, settle: Callable[[Process], None]) -> None:
+        """`settle` finds out how a process's exec went."""
+        self.known: dict[int, Task] = {}
+        self._init_pid, self._settle = init_pid, settle
+        self._proc = os.open("/proc", os.O_PATH)
+        self._load = os.open("/proc/loadavg", os.O_RDONLY)
+        self._namespace = os.open(f"/proc/{init_pid}/ns/pid", os.O_RDONLY)
+
+    def find(self, tid: int) -> Task:
+        """Raises OSError if the thread is gone."""
+        unknown: list[tuple[int, int, int, int, int]] = []
+        task, wanted = self._alive(tid), tid
+        while task is None:
+            try:
+                proc, pidfd, pid, parent, inner_pid = self._open(tid)
+            except OSError:
+                if tid == wanted:
+                    raise
+                break
+            unknown.append((tid, proc, pidfd, pid, inner_pid))
+            tid = parent if tid == pid else pid
+            if inner_pid <= 1 or tid == self._init_pid:
+                break
+            task = self._alive(tid)
+        for tid, proc, pidfd, pid, inner_pid in reversed(unknown):
+            above = task.process if task else None
+            if above and above.starting and above.pid != pid:
+                self._settle(above)
+            process = above if above and above.pid == pid else Process(pid, inner_pid, pidfd, above)
+            task = self.known[tid] = Task(tid, proc, process)
+        assert task is not None
+        return task
+
+    def adopt_children(self, task: Task) -> None:
+        """Before an exec or an exit, after which /proc would no longer show where they came from."""
+        # The newest pid on the machine has no children, and this is far cheaper than asking.
+        if os.pread(self._load, 128, 0).endswith(b" %d\n" % task.tid):
+            return
+        for pid in children(task.tid, task.proc):
+            if pid not in self.known:
+                with contextlib.suppress(OSError):
+                    self.find(pid)
+
+    def forget(self, task: Task) -> None:
+        if self.known.get(task.tid) is task:
+            del self.known[task.tid]
+            os.close(task.proc)
+            task.proc = -1
+            if task.tid == task.process.pid and not task.process.followed:
+                task.process.close()
+
+    def forget_the_dead(self) -> None:
+        for tid in list(self.known):
+            self._alive(tid)
+
+    def _alive(self, tid: int) -> Task | None:
+        task = self.known.get(tid)
+        if task is None or (now := monotonic_ns()) - task.seen < FRESH_NS:
+            return task
+        if task.is_alive():
+            task.seen = now
+            return task
+        self.forget(task)
+        return None
+
+    def _open(self, tid: int) -> tuple[int, int, int, int, int]:
+        """Its folder in /proc, a main thread's pidfd, and its process's pid, parent and inner pid."""
+        proc, pidfd = os.open(b"%d" % tid, os.O_PATH, dir_fd=self._proc), -1
+        try:
+            pidfd = pidfd_open(tid)
+            return proc, pidfd, tid, parent_of(pidfd), pid_within(self._namespace, tid)
+        except OSError:
+            pass  # another thread, or an older kernel: `status` tells the same, at several times the cost
+        try:
+            status = _STATUS.search(_read(proc, b"status", 1 << 14))
+            if status is None:
+                raise ProcessLookupError(errno.ESRCH, "it has ended")
+        except OSError:
+            for fd in {proc, pidfd} - {-1}:
+                os.close(fd)
+            raise
+        numbers = status[3].split()
+        # With one number, it is bubblewrap itself, outside the namespace.
+        return proc, pidfd, int(status[1]), int(status[2]), int(numbers[-1]) if len(numbers) > 1 else 0

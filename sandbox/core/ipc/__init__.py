@@ -1,0 +1,1 @@
+"""Every message between our processes, typed and capped."""

@@ -1,0 +1,52 @@
+"""What a session asks a person, and the answers that it takes."""
+
+from typing import Literal, NamedTuple
+
+from sandbox.core.ipc.protocol import Message
+from sandbox.core.text import printable, shorten
+
+Scope = Literal["once", "session", "always"]
+Reply = Literal["once", "session", "always", "no"]
+
+REASONS: dict[Reply, str] = {
+    "once": "allowed once",
+    "session": "allowed for this session",
+    "always": "always allowed in this project",
+    "no": "the answer was no",
+}
+
+
+class Request(NamedTuple):
+    number: int
+    kind: Literal["command", "host"]
+    subject: str  # a command line, or host:port
+    rule: str  # the rule that asks
+    source: str  # where that rule came from
+    grant: str  # the rule that a lasting yes adds
+    program: str | None  # who started it
+    pid: int | None  # inside the sandbox
+    waiting: int  # how many equal requests share this one
+
+    @classmethod
+    def of(cls, message: Message) -> "Request":
+        return cls(*(message[field] for field in cls._fields))
+
+    @property
+    def brief(self) -> str:
+        return f"`{shorten(printable(self.subject), 80)}`"
+
+    def effect_of(self, reply: Reply) -> Reply:
+        """A yes cannot last where no rule can name the request."""
+        return reply if self.grant or reply == "no" else "once"
+
+    def details(self) -> dict[str, str]:
+        """Labelled lines for a person to decide by. They may hold text from the sandbox."""
+        nobody = (
+            "the launch itself, or an unknown process" if self.kind == "command" else "an unknown process"
+        )
+        asker = f"{self.program} (pid {self.pid})" if self.program else nobody
+        return {
+            "from": asker + (f" and {self.waiting - 1} more" if self.waiting > 1 else ""),
+            "rule": f"{self.rule} ({self.source})" if self.source else self.rule,
+            "grants": f"{self.grant or 'nothing'}, if allowed for the session or always",
+        }

@@ -1,0 +1,49 @@
+"""inotify(7). Events stay bytes until they reach the process that has time to parse them."""
+
+import os
+import struct
+from collections.abc import Iterator
+
+from sandbox.core.linux.libc import checked, libc
+
+MODIFY, ATTRIB, CLOSE_WRITE, OPEN = 0x2, 0x4, 0x8, 0x20
+MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
+OVERFLOW, IGNORED, EXCL_UNLINK, IS_FOLDER = 0x4000, 0x8000, 0x4000000, 0x40000000
+CHANGES = MODIFY | ATTRIB | CLOSE_WRITE | MOVED_FROM | MOVED_TO | CREATE | DELETE | EXCL_UNLINK
+
+_unpack_header = struct.Struct("iIII").unpack_from
+_CHUNK = 1 << 16
+
+
+def init() -> int:
+    return checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+
+
+def add_watch(fd: int, path: bytes, mask: int) -> int:
+    return checked(libc.inotify_add_watch(fd, path, mask))
+
+
+def remove_watch(fd: int, watch: int) -> None:
+    libc.inotify_rm_watch(fd, watch)  # fails only if the folder is gone already
+
+
+def drain(fd: int) -> bytes:
+    chunks = []
+    try:
+        # Bounded, so that a busy writer cannot keep us here. That is more than the kernel queues.
+        for _ in range(128):
+            chunks.append(os.read(fd, _CHUNK))
+            if len(chunks[-1]) < _CHUNK - 512:
+                break
+    except BlockingIOError:
+        pass
+    return b"".join(chunks)
+
+
+def parse(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
+    """Each event's watch, mask, cookie and name."""
+    position, end = 0, len(data)
+    while position < end:
+        watch, mask, cookie, size = _unpack_header(data, position)
+        position += 16 + size
+        yield watch, mask, cookie, data[position - size : position].rstrip(b"\0")

@@ -1,0 +1,69 @@
+"""seccomp_unotify(2): pausing system calls, and answering them."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import select
+import struct
+
+from sandbox.core.linux.libc import checked, libc
+
+CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
+
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
+_RECV, _SEND, _ID_VALID, _SET_FLAGS = ctypes.c_ulong(0xC0502100), 0xC0182101, 0x40082102, 0x40082104
+_SYNC_WAKE_UP = 1
+
+_unpack_call = struct.Struct("QI4xi12x6Q").unpack
+_pack_answer = struct.Struct("QqiI").pack
+_BLANK = bytes(80)
+
+
+def install(seccomp: int, program: bytes) -> int:
+    """Filters this process and all that it starts. Returns the listener."""
+    instructions = ctypes.create_string_buffer(program)
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    listener: int = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
+    if listener < 0 and ctypes.get_errno() == errno.EINVAL:  # before Linux 5.19
+        listener = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER, header)
+    return checked(listener)
+
+
+class Listener:
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self._buffer = bytearray(_BLANK)
+        self._pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
+        self._ioctl = libc.ioctl
+        self._poller = select.poll()
+        self._poller.register(fd, select.POLLIN)
+        with contextlib.suppress(OSError):  # before Linux 6.6
+            fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def has_call(self) -> bool:
+        ready = self._poller.poll(0)
+        return bool(ready and ready[0][1] & select.POLLIN)
+
+    def receive(self) -> tuple[int, ...] | None:
+        """Blocks. Gives (id, thread, number, six arguments), or None after a signal or a lost call."""
+        self._buffer[:] = _BLANK
+        if self._ioctl(self.fd, _RECV, self._pinned):
+            return None
+        return _unpack_call(self._buffer)
+
+    def answer(self, call: int, answer: int) -> None:
+        packed = _pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0)
+        try:
+            fcntl.ioctl(self.fd, _SEND, packed)
+        except InterruptedError:
+            self.answer(call, answer)
+        except FileNotFoundError:
+            pass  # the caller was killed meanwhile
+
+    def is_waiting(self, call: int) -> bool:
+        try:
+            fcntl.ioctl(self.fd, _ID_VALID, struct.pack("Q", call))
+        except OSError as error:
+            return error.errno != errno.ENOENT
+        return True

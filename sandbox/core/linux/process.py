@@ -1,0 +1,121 @@
+"""Calls about processes: prctl, pidfds and scheduling."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import signal
+import struct
+import termios
+from collections.abc import Iterable
+
+from sandbox.core.linux.libc import checked, libc
+
+_SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
+_MFD_CLOEXEC = 1
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+_NS_GET_PID_IN_PIDNS = 0x8004B708
+
+_ASK_NOTHING_MORE = bytes(64)
+_unpack_parent = struct.Struct("24xI36x").unpack
+
+
+def _prctl(option: int, value: object) -> None:
+    zero = ctypes.c_ulong(0)
+    checked(libc.prctl(option, value, zero, zero, zero))
+
+
+def die_with_parent() -> None:
+    _prctl(_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def set_no_new_privs() -> None:
+    _prctl(_SET_NO_NEW_PRIVS, ctypes.c_ulong(1))
+
+
+def become_subreaper() -> None:
+    _prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+
+
+def set_name(name: str) -> None:
+    _prctl(_SET_NAME, name.encode())
+
+
+def take_controlling_terminal(fd: int) -> None:
+    fcntl.ioctl(fd, termios.TIOCSCTTY, 0)
+
+
+def close_all_but(kept: Iterable[int]) -> None:
+    """Not os.closerange: in a Python built for an older C library, it tries every number in turn."""
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:
+        with contextlib.suppress(OSError):  # one was the listing's own
+            os.close(fd)
+
+
+def children(pid: int, proc: int | None = None) -> list[int]:
+    """Those of the main thread. `proc` is the thread's open folder in /proc, where the caller has it."""
+    try:
+        fd = os.open(f"{'' if proc else f'/proc/{pid}/'}task/{pid}/children", os.O_RDONLY, dir_fd=proc)
+    except OSError:
+        return []
+    try:
+        return list(map(int, os.read(fd, 1 << 16).split()))
+    finally:
+        os.close(fd)
+
+
+# The Pythons of conda and uv are built for old systems, and lack these in `os`.
+def pidfd_open(pid: int) -> int:
+    return checked(libc.syscall(_PIDFD_OPEN, pid, 0))
+
+
+def memfd_create(name: str) -> int:
+    return checked(libc.memfd_create(name.encode(), _MFD_CLOEXEC))
+
+
+def pidfd_getfd(pid: int, fd: int) -> int:
+    """A copy of another process's descriptor."""
+    pidfd = pidfd_open(pid)
+    try:
+        return checked(libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
+    finally:
+        os.close(pidfd)
+
+
+def kill(pidfd: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        checked(libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, int(signal.SIGKILL), None, 0))
+
+
+def parent_of(pidfd: int) -> int:
+    """From Linux 6.13 on."""
+    parent: int = _unpack_parent(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _ASK_NOTHING_MORE))[0]
+    return parent
+
+
+def pid_within(namespace: int, pid: int) -> int:
+    """From Linux 6.11 on."""
+    return fcntl.ioctl(namespace, _NS_GET_PID_IN_PIDNS, pid)
+
+
+def wait_status(pidfd: int) -> int | None:
+    """Linux tells it from 6.15 on, once the parent has reaped the process."""
+    info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
+    try:
+        fcntl.ioctl(pidfd, _PIDFD_GET_INFO, info)
+    except OSError:
+        return None
+    mask, status = struct.unpack("Q52xi", info)
+    return status if mask & _PIDFD_INFO_EXIT else None
+
+
+def write_once(fd: int, data: bytes) -> None:
+    """Unlike os.write, gives up when a signal interrupts it."""
+    libc.write(fd, data, ctypes.c_size_t(len(data)))
+
+
+def ask_for_short_slices(sched_setattr: int) -> None:
+    """From Linux 6.12 on, a task with a short slice runs sooner after it wakes. It gets no more CPU."""
+    attributes = struct.pack("IIQiIQQQ", 48, os.sched_getscheduler(0), 0, os.nice(0), 0, 100_000, 0, 0)
+    libc.syscall(sched_setattr, 0, attributes, 0)

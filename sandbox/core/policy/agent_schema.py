@@ -1,0 +1,129 @@
+"""The [agent] table of a profile. docs/agents/profiles.md explains each key."""
+
+# ruff: noqa: RUF012 (pydantic copies the defaults)
+
+import re
+import shlex
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, JsonValue
+
+from sandbox.core.policy.field_types import (
+    Header,
+    HostRule,
+    Port,
+    Table,
+    Variable,
+    Word,
+    check_no_nul,
+    checked_by,
+)
+from sandbox.core.policy.shapes import VARIABLE_NAME
+
+_PLACEHOLDERS = ("url", "variable", "key", "key_tail")
+_DOCUMENT_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml")
+
+
+def _check_below_home(path: str) -> None:
+    if "\0" in path or any(part in ("", ".", "..", "~") for part in path.split("/")):
+        raise ValueError(f"{path!r} must be relative to the home, such as .config/tool/settings.json")
+
+
+def _check_document(path: str) -> None:
+    if not path.lower().endswith(_DOCUMENT_SUFFIXES):
+        raise ValueError(f"{path!r} must be a JSON, TOML or YAML file")
+    _check_below_home(path)
+
+
+def _check_place(text: str) -> None:
+    file, _, keys = text.partition("#")
+    if keys:
+        _check_document(file)
+    elif not re.fullmatch(VARIABLE_NAME, text):
+        raise ValueError(f"{text!r} is neither a variable nor FILE#dotted.key")
+
+
+def _compile(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a regular expression: {error}") from None
+
+
+def _check_wrapper(text: str) -> None:
+    if not _compile(text).groupindex.keys() & {"command", "quoted"}:
+        raise ValueError(f"{text!r} needs a group named command or quoted")
+
+
+def _check_headless(arguments: str) -> None:
+    if not any("{prompt}" in word for word in shlex.split(arguments)):
+        raise ValueError("one argument must hold {prompt}")
+
+
+def _checked_values(values: dict[str, Any]) -> dict[str, Any]:
+    check_no_nul("".join(map(str, values.values())))
+    for word in re.findall(r"(?<!\$)\{([a-z_]+)\}", str(list(values.values()))):
+        if word not in _PLACEHOLDERS:
+            raise ValueError(f"{{{word}}} is not one of {', '.join(f'{{{each}}}' for each in _PLACEHOLDERS)}")
+    return values
+
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+HomePath = Annotated[str, checked_by(_check_below_home)]
+Document = Annotated[str, checked_by(_check_document)]
+Place = Annotated[str, checked_by(_check_place)]
+Values = Annotated[dict[Place, JsonValue], AfterValidator(_checked_values)]
+Regex = Annotated[str, checked_by(_compile)]
+
+
+class _Provider(Table):
+    url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
+    base_url: list[Place] = []
+    key: list[Place] = []
+    key_name: list[Place] = []
+    key_reference: str | None = None
+    header: Header | None = None
+    api: list[Place] = []
+    headers: dict[str, Header] = {}
+    hosts: list[HostRule] = []
+    signed_in_as: list[str] = []
+    set: Values = {}
+    select: Values = {}
+    default: Values = {}
+
+
+class _SignIn(Table):
+    file: Document | None = None
+    only: list[str] = []
+    refuse: list[Regex] = []
+    commands: list[str] = []
+    ports: list[Port] = []
+    how: str | None = None
+
+
+class _Auto(Table):
+    arguments: list[list[Word]] = []
+    set: dict[Variable, Word] = {}
+
+
+class AgentSection(Table):
+    name: Name | None = None
+    arguments: list[list[Word]] = []
+    arguments_after: list[str] = []
+    auto: _Auto | None = None
+    headless: Annotated[Word, checked_by(_check_headless)] | None = None
+    state: dict[HomePath, str] = {}
+    settings: list[HomePath] = []
+    only: dict[Document, list[str]] = {}
+    leave_out: list[Place] = []
+    set: Values = {}
+    files: dict[HomePath, str] = {}
+    unneeded_hosts: list[HostRule] = []
+    chosen_provider: list[Place] = []
+    every_provider: _Provider | None = None
+    providers: dict[Name, _Provider] = {}
+    sign_in: _SignIn | None = None
+    context: list[str] = []
+    indexes_project: bool = False
+    shell_tool: list[Annotated[str, checked_by(_check_wrapper)]] = []
+    housekeeping: list[Regex] = []

@@ -1,0 +1,158 @@
+"""Which of the command rules decides, and what a lasting yes adds to them."""
+
+import os
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from sandbox.core.policy.command_pattern import (
+    Pattern,
+    covers,
+    may_match,
+    parse_command_rule,
+    surely_matches,
+    verb_count,
+)
+from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, dashed_verb, inner_command, read_command
+from sandbox.core.policy.model import ANSWERS_FILE, Commands, Decision, Rule, Verdict
+from sandbox.core.policy.programs import UNKNOWN, program_named
+
+__all__ = ["DEFAULT_RULE", "GRANTED", "Entry", "RuleBook", "Ruling", "judge_text", "parse_command_rule"]
+
+GRANTED = "granted in this session"  # the source of a rule that an answer or `sandbox grant` added
+DEFAULT_RULE = "commands.default"
+
+
+class Entry(NamedTuple):
+    decision: Decision
+    rule: Rule
+    pattern: Pattern
+    vouches: bool = False
+    lifts: bool = False  # it stands in for an equal rule that asked, and matches all that that one did
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict(self.decision, *self.rule)
+
+
+class Match(NamedTuple):
+    entry: Entry
+    reading: Invocation
+
+
+class Ruling(NamedTuple):
+    deny: Entry | None
+    asks: list[Match]  # that no allow overrules, the most specific first
+    overruled: list[Match]
+    allows: list[Match]  # the most specific first
+
+
+def _standing(source: str) -> int:
+    """An allow lifts an equal ask only from higher up. Between two of the user's profiles, a tie asks."""
+    if source in (GRANTED, ANSWERS_FILE):
+        return 3
+    if source.startswith("--"):
+        return 2
+    return 0 if source == "irreversible" else 1
+
+
+class RuleBook:
+    def __init__(self, commands: Commands) -> None:
+        self.default = Verdict(commands.default, DEFAULT_RULE)
+        self._entries: dict[str, list[Entry]] = {}
+        for rule in commands.deny:
+            self._add(Entry("deny", rule, parse_command_rule(rule.text)))
+        allows = [Entry("allow", rule, parse_command_rule(rule.text), True) for rule in commands.allow]
+        allows += [Entry("allow", rule, parse_command_rule(rule.text)) for rule in commands.shallow]
+        highest = {entry.pattern: entry for entry in sorted(allows, key=lambda e: _standing(e.rule.source))}
+        for rule in commands.ask:
+            pattern = parse_command_rule(rule.text)
+            equal = highest.get(pattern)
+            lifted = equal and _standing(equal.rule.source) > _standing(rule.source)
+            self._add(equal._replace(lifts=True) if equal and lifted else Entry("ask", rule, pattern))
+        for entry in allows:
+            self._add(entry)
+
+    def _add(self, entry: Entry) -> None:
+        self._entries.setdefault(entry.pattern.name, []).append(entry)
+
+    def concerns(self, path: str) -> bool:
+        """False if no rule can match this program, whatever its arguments."""
+        name = os.path.basename(path)
+        program = program_named(name)
+        if name in self._entries or program.name in self._entries or dashed_verb(name):
+            return True
+        return program.runs in ("script", "program")
+
+    def rule_on(self, readings: Sequence[Invocation]) -> Ruling:
+        found: dict[Decision, list[Match]] = {"allow": [], "ask": [], "deny": []}
+        for reading in readings:
+            for name in dict.fromkeys((reading.name, reading.program.name)):
+                for entry in self._entries.get(name, ()):
+                    test = surely_matches if entry.decision == "allow" and not entry.lifts else may_match
+                    if test(entry.pattern, reading):
+                        found[entry.decision].append(Match(entry, reading))
+        for matches in found.values():
+            matches.sort(key=lambda match: (match.reading.depth, match.entry.pattern.size), reverse=True)
+        ruling = Ruling(found["deny"][0].entry if found["deny"] else None, [], [], found["allow"])
+        for ask in found["ask"]:
+            overruled = any(_more_specific(allow, ask) for allow in ruling.allows)
+            (ruling.overruled if overruled else ruling.asks).append(ask)
+        return ruling
+
+    def verdict(self, readings: Sequence[Invocation]) -> Verdict:
+        ruling = self.rule_on(readings)
+        if ruling.deny:
+            return ruling.deny.verdict
+        deciding = ruling.asks or ruling.allows
+        return deciding[0].entry.verdict if deciding else self.default
+
+
+def _more_specific(allow: Match, ask: Match) -> bool:
+    """It says all that the ask says, and more. Rules that each say something else are a tie."""
+    narrow, wide = allow.entry.pattern, ask.entry.pattern
+    if allow.reading.depth > ask.reading.depth:
+        return wide.size == 0  # `pytest` over `python`, for `python -m pytest`
+    return covers(wide, narrow) and not covers(narrow, wide)
+
+
+def grant_for(readings: Iterable[Invocation]) -> str:
+    """The rule for a command that no rule names: its program and verbs, such as `npm run build`."""
+    direct = [reading for reading in readings if not reading.indirect]
+    reading = max(direct, key=lambda reading: reading.depth)
+    program = reading.program
+    count = 0
+    if program is not UNKNOWN and not program.runs:
+        count = program.grant_words or verb_count(program.name, reading.texts)
+    tokens = [program.name or reading.name]
+    for word in [word for word in reading.words if not word.attached][:count]:
+        if not word.text or word.text[0] in "-~" or "*" in word.text:
+            break
+        tokens += filter(None, (word.after, word.text))
+    # A name that is no rule, such as `a=b`, is answered for this once only.
+    for text in (shlex.join(tokens), shlex.quote(tokens[0])):
+        try:
+            if surely_matches(parse_command_rule(text), reading):
+                return text
+        except ValueError:
+            continue
+    return ""
+
+
+def judge_text(commands: Commands, argv: list[str]) -> Verdict:
+    """The verdict on a command as typed, and on what a wrapper such as `env` would go on to execute."""
+    book = RuleBook(commands)
+    verdict = book.default
+    for depth in range(MAX_DEPTH):
+        if not argv:
+            break
+        readings = read_command(argv[0], argv[1:])
+        own = book.verdict(readings)
+        if depth == 0 or verdict.decision == "allow" or own.decision == "deny":
+            verdict = own
+        if verdict.decision == "deny" or readings[0].program.runs != "child":
+            break
+        if verdict.decision == "ask" or any(m.entry.vouches for m in book.rule_on(readings).allows):
+            book.default = verdict
+        argv = inner_command(readings[0])
+    return verdict

@@ -1,0 +1,136 @@
+"""Stacks the layers into one policy: later over earlier, and lists add up."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.policy import model, profiles, trust
+from sandbox.core.policy.flags import flag_layers
+from sandbox.core.policy.options import Options
+from sandbox.core.policy.profiles import Layer, check_profile
+
+__all__ = ["check_profile", "load_policy"]
+
+_DEEPEST_EXTENDS = 16
+_RULE_SECTIONS = ("filesystem", "network", "commands", "environment", "session")
+
+
+def load_policy(
+    options: Options, command: Sequence[str], project: str, cwd: str, folders: Folders
+) -> model.Policy:
+    flags = list(flag_layers(options, cwd, folders.home))
+    user_file = f"{folders.config}/{profiles.USER_FILE}"
+    project_file = f"{project}/{trust.PROJECT_FILE}"
+    answers_file = f"{folders.of_project(project)}/{model.ANSWERS_FILE}"
+
+    chosen = [profiles.load(folders, "default", cwd), *_agent_profile(command, folders)]
+    for path in (user_file, project_file, answers_file):
+        data = profiles.read_profile(path)
+        if path == project_file:
+            trust.require_trust(folders, project, data)
+        if data is not None:
+            chosen.append(profiles.parse_layer(folders, os.path.basename(path), path, data))
+            if path == project_file and {"max_age", "max_size"} & chosen[-1].table.get("history", {}).keys():
+                raise SandboxError(f"{path}: history limits act on every project, so set them in {user_file}")
+    chosen += [profiles.load(folders, wanted, cwd) for wanted in options.profile]
+
+    layers: dict[str | None, Layer] = {}
+    for layer in chosen:
+        *bases, _ = _with_bases(layer, folders, project_file, ())
+        # A base that is in already keeps its place, so that `extends` never undoes a later layer.
+        for base in bases:
+            layers.setdefault(base.path, base)
+        layers.pop(layer.path, None)
+        layers[layer.path] = layer
+
+    policy = _merge([*layers.values(), *flags], options)
+    watched = [
+        user_file,
+        project_file,
+        answers_file,
+        trust.record_path(folders, project),
+        *filter(None, layers),
+    ]
+    return policy._replace(
+        layers=tuple(layer.name for layer in layers.values()), files=tuple(dict.fromkeys(watched))
+    )
+
+
+def _agent_profile(command: Sequence[str], folders: Folders) -> Iterator[Layer]:
+    name = os.path.basename(command[0]) if command else ""
+    known = profiles.available(folders)
+    # A program called PI is not the agent that pi.toml describes.
+    if name in known or known.get(profiles.plain(name), "").endswith(f"/{name}.toml"):
+        layer = profiles.load(folders, name, "/")
+        if any("agent" in each.table for each in _with_bases(layer, folders, None, ())):
+            yield layer
+
+
+def _with_bases(
+    layer: Layer, folders: Folders, project_file: str | None, chain: tuple[str, ...]
+) -> Iterator[Layer]:
+    path = layer.path or ""
+    if os.path.realpath(path) in chain or len(chain) > _DEEPEST_EXTENDS:
+        raise SandboxError(f"{path}: `extends` goes in a circle, or more than {_DEEPEST_EXTENDS} deep")
+    for wanted in dict.fromkeys(layer.table.get("extends", ())):
+        if path == project_file and profiles.is_file_name(wanted):
+            raise SandboxError(
+                f"{path}: extends {wanted!r}: trust covers this file alone, so extend a profile by name"
+            )
+        base = profiles.load(folders, wanted, os.path.dirname(path), extended_by=path)
+        yield from _with_bases(base, folders, project_file, (*chain, os.path.realpath(path)))
+    yield layer
+
+
+def _merge(layers: list[Layer], options: Options) -> model.Policy:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        table = {key: dict(value) for key, value in layer.table.items() if isinstance(value, dict)}
+        for section in _RULE_SECTIONS:
+            for key, value in table.get(section, {}).items():
+                if isinstance(value, list) and key not in ("host_ports", "publish"):
+                    table[section][key] = [model.Rule(text, layer.name) for text in value]
+        if not table.get("commands", {}).pop("inherit", True):
+            merged.pop("commands", None)
+        _overlay(merged, table)
+
+    def section_of(name: str) -> dict[str, Any]:
+        fields = merged.get(name, {}).items()
+        return {
+            key: tuple(dict.fromkeys(value)) if isinstance(value, list) else value for key, value in fields
+        }
+
+    network = section_of("network")
+    wants_hosts = bool(network.get("allow") or network.get("registries") or network.get("unlisted") == "ask")
+    if "mode" not in network or (network["mode"] == "none" and options.allow_host and not options.net):
+        network["mode"] = "allowlist" if wants_hosts else "none"
+    environment = section_of("environment")
+    return model.Policy(
+        filesystem=model.Filesystem(**section_of("filesystem")),
+        network=model.Network(**network, switched_off=options.net == "none"),
+        commands=model.Commands(**section_of("commands")),
+        environment=model.Environment(environment.get("pass", ()), environment.get("set", {})),
+        credentials=tuple(_credential(*item) for item in merged.get("credentials", {}).items()),
+        limits=model.Limits(**section_of("limits")),
+        session=model.SessionSettings(**section_of("session")),
+        history=model.History(**section_of("history")),
+        agent=merged.get("agent", {}),
+    )
+
+
+def _overlay(below: dict[str, Any], above: dict[str, Any]) -> None:
+    for key, value in above.items():
+        earlier = below.get(key)  # an agent's setting may be of another type there
+        if isinstance(value, dict):
+            below[key] = earlier if isinstance(earlier, dict) else {}
+            _overlay(below[key], value)
+        else:
+            below[key] = earlier + value if isinstance(earlier, list) and isinstance(value, list) else value
+
+
+def _credential(name: str, fields: dict[str, str]) -> model.Credential:
+    if missing := {"upstream", "header"} - fields.keys():
+        raise SandboxError(f"credentials.{name} needs {' and '.join(sorted(missing))}")
+    return model.Credential(name, **fields)

@@ -1,0 +1,96 @@
+"""Which paths are protected, because they can run code on the host later."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from sandbox.core import globs
+
+GitRole = Literal["hooks", "config", "pointer"]
+
+_GIT_FILE = re.compile(
+    r"(?:modules/.+?/)??(?:worktrees/[^/]+/)?"
+    r"(?:(?P<hooks>hooks(?:/.*)?)|(?P<config>config(?:\.worktree)?)|(?P<pointer>commondir|gitdir))",
+    re.DOTALL,
+)
+_SUBMODULE_DATA = re.compile(r"modules/.+/(?:refs|objects)/", re.DOTALL)  # a branch may be named `config`
+
+
+class _Patterns:
+    """Letter case is ignored, because on some file systems `.Envrc` is `.envrc`."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        patterns = list(patterns)
+        self._literals = {pattern.lower(): pattern for pattern in patterns}
+        self._globs = [(re.compile(globs.regex(p), re.IGNORECASE), p) for p in patterns if globs.is_glob(p)]
+        self.glob_roots = {globs.fixed_part(pattern).lower() for _, pattern in self._globs}
+        self.above = {folder for p in self._literals for folder in globs.lineage(p)}
+
+    def covering(self, path: str) -> str | None:
+        for candidate in globs.lineage(path.lower()):
+            if candidate in self._literals:
+                return self._literals[candidate]
+            for expression, pattern in self._globs:
+                if expression.match(candidate):
+                    return pattern
+        return None
+
+
+class Protection:
+    """Patterns are absolute, and cover what lies beneath a match. `git_dirs` are those not named `.git`."""
+
+    def __init__(
+        self, protect: Iterable[str], unprotect: Iterable[str], git_dirs: Iterable[str] = ()
+    ) -> None:
+        self._protect = _Patterns(protect)
+        self._unprotect = _Patterns(unprotect)
+        self._git_dirs = [folder.lower() + "/" for folder in git_dirs]
+
+    def rule_for(self, path: str) -> str | None:
+        """A `.git` folder counts too, since the name alone does not tell it from a pointer file."""
+        return self.pattern_for(path) or (f"git {role}" if (role := self.git_role(path)) else None)
+
+    def is_unprotected(self, path: str) -> bool:
+        return self._unprotect.covering(path) is not None
+
+    def pattern_for(self, path: str) -> str | None:
+        pattern = self._protect.covering(path)
+        return pattern if pattern and not self._unprotect.covering(path) else None
+
+    def git_role(self, path: str) -> GitRole | None:
+        role: GitRole | None = None
+        if path.lower().endswith("/.git"):
+            role = "pointer"
+        elif (
+            (inside := self._inside_git(path))
+            and (match := _GIT_FILE.fullmatch(inside))
+            and not _SUBMODULE_DATA.match(inside)
+        ):
+            role = "hooks" if match["hooks"] else "config" if match["config"] else "pointer"
+        if role == "hooks" and path.endswith(".sample"):
+            return None
+        return role if role and not self._unprotect.covering(path) else None
+
+    def leads_to_protected(self, path: str) -> bool:
+        """True if a link or a moved folder at `path` could bring a protected path with it."""
+        inside = self._inside_git(path)
+        return path.lower() in self._protect.above or (
+            inside is not None and inside.partition("/")[0] in ("modules", "worktrees")
+        )
+
+    def concerns(self, folder: str) -> bool:
+        """False if nothing directly in `folder` can be protected, other than a `.git`."""
+        inside = self._inside_git(folder + "/")
+        return (
+            folder.lower() in self._protect.above
+            or (inside is not None and not inside.startswith(("objects/", "refs/", "logs/")))
+            or any(globs.within(folder.lower(), root) for root in self._protect.glob_roots)
+            or self._protect.covering(folder) is not None
+        )
+
+    def _inside_git(self, path: str) -> str | None:
+        path = path.lower()
+        _, found, inside = path.rpartition("/.git/")
+        if found:
+            return inside
+        return next((path[len(folder) :] for folder in self._git_dirs if path.startswith(folder)), None)

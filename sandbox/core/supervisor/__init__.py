@@ -1,0 +1,1 @@
+"""The supervisor: lifetime, workers, approvals, limits and the control socket."""

@@ -1,0 +1,98 @@
+"""The supervisor's end of one control connection. It never blocks."""
+
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc import protocol
+from sandbox.core.ipc.protocol import Message
+from sandbox.core.supervisor.loop import Loop
+
+LONGEST_BACKLOG = 16 << 20
+
+
+class Peer:
+    def __init__(
+        self,
+        loop: Loop,
+        end: socket.socket,
+        pid: int,
+        on_message: Callable[["Peer", Message], None],
+        on_close: Callable[["Peer"], None],
+    ) -> None:
+        self.pid = pid
+        self.backlog = bytearray()
+        self.last_progress = time.monotonic()
+        self.on_progress: Callable[[], None] | None = None
+        self.watches = False  # it is told of requests
+        self.closed = False
+        self._loop = loop
+        self._socket = end
+        self._decoder = protocol.Decoder()
+        self._on_message = on_message
+        self._on_close = on_close
+        end.setblocking(False)
+        # A small buffer shows a slow terminal's progress, and lets Ctrl-C cut a flood short.
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 15)
+        loop.watch(end.fileno(), self._read)
+
+    def send(self, type: str, /, **fields: Any) -> None:
+        if self.closed:
+            return
+        if not self.backlog:
+            self.last_progress = time.monotonic()
+        self.backlog += protocol.encode(type, **fields)
+        if len(self.backlog) > LONGEST_BACKLOG:
+            self._loop.later(0, self.close)
+        self._write()
+
+    def refuse(self, error: SandboxError) -> None:
+        self.send("error", message=str(error), status=error.status)
+
+    def hand_over_backlog(self) -> None:
+        """Leaves as much as the kernel will keep, so that a paused client can read it after we exit."""
+        if not self.closed:
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LONGEST_BACKLOG)
+            self._write()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.backlog.clear()
+            self._loop.watch(self._socket.fileno())
+            self._socket.close()
+            self._on_close(self)
+
+    def _write(self) -> None:
+        try:
+            del self.backlog[: self._socket.send(self.backlog, socket.MSG_NOSIGNAL)]
+            self.last_progress = time.monotonic()
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self.backlog.clear()  # `_read` closes it, after its last messages
+        self._loop.watch(self._socket.fileno(), self._read, self._resume if self.backlog else None)
+
+    def _resume(self) -> None:
+        self._write()
+        if self.on_progress:
+            self.on_progress()
+
+    def _read(self) -> None:
+        try:
+            data = self._socket.recv(1 << 16)
+            messages = self._decoder.feed(data)
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            data = b""
+        except SandboxError as error:
+            self.refuse(error)
+            data = b""
+        if not data:
+            self.close()
+            return
+        for message in messages:
+            self._on_message(self, message)

@@ -1,0 +1,58 @@
+"""Answers of "always": an ordinary profile, kept outside the project where the sandbox cannot reach it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders, project_key, write_atomically
+from sandbox.core.linux import locks
+
+_NEW_FILE = '# What you answered "always" to. Delete a rule to be asked again.\nversion = 1\n'
+_SECTIONS = {"command": "commands", "host": "network"}
+
+
+def remember(folders: Folders, project: str, about: str, rule: str) -> None:
+    with _edited(folders, project) as document:
+        table = document.setdefault(_SECTIONS[about], tomlkit.table())
+        rules = table.setdefault("allow", tomlkit.array().multiline(True))
+        if rule not in rules:
+            rules.append(rule)
+
+
+def forget(folders: Folders, project: str, rules: list[tuple[str, str]], must_exist: bool) -> list[str]:
+    """`rules` are (about, rule). Returns those that were answers; an error leaves them all."""
+    forgotten = []
+    with _edited(folders, project) as document:
+        kept = {about: document.get(section, {}).get("allow", []) for about, section in _SECTIONS.items()}
+        listed = ", ".join(repr(str(rule)) for each in kept.values() for rule in each) or "none"
+        for about, rule in dict.fromkeys(rules):
+            if rule in kept[about]:
+                kept[about].remove(rule)
+                forgotten.append(rule)
+            elif must_exist:
+                raise SandboxError(
+                    f'nothing to revoke: the session is not running, and {rule!r} is not an "always" answer '
+                    f"(this project's: {listed})"
+                )
+    return forgotten
+
+
+@contextmanager
+def _edited(folders: Folders, project: str) -> Iterator[tomlkit.TOMLDocument]:
+    path = f"{folders.of_project(project)}/answers.toml"
+    try:
+        with open(locks.hold(f"{folders.made('projects', project_key(project))}/answers.lock")):
+            text = _NEW_FILE
+            if os.path.exists(path):
+                with open(path, encoding="utf-8-sig") as file:
+                    text = file.read()
+            document = tomlkit.parse(text)
+            yield document
+            if (edited := tomlkit.dumps(document)) != text:
+                write_atomically(path, edited.encode())
+    except (OSError, ValueError, AttributeError, TOMLKitError) as error:
+        raise SandboxError(f"cannot change the answers in {path}: {error}") from None

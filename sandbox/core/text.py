@@ -1,0 +1,57 @@
+"""Values made fit to show. Text from the sandbox passes through `printable` on its way to a terminal."""
+
+import shlex
+from collections.abc import Iterable
+
+_IN_DOUBLE_QUOTES = {ord(char): "\\" + char for char in '"$`\\'}
+
+
+def printable(text: str) -> str:
+    """Escapes control, direction and undecodable characters, so that the text stays one inert line."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
+
+
+def _escape(char: str) -> str:
+    if "\udc80" <= char <= "\udcff":
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return char.encode("unicode_escape").decode()
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def command_line(argv: Iterable[str], width: int = 200) -> str:
+    return shorten(printable(" ".join(map(_quoted, argv))[: width + 1]), width)
+
+
+def _quoted(word: str) -> str:
+    single = shlex.quote(word)
+    return min(single, f'"{word.translate(_IN_DOUBLE_QUOTES)}"', key=len) if "'" in word else single
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def files_and_folders(are_folders: list[bool]) -> str:
+    counts = ((are_folders.count(False), "file"), (are_folders.count(True), "folder"))
+    return " and ".join(plural(count, noun) for count, noun in counts if count)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" or count >= 10 else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"

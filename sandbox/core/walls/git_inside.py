@@ -1,0 +1,62 @@
+"""Git's settings inside: the user's name, and rules that keep masks out of commits."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from sandbox.core.git.config import quote
+from sandbox.core.git.repository import Settings, read_settings, read_small
+from sandbox.core.globs import absolute
+from sandbox.core.walls.mounts import OURS, OUTSIDE, Mount, View
+
+CONFIG = f"{OURS}/git/config"
+
+_CARRIED = (
+    "user.name",
+    "user.email",
+    "init.defaultbranch",
+    "core.autocrlf",
+    "pull.rebase",
+    "push.autosetupremote",
+)
+
+# The filter answers with what the index already holds, so a mask never counts as a change.
+_FIXED = f"""
+[core]
+excludesFile = {OURS}/git/ignore
+attributesFile = {OURS}/git/attributes
+[filter "sandbox-hidden"]
+clean = git cat-file blob :%f
+smudge = cat
+required = true
+"""
+
+
+def user_settings(home: str, environ: Mapping[str, str], git_dir: str) -> Settings:
+    config_home = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    own = environ.get("GIT_CONFIG_GLOBAL")
+    files = ["/etc/gitconfig", *([own] if own else [f"{config_home}/git/config", f"{home}/.gitconfig"])]
+    settings = read_settings(files, home, git_dir)
+    settings.values.setdefault("core.excludesfile", f"{config_home}/git/ignore")
+    return settings
+
+
+def add_git_settings(view: View, settings: Settings, project: str, home: str) -> None:
+    config = _FIXED
+    for key, value in settings.values.items():
+        # Without its filter, git would commit large files in place of their pointers.
+        if key in _CARRIED or key.startswith("filter.lfs."):
+            section, _, name = key.rpartition(".")
+            header = 'filter "lfs"' if section == "filter.lfs" else section
+            config += f"[{header}]\n{name} = {quote(value)}\n"
+    ignored = absolute(settings.values["core.excludesfile"], "/", home)
+    ignore, attributes = b"" if view.is_plantable(ignored) else read_small(ignored), ""
+    for mount in view.mounts.values():
+        if mount.hidden and mount.path.startswith(project + "/"):
+            pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", mount.path[len(project) :]).replace("\n", "?")
+            ignore += os.fsencode(f"\n{pattern}\n")
+            pattern += "/**" * (mount.kind == "empty")
+            attributes += f"{quote(pattern)} filter=sandbox-hidden -text\n"
+    files = {"config": os.fsencode(config), "ignore": ignore, "attributes": os.fsencode(attributes)}
+    for name, data in files.items():
+        view.add(Mount(f"{OURS}/git/{name}", "data", OUTSIDE, data=data))

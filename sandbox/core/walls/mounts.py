@@ -1,0 +1,102 @@
+"""The file system as the sandbox will see it."""
+
+import os
+from typing import Literal, NamedTuple
+
+from sandbox.core.globs import lineage
+
+Area = Literal["project", "home", "scratch", "granted", "outside"]
+Kind = Literal["read", "write", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"]
+
+OUTSIDE = "outside the project"
+OURS = "/run/sandbox"  # generated files, inside
+_MOST_LINKS = 40
+
+
+class Mount(NamedTuple):
+    path: str
+    kind: Kind  # `data` is a generated file and `empty` a folder, both read-only
+    rule: str  # why it is there; for a read-only one, what a refused write is told
+    source: str = ""  # a host path, or a link's target
+    area: Area = "outside"
+    data: bytes = b""
+    mode: int = 0o644
+    files: tuple["Mount", ...] = ()  # generated ones, in an otherwise empty folder
+
+    @property
+    def writable(self) -> bool:
+        return self.kind in ("write", "overlay", "scratch", "dev", "device", "proc")
+
+    @property
+    def is_host(self) -> bool:
+        """It shows the host's own files, at their own path."""
+        return self.kind != "link" and self.source == self.path
+
+    @property
+    def hidden(self) -> bool:
+        return self.rule.startswith("hidden: ")
+
+
+class Trail(NamedTuple):
+    real: str
+    links: list[tuple[str, str]]  # each link on the way, with its target
+
+
+def follow(path: str) -> Trail:
+    """Resolves a host path. What is missing is kept as spelled."""
+    real, links, pending = "", list[tuple[str, str]](), path.split("/")[::-1]
+    while pending:
+        name = pending.pop()
+        if name == "..":
+            real = real.rpartition("/")[0]
+        elif name not in ("", "."):
+            try:
+                target = os.readlink(f"{real}/{name}") if len(links) < _MOST_LINKS else None
+            except OSError:
+                target = None
+            if target is None:
+                real += "/" + name
+            else:
+                links.append((f"{real}/{name}", target))
+                pending += target.split("/")[::-1]
+                real = "" if target.startswith("/") else real
+    return Trail(real or "/", links)
+
+
+class View:
+    def __init__(self) -> None:
+        self.mounts = {"/": Mount("/", "empty", OUTSIDE, mode=0o755)}
+
+    def add(self, mount: Mount) -> None:
+        self.mounts[mount.path] = mount
+
+    def at(self, path: str) -> Mount:
+        """The mount that holds `path`."""
+        while (mount := self.mounts.get(path)) is None or mount.kind == "link":
+            path = path.rpartition("/")[0] or "/"
+        return mount
+
+    def shows(self, path: str) -> bool:
+        return self.at(path).is_host
+
+    def lets_write(self, path: str) -> bool:
+        """True if the sandbox can change the host's file at `path`."""
+        mount = self.at(path)
+        return mount.is_host and mount.kind == "write"
+
+    def is_plantable(self, path: str) -> bool:
+        """True if this run or an earlier one could have put `path` there."""
+        return self.lets_write(path) or any(
+            (mount := self.mounts.get(folder)) and mount.area == "project" for folder in lineage(path)
+        )
+
+    def add_links(self, trail: Trail) -> None:
+        for path, target in trail.links:
+            self.mounts.setdefault(path, Mount(path, "link", "leads to " + trail.real, target))
+
+    def ordered(self) -> list[Mount]:
+        """Parents first, without the links that the host's own folders bring along."""
+        return sorted(
+            (m for m in self.mounts.values() if m.kind != "link" or not self.shows(m.path)),
+            key=lambda mount: mount.path.split("/"),
+        )

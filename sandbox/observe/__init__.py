@@ -1,1 +1,0 @@
-"""Paused calls, inotify and psutil, turned into events."""

@@ -1,0 +1,1 @@
+"""What happened: the recorder, and a session's store."""

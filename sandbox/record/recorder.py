@@ -1,0 +1,214 @@
+"""The one writer of a session's store. It does all the work that a paused call need not wait for."""
+
+import select
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from sandbox.core.guards.quarantine import Quarantine
+from sandbox.core.ipc.channel import Channel
+from sandbox.core.ipc.events import Event, event, gap
+from sandbox.core.ipc.messages import Ended, Entered, Ready
+from sandbox.core.ipc.notes import Batch
+from sandbox.core.linux import process
+from sandbox.core.linux.process import pidfd_open
+from sandbox.core.policy.model import Level
+from sandbox.core.redact import Redactor
+from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.repair import Repairs
+from sandbox.core.walls.search import is_env_file
+from sandbox.record.correlate import Correlator
+from sandbox.record.sessions import SessionFolder
+from sandbox.record.sweep import sweep
+from sandbox.record.touched import Touched
+from sandbox.record.writer import Writer
+
+if TYPE_CHECKING:
+    from sandbox.record.sampling import Sampler
+    from sandbox.record.tree_watch import TreeWatch
+
+_FIRST_SAMPLE = 0.25  # seconds; a shorter session is spared the import of psutil
+_PILING_MS = 25
+_SMALL_BATCH = 48_000  # bytes; the few more like it that pile up fit in the socket, and block nobody
+_SHARE_OF_A_CORE = 1 / 300
+_MISSED = {
+    "light": "the light level misses who changed each file, refused writes, and files outside the project",
+    "basic": "the basic level misses short processes, connections, refused writes, and who changed each file",
+}
+
+
+class Recorder:
+    def __init__(
+        self,
+        folder: SessionFolder,
+        plan: Plan,
+        level: Level,
+        redactor: Redactor,
+        since_ns: int,
+        tally: Callable[[Event], None],
+    ) -> None:
+        self.writer = Writer(folder.store, folder.id)
+        self._tally = tally
+        self.env_files: list[str] = []
+        self._plan, self._level, self._redactor, self._since_ns = plan, level, redactor, since_ns
+        self._correlator, self._touched = Correlator(), Touched()
+        self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED, since_ns)
+        self.has_unexplained = False
+        self._root = self._init = -1
+        self._repairs: Repairs | None = None
+        self._tree_watch: TreeWatch | None = None
+        self._sampler: Sampler | None = None
+        self._cpu, self._peak_memory = 0.0, 0
+        self._next_sample = self._next_look = float("inf")
+        self._poller = select.poll()
+
+    def serve(self, supervisor: Channel, workers: Sequence[Channel], kill_tree: Callable[[], None]) -> Ended:
+        """Records until the tree has ended and every worker has had its say."""
+        # The observer comes first: the others' events may name an exec that it has just sent.
+        channels = [*workers, supervisor]
+        for channel in channels:
+            self._poller.register(channel, select.POLLIN)
+        ended = None
+        ready: dict[int, int] = {}
+        while ended is None or len(channels) > (supervisor in channels):
+            if ended is None and channels[0] is not supervisor and channels[0].fileno() in ready:
+                self._let_pile_up(channels[0])
+            ready = dict(self._poller.poll(self._patience() * 1000))
+            if self._repairs and ended is None:
+                self._repair(self._repairs, self._repairs.fileno() in ready)
+            for channel in [channel for channel in channels if channel.fileno() in ready]:
+                try:
+                    ended = self._hear(channel, supervisor) or ended
+                except EOFError:
+                    self._poller.unregister(channel)
+                    channels.remove(channel)
+                    if channel is supervisor and ended is None:
+                        kill_tree()
+                        self._kill_init()
+                        ended = Ended(125, None, "its supervisor died")
+            if ended is None:
+                self._look_around(ready)
+            self.writer.commit()
+        return ended
+
+    def _let_pile_up(self, busy: Channel) -> None:
+        """Waking us costs the sender more than a paused call does. Any other news ends this wait."""
+        if busy.last_size < _SMALL_BATCH:
+            self._poller.modify(busy, 0)
+            self._poller.poll(_PILING_MS)
+            self._poller.modify(busy, select.POLLIN)
+
+    def _kill_init(self) -> None:
+        """For a moment after its release, it is tied to bubblewrap neither by its group nor by a signal."""
+        if self._init >= 0:
+            process.kill(self._init)
+            select.select([self._init], [], [], 10)
+
+    def _patience(self) -> float:
+        soon = 0.05 if self._correlator.is_waiting else 0.2 if self._repairs and self._repairs.lost else 1
+        return max(0.005, min(soon, min(self._next_sample, self._next_look) - time.monotonic()))
+
+    def _hear(self, channel: Channel, supervisor: Channel) -> Ended | None:
+        ended = None
+        for message in channel.receive():
+            if isinstance(message, Batch):
+                self.add(self._correlator.feed(message, time.time_ns()))
+            elif isinstance(message, Entered):
+                self._enter(message)
+                supervisor.send(Ready())
+            elif isinstance(message, Ended):
+                ended = message
+            else:
+                self.add(message)
+        return ended
+
+    def _enter(self, entered: Entered) -> None:
+        self._root, self._init = entered.open_root(), pidfd_open(entered.init_pid)
+        self._repairs = Repairs(self._plan, entered.init_pid, self._root)
+        self._repair(self._repairs, True)
+        self._poller.register(self._repairs, select.POLLPRI)
+        self._next_sample = time.monotonic() + _FIRST_SAMPLE
+        if self._level in _MISSED:
+            from sandbox.record.tree_watch import TreeWatch
+
+            self.add([gap(_MISSED[self._level])])
+            self._tree_watch = TreeWatch(self._plan.project, self._root)
+            self._poller.register(self._tree_watch, select.POLLIN)
+        if self._level == "basic":
+            self._sample()
+            self._next_look = 0
+        self.writer.commit()
+
+    def _repair(self, repairs: Repairs, mounts_changed: bool) -> None:
+        if mounts_changed:
+            repairs.survey()
+        self.add(repairs.restore())
+
+    def _look_around(self, ready: dict[int, int]) -> None:
+        if self._tree_watch and self._tree_watch.fileno() in ready:
+            time.sleep(0.005)  # lets the kernel merge a burst of writes
+            self.add(self._tree_watch.events(time.time_ns()))
+        if self._correlator.is_waiting and not ready:
+            self.add(self._correlator.feed(Batch([], b""), time.time_ns()))
+        if (now := time.monotonic()) >= self._next_look and self._sampler:
+            spent = time.process_time()
+            self.add(self._sampler.changes())
+            self._next_look = now + max(0.02, (time.process_time() - spent) / _SHARE_OF_A_CORE / 2)
+        if now >= self._next_sample:
+            self._sample()
+            self.add(self._quarantine.act(final=False))
+
+    def _sample(self) -> None:
+        if self._sampler is None:
+            from sandbox.record.sampling import Sampler
+
+            self._sampler = Sampler(self._root)
+        spent = time.process_time()
+        self.writer.sample(sample := self._sampler.sample())
+        self._cpu, self._peak_memory = sample.cpu, max(self._peak_memory, sample.memory)
+        self._next_sample = time.monotonic() + max(0.5, (time.process_time() - spent) / _SHARE_OF_A_CORE)
+
+    def add(self, events: Iterable[Event]) -> None:
+        for each in events:
+            if each.kind != "file":
+                self._redactor.clean(each.fields)
+            elif each.outcome in ("done", "unconfirmed") and each.action != "read":
+                if each.fields["area"] == "project":
+                    self._touched.add(each)
+                    self.has_unexplained = self.has_unexplained or each.actor is None
+                self._quarantine.consider(each)
+            elif each.outcome == "failed" and each.action in ("delete", "rename"):
+                self._touched.add(each)  # saving its original by a link has changed its ctime
+            self.writer.add(each)
+            self._tally(each)
+
+    def close(self, ended: Ended) -> None:
+        """The closing pass, and the last event."""
+        now, plan = time.time_ns(), self._plan
+        self.add(self._correlator.finish(now))
+        self.add(self._tree_watch.finish(now) if self._tree_watch else ())
+        self.add(self._sampler.changes() if self._sampler and self._level == "basic" else ())
+        self.writer.commit()
+        try:
+            self.add(self._sweep())
+        except OSError as error:
+            self.add([gap(f"the closing pass could not read {plan.project}: {error.strerror}")])
+        self.add(self._quarantine.act(final=True))
+        cpu, peak = round(max(self._cpu, ended.cpu), 3), max(self._peak_memory, ended.peak_memory)
+        how = {"status": ended.status, "reason": ended.reason or "interrupted", "message": ended.message}
+        self.add([event("session", "end", "done", None, **how, cpu=cpu, peak_memory=peak)])
+        self.writer.commit()
+
+    def _sweep(self) -> Iterator[Event]:
+        plan = self._plan
+        top = plan.project.rstrip("/") + "/"
+        elsewhere = [m.path for m in plan.view.mounts.values() if not m.is_host and m.path.startswith(top)]
+        for count, (action, path) in enumerate(
+            sweep(top, self._since_ns, frozenset(p[len(top) :] for p in elsewhere))
+        ):
+            if action == "env":
+                self.env_files += [path] * is_env_file(path)
+            elif not plan.overlay and not self._touched.explains(top + path):
+                yield event("file", action, path=top + path, area="project", found="closing pass")
+            if count % 5000 == 0:
+                self.writer.commit()

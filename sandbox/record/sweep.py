@@ -1,0 +1,87 @@
+"""One pass over the project, for what changed since the session started."""
+
+import os
+import pickle
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.linux.process import memfd_create
+from sandbox.core.linux.statx import birth_time_ns
+
+_ALONE = 5000  # entries looked at before a second process is worth starting
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+
+
+class Found(NamedTuple):
+    action: str  # create, mkdir, write or attributes; `env` for a name that starts with .env, changed or not
+    path: str  # relative to the project
+
+
+def sweep(project: str, since_ns: int, skipped: frozenset[str]) -> Iterator[Found]:
+    """By ctime, which no process can set back. `skipped` holds relative paths of folders."""
+    top = os.open(project, _FOLDER)
+    try:
+        pending = deque([""])
+        yield from _walk(top, pending, since_ns, skipped, _ALONE)
+        if len(pending) < 2:
+            yield from _walk(top, pending, since_ns, skipped, None)
+            return
+        with open(memfd_create("sweep"), "w+b") as theirs:
+            ours, other_half = (deque(list(pending)[start::2]) for start in (0, 1))
+            if not (helper := os.fork()):
+                try:
+                    for found in _walk(top, other_half, since_ns, skipped, None):
+                        pickle.dump(found, theirs)
+                    theirs.flush()
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            yield from _walk(top, ours, since_ns, skipped, None)
+            if os.waitpid(helper, 0)[1]:
+                yield from _walk(top, other_half, since_ns, skipped, None)
+                return
+            theirs.seek(0)
+            while theirs.peek(1):
+                yield pickle.load(theirs)
+    finally:
+        os.close(top)
+
+
+def _walk(
+    top: int, pending: deque[str], since: int, skipped: frozenset[str], enough: int | None
+) -> Iterator[Found]:
+    looked_at = 0
+    while pending and (enough is None or looked_at < enough or len(pending) < 2):
+        folder = pending.popleft()
+        try:
+            fd = open_beneath(top, folder, _FOLDER)
+        except OSError:
+            continue
+        try:
+            for entry in os.scandir(fd):
+                looked_at += 1
+                name = entry.name
+                if is_folder := entry.is_dir(follow_symlinks=False):
+                    if folder + name in skipped:
+                        continue
+                    pending.append(f"{folder}{name}/")
+                elif name[0] == "." and name[1:4].lower() == "env":
+                    yield Found("env", folder + name)
+                try:
+                    status = entry.stat(follow_symlinks=False)
+                except OSError:
+                    continue
+                if status.st_ctime_ns >= since and (action := _action(fd, name, status, is_folder, since)):
+                    yield Found(action, folder + name)
+        finally:
+            os.close(fd)
+
+
+def _action(fd: int, name: str, status: os.stat_result, is_folder: bool, since: int) -> str | None:
+    if (birth_time_ns(fd, name) or 0) >= since:
+        return "mkdir" if is_folder else "create"
+    if status.st_mtime_ns >= since:
+        return None if is_folder else "write"  # a folder's own time only echoes its entries
+    return "attributes"

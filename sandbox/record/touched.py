@@ -1,0 +1,48 @@
+"""The project's paths that the record already explains. Past a limit they move to a temporary table."""
+
+import sqlite3
+
+from sandbox.core.globs import lineage
+from sandbox.core.ipc.events import Event
+
+_MOST_IN_MEMORY = 50_000
+
+
+class Touched:
+    def __init__(self) -> None:
+        self._recent: set[int] = set()
+        self._table: sqlite3.Connection | None = None
+        self._any_folder_moved = False
+
+    def add(self, event: Event) -> None:
+        fields = event.fields
+        self._recent.add(hash(fields["path"]))
+        if "target" in fields and not fields.get("symbolic"):
+            self._recent.add(hash(fields["target"]))
+            # What was changed in a folder before it moved is on record under its old name.
+            if "folder" in fields or "exchange" in fields:
+                self._recent.add(hash(fields["target"] + "/"))
+                self._recent.update([hash(fields["path"] + "/")] if "exchange" in fields else [])
+                self._any_folder_moved = True
+        if len(self._recent) > _MOST_IN_MEMORY:
+            self._spill()
+
+    def explains(self, path: str) -> bool:
+        return self._holds(path) or (
+            self._any_folder_moved and any(self._holds(p + "/") for p in lineage(path))
+        )
+
+    def _holds(self, path: str) -> bool:
+        if hash(path) in self._recent:
+            return True
+        return bool(
+            self._table and self._table.execute("SELECT 1 FROM paths WHERE id = ?", (hash(path),)).fetchone()
+        )
+
+    def _spill(self) -> None:
+        if self._table is None:
+            self._table = sqlite3.connect("")
+            self._table.execute("CREATE TABLE paths (id INTEGER PRIMARY KEY)")
+        with self._table:
+            self._table.executemany("INSERT OR IGNORE INTO paths VALUES (?)", zip(sorted(self._recent)))
+        self._recent.clear()

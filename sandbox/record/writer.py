@@ -1,0 +1,108 @@
+"""Appends to a session's store. The recorder is its only user while the session runs."""
+
+import json
+import sqlite3
+import time
+from array import array
+from collections.abc import Iterable
+from hashlib import sha256
+from json.encoder import encode_basestring_ascii as _quote
+
+from sandbox.core.ipc.events import Actor, Event
+from sandbox.record.rows import Change, Sample
+
+STORE_VERSION = 1
+
+# Each event is stored as the very line that is hashed and printed, so no column can disagree with it.
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE events (seq INTEGER PRIMARY KEY, line TEXT NOT NULL, hash BLOB NOT NULL);
+CREATE TABLE samples (time REAL, cpu REAL, memory INTEGER, processes INTEGER);
+CREATE TABLE changes (line TEXT NOT NULL);
+PRAGMA user_version = {STORE_VERSION};
+COMMIT;
+"""
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def chain_start(session_id: str) -> bytes:
+    return sha256(f"sandbox session {session_id}".encode()).digest()
+
+
+def chain_next(head: bytes, line: str) -> bytes:
+    return sha256(head + line.encode()).digest()
+
+
+def replace_changes(database: sqlite3.Connection, changes: Iterable[Change]) -> None:
+    with database:
+        database.execute("DELETE FROM changes")
+        database.executemany("INSERT INTO changes VALUES (?)", ((_encode(c._asdict()),) for c in changes))
+
+
+class Writer:
+    def __init__(self, path: str, session_id: str) -> None:
+        self.database = sqlite3.connect(path)
+        # A killed process loses nothing that it committed; only a power cut can.
+        self.database.executescript("PRAGMA synchronous = OFF;" + _SCHEMA)
+        self.count = 0
+        self.head = chain_start(session_id)
+        self._rows: list[tuple[int, str, bytes]] = []
+        self._seq_of_exec = array("q")
+        self._second = (0, "")
+        self._actor: Actor | None = None
+        self._actor_json = self._spell(None)
+
+    def seq_of(self, exec_number: int | None) -> int | None:
+        if exec_number is None or exec_number >= len(self._seq_of_exec):
+            return None
+        return self._seq_of_exec[exec_number] or None
+
+    def add(self, event: Event) -> None:
+        """An exec's actor is the new process itself, and its `parent` is an exec's number."""
+        time_ns, kind, action, outcome, actor, fields = event
+        self.count += 1
+        if action == "exec" and actor:
+            self._seq_of_exec.extend([0] * (actor[0] + 1 - len(self._seq_of_exec)))
+            self._seq_of_exec[actor[0]] = self.count
+            fields = fields | {"parent": self.seq_of(fields["parent"])}
+        # Put together by hand, because this runs for every event and most of a line repeats.
+        if actor != self._actor:
+            self._actor, self._actor_json = actor, self._spell(actor)
+        if kind == "file" and len(fields) == 2:
+            rest = f',"path":{_quote(fields["path"])},"area":"{fields["area"]}"}}'
+        elif action == "exit" and len(fields) == 1 and fields["status"] is not None:
+            rest = f',"status":{fields["status"]:d}}}'
+        else:
+            rest = "," + _encode(fields)[1:] if fields else "}"
+        line = (
+            f'{{"seq":{self.count},"time":"{self._timestamp(time_ns)}","kind":"{kind}","action":"{action}",'
+            f'"outcome":"{outcome}",{self._actor_json}{rest}'
+        )
+        self.head = chain_next(self.head, line)
+        self._rows.append((self.count, line, self.head))
+
+    def sample(self, sample: Sample) -> None:
+        self.database.execute("INSERT INTO samples VALUES (?, ?, ?, ?)", sample)
+
+    def commit(self) -> None:
+        with self.database:
+            self.database.executemany("INSERT INTO events VALUES (?, ?, ?)", self._rows)
+        self._rows.clear()
+
+    def close(self) -> None:
+        self.commit()
+        self.database.close()
+
+    def _spell(self, actor: Actor | None) -> str:
+        if actor is None:
+            return '"process":null,"pid":null,"program":null'
+        number, pid, program = actor
+        return f'"process":{self.seq_of(number) or "null"},"pid":{pid},"program":{_quote(program)}'
+
+    def _timestamp(self, time_ns: int) -> str:
+        second, nanoseconds = divmod(time_ns, 1_000_000_000)
+        if second != self._second[0]:
+            self._second = (second, time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second)))
+        return f"{self._second[1]}.{nanoseconds // 1000:06}Z"

@@ -1,0 +1,1 @@
+"""The record, put into words: the summary, the log and the report."""

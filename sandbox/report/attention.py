@@ -1,0 +1,168 @@
+"""What a person should look at first."""
+
+import os
+import re
+import shlex
+from collections import Counter
+from typing import Any
+
+from sandbox.core.globs import within
+from sandbox.core.text import printable
+from sandbox.record.rows import Change, Record
+from sandbox.report import wording
+from sandbox.report.summary import is_gits
+
+# Most urgent first.
+KINDS = (
+    "damaged",
+    "ended",
+    "quarantined",
+    "blocked",
+    "gap",
+    "instructions",
+    "build",
+    "executable",
+    "deleted",
+    "unsaved",
+    "outside",
+)
+
+# A flood of one sort of item must not crowd out another, so each kind and rule has its own allowance.
+ITEMS_OF_A_SORT = 50
+ITEMS_OF_A_KIND = 500
+PATHS_NAMED = 5
+
+_INSTRUCTIONS = re.compile(
+    r"(^|/)(agents(\.override)?\.md|claude(\.local)?\.md|\.goosehints|skill\.md)$", re.IGNORECASE
+)
+_BUILD = re.compile(
+    r"""(^|/)(
+        (\.github/(workflows|actions)|\.circleci|\.buildkite|\.ci|\.husky|\.devcontainer|\.cargo)/.*
+      | \.gitlab-ci\.yml | \.travis\.yml | (azure|bitbucket)-pipelines\.yml | jenkinsfile
+      | \.pre-commit-config\.yaml | \.gitattributes | \.gitmodules
+      | (gnu)?makefile(\.am|\.in)? | [^/]*\.(mk|cmake|bzl|bazel|gradle|gradle\.kts|csproj|gemspec|nix)
+      | cmakelists\.txt | meson\.build | configure(\.ac)? | justfile | taskfile\.ya?ml | rakefile
+      | (docker|container)file(\.[^/]*)? | (docker-)?compose\.ya?ml
+      | package(-lock)?\.json | yarn\.lock | pnpm-(lock|workspace)\.yaml
+      | bun\.lockb? | \.npmrc | \.yarnrc(\.yml)?
+      | pyproject\.toml | setup\.(py|cfg) | (requirements|constraints)[^/]*\.txt | (uv|poetry)\.lock
+      | tox\.ini | noxfile\.py | conftest\.py | pipfile(\.lock)?
+      | cargo\.(toml|lock) | build\.(rs|zig|sbt) | go\.(mod|sum) | gemfile(\.lock)? | pom\.xml | gradlew
+      | composer\.(json|lock)
+    )$""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
+
+Item = dict[str, Any]
+
+
+class Attention:
+    def __init__(self, project: str) -> None:
+        self.omitted = 0
+        self.mounts: list[str] = []
+        self._project = project
+        self._items: dict[tuple[object, ...], Item] = {}
+        self._counts: Counter[object] = Counter()
+
+    def items(self) -> list[Item]:
+        """A refused write to a folder that is merely read-only is the commonest item, and says least."""
+        return sorted(
+            self._items.values(),
+            key=lambda item: (KINDS.index(item["kind"]), (item["rule"] or "").startswith("read-only")),
+        )
+
+    def note(self, kind: str, subject: str, hint: str | None = None, count: int = 1) -> None:
+        self._add(kind, (subject,), count, subject=subject, hint=hint)
+
+    def add_blocked(self, record: Record) -> None:
+        if wording.is_bytecode_noise(record):
+            self._add("blocked", (), subject="writes to Python's __pycache__ folders", rule="read-only")
+            return
+        subject = wording.subject(record["kind"], record, self._project, 500)
+        action, rule, program = record["action"], record.get("rule"), record["program"]
+        self._add(
+            "quarantined" if record.get("moved_to") else "blocked",
+            (action, subject, rule, program),
+            subject=subject,
+            action=action,
+            rule=rule,
+            process=record["process"],
+            program=program,
+            hint=_remedy(record, self._project),
+        )
+
+    def add_outside(self, record: Record) -> None:
+        """A change to a path that was granted with --write. Each granted folder is one item."""
+        path, hint = record["path"], "undo does not cover it"
+        folder = max(
+            (top for top in self.mounts if within(path, top)), key=len, default=os.path.dirname(path)
+        )
+        self._add_path("outside", (folder,), path, record["process"], hint=hint)
+        if (item := self._items.get(("outside", folder))) and item["process"] != record["process"]:
+            item["hint"] = f"{hint}; only the first command is named, and `sandbox log` has the others"
+
+    def add_change(self, change: Change) -> bool:
+        """Says whether it needs attention. What one process did below one top folder is one item."""
+        top, _, rest = change.path.partition("/")
+        kinds = _kinds_of(change)
+        for kind in kinds:
+            key = (top if rest or kind != "deleted" else "", change.process, change.change)
+            self._add_path(kind, key, change.path, change.process, action=change.change)
+        if change.unsaved:
+            self._add_path("unsaved", (change.unsaved,), change.path, None, rule=change.unsaved)
+        return bool(kinds)
+
+    def _add_path(
+        self, kind: str, key: tuple[object, ...], path: str, process: int | None, **fields: Any
+    ) -> None:
+        if item := self._add(kind, key, subject=path, process=process, **fields):
+            if len(item["paths"]) < PATHS_NAMED and path not in item["paths"]:
+                item["paths"].append(path)
+            if not path.startswith(item["subject"] + "/") and item["subject"] != ".":
+                item["subject"] = os.path.commonpath([item["subject"], path]) or "."
+
+    def _add(self, kind: str, key: tuple[object, ...], count: int = 1, **fields: Any) -> Item | None:
+        item = self._items.get((kind, *key))
+        if item is None:
+            sort = (kind, fields.get("rule"))
+            if self._counts[kind] >= ITEMS_OF_A_KIND or self._counts[sort] >= ITEMS_OF_A_SORT:
+                self.omitted += count
+                return None
+            self._counts.update((kind, sort))
+            blank = dict.fromkeys(("subject", "action", "rule", "process", "program", "command", "hint"))
+            item = self._items[kind, *key] = {"kind": kind, **blank, "count": 0, "paths": [], **fields}
+        item["count"] += count
+        return item
+
+
+def _kinds_of(change: Change) -> list[str]:
+    if change.type == "folder":
+        return []
+    if is_gits(change.path):
+        # git deletes its own files all the time, but never HEAD; and it runs no `.sample` hook.
+        if change.change == "deleted" and change.path.endswith(".git/HEAD"):
+            return ["deleted"]
+        return ["executable"] if change.executable and not change.path.endswith(".sample") else []
+    names = [change.path, change.origin or ""]
+    found = {
+        "instructions": any(map(_INSTRUCTIONS.search, names)),
+        "build": not change.ignored and any(map(_BUILD.search, names)),
+        "executable": change.executable,
+        "deleted": change.change == "deleted",
+    }
+    return [kind for kind, applies in found.items() if applies]
+
+
+def _remedy(record: Record, project: str) -> str | None:
+    rule = record.get("rule") or ""
+    if record.get("moved_to"):
+        return f"it is now at {printable(record['moved_to'])}"
+    if record.get("allow"):
+        return f"to allow it: {printable(record['allow'])}"
+    if record["action"] == "resolve" and not record.get("host"):
+        return "to allow one: --allow-host NAME"
+    if rule.startswith("protected: "):
+        return f"to allow it, {wording.how_to_unprotect(record, project)}"
+    if record["kind"] == "file" and record["action"] != "read":
+        return f"why: sandbox explain --path {printable(shlex.quote(record['path']))}" if rule else None
+    return None

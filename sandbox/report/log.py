@@ -1,0 +1,58 @@
+"""One line for each event, for people."""
+
+from datetime import datetime
+from functools import lru_cache
+
+from sandbox.core.text import command_line, printable, size
+from sandbox.record.rows import Record
+from sandbox.report import wording
+
+_WIDTH = 2000
+
+
+def log_line(record: Record, project: str) -> str:
+    """Times are local. The `#` number is the exec event of the process that acted."""
+    outcome, rule = record["outcome"], record.get("error") or record.get("rule")
+    text = detail(record, project)
+    if outcome != "done":
+        text += f" [{outcome}: {printable(rule)}]" if rule else f" [{outcome}]"
+    if record["action"] == "exec":
+        text += f" (from #{record['parent']})" if record.get("parent") else ""
+    elif record.get("process"):
+        text += f" ({wording.base_name(record['program'])} #{record['process']})"
+    elif record["kind"] == "file":
+        text += f" ({wording.NO_PROCESS})"
+    second, milliseconds = record["time"][:19], record["time"][19:23]
+    return f"{record['seq']:>6} {_local(second)}{milliseconds} {record['action']:<10} {text}"
+
+
+@lru_cache(maxsize=8)
+def _local(second: str) -> str:
+    return f"{datetime.fromisoformat(second + 'Z').astimezone():%H:%M:%S}"
+
+
+def detail(record: Record, project: str) -> str:
+    action = record["action"]
+    if action == "start":
+        return command_line(record.get("command", ()), _WIDTH)
+    if action == "exit":
+        return f"status {'unknown' if record.get('status') is None else record['status']}"
+    if action == "end":
+        return _joined(record.get("reason"), f"status {record.get('status')}", record.get("message"))
+    if action == "gap":
+        return _joined(record["missed"], record.get("count"))
+    if record["kind"] == "policy":
+        message = record.get("message") or record.get("answer")
+        message = f"refused: {message}" if record.get("answer") == "no" else message
+        by = record.get("by") or ""
+        return _joined(record.get("subject"), message, f"by {by}" if by.startswith("plugin ") else None)
+    subject = wording.subject(record["kind"], record, project, _WIDTH)
+    if action == "close":
+        return f"{subject}, {size(record.get('sent') or 0)} out, {size(record.get('received') or 0)} in"
+    if action == "request":
+        return _joined(subject, f"{record.get('method')} {record.get('path')}", record.get("status"))
+    return subject
+
+
+def _joined(*parts: object) -> str:
+    return printable(", ".join(str(part) for part in parts if part is not None))

@@ -1,0 +1,132 @@
+"""The parts of a report as inert single lines, for the terminal, Markdown and the page alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sandbox.core.text import duration, plural, printable, size
+from sandbox.record.sessions import Info
+from sandbox.report import wording
+from sandbox.report.reading import Report
+from sandbox.report.summary import is_gits
+from sandbox.report.wording import NO_PROCESS
+
+Part = Mapping[str, Any]
+
+LABELS = {"gap": "missed", "build": "build or CI", "unsaved": "no original"}
+GRAVE = ("damaged", "ended", "quarantined", "blocked")
+
+
+def program(report: Report) -> str:
+    return wording.base_name(report["session"]["command"][0])
+
+
+def fate(report: Report) -> str:
+    """Such as `exited 0 after 4m12s`."""
+    session = report["session"]
+    if session["state"] == "running":
+        return "is still running"
+    if session["state"] == "interrupted":
+        return f"was interrupted after {duration(session['duration'])}"
+    return wording.ending(Info(**{field: session[field] for field in Info._fields}))
+
+
+def usage(report: Report) -> str:
+    session, totals = report["session"], report["totals"]
+    parts = [plural(totals["commands"], "command"), plural(totals["events"], "event")]
+    if totals["unconfirmed"]:
+        parts[-1] += f" ({totals['unconfirmed']:,} unconfirmed)"
+    if session["cpu"] is not None:
+        parts.append(f"{duration(session['cpu'])} of CPU")
+    if session["peak_memory"]:
+        parts.append(f"{size(session['peak_memory'])} of memory at most")
+    return ", ".join(parts)
+
+
+def changes_title(report: Report) -> str:
+    return ("Staged changes" if report["session"]["stage"] else "Changes") + since(report)
+
+
+def since(report: Report) -> str:
+    """What has become of the changes, such as `, since undone`."""
+    session = report["session"]
+    fates = filter(None, (wording.UNDONE.get(session["undone"]), session["discarded"] and "discarded"))
+    return f", since {what}" if (what := " and ".join(fates)) else ""
+
+
+def no_process(report: Report) -> str:
+    """What stands beside a change that has no command."""
+    session = report["session"]
+    return NO_PROCESS if session["stage"] in (None, session["id"]) else f"{NO_PROCESS} of this run"
+
+
+def label(item: Part) -> str:
+    kind: str = item["kind"]
+    return LABELS.get(kind, kind)
+
+
+def what(item: Part) -> str:
+    """An attention item's subject."""
+    paths, count, text = item["paths"], item["count"], item["subject"]
+    if len(paths) > 1:
+        names = ", ".join(path.removeprefix(f"{text}/") for path in paths)
+        place = "" if text == "." else f" in {text}/"
+        noun = "changes" if item["kind"] == "outside" else "files"
+        text = f"{count:,} {noun}{place}: {names}{', …' if count > len(paths) else ''}"
+    elif count > 1:
+        text += f" ({count:,})" if item["kind"] == "gap" else f" ({count:,} times)"
+    if item["action"] and item["action"] != item["kind"]:
+        text = f"{'changed the mode of' if item['action'] == 'mode' else item['action']} {text}"
+    return printable(text)
+
+
+def actor(item: Part) -> str | None:
+    """The command behind an attention item, where it has one."""
+    if item["action"] == "exec" or not (item["action"] or item["process"]):
+        return None
+    return item["command"] or wording.base_name(item["program"]) or NO_PROCESS
+
+
+def why(item: Part) -> str:
+    rule = f'rule "{item["rule"]}"' if item["action"] == "exec" and item["rule"] else item["rule"]
+    return printable("; ".join(filter(None, (rule, item["hint"]))))
+
+
+def main_changes(report: Report) -> list[Part]:
+    """Those that a person reviews: not folders, not ignored, not git's own."""
+    return [c for c in report["changes"] if not (c["type"] == "folder" or c["ignored"] or is_gits(c["path"]))]
+
+
+def changed_path(change: Part) -> str:
+    return printable(f"{change['origin']} -> {change['path']}" if change["origin"] else change["path"])
+
+
+def changed_lines(change: Part) -> str:
+    counts = (("+", change["added"]), ("-", change["removed"]))
+    return " ".join(f"{sign}{count:,}" for sign, count in counts if count)
+
+
+def host_name(host: Part) -> str:
+    return printable(wording.endpoint({"host": host["host"], "port": ",".join(map(str, host["ports"]))}))
+
+
+def host_use(host: Part) -> str:
+    parts = []
+    if host["sent"] or host["received"]:
+        parts.append(f"{size(host['sent'])} out, {size(host['received'])} in")
+    parts += [plural(host[f"{noun}s"], noun) for noun in ("connection", "request") if host[f"{noun}s"]]
+    if host["refused"]:
+        parts.append("refused" if host["refused"] == 1 else f"refused {host['refused']:,} times")
+    if host["failed"]:
+        parts.append(host_failures(host))
+    return ", ".join(parts) or "looked up"
+
+
+def host_failures(host: Part) -> str:
+    times = f" {host['failed']:,} times" if host["failed"] > 1 else ""
+    return printable(f"failed{times}: {'; '.join(host['errors'])}")
+
+
+def folded(node: Part) -> str:
+    counts: dict[str, int] = node["folded"]
+    names = [printable(f"{count:,} {name}") for name, count in list(counts.items())[:5]]
+    return f"{sum(counts.values()):,} folded: {', '.join(names)}{', …' if len(counts) > 5 else ''}"

@@ -1,0 +1,158 @@
+"""The few lines that close a session. The recorder feeds it every event, so it keeps little."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from sandbox.core.ipc.events import Event
+from sandbox.core.text import plural, printable, shorten, size
+from sandbox.record.rows import Change
+from sandbox.record.sessions import Info
+from sandbox.report import wording
+from sandbox.report.traffic import Traffic
+
+SHOWN = 3  # items on one line
+HEAD_DIGITS = 32
+
+
+class _Firsts:
+    """Counts events, and keeps the first few that differ."""
+
+    def __init__(self) -> None:
+        self.kept: dict[object, Event] = {}
+        self.others = 0
+
+    def add(self, key: object, event: Event) -> None:
+        if len(self.kept) < SHOWN:
+            self.kept.setdefault(key, event)
+        elif key not in self.kept:
+            self.others += 1
+
+    def line(self, texts: Iterable[str]) -> str:
+        return wording.listed(list(dict.fromkeys(texts)), SHOWN, self.others)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._commands = 0
+        self._traffic = Traffic()
+        self._changes = ChangeTotals()
+        self._blocked = _Firsts()
+        self._protected = _Firsts()
+        self._quarantined = _Firsts()
+        self._gaps = _Firsts()
+
+    def add(self, event: Event) -> None:
+        if event.kind == "network":
+            program = event.actor[2] if event.actor else None
+            self._traffic.add(
+                event.fields | {"action": event.action, "outcome": event.outcome, "program": program}
+            )
+        if event.outcome == "blocked":
+            self._add_blocked(event)
+        elif event.action == "exec":
+            self._commands += event.outcome != "failed"
+        elif event.action == "gap":
+            self._gaps.add(event.fields["missed"], event)
+
+    def counting(self, changes: Iterable[Change]) -> Iterator[Change]:
+        """Passes them on."""
+        for change in changes:
+            self._changes.add(change)
+            yield change
+
+    def summary(self, info: Info) -> str:
+        def named(event: Event) -> str:
+            return wording.subject(event.kind, event.fields, info.project, 60)
+
+        def act(event: Event) -> str:
+            by = f" ({wording.base_name(event.actor[2])})" if event.actor and event.action != "exec" else ""
+            return f"{event.action} {named(event)}{by}"
+
+        def remedy(event: Event) -> str:
+            return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.fields, info.project)}"
+
+        changed, unsaved, hosts = str(self._changes), self._changes.unsaved, self._traffic.hosts()
+        volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
+        gaps = (shorten(printable(gap.fields["missed"]), 100) for gap in self._gaps.kept.values())
+        moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
+        review = " | diff | apply | discard" if info.stage else " | diff | undo"
+        rows = [
+            ("cause", printable(info.message or "") if info.reason != "exited" else ""),
+            ("staged" if info.stage else "changed", changed),
+            ("ran", plural(self._commands, "command")),
+            ("network", wording.listed(volumes, SHOWN)),
+            ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),
+            *(("unserved", wording.unserved(port)) for port in self._traffic.unserved.ports()[:SHOWN]),
+            ("blocked", self._blocked.line(map(act, self._blocked.kept.values()))),
+            *(("protected", remedy(event)) for event in self._protected.kept.values()),
+            ("moved", moved and f"{moved}: protected, so now in the session's quarantine"),
+            ("missed", self._gaps.line(gaps)),
+            ("unsaved", unsaved and f"the originals of {plural(unsaved, 'path')}: undo will skip them"),
+            ("record", f"{plural(info.events or 0, 'event')}, head {(info.head or '')[:HEAD_DIGITS]}"),
+            ("next", f"sandbox report{review if changed else ''}"),
+        ]
+        title = f"sandbox: {wording.base_name(info.command[0])} {wording.ending(info)} (session {info.id})"
+        return "\n".join([title, *(f"  {label:<10}{text}" for label, text in rows if text)])
+
+    def _add_blocked(self, event: Event) -> None:
+        fields = event.fields
+        if event.kind == "policy":
+            return  # the refused command or connection is an event too
+        if wording.is_bytecode_noise(fields):
+            return
+        key = (event.action, fields.get("path"), fields.get("host"), tuple(fields.get("argv", ())))
+        self._blocked.add(key, event)
+        if fields.get("moved_to"):
+            self._quarantined.add(fields["path"], event)
+        elif (fields.get("rule") or "").startswith("protected: "):
+            self._protected.add(fields["rule"], event)
+
+
+class ChangeTotals:
+    """Counts changed files. Those that are ignored or in .git stand apart."""
+
+    def __init__(self) -> None:
+        self.files = self.deleted = self.added = self.removed = self.ignored = self.git = self.unsaved = 0
+        self.folders = self.ignored_deleted = self.git_deleted = 0
+
+    def add(self, change: Change) -> None:
+        self.unsaved += change.unsaved is not None
+        if change.type == "folder":
+            self.folders += 1
+        elif is_gits(change.path):
+            self.git += 1
+            self.git_deleted += change.change == "deleted"
+        elif change.ignored:
+            self.ignored += 1
+            self.ignored_deleted += change.change == "deleted"
+        else:
+            self.deleted += change.change == "deleted"
+            self.files += change.change != "deleted"
+            self.added += change.added or 0
+            self.removed += change.removed or 0
+
+    def __str__(self) -> str:
+        lines = f" (+{self.added:,} -{self.removed:,})" if self.added or self.removed else ""
+        parts = [f"{plural(self.files, 'file')}{lines}"] if self.files else []
+        for count, label, gone in (
+            (self.deleted, "deleted", 0),
+            (self.ignored, "ignored by git", self.ignored_deleted),
+            (self.git, "in .git", self.git_deleted),
+        ):
+            how_many = "all" if gone == count > 1 else f"{gone:,}"
+            parts += [f"{count:,} {label}" + (f" ({how_many} deleted)" if gone else "")] if count else []
+        return ", ".join(parts) or (plural(self.folders, "folder") if self.folders else "")
+
+
+def is_gits(relative_path: str) -> bool:
+    return "/.git/" in f"/{relative_path}/"
+
+
+def _volume(host: dict[str, Any]) -> str:
+    return f"{printable(host['host'])} ({size(host['sent'])} out, {size(host['received'])} in)"
+
+
+def _failure(host: dict[str, Any]) -> str:
+    why = f" ({shorten(host['errors'][0], 60)})" if host["errors"] else ""
+    ports = ",".join(map(str, host["failed_ports"]))
+    return printable(host["host"] + (ports and f":{ports}") + why)

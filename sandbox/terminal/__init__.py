@@ -1,0 +1,1 @@
+"""The session's pseudo-terminal, and the terminals that attach to it."""

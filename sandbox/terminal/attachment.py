@@ -1,0 +1,207 @@
+"""A terminal attached to a session: keys go in, output comes out, and requests are asked."""
+
+import os
+import signal
+import time
+
+from sandbox.core.ipc import protocol
+from sandbox.core.ipc.protocol import Connection, Message
+from sandbox.core.ipc.requests import REASONS, Request
+from sandbox.terminal import prompt, tty_settings
+from sandbox.terminal.client import Client, pause
+from sandbox.terminal.display import Display
+from sandbox.terminal.terminal import Terminal, detach_pattern
+
+# A shell's `fg` sends no signal to a job that is running, so we have to look.
+LOOK_SECONDS = 0.2
+NOTICE_SECONDS = 5
+
+
+class Attachment(Client):
+    def __init__(
+        self,
+        connection: Connection,
+        terminal: Terminal,
+        detach_key: str,
+        launched: bool,
+        read_only: bool = False,
+    ) -> None:
+        """A client that `launched` the session stands in for its command, and passes signals on to it."""
+        super().__init__(connection)
+        self._terminal = terminal
+        self._display = Display(terminal)
+        self._detach_key = detach_pattern(detach_key) if terminal.interactive else None
+        self._launched = launched
+        self._read_only = read_only
+        self._wants_keys = terminal.interactive
+        self._line_waited = False
+        self._requests: dict[int, Request] = {}
+        self._asked: Request | None = None
+        self._asked_at = 0.0
+        self._armed = False
+
+    def begin(self) -> None:
+        self.connection.send("attach", read_only=self._read_only)
+        self._send_size()
+        self._look()
+        self.connection.send("release" if self._launched else "redraw")
+
+    def close(self) -> None:
+        self._conclude("not answered")
+        self._display.close()
+        if self.ending is None or self.ending["summary"]:
+            self._display.start_line()
+        self._release_keyboard()
+
+    def on_message(self, message: Message) -> None:
+        match message["type"]:
+            case "output":
+                self._display.show(protocol.unpack(message["data"]))
+            case "mode":
+                self._display.by_lines = message["lines"]
+                self._wants_keys |= message["wants_keys"]
+                self._settle_keyboard()
+            case "skipped":
+                self._display.close()
+                self._display.notify("this terminal fell behind, and some output was skipped")
+            case "request" if not self._read_only:
+                self._add(Request.of(message))
+            case "settled":
+                self._remove(message["number"], message["reason"])
+            case "stopped":
+                self.suspend()
+            case "notice" if message["problem"] or self._display.by_lines:
+                self._display.notify(message["text"])
+                if self._display.screen.alternate:
+                    self.loop.later(NOTICE_SECONDS, self._repaint)
+            case "error":
+                self._display.notify(message["message"])
+            case "ended":
+                super().on_message(message)
+
+    def on_signal(self, number: int) -> None:
+        if number == signal.SIGWINCH:
+            self._send_size()
+        elif number == signal.SIGCONT:
+            self._settle_keyboard()
+        elif not self._launched or (number == signal.SIGHUP and self._terminal.interactive):
+            if number == signal.SIGTSTP:
+                self.suspend()
+            else:
+                self.left = 128 + number
+        else:
+            self.connection.send("signal", number=number)
+
+    def suspend(self) -> None:
+        self._conclude("not answered yet")
+        self._display.borrow()
+        # While the terminal is raw, Ctrl-Z has not reached the rest of our job, such as a wrapper script.
+        whole_job = self._terminal.saved is not None
+        self._release_keyboard()
+        pause(0 if whole_job else os.getpid())
+        self._display.give_back()
+        self._send_size()
+        self._settle_keyboard()
+        if not self._read_only:
+            self.connection.send("signal", number=signal.SIGCONT)
+
+    def _send_size(self) -> None:
+        rows, columns = self._terminal.size()
+        self.connection.send("resize", rows=rows, columns=columns)
+
+    def _repaint(self) -> None:
+        self._display.repaint()
+        self.connection.send("redraw")
+
+    def _look(self) -> None:
+        if not self._wants_keys and 0 in self._terminal.streams and self._terminal.in_foreground():
+            # The supervisor cannot see a program poll for input. A line that nobody reads is for it.
+            waiting = self._terminal.has_unclaimed_line()
+            self._wants_keys, self._line_waited = waiting and self._line_waited, waiting
+        self._settle_keyboard()
+
+    def _settle_keyboard(self) -> None:
+        wanted = (self._wants_keys or self._requests) and self._terminal.in_foreground()
+        if not wanted:
+            self._release_keyboard()
+        elif self._terminal.saved is None:
+            typed = self._terminal.take()
+            if saved := self._terminal.saved:
+                self.connection.send(
+                    "keyboard", fd=self._terminal.fd, settings=tty_settings.to_numbers(saved)
+                )
+                self.loop.watch(self._terminal.fd, self._read_keys)
+                self._send_size()
+                self._type(typed)
+        if self._terminal.saved is None:
+            self.loop.later(LOOK_SECONDS, self._look)
+        elif self._requests and not self._asked:
+            self._ask(next(iter(self._requests.values())))
+
+    def _release_keyboard(self) -> None:
+        if self._terminal.saved is not None:
+            self.loop.watch(self._terminal.fd)
+            self._terminal.give_back()
+            self.connection.send("keyboard", fd=None)
+
+    def _read_keys(self) -> None:
+        if not self._terminal.in_foreground():
+            self._settle_keyboard()
+        elif not (keys := self._terminal.read()):
+            self.loop.watch(self._terminal.fd)
+            self.on_signal(signal.SIGHUP)
+        elif self._detach_key and (found := self._detach_key.search(keys)):
+            self._type(b"" if self._asked else keys[: found.start()])
+            self.left = 0
+        elif self._read_only and b"\x03" in keys:
+            self.left = 0
+        elif self._asked:
+            self._answer(self._asked, keys)
+        else:
+            self._type(keys)
+
+    def _type(self, keys: bytes) -> None:
+        if keys and not self._read_only:
+            self.connection.send("input", data=protocol.pack(keys))
+
+    def _add(self, request: Request) -> None:
+        if request.number not in self._requests and not self._terminal.in_foreground():
+            self._display.notify(
+                f"waiting for an answer about {request.brief}: use `fg` or `sandbox approve`"
+            )
+        self._requests[request.number] = request
+        self._settle_keyboard()
+
+    def _remove(self, number: int, outcome: str) -> None:
+        self._requests.pop(number, None)
+        if self._asked and self._asked.number == number:
+            self._conclude(outcome)
+        self._settle_keyboard()
+
+    def _ask(self, request: Request) -> None:
+        self._display.ask(prompt.question(request, *self._terminal.size()))
+        self._asked, self._asked_at, self._armed = request, time.monotonic(), False
+        self.loop.later(prompt.QUIET_SECONDS, self._arm)
+
+    def _arm(self) -> None:
+        self._armed = True
+        self._terminal.write(prompt.CHOICES)
+
+    def _answer(self, request: Request, keys: bytes) -> None:
+        if self._armed and (reply := prompt.reply_for(keys)):
+            self.connection.send("answer", number=request.number, answer=reply, by="prompt")
+            self._remove(request.number, REASONS[request.effect_of(reply)])
+            return
+        typed_before = time.monotonic() - self._asked_at < prompt.REACTION_SECONDS
+        self._type(keys if typed_before else prompt.reports_in(keys))
+        if self._armed:
+            self._armed = False
+            self._terminal.write(prompt.NO_CHOICES)
+        self.loop.later(prompt.QUIET_SECONDS, self._arm)
+
+    def _conclude(self, outcome: str) -> None:
+        if self._asked:
+            self._asked = None
+            self.loop.cancel(self._arm)
+            self._display.conclude(outcome)
+            self.connection.send("redraw")

@@ -1,0 +1,44 @@
+"""The text of the question that a terminal shows, and the keys that answer it. No I/O."""
+
+import re
+
+from sandbox.core.ipc.requests import Reply, Request
+from sandbox.core.text import printable, shorten
+
+# The choices appear, and count, only once the keyboard has been quiet for this long.
+QUIET_SECONDS = 0.6
+# Keys that arrive sooner than anyone can react were meant for the program.
+REACTION_SECONDS = 0.25
+
+CHOICES = b"\r\x1b[K  [y] once   [s] this session   [a] always for this project   [n] no "
+NO_CHOICES = b"\r\x1b[K  ..."
+
+_KEYS: dict[bytes, Reply] = {b"y": "once", b"s": "session", b"a": "always", b"n": "no", b"\x03": "no"}
+_REPORT = re.compile(rb"\x1b(?:\[[?>]?[\d;]*\$?[Rcnty]|\[\?\d+u|[]P_][^\x07\x1b]*(?:\x07|\x1b\\))")
+
+
+def question(request: Request, rows: int, columns: int) -> bytes:
+    """Fits the screen, so that a long command cannot push its own start out of sight."""
+    subject = printable(request.subject)
+    # Outside ASCII, a character may take two cells.
+    room = max(rows - 10, 1) * columns // (1 if subject.isascii() else 2)
+    verb = "run this command" if request.kind == "command" else "connect to this host"
+    details = request.details()
+    if len(subject) > room:
+        details["cut"] = f"{len(subject) - room + 1:,} more characters: see `sandbox pending`"
+    lines = [
+        f"\x1b[1;7m sandbox: {verb}? \x1b[0m",
+        f"  \x1b[1m{shorten(subject, room)}\x1b[0m",
+        *(f"  {name:<8}{shorten(printable(text), max(columns - 11, 20))}" for name, text in details.items()),
+    ]
+    return "\a{}\r\n".format("\r\n".join(lines)).encode() + NO_CHOICES
+
+
+def reply_for(keys: bytes) -> Reply | None:
+    """Only a key on its own answers: not a letter in pasted text, or in a report from the terminal."""
+    return _KEYS.get(keys.rstrip(b"\r\n").lower())
+
+
+def reports_in(keys: bytes) -> bytes:
+    """The terminal's answers to the program's queries, which the program is waiting for."""
+    return b"".join(_REPORT.findall(keys))
