@@ -17,13 +17,13 @@ from typing import IO, Any, NamedTuple, Self
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.ipc.protocol import Connection, Disconnected, Message, connect
+from sandbox.core.ipc.protocol import ControlConnection, Disconnected, Message, connect
 from sandbox.core.ipc.requests import Reply, Request, Scope
 from sandbox.core.linux import locks
 from sandbox.core.policy.options import Options
 from sandbox.record import sessions
 from sandbox.record.rows import Record
-from sandbox.record.sessions import Info, SessionFolder, State
+from sandbox.record.sessions import Info, SessionFolder, SessionState
 from sandbox.record.store import Store
 from sandbox.session.launch import recorded_ending
 from sandbox.session.run import Ending
@@ -64,7 +64,7 @@ class Session:
     def info(self) -> Info:
         return self.folder.info()
 
-    def state(self) -> State:
+    def state(self) -> SessionState:
         return self.folder.state()
 
     def poll(self) -> Ending | None:
@@ -312,7 +312,7 @@ def _complete(session: Session, input: bytes, on_request: Handler | None) -> Res
         return Result(session, session.wait(), stdout or b"", stderr or b"")
 
 
-def _has_message(connection: Connection) -> bool:
+def _has_message(connection: ControlConnection) -> bool:
     readable = select.poll()
     readable.register(connection, select.POLLIN)
     if not connection.arrived and readable.poll(0):

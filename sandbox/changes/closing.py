@@ -12,7 +12,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.model import History
 from sandbox.record.rows import Change
-from sandbox.record.sessions import SessionFolder, State
+from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.writer import replace_changes
 
 
@@ -68,7 +68,7 @@ def ensure_ledger(folder: SessionFolder) -> None:
 
 
 def _reckon(
-    folder: SessionFolder, state: State, budget: int, has_unexplained: bool = True
+    folder: SessionFolder, state: SessionState, budget: int, has_unexplained: bool = True
 ) -> Iterator[list[Entry]]:
     from sandbox.changes.reckoning import reckon  # a session that changed nothing is spared these imports
 

@@ -8,8 +8,7 @@ from sandbox.changes import index, ledger, stage
 from sandbox.changes.actors import Trail
 from sandbox.changes.ledger import Entry
 from sandbox.changes.tree import State, Tree, is_folder
-from sandbox.record.sessions import SessionFolder
-from sandbox.record.sessions import State as SessionState
+from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.store import DamagedError, Store
 
 NO_PROCESS = "no known process changed it"

@@ -24,7 +24,7 @@ _LARGEST_IGNORED_COPY = 1 << 20
 
 
 def reckon(
-    folder: SessionFolder, state: sessions.State, budget: int, has_unexplained: bool
+    folder: SessionFolder, state: sessions.SessionState, budget: int, has_unexplained: bool
 ) -> Iterator[list[Entry]]:
     info = folder.info()
     staged = stage.stage_of(folder, info.stage) if info.stage else None
@@ -54,7 +54,7 @@ class _Reckoning:
     def __init__(
         self,
         folder: SessionFolder,
-        state: sessions.State,
+        state: sessions.SessionState,
         project: Tree,
         upper: Tree | None,
         survey: Survey,

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.policy.command_pattern import END, Pattern, covers, parse_command_rule
+from sandbox.core.policy.command_pattern import END, CommandPattern, covers, parse_command_rule
 from sandbox.core.policy.invocation import fits
 from sandbox.core.policy.model import Decision
 from sandbox.drafts.draft import Draft, storable
@@ -29,7 +29,7 @@ class TextRule(NamedTuple):
 class _Carried(NamedTuple):
     source: TextRule
     text: str
-    pattern: Pattern
+    pattern: CommandPattern
 
 
 def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -> None:

@@ -13,7 +13,7 @@ _OVERFLOWED = -2  # in place of a watch
 _ECHO_NS = 500_000_000
 _MOST_OPEN = 20_000
 
-Key = tuple[int, bytes]  # a watch and a name
+WatchedName = tuple[int, bytes]  # a watch and a name
 
 
 class _Attempt:
@@ -23,7 +23,7 @@ class _Attempt:
         self.time: int = note[0]
         self.actor: Actor | None = note[2]
         self.act: str = note[3]
-        self.key: Key = note[4:6]
+        self.key: WatchedName = note[4:6]
         self.path: str = fsdecode(note[6])
         self.area: str = note[7]
         self.likely: bool = note[8]
@@ -41,14 +41,16 @@ class Correlator:
     def __init__(self) -> None:
         self.folders: dict[int, str] = {}  # the project's, by watch
         self._waiting: list[_Attempt] = []
-        self._by_key: dict[Key, list[_Attempt]] = {}
+        self._by_key: dict[WatchedName, list[_Attempt]] = {}
         self._last_of_thread: dict[int, _Attempt] = {}
-        self._writers: dict[Key, list[_Attempt]] = {}  # who has each file open for writing
-        self._altered: set[Key] = set()  # by calls whose merged or repeated events may still be on their way
-        self._unfinished: list[tuple[Key, int]] = []
-        self._last_unclaimed: dict[Key, str] = {}
-        self._moving: tuple[int, Key, bool] | None = None
-        self._coming_back: tuple[Key, Key] | None = None  # the second move of an exchange
+        self._writers: dict[WatchedName, list[_Attempt]] = {}  # who has each file open for writing
+        self._altered: set[WatchedName] = (
+            set()
+        )  # by calls whose merged or repeated events may still be on their way
+        self._unfinished: list[tuple[WatchedName, int]] = []
+        self._last_unclaimed: dict[WatchedName, str] = {}
+        self._moving: tuple[int, WatchedName, bool] | None = None
+        self._coming_back: tuple[WatchedName, WatchedName] | None = None  # the second move of an exchange
         self._found: list[Event] = []
         # Writes to files opened in an earlier batch. Those before any move precede this batch's attempts.
         self._overdue: list[Event] = []
@@ -132,7 +134,7 @@ class Correlator:
             yield attempt.event("write", "done", attempt.time)
         attempt.time = 0  # it has been told, so a later write is an event of its own
 
-    def _effect(self, key: Key, mask: int, cookie: int, now: int) -> None:
+    def _effect(self, key: WatchedName, mask: int, cookie: int, now: int) -> None:
         if self._moving and cookie != self._moving[0]:
             self._moved_away(now)
         is_folder = bool(mask & inotify.IS_FOLDER)
@@ -165,7 +167,7 @@ class Correlator:
         elif mask & (inotify.IGNORED | inotify.OVERFLOW):
             self._lost(key[0], bool(mask & inotify.OVERFLOW))
 
-    def _claim(self, key: Key, mask: int, every: bool = False) -> _Attempt | None:
+    def _claim(self, key: WatchedName, mask: int, every: bool = False) -> _Attempt | None:
         claimed = doubtful = None
         for attempt in self._by_key.get(key, ()):
             if attempt.outcome is None and EFFECTS[attempt.act] == mask:
@@ -185,7 +187,7 @@ class Correlator:
         if len(self._writers) > _MOST_OPEN:
             del self._writers[next(iter(self._writers))]
 
-    def _modified(self, key: Key, now: int) -> None:
+    def _modified(self, key: WatchedName, now: int) -> None:
         writer = self._writers[key][-1] if key in self._writers else None
         if writer and writer.time:  # opened in this very batch, and not closed since
             writer.wrote = True
@@ -200,7 +202,7 @@ class Correlator:
         elif not self._claim(key, inotify.ATTRIB):  # setting the modification time alone
             self._unclaimed(key, "write", now)
 
-    def _closed(self, key: Key) -> None:
+    def _closed(self, key: WatchedName) -> None:
         writers = self._writers.get(key)
         if not (writers and writers[-1].time):
             # Opened and closed with no write(2) between: left alone, or changed through mmap.
@@ -214,7 +216,7 @@ class Correlator:
                 del self._writers[key]
         self._last_unclaimed.pop(key, None)
 
-    def _moved_to(self, key: Key, is_folder: bool, now: int) -> None:
+    def _moved_to(self, key: WatchedName, is_folder: bool, now: int) -> None:
         if self._moving is None:
             self._unclaimed(key, "mkdir" if is_folder else "create", now)
             return
@@ -236,7 +238,7 @@ class Correlator:
         if not attempt:  # with no new path, it has left the project
             self._unclaimed(source, "rename" if new else "delete", now, is_folder, new)
 
-    def _claim_move(self, source: Key, name: bytes, new: str | None) -> _Attempt | None:
+    def _claim_move(self, source: WatchedName, name: bytes, new: str | None) -> _Attempt | None:
         """By its target too: an earlier rename of the same source may have failed."""
         ending = "/" + fsdecode(name)
         renames = [a for a in self._by_key.get(source, ()) if a.outcome is None and a.act == "rename"]
@@ -272,12 +274,12 @@ class Correlator:
         else:
             self._unwatched.add(watch)
 
-    def _path(self, key: Key) -> str | None:
+    def _path(self, key: WatchedName) -> str | None:
         folder = self.folders.get(key[0])
         return None if folder is None else f"{folder}/{fsdecode(key[1])}" if key[1] else folder
 
     def _unclaimed(
-        self, key: Key, action: str, now: int, is_folder: bool = False, target: str | None = None
+        self, key: WatchedName, action: str, now: int, is_folder: bool = False, target: str | None = None
     ) -> None:
         """The user's own edit, or a call that raced the observer. Only the project's are recorded."""
         path = self._path(key)

@@ -14,7 +14,7 @@ from sandbox.core.linux import process
 from sandbox.core.linux.process import pidfd_open
 from sandbox.core.policy.model import Level
 from sandbox.core.redact import Redactor
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.repair import Repairs
 from sandbox.core.walls.search import is_env_file
 from sandbox.record.correlate import Correlator
@@ -41,7 +41,7 @@ class Recorder:
     def __init__(
         self,
         folder: SessionFolder,
-        plan: Plan,
+        plan: MountPlan,
         level: Level,
         redactor: Redactor,
         since_ns: int,

@@ -12,7 +12,7 @@ from sandbox.core.policy.project import find_project
 
 INFO_VERSION = 1
 
-State = Literal["running", "ended", "interrupted"]
+SessionState = Literal["running", "ended", "interrupted"]
 
 
 class Info(NamedTuple):
@@ -59,7 +59,7 @@ class SessionFolder(NamedTuple):
     def save(self, info: Info) -> None:
         versioned.save(f"{self.path}/session.json", INFO_VERSION, info._asdict())
 
-    def state(self) -> State:
+    def state(self) -> SessionState:
         # The lock first: a session records its end before it lets go.
         if locks.is_held(self.lock):
             return "running"

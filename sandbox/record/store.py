@@ -22,7 +22,7 @@ _BATCH_BYTES = 1 << 20
 _LONGEST_HOLE = 1 << 24
 _POLL_SECONDS = 0.2
 
-Row = tuple[int, str, bytes]
+EventRow = tuple[int, str, bytes]
 
 
 class DamagedError(SandboxError):
@@ -56,7 +56,7 @@ class Store:
         except sqlite3.Error as error:
             raise DamagedError(self.folder, error) from None
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[EventRow]:
         """As stored, unchecked. Steps over pages that cannot be read, and raises at the end if it met any."""
         return chain.from_iterable(self._batches(0))
 
@@ -116,7 +116,7 @@ class Store:
             cause = f"{plural(lost, 'event')} altered or removed; see `sandbox verify`"
             raise DamagedError(self.folder, cause)
 
-    def _batches(self, after: int) -> Iterator[list[Row]]:
+    def _batches(self, after: int) -> Iterator[list[EventRow]]:
         failure, hole = None, 0
         while hole < _LONGEST_HOLE:
             batch, error = self._batch(after + hole)
@@ -131,8 +131,8 @@ class Store:
         if failure:
             raise failure
 
-    def _batch(self, after: int) -> tuple[list[Row], DamagedError | None]:
-        batch: list[Row] = []
+    def _batch(self, after: int) -> tuple[list[EventRow], DamagedError | None]:
+        batch: list[EventRow] = []
         weight = 0
         statement = """SELECT seq, coalesce(CAST(line AS TEXT), ''), coalesce(CAST(hash AS BLOB), x'')
                        FROM events WHERE seq > ? ORDER BY seq LIMIT ?"""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.events import Event, event
-from sandbox.core.ipc.messages import Answer, Question
+from sandbox.core.ipc.messages import Answered, Question
 from sandbox.core.ipc.requests import REASONS, Reply, Request
 from sandbox.core.policy.model import Verdict
 from sandbox.core.supervisor.workers import Worker
@@ -24,10 +24,10 @@ class _Asker(NamedTuple):
     question: Question
 
     def tell(self, allowed: bool, reason: str) -> None:
-        self.worker.send(Answer(self.question.number, allowed, reason))
+        self.worker.send(Answered(self.question.number, allowed, reason))
 
 
-class _Open:
+class _OpenRequest:
     def __init__(self, number: int, first: _Asker, patience: float | None) -> None:
         self.patience = patience
         self.number = number
@@ -51,7 +51,7 @@ class Approvals:
         self._policy = policy
         self._record = record
         self._announce = announce
-        self._open: dict[int, _Open] = {}
+        self._open: dict[int, _OpenRequest] = {}
         self._numbers = itertools.count(1)
 
     def requests(self) -> list[Request]:
@@ -67,7 +67,7 @@ class Approvals:
             if _are_equal(each.question, question):
                 each.askers.append(asker)
                 return
-        opened = _Open(next(self._numbers), asker, patience)
+        opened = _OpenRequest(next(self._numbers), asker, patience)
         self._note("ask", opened)
         if patience == 0:
             self._settle(opened, "no", NOBODY)
@@ -122,7 +122,7 @@ class Approvals:
             elif now - each.unattended_since >= limit:
                 self._settle(each, "no", f"nobody answered within {duration(limit)}")
 
-    def _choose(self, number: int | None) -> _Open:
+    def _choose(self, number: int | None) -> _OpenRequest:
         waiting = ", ".join(map(str, self._open))
         if not self._open:
             raise SandboxError("no request is waiting")
@@ -132,14 +132,14 @@ class Approvals:
             raise SandboxError(f"request {number} is not waiting; those that are: {waiting}")
         return next(iter(self._open.values())) if number is None else self._open[number]
 
-    def _settle(self, settled: _Open, reply: Reply, reason: str, by: str | None = None) -> None:
+    def _settle(self, settled: _OpenRequest, reply: Reply, reason: str, by: str | None = None) -> None:
         self._note("answer", settled, answer=reply, message=reason, by=by)
         for asker in settled.askers:
             asker.tell(reply != "no", reason)
         if self._open.pop(settled.number, None):
             self._announce("settled", number=settled.number, reason=reason)
 
-    def _note(self, action: str, about: _Open, **fields: Any) -> None:
+    def _note(self, action: str, about: _OpenRequest, **fields: Any) -> None:
         question = about.question
         fields |= {"about": question.kind, "subject": question.subject, "rule": question.verdict.rule}
         outcome: Any = "blocked" if fields.get("answer") == "no" else "done"

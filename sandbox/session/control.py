@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import protocol
 from sandbox.core.ipc.protocol import Message
-from sandbox.core.supervisor.peer import Peer
+from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.session.live_policy import About
 from sandbox.session.run import Cause
 
@@ -21,7 +21,7 @@ MOST_PEERS = 128
 
 class Control:
     def __init__(self, supervisor: "Supervisor") -> None:
-        self.peers: list[Peer] = []
+        self.peers: list[ControlPeer] = []
         self._session = supervisor
         self._listener: socket.socket | None = None
 
@@ -37,8 +37,10 @@ class Control:
             with contextlib.suppress(OSError):
                 os.unlink(f"{self._session.run.folder.path}/{protocol.SOCKET_NAME}")
 
-    def adopt(self, end: socket.socket) -> Peer:
-        peer = Peer(self._session.loop, end, protocol.peer_of(end)[0], self._on_message, self._on_close)
+    def adopt(self, end: socket.socket) -> ControlPeer:
+        peer = ControlPeer(
+            self._session.loop, end, protocol.peer_of(end)[0], self._on_message, self._on_close
+        )
         self.peers.append(peer)
         return peer
 
@@ -58,11 +60,11 @@ class Control:
         else:
             end.close()
 
-    def _on_close(self, peer: Peer) -> None:
+    def _on_close(self, peer: ControlPeer) -> None:
         self.peers.remove(peer)
         self._session.on_departure(peer)
 
-    def _on_message(self, peer: Peer, message: Message) -> None:
+    def _on_message(self, peer: ControlPeer, message: Message) -> None:
         if self._session.lifetime.over:
             return
         try:
@@ -74,7 +76,7 @@ class Control:
         except (KeyError, TypeError, ValueError) as error:
             peer.refuse(SandboxError(f"bad control message {message['type'][:40]!r}: {error!r}"))
 
-    def _handle(self, peer: Peer, message: Message) -> None:
+    def _handle(self, peer: ControlPeer, message: Message) -> None:
         session = self._session
         match message["type"]:
             case "release":
@@ -106,7 +108,7 @@ class Control:
             case _:
                 self._handle_terminal(peer, message)
 
-    def _handle_terminal(self, peer: Peer, message: Message) -> None:
+    def _handle_terminal(self, peer: ControlPeer, message: Message) -> None:
         session, console = self._session, self._session.console
         viewer = console and console.viewers.get(peer)
         match message["type"]:
@@ -131,6 +133,6 @@ class Control:
             case unknown:
                 raise SandboxError(f"unexpected control message {unknown[:40]!r}")
 
-    def _send_requests(self, peer: Peer) -> None:
+    def _send_requests(self, peer: ControlPeer) -> None:
         for request in self._session.approvals.requests():
             peer.send("request", **request._asdict())

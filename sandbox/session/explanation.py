@@ -14,7 +14,7 @@ from sandbox.core.policy.protection import Protection
 from sandbox.core.supervisor import limits
 from sandbox.core.text import duration, size
 from sandbox.core.walls.mounts import OURS, Mount, follow
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 from sandbox.session.prepare import Prepared
 
 Section = tuple[str, list[str]]
@@ -24,7 +24,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[;&|<>()`\n]|^\s*(\w+=|[!{]\s)")
 
 
-def overview(prepared: Prepared, plan: Plan) -> list[Section]:
+def overview(prepared: Prepared, plan: MountPlan) -> list[Section]:
     policy = prepared.policy
     mounts = [mount for mount in plan.view.ordered() if not within(mount.path, OURS) or mount.source]
     absent = [path for path in plan.protect if path not in plan.view.mounts]
@@ -87,7 +87,7 @@ def _limits(prepared: Prepared) -> Iterator[str]:
     yield f"method    {limits.method()}"
 
 
-def path_verdict(prepared: Prepared, plan: Plan, named: str) -> str:
+def path_verdict(prepared: Prepared, plan: MountPlan, named: str) -> str:
     path = follow(absolute(named, prepared.cwd, plan.home)).real
     mount, rules = plan.view.at(path), prepared.policy.filesystem
 

@@ -18,7 +18,7 @@ from sandbox.record.sessions import Info, SessionFolder
 INDEX_VERSION = 1
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     """A session that is over."""
 
     id: str
@@ -73,8 +73,8 @@ def locked(folders: Folders, wait: bool = True) -> Iterator[None]:
 
 
 def survey(
-    folders: Folders, known: dict[str, Entry], progress: Callable[[int], None] = lambda done: None
-) -> dict[str, Entry]:
+    folders: Folders, known: dict[str, HistoryEntry], progress: Callable[[int], None] = lambda done: None
+) -> dict[str, HistoryEntry]:
     """Every session that is not running. Those in `known` are not looked at again."""
     entries = {}
     for folder in sessions.folders_of(folders):
@@ -86,7 +86,9 @@ def survey(
     return entries
 
 
-def surplus(folders: Folders, entries: dict[str, Entry], history: History) -> Iterator[tuple[Entry, str]]:
+def surplus(
+    folders: Folders, entries: dict[str, HistoryEntry], history: History
+) -> Iterator[tuple[HistoryEntry, str]]:
     """The sessions to remove, oldest first, each with the limit that it breaks."""
     total = sum(entry.size for entry in entries.values())
     oldest_kept = time.time() - history.max_age
@@ -98,7 +100,7 @@ def surplus(folders: Folders, entries: dict[str, Entry], history: History) -> It
             total -= entry.size
 
 
-def remove(folders: Folders, entry: Entry) -> None:
+def remove(folders: Folders, entry: HistoryEntry) -> None:
     folder = sessions.folder_of(folders, entry.id)
     # It leaves the list in one step, so a removal that is cut short shows no half of a session.
     os.rename(folder.path, f"{folders.made('removed')}/{entry.id}")
@@ -109,7 +111,7 @@ def remove(folders: Folders, entry: Entry) -> None:
     remove_tree(f"{folders.state}/removed")
 
 
-def _measure(folder: SessionFolder) -> Entry | None:
+def _measure(folder: SessionFolder) -> HistoryEntry | None:
     if locks.is_held(folder.lock):
         return None
     touched = os.stat(folder.path).st_mtime
@@ -117,11 +119,11 @@ def _measure(folder: SessionFolder) -> Entry | None:
         info = folder.info()
     except SandboxError:
         # It may be starting, between the making of its folder and the taking of its lock.
-        return Entry(folder.id, touched, folder.size(), None) if touched < time.time() - 3600 else None
-    return Entry(folder.id, info.ended or touched, folder.size(), info.stage)
+        return HistoryEntry(folder.id, touched, folder.size(), None) if touched < time.time() - 3600 else None
+    return HistoryEntry(folder.id, info.ended or touched, folder.size(), info.stage)
 
 
-def _holds_pending_stage(folders: Folders, entry: Entry) -> bool:
+def _holds_pending_stage(folders: Folders, entry: HistoryEntry) -> bool:
     if entry.stage is None:
         return False
     from sandbox.changes import stage
@@ -129,7 +131,7 @@ def _holds_pending_stage(folders: Folders, entry: Entry) -> bool:
     return stage.is_pending(folders, sessions.folder_of(folders, entry.id).info())
 
 
-def save_index(folders: Folders, entries: dict[str, Entry]) -> None:
+def save_index(folders: Folders, entries: dict[str, HistoryEntry]) -> None:
     index = {"version": INDEX_VERSION, "sessions": list(entries.values())}
     write_atomically(_index_path(folders), json.dumps(index).encode())
 
@@ -138,11 +140,15 @@ def _index_path(folders: Folders) -> str:
     return f"{folders.state}/history.json"
 
 
-def _load_index(folders: Folders) -> dict[str, Entry]:
+def _load_index(folders: Folders) -> dict[str, HistoryEntry]:
     """Only a cache: one that cannot be read is made again."""
     try:
         with open(_index_path(folders), "rb") as file:
             index = json.load(file)
-        return {row[0]: Entry(*row) for row in index["sessions"]} if index["version"] == INDEX_VERSION else {}
+        return (
+            {row[0]: HistoryEntry(*row) for row in index["sessions"]}
+            if index["version"] == INDEX_VERSION
+            else {}
+        )
     except (OSError, ValueError, LookupError, TypeError):
         return {}

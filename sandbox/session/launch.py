@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 
 from sandbox.core.errors import REFUSED, SandboxError
-from sandbox.core.ipc.protocol import Connection, Disconnected, Message
+from sandbox.core.ipc.protocol import ControlConnection, Disconnected, Message
 from sandbox.core.linux import locks
 from sandbox.core.linux.descriptors import open_missing_streams, point_at_nothing
 from sandbox.core.linux.process import close_all_but
@@ -66,7 +66,7 @@ def _run_detached(prepared: Prepared) -> int:
     return 0
 
 
-def _await_ready(connection: Connection, prepared: Prepared) -> SessionFolder:
+def _await_ready(connection: ControlConnection, prepared: Prepared) -> SessionFolder:
     try:
         ready = connection.receive()
     except Disconnected:
@@ -81,7 +81,7 @@ def _say_notes(notes: list[str]) -> None:
         say(f"sandbox: {note}")
 
 
-def release(connection: Connection) -> None:
+def release(connection: ControlConnection) -> None:
     """Starts the command of a session that is ready."""
     connection.send("release")
     if (reply := connection.receive())["type"] == "ended":
@@ -120,11 +120,11 @@ def recorded_ending(folder: SessionFolder) -> Message:
     return {"status": info.status, "reason": info.reason, "message": info.message, "summary": ""}
 
 
-def _fork_supervisor(prepared: Prepared, launch: Launch, *kept: int) -> tuple[Connection, int]:
+def _fork_supervisor(prepared: Prepared, launch: Launch, *kept: int) -> tuple[ControlConnection, int]:
     ours, theirs = socket.socketpair()
     if not (pid := os.fork()):
         supervise(prepared, launch, theirs)
     theirs.close()
     # The command inherits only the standard streams, so nobody should wait for us to close the others.
     close_all_but([ours.fileno(), *kept])
-    return Connection(ours), pid
+    return ControlConnection(ours), pid

@@ -31,7 +31,7 @@ class Lifetime:
         self._loop = loop
         self._run = run
         self._policy = policy
-        self._meter: limits.Meter | None = None
+        self._meter: limits.LimitMeter | None = None
         self._undelivered: list[tuple[int, bool]] = []
         loop.watch(run.tree.fileno(), self._on_tree_end)
 

@@ -201,10 +201,10 @@ def _parse(about: About, text: str, denying: bool = False) -> object:
 
 
 def _covers(deny: object, grant: object) -> bool:
-    from sandbox.core.policy.command_pattern import Pattern, covers
+    from sandbox.core.policy.command_pattern import CommandPattern, covers
     from sandbox.core.policy.hosts import HostRule
 
-    if isinstance(deny, Pattern) and isinstance(grant, Pattern):
+    if isinstance(deny, CommandPattern) and isinstance(grant, CommandPattern):
         return deny.name == grant.name and covers(deny, grant)
     assert isinstance(deny, HostRule) and isinstance(grant, HostRule)
     same_host = deny.host == grant.host or (isinstance(grant.host, str) and deny.covers(grant.host))

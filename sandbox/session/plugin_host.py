@@ -46,7 +46,7 @@ def _is_installed(module: str) -> bool:
         return False
 
 
-class _Process:
+class _PluginProcess:
     def __init__(self, name: str, folder: SessionFolder) -> None:
         self.name = name
         self.log = f"{folder.path}/plugin-{quote(name, safe='')}.log"
@@ -98,7 +98,7 @@ class _Process:
 
 class PluginHost:
     def __init__(self, names: list[str], folder: SessionFolder) -> None:
-        self._processes = [_Process(name, folder) for name in names]
+        self._processes = [_PluginProcess(name, folder) for name in names]
 
     @property
     def answers(self) -> bool:

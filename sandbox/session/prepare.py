@@ -13,7 +13,7 @@ from sandbox.core.policy.layers import load_policy
 from sandbox.core.policy.model import Policy
 from sandbox.core.policy.options import Options
 from sandbox.core.policy.project import find_project
-from sandbox.core.walls.plan import Plan, Request, build_plan
+from sandbox.core.walls.plan import MountPlan, PlanInputs, build_plan
 
 
 class Prepared(NamedTuple):
@@ -107,10 +107,10 @@ def private_home(prepared: Prepared) -> str:
     return f"{prepared.folders.of_project(prepared.project)}/home{f'-{agent}' if agent else ''}"
 
 
-def make_plan(prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool) -> Plan:
+def make_plan(prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool) -> MountPlan:
     _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
     return build_plan(
-        Request(
+        PlanInputs(
             policy, launched, project, cwd, environ, folders, home, overlay, terminal, network.read, variables
         )
     )

@@ -11,7 +11,7 @@ from sandbox.core.ipc.events import Event, event
 from sandbox.core.ipc.protocol import SOCKET_NAME
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.redact import Redactor
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.search import remember_env_files
 from sandbox.record.recorder import Recorder
 from sandbox.record.sessions import Info, SessionFolder
@@ -24,7 +24,7 @@ def record(
     prepared: Prepared,
     folder: SessionFolder,
     info: Info,
-    plan: Plan,
+    plan: MountPlan,
     redactor: Redactor,
     supervisor: Channel,
     workers: Sequence[Channel],
@@ -62,7 +62,7 @@ def record(
     return summary
 
 
-def _start_event(prepared: Prepared, info: Info, plan: Plan) -> Event:
+def _start_event(prepared: Prepared, info: Info, plan: MountPlan) -> Event:
     policy = prepared.policy
     rules = {
         key: value if key == "default" else [rule.text for rule in value]

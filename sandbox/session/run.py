@@ -16,8 +16,8 @@ from sandbox.core.linux.beneath import open_in_root, remove_tree
 from sandbox.core.redact import Redactor
 from sandbox.core.supervisor.workers import Worker, describe
 from sandbox.core.walls.bubblewrap import find_bubblewrap
-from sandbox.core.walls.launch import BuildError, Tree, kill_tree
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.launch import BuildError, ProcessTree, kill_tree
+from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import filters
 from sandbox.record import sessions
 from sandbox.session.history import collect
@@ -26,7 +26,7 @@ from sandbox.session.prepare import Prepared, make_plan, private_home
 if TYPE_CHECKING:
     from sandbox.agents.home import AgentHome
     from sandbox.changes.stage import Stage
-    from sandbox.core.guards.files import Keeper
+    from sandbox.core.guards.files import VersionSaver
 
 _WORKER_PATIENCE = 30  # seconds for the observer and the gateway to finish
 _STORE_SIGNATURE = b"SQLite format 3\0"
@@ -88,7 +88,7 @@ class Run:
         )
         self._register()
 
-        self.tree = Tree(plan, bubblewrap, self._filters, stdio, terminal)
+        self.tree = ProcessTree(plan, bubblewrap, self._filters, stdio, terminal)
         undo.callback(self._abandon)
         self._start_workers()
         try:
@@ -165,7 +165,7 @@ class Run:
             gateway = to_gateway if has_gateway else None
             Observer(
                 plan, policy, self._filters, tree.listener, self._redactor, supervisor, observer_out, gateway
-            ).serve(tree.own_execs, self._keeper)
+            ).serve(tree.own_execs, self._saver)
 
         def relay(supervisor: Channel) -> None:
             from sandbox.core.gateway.worker import serve
@@ -193,7 +193,7 @@ class Run:
         for channel in (from_observer, observer_out, from_gateway, gateway_out, to_gateway, to_observer):
             channel.close()
 
-    def _keeper(self) -> "Keeper | None":
+    def _saver(self) -> "VersionSaver | None":
         policy = self._prepared.policy
         if self._stage or policy.session.observe == "light":
             return None
@@ -285,7 +285,7 @@ class Run:
             worker.end(patience=0)
 
 
-def _find_command(plan: Plan, root: int) -> str:
+def _find_command(plan: MountPlan, root: int) -> str:
     """Searches as a shell would, in the sandbox's own view."""
     name, refusal = plan.command[0], None
     for folder in [""] if "/" in name else plan.environment["PATH"].split(":"):

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple, get_args
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import PACKAGE
-from sandbox.core.ipc.protocol import Connection, Disconnected
+from sandbox.core.ipc.protocol import ControlConnection, Disconnected
 from sandbox.core.policy.options import Options
 from sandbox.record.sessions import SessionFolder
 from sandbox.session.launch import release
@@ -27,7 +27,7 @@ _EXAMPLES = {"timeout": "90s", "memory": "2G", "env": ["NAME=value"]}
 
 class Spawned(NamedTuple):
     folder: SessionFolder
-    connection: Connection  # unless it is detached, the session ends when this closes
+    connection: ControlConnection  # unless it is detached, the session ends when this closes
     notes: list[str]
     pipes: "subprocess.Popen[bytes]"
     relays: list[threading.Thread]  # they copy output to the terminal, and end with the tree
@@ -57,7 +57,7 @@ def spawn(
             relays.append(relay)
     ours, theirs = socket.socketpair()
     ours.settimeout(None)
-    connection = Connection(ours)
+    connection = ControlConnection(ours)
     try:
         with theirs:
             theirs.setblocking(True)

@@ -5,7 +5,7 @@ import socket
 from typing import NoReturn
 
 from sandbox.core.errors import REFUSED, SandboxError
-from sandbox.core.ipc.protocol import Connection
+from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.policy.options import Options
 from sandbox.session.prepare import prepare
 from sandbox.session.supervisor import DETACHED, Launch, supervise
@@ -15,7 +15,7 @@ def main(fd: int) -> NoReturn:
     # The caller reaps this process at once, and so never has a zombie to think about.
     if os.fork():
         os._exit(0)
-    caller = Connection(socket.socket(fileno=fd))
+    caller = ControlConnection(socket.socket(fileno=fd))
     os.set_inheritable(fd, False)
     try:
         order = caller.receive()

@@ -14,7 +14,7 @@ from sandbox.core.ipc.messages import Failed, Question, Withdrawn
 from sandbox.core.linux.descriptors import point_at_nothing
 from sandbox.core.linux.process import close_all_but
 from sandbox.core.supervisor.loop import Loop
-from sandbox.core.supervisor.peer import Peer
+from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.core.supervisor.workers import Worker, describe
 from sandbox.session.approvals import Approvals
 from sandbox.session.control import Control
@@ -122,7 +122,7 @@ class Supervisor:
             self.loop.watch(worker.fileno(), partial(self._hear, worker))
         self._caller.send("ready", session=self.run.folder.path, notes=self._prepared.notes)
 
-    def release(self, peer: Peer) -> None:
+    def release(self, peer: ControlPeer) -> None:
         """The caller asks for this once it can pass on signals and keys."""
         if peer is not self._caller or self._released:
             raise SandboxError("the command has started already")
@@ -135,7 +135,7 @@ class Supervisor:
         self.loop.later(TICK_SECONDS, self._tick)
         peer.send("started")
 
-    def on_departure(self, peer: Peer) -> None:
+    def on_departure(self, peer: ControlPeer) -> None:
         was_last = False
         if self.console and peer in self.console.viewers:
             self.console.detach(peer)

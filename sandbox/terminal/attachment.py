@@ -5,7 +5,7 @@ import signal
 import time
 
 from sandbox.core.ipc import protocol
-from sandbox.core.ipc.protocol import Connection, Message
+from sandbox.core.ipc.protocol import ControlConnection, Message
 from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.terminal import prompt, tty_settings
 from sandbox.terminal.client import Client, pause
@@ -20,7 +20,7 @@ NOTICE_SECONDS = 5
 class Attachment(Client):
     def __init__(
         self,
-        connection: Connection,
+        connection: ControlConnection,
         terminal: Terminal,
         detach_key: str,
         launched: bool,

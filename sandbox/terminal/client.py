@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 
-from sandbox.core.ipc.protocol import Connection, Message
+from sandbox.core.ipc.protocol import ControlConnection, Message
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.text import printable
 
@@ -38,7 +38,7 @@ def pause(pid: int) -> None:
 class Client:
     """With no terminal, the command has the standard streams to itself, and we only pass on signals."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ControlConnection) -> None:
         self.connection = connection
         self.loop = Loop()
         self.ending: Message | None = None

@@ -8,7 +8,7 @@ from typing import Any
 
 from sandbox.core.ipc import protocol
 from sandbox.core.supervisor.loop import Loop
-from sandbox.core.supervisor.peer import Peer
+from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.terminal import tty_settings
 from sandbox.terminal.screen import CANCEL, Screen
 
@@ -38,7 +38,7 @@ class Viewer:
 
 class Console:
     def __init__(self, loop: Loop, size: tuple[int, int], settings: list[Any] | None) -> None:
-        self.viewers: dict[Peer, Viewer] = {}
+        self.viewers: dict[ControlPeer, Viewer] = {}
         self.master, self.slave = os.openpty()
         self._loop = loop
         self._screen = Screen()
@@ -51,14 +51,14 @@ class Console:
         termios.tcsetattr(self.slave, termios.TCSANOW, settings or tty_settings.for_utf8(self.slave))
         self._pace()
 
-    def attach(self, peer: Peer, read_only: bool) -> None:
+    def attach(self, peer: ControlPeer, read_only: bool) -> None:
         self.viewers[peer] = Viewer(read_only)
         peer.on_progress = self._pace
         self._send_mode(peer)
         self._send(peer, self._screen.replay())
         self._pace()
 
-    def detach(self, peer: Peer) -> None:
+    def detach(self, peer: ControlPeer) -> None:
         viewer = self.viewers.pop(peer, None)
         if viewer and viewer.borrowed:
             viewer.borrowed.give_back(self._screen.leave())
@@ -114,7 +114,7 @@ class Console:
             return isinstance(error, BlockingIOError)
         return False
 
-    def _send_mode(self, peer: Peer) -> None:
+    def _send_mode(self, peer: ControlPeer) -> None:
         peer.send("mode", lines=self._mode[0], wants_keys=self._mode[1])
 
     def _follow_size(self, viewer: Viewer) -> None:
@@ -149,11 +149,11 @@ class Console:
             del self._input[: os.write(self.master, self._input[:CHUNK])]
         self._pace()
 
-    def _send(self, peer: Peer, data: bytes) -> None:
+    def _send(self, peer: ControlPeer, data: bytes) -> None:
         for start in range(0, len(data), 2 * CHUNK):
             peer.send("output", data=protocol.pack(data[start : start + 2 * CHUNK]))
 
-    def _catch_up(self, peer: Peer, viewer: Viewer) -> None:
+    def _catch_up(self, peer: ControlPeer, viewer: Viewer) -> None:
         viewer.behind = False
         peer.send("skipped")
         self._send(peer, CANCEL + self._screen.replay())

@@ -8,7 +8,7 @@ import stat
 import termios
 
 from sandbox.terminal import tty_settings
-from sandbox.terminal.tty_settings import Settings
+from sandbox.terminal.tty_settings import TermiosSettings
 
 DEFAULT_SIZE = (24, 80)
 
@@ -22,7 +22,7 @@ class Terminal:
         except OSError:
             self.fd = os.dup(streams[0])
         self.streams = streams
-        self.saved: Settings | None = None  # while we hold the keyboard
+        self.saved: TermiosSettings | None = None  # while we hold the keyboard
         self._feeds_a_pipe = _is_pipe(1)
         # Otherwise a neighbour in a pipeline, such as a pager, may need the keyboard more than we do.
         self.interactive = 0 in streams and not self._feeds_a_pipe
@@ -34,7 +34,7 @@ class Terminal:
                 return rows, columns
         return DEFAULT_SIZE
 
-    def settings_to_inherit(self) -> Settings | None:
+    def settings_to_inherit(self) -> TermiosSettings | None:
         """None where they may be another program's, such as the line editor of the shell."""
         settings = termios.tcgetattr(self.fd)
         ours = self.interactive and self.in_foreground()

@@ -8,12 +8,12 @@ from typing import Any
 INPUT, OUTPUT, CONTROL, LOCAL, CHARACTERS = 0, 1, 2, 3, 6
 IUTF8 = 0o40000
 
-Settings = list[Any]
+TermiosSettings = list[Any]
 
 
-def raw(settings: Settings, keep_output: bool) -> Settings:
+def raw(settings: TermiosSettings, keep_output: bool) -> TermiosSettings:
     """Passes every key through. `keep_output` suits a terminal that other programs write to as well."""
-    result: Settings = [*settings[:CHARACTERS], list(settings[CHARACTERS])]
+    result: TermiosSettings = [*settings[:CHARACTERS], list(settings[CHARACTERS])]
     result[INPUT] &= ~(
         termios.BRKINT | termios.ICRNL | termios.IGNCR | termios.INLCR | termios.ISTRIP | termios.IXON
     )
@@ -24,17 +24,17 @@ def raw(settings: Settings, keep_output: bool) -> Settings:
     return result
 
 
-def is_cooked(settings: Settings) -> bool:
+def is_cooked(settings: TermiosSettings) -> bool:
     return bool(settings[LOCAL] & termios.ICANON and settings[LOCAL] & termios.ECHO)
 
 
-def for_utf8(fd: int) -> Settings:
+def for_utf8(fd: int) -> TermiosSettings:
     settings = termios.tcgetattr(fd)
     settings[INPUT] |= IUTF8
     return settings
 
 
-def to_numbers(settings: Settings) -> list[int]:
+def to_numbers(settings: TermiosSettings) -> list[int]:
     characters = [ord(c) if isinstance(c, bytes) else c for c in settings[CHARACTERS]]
     return settings[:CHARACTERS] + characters
 
@@ -43,7 +43,7 @@ class Borrowed:
     """The supervisor's hold on a terminal that a client has made raw, in case the client is killed."""
 
     def __init__(self, pid: int, fd: int, numbers: list[int]) -> None:
-        self._settings: Settings = [*numbers[:CHARACTERS], numbers[CHARACTERS:]]
+        self._settings: TermiosSettings = [*numbers[:CHARACTERS], numbers[CHARACTERS:]]
         self._fd = None
         # Opened anew, so that it cannot block us. After `su`, the terminal is not ours to open.
         with contextlib.suppress(OSError):

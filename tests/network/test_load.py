@@ -9,11 +9,11 @@ import threading
 import pytest
 
 from sandbox.core.gateway import pump
-from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import Dialer
 from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.gateway.relay import connection
-from sandbox.core.gateway.relay.connection import Connection
+from sandbox.core.gateway.relay.connection import RelayedConnection
 from sandbox.core.gateway.relay.inspection import Inspector
 from sandbox.core.policy.hosts import HostRules
 from sandbox.core.policy.model import Network
@@ -111,8 +111,8 @@ def carry(prepare):
 
     async def main():
         async with asyncio.TaskGroup() as tasks:
-            context = Context(HostRules(Network()), NetworkRecord(events.extend), Dialer(None), tasks)
-            relayed = Connection(context, near, None, "a.test", 443)
+            context = GatewayContext(HostRules(Network()), NetworkRecord(events.extend), Dialer(None), tasks)
+            relayed = RelayedConnection(context, near, None, "a.test", 443)
             relayed.inspector = Inspector(lambda name: None)
             await relayed.run(dial)
             context.record.flush()

@@ -8,11 +8,11 @@ import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.events import Kind
+from sandbox.core.ipc.events import EventKind
 
 app = typer.Typer()
 
-KINDS = get_args(Kind)
+KINDS = get_args(EventKind)
 
 
 @app.command(epilog="Example: sandbox log --follow --kind network")

@@ -13,7 +13,7 @@ from sandbox.core.gateway.names import Names
 from sandbox.core.gateway.pump import Pipes, reset, tune
 from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.ipc.events import Actor
-from sandbox.core.ipc.gateway_messages import Owner
+from sandbox.core.ipc.gateway_messages import PortOwner
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules
 
@@ -23,7 +23,7 @@ _ACCEPTS_AT_ONCE = 64
 _OWNER_SECONDS = 60.0  # after which the port may have passed to a socket that nobody announced
 
 
-class Context:
+class GatewayContext:
     def __init__(
         self,
         rules: HostRules,
@@ -56,7 +56,7 @@ class Context:
         for react in self.on_new_rules:
             react()
 
-    def note_owner(self, owner: Owner) -> None:
+    def note_owner(self, owner: PortOwner) -> None:
         self._owners[owner.kind, owner.port] = time.monotonic() + _OWNER_SECONDS, owner.actor
 
     def actor_at(self, kind: int, port: int) -> Actor | None:

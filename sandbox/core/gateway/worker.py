@@ -10,7 +10,7 @@ from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.broker.credentials import Brokered
-from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import LOOPBACK, Dialer, MakeSocket
 from sandbox.core.gateway.dns.resolver import Resolver
 from sandbox.core.gateway.plan import NetworkPlan
@@ -20,8 +20,8 @@ from sandbox.core.gateway.relay.questions import Questions
 from sandbox.core.gateway.relay.relay import Relay
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.gateway_messages import Leaving, Resume, Served
-from sandbox.core.ipc.messages import Answer, Entered, Failed, Finish, PolicyChanged, Ready
-from sandbox.core.linux.network_namespace import Side, SocketMaker
+from sandbox.core.ipc.messages import Answered, Entered, Failed, Finish, PolicyChanged, Ready
+from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules
 
@@ -77,7 +77,7 @@ async def _run(
     try:
         with closing(Dialer(plan.proxies)) as dialer:
             async with asyncio.TaskGroup() as tasks:
-                context = Context(HostRules(plan.network), record, dialer, tasks)
+                context = GatewayContext(HostRules(plan.network), record, dialer, tasks)
                 await Gateway(plan, context, maker, supervisor, observer).run(early)
     finally:
         record.flush()
@@ -87,7 +87,7 @@ class Gateway:
     def __init__(
         self,
         plan: NetworkPlan,
-        context: Context,
+        context: GatewayContext,
         maker: SocketMaker,
         supervisor: Channel,
         observer: Channel | None,
@@ -123,7 +123,7 @@ class Gateway:
 
     def _open_ports(self) -> None:
         context, network = self._context, self._plan.network
-        inside = partial(self._maker.make, Side.SANDBOX)
+        inside = partial(self._maker.make, NamespaceSide.SANDBOX)
         Resolver(context, inside(socket.AF_INET, socket.SOCK_DGRAM))
         for port in set(network.host_ports):
             for listener in _bind_loopback(inside, port, "--host-port"):
@@ -158,7 +158,7 @@ class Gateway:
             self._obey(message)
 
     def _obey(self, message: object) -> None:
-        if isinstance(message, Answer):
+        if isinstance(message, Answered):
             self._questions.answered(message)
         elif isinstance(message, PolicyChanged) and self._plan.can_grant_hosts:
             self._context.change_rules(HostRules(self._plan.with_registries(message.policy.network)))

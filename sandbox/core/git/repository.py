@@ -16,12 +16,12 @@ class Repository(NamedTuple):
     git_dir: str
     common_dir: str  # differs from `git_dir` in a linked worktree
 
-    def settings(self, home: str) -> "Settings":
+    def settings(self, home: str) -> "GitSettings":
         files = [f"{self.common_dir}/config", f"{self.git_dir}/config.worktree"]
         return read_settings(files, home, None)
 
 
-class Settings(NamedTuple):
+class GitSettings(NamedTuple):
     values: dict[str, str]  # the last value of each key
     files: list[str]  # with those included, present or not
 
@@ -83,9 +83,9 @@ def git_dirs_under(git_dir: str) -> Iterator[str]:
                     pending.append(entry.path)
 
 
-def read_settings(files: list[str], home: str, git_dir: str | None) -> Settings:
+def read_settings(files: list[str], home: str, git_dir: str | None) -> GitSettings:
     """With a `git_dir`, conditional includes count only if they are for it; without, all do."""
-    settings = Settings({}, [])
+    settings = GitSettings({}, [])
 
     def read(path: str, depth: int) -> None:
         if path in settings.files:

@@ -3,25 +3,25 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from sandbox.core.guards.paths import Paths
+from sandbox.core.guards.paths import PathResolver
 from sandbox.core.guards.tasks import Task
 from sandbox.core.linux.memory import Memory
 from sandbox.core.linux.notify import Listener
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 
 # A paused call: its id, its thread, its number, and from index 3 on, its six arguments.
 Call = Sequence[int]
 
 # Returns the answer, or None after arranging to answer later. An OSError means a bad argument.
-Handler = Callable[[Task, Call], int | None]
+CallHandler = Callable[[Task, Call], int | None]
 
 INT = 0xFFFFFFFF  # the kernel ignores the high half of an int argument
 
 
-class Scene(NamedTuple):
-    plan: Plan
+class CallContext(NamedTuple):
+    plan: MountPlan
     listener: Listener
     memory: Memory
-    paths: Paths
+    paths: PathResolver
     batch: list[Any]  # for the recorder, in order
     flush: Callable[[], None]  # sends the batch now

@@ -13,12 +13,12 @@ from os import fsdecode
 from typing import NamedTuple
 
 from sandbox.core.guards.command_guard import CommandGuard, Judgement
-from sandbox.core.guards.context import INT, Call, Handler, Scene
+from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.exits import Exits
 from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import FORKED, Image, Process, Task, Tasks
 from sandbox.core.ipc.events import Event, Outcome, gap
-from sandbox.core.ipc.messages import Answer, Question, Withdrawn
+from sandbox.core.ipc.messages import Answered, Question, Withdrawn
 from sandbox.core.linux import process as calls
 from sandbox.core.linux.memory import Pages
 from sandbox.core.linux.notify import CONTINUE
@@ -43,22 +43,22 @@ class _Exec(NamedTuple):
 class Execs:
     def __init__(
         self,
-        scene: Scene,
+        context: CallContext,
         init_pid: int,
         commands: Commands,
         redactor: Redactor,
         tell: Callable[[object], None],
     ) -> None:
         self.tasks = Tasks(init_pid, self.settle)
-        self.exits = Exits(scene.batch.append, self.settle)
+        self.exits = Exits(context.batch.append, self.settle)
         self.asking: dict[int, tuple[_Exec, Judgement]] = {}
         # With whether it vouches for what it starts, and its image before the exec.
         self.starting: dict[Process, tuple[_Exec, Judgement, bool, Image]] = {}
-        self._scene, self._redactor, self._tell = scene, redactor, tell
+        self._context, self._redactor, self._tell = context, redactor, tell
         self._guard = CommandGuard(commands)
         self._numbers = itertools.count(1)
 
-    def handlers(self) -> dict[str, Handler]:
+    def handlers(self) -> dict[str, CallHandler]:
         return {
             "execve": lambda task, call: self._paused(task, call, AT_FDCWD, *call[3:6]),
             "execveat": lambda task, call: self._paused(task, call, call[3] & INT, *call[4:7]),
@@ -67,7 +67,7 @@ class Execs:
 
     def _exiting(self, task: Task, call: Call) -> int:
         self.tasks.adopt_children(task)
-        self._scene.batch.append(task.tid)
+        self._context.batch.append(task.tid)
         self.exits.record(task.process, call[3] & 0xFF)
         self.tasks.forget(task)
         return CONTINUE
@@ -75,7 +75,7 @@ class Execs:
     def _paused(
         self, task: Task, call: Call, fd: int, path: int, arguments: int, environment: int
     ) -> int | None:
-        paths, pages = self._scene.paths, Pages(self._scene.memory, task.tid)
+        paths, pages = self._context.paths, Pages(self._context.memory, task.tid)
         named = pages.string(path)
         program, mode = paths.follow(task, fd, named)
         # A search along PATH makes failed execs, which are not commands. A memfd has no path.
@@ -93,13 +93,13 @@ class Execs:
     def _judge(self, wanted: _Exec) -> Judgement:
         def environ() -> dict[str, str]:
             with contextlib.suppress(OSError):
-                pairs = Pages(self._scene.memory, wanted.task.tid).strings(wanted.environment)
+                pairs = Pages(self._context.memory, wanted.task.tid).strings(wanted.environment)
                 return dict(fsdecode(pair).partition("=")[::2] for pair in pairs)
             return {}
 
         process = wanted.task.process
         vouched = process.vouched or (process.actor is None and process.inner_pid == _COMMAND_PID)
-        read = self._scene.paths.read
+        read = self._context.paths.read
         return self._guard.judge(
             wanted.program, wanted.named, wanted.argv, wanted.cwd, vouched, environ, read, process.cleared
         )
@@ -112,7 +112,7 @@ class Execs:
         number = next(self._numbers)
         self.asking[number] = wanted, judgement
         subject = command_line(map(self._redactor.text, wanted.argv), 50_000)
-        self._scene.flush()
+        self._context.flush()
         self._tell(
             Question(
                 number, "command", subject, judgement.verdict, judgement.grant, wanted.task.process.actor
@@ -120,7 +120,7 @@ class Execs:
         )
         return None
 
-    def answered(self, answer: Answer) -> None:
+    def answered(self, answer: Answered) -> None:
         if asked := self.asking.pop(answer.number, None):
             wanted, judgement = asked
             if answer.allowed:
@@ -136,7 +136,7 @@ class Execs:
                 self._answer(wanted, lambda: self._decide(wanted, judgement))  # noqa: B023
 
     def _answer(self, wanted: _Exec, conclude: Callable[[], int | None]) -> None:
-        listener = self._scene.listener
+        listener = self._context.listener
         with contextlib.suppress(ProcessLookupError, FileNotFoundError):
             if listener.is_waiting(wanted.call) and (answer := conclude()) is not None:
                 listener.answer(wanted.call, answer)
@@ -205,7 +205,7 @@ class Execs:
             return
         program, argv = running
         real = judged._replace(task=task, program=program, named=program, argv=argv, time_ns=time.time_ns())
-        process, read = task.process, self._scene.paths.read
+        process, read = task.process, self._context.paths.read
         verdict = self._guard.judge(
             program, program, argv, judged.cwd, True, dict, read, process.cleared
         ).verdict
@@ -214,12 +214,12 @@ class Execs:
             calls.kill(process.pidfd)
             self._record(real, "blocked", rule=verdict.rule)
         elif swapped and len(argv) == len(judged.argv) and not self._is_script(judged.program):
-            self._scene.batch.append(
+            self._context.batch.append(
                 gap(f"{program} ran in place of the program that was judged", 1, process.actor)
             )
 
     def _is_script(self, program: str) -> bool:
-        return (self._scene.paths.read(program) or b"").startswith(b"#!")
+        return (self._context.paths.read(program) or b"").startswith(b"#!")
 
     def _record(self, wanted: _Exec, outcome: Outcome, **extra: str) -> tuple[int, int, str]:
         process = wanted.task.process
@@ -230,13 +230,13 @@ class Execs:
             "parent": process.actor and process.actor[0],
             **extra,
         }
-        self._scene.batch.append(Event(wanted.time_ns, "process", "exec", outcome, actor, fields))
+        self._context.batch.append(Event(wanted.time_ns, "process", "exec", outcome, actor, fields))
         return actor
 
     def tick(self) -> None:
         for process in list(self.starting):
             self.settle(process)
         for number, (wanted, _) in list(self.asking.items()):
-            if not self._scene.listener.is_waiting(wanted.call):
+            if not self._context.listener.is_waiting(wanted.call):
                 self._withdraw(number)
         self.exits.tick()

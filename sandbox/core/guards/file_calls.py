@@ -4,9 +4,9 @@ import os
 import struct
 from collections.abc import Callable
 
-from sandbox.core.guards.context import INT, Call, Handler, Scene
+from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.files import Files
-from sandbox.core.guards.paths import AT_FDCWD, Place
+from sandbox.core.guards.paths import AT_FDCWD, AtPath
 from sandbox.core.guards.tasks import Task
 from sandbox.core.linux.notify import CONTINUE
 
@@ -15,14 +15,14 @@ _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _RESOLVE_IN_ROOT = 0x10
 
 
-def file_handlers(scene: Scene, files: Files) -> dict[str, Handler]:
-    string, read = scene.memory.string, scene.memory.read
+def file_handlers(context: CallContext, files: Files) -> dict[str, CallHandler]:
+    string, read = context.memory.string, context.memory.read
     own_user, own_group = (INT, os.getuid()), (INT, os.getgid())
 
-    def plain(call: Call, index: int) -> Place:
+    def plain(call: Call, index: int) -> AtPath:
         return AT_FDCWD, string(call[1], call[3 + index])
 
-    def at(call: Call, index: int) -> Place:
+    def at(call: Call, index: int) -> AtPath:
         return call[3 + index] & INT, string(call[1], call[4 + index])
 
     def openat2(task: Task, call: Call) -> int:
@@ -36,7 +36,7 @@ def file_handlers(scene: Scene, files: Files) -> dict[str, Handler]:
         return files.make(task, AT_FDCWD, path, "node") if address[:2] == b"\1\0" and path else CONTINUE
 
     def attributes(
-        task: Task, place: Place, flags: int = 0, likely: bool = True, mode: int | None = None
+        task: Task, place: AtPath, flags: int = 0, likely: bool = True, mode: int | None = None
     ) -> int:
         if not place[1] and flags & _AT_EMPTY_PATH:
             return files.alter_descriptor(task, place[0], likely)
@@ -53,12 +53,12 @@ def file_handlers(scene: Scene, files: Files) -> dict[str, Handler]:
         """No other owner exists in the sandbox's user namespace."""
         return call[3 + index] & INT in own_user and call[4 + index] & INT in own_group
 
-    def rename(task: Task, source: Place, target: Place, flags: int = 0) -> int:
+    def rename(task: Task, source: AtPath, target: AtPath, flags: int = 0) -> int:
         return files.rename(
             task, source, target, bool(flags & _RENAME_EXCHANGE), bool(flags & _RENAME_NOREPLACE)
         )
 
-    def each(calls: str, handler: Handler) -> dict[str, Handler]:
+    def each(calls: str, handler: CallHandler) -> dict[str, CallHandler]:
         return dict.fromkeys(calls.split(), handler)
 
     open_file: Callable[[Task, int, bytes, int], int] = files.open

@@ -7,22 +7,22 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sandbox.core.globs import within
-from sandbox.core.guards.paths import Paths
+from sandbox.core.guards.paths import PathResolver
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.protection import Protection
 from sandbox.core.walls.mounts import OUTSIDE
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 
 _MOST_MOVED = 200_000  # entries looked at in a folder that moves to a sensitive place
 
 
-class Refusal(NamedTuple):
+class FileRefusal(NamedTuple):
     rule: str
     answer: int = errno.EROFS  # or CONTINUE, which leaves the refusing to the kernel
 
 
 class FileGuard:
-    def __init__(self, plan: Plan, paths: Paths) -> None:
+    def __init__(self, plan: MountPlan, paths: PathResolver) -> None:
         self._plan, self._paths, self._view = plan, paths, plan.view
         self._protection = plan.protection
         self._hidden = Protection(plan.hide, ())
@@ -39,7 +39,7 @@ class FileGuard:
 
     def judge(
         self, act: str, path: str, exists: bool, likely: bool, extra: Mapping[str, Any]
-    ) -> Refusal | None:
+    ) -> FileRefusal | None:
         if exists and not likely and act in ("mkdir", "create", "node", "link"):
             return None  # EEXIST comes first, and `mkdir -p` relies on it
         target = extra.get("target", "")
@@ -53,29 +53,29 @@ class FileGuard:
         if act == "attributes" and not self._paths.exists(os.fsencode(path)):
             return None  # an inherited descriptor, such as a redirected standard output
         if act == "link" and not extra["symbolic"] and (rule := self._rule_for(target)):
-            return Refusal(rule)  # a second name would be a way to write to it
+            return FileRefusal(rule)  # a second name would be a way to write to it
         if act == "link" and extra["symbolic"] and self._diverts(path):
-            return Refusal(f"protected: {path}")
+            return FileRefusal(f"protected: {path}")
         return self._wall(path, act) or self._guard(act, path) or self._unshown_parent(act, path)
 
-    def judge_read(self, path: str, exists: bool) -> Refusal | None:
+    def judge_read(self, path: str, exists: bool) -> FileRefusal | None:
         mount = self._view.at(path)
         if mount.hidden:
-            return Refusal(mount.rule, CONTINUE)
+            return FileRefusal(mount.rule, CONTINUE)
         # Elsewhere, programs probe for optional files all day.
         in_real_home = not mount.is_host and within(path, self._plan.home)
         unshown = not exists and in_real_home and "/.cache/" not in path and os.path.isfile(path)
-        return Refusal(OUTSIDE, CONTINUE) if unshown else None
+        return FileRefusal(OUTSIDE, CONTINUE) if unshown else None
 
-    def _wall(self, path: str, act: str) -> Refusal | None:
+    def _wall(self, path: str, act: str) -> FileRefusal | None:
         mount = self._view.at(path)
         if not mount.writable:
             # A mount on a file is lost when the host replaces that file, so the guard answers for it.
             covers_host_files = mount.hidden or mount.rule.startswith("protected: ")
-            return Refusal(mount.rule, errno.EROFS if covers_host_files else CONTINUE)
+            return FileRefusal(mount.rule, errno.EROFS if covers_host_files else CONTINUE)
         if act == "rename" and (path in self._plan.pins or mount.path == path):
             walls = (m for m in self._view.mounts.values() if within(m.path, path) and not m.writable)
-            return Refusal(next((wall.rule for wall in walls), OUTSIDE), CONTINUE)
+            return FileRefusal(next((wall.rule for wall in walls), OUTSIDE), CONTINUE)
         return None
 
     def _rule_for(self, path: str) -> str | None:
@@ -92,13 +92,13 @@ class FileGuard:
         leads = self._view.lets_write(link) and self._protection.leads_to_protected(link)
         return leads and not harmless and not self._rule_for(link)
 
-    def _guard(self, act: str, path: str) -> Refusal | None:
+    def _guard(self, act: str, path: str) -> FileRefusal | None:
         rule = self._rule_for(path)
         if rule is None:
             return None
         if rule.startswith("protected: git ") and self._is_git_at_work(act, path):
             return None
-        return Refusal(rule)
+        return FileRefusal(rule)
 
     def _is_git_at_work(self, act: str, path: str) -> bool:
         """Repositories come and go in a project. The pointer files that git writes are checked afterwards."""
@@ -113,9 +113,9 @@ class FileGuard:
         in_worktrees = os.path.basename(os.path.dirname(folder)) == "worktrees"
         return name in ("commondir", "gitdir") and in_worktrees and act != "link"
 
-    def _leaving(self, path: str) -> Refusal | None:
+    def _leaving(self, path: str) -> FileRefusal | None:
         refusal = self._wall(path, "rename") or self._guard("rename", path)
-        return refusal or (Refusal(f"protected: {path}") if self._holds_protected(path) else None)
+        return refusal or (FileRefusal(f"protected: {path}") if self._holds_protected(path) else None)
 
     def _holds_protected(self, folder: str) -> bool:
         """A protected link, or a file that the user made since the start, has no pin above it."""
@@ -124,7 +124,7 @@ class FileGuard:
             for pattern in self._plan.protect
         )
 
-    def _arriving(self, source: str, target: str) -> Refusal | None:
+    def _arriving(self, source: str, target: str) -> FileRefusal | None:
         if refusal := self._wall(target, "rename"):
             return refusal
         if not self._view.shows(target) or self._view.at(source) is not self._view.at(target):
@@ -132,25 +132,25 @@ class FileGuard:
         mode = self._paths.mode(os.fsencode(source))
         sensitive = self._protection.leads_to_protected(target) or self._rule_for(target)
         if sensitive and stat.S_ISLNK(mode):
-            return Refusal(self._rule_for(target) or f"protected: {target}")
+            return FileRefusal(self._rule_for(target) or f"protected: {target}")
         may_bring_protected = stat.S_ISDIR(mode) and (sensitive or self._protection.concerns(target))
         for count, beneath in enumerate(everything_in(source) if may_bring_protected else [""]):
             rule = self._rule_for(target + beneath)
             # A git folder's files were guarded where they come from, if they had the same role there.
             if rule and not (rule.startswith("protected: git ") and rule == self._rule_for(source + beneath)):
-                return Refusal(rule)
+                return FileRefusal(rule)
             if count > _MOST_MOVED:
-                return Refusal(f"protected: {target}", errno.EXDEV)  # `mv` then copies, file by file
+                return FileRefusal(f"protected: {target}", errno.EXDEV)  # `mv` then copies, file by file
         return None
 
-    def _missing(self, act: str, path: str) -> Refusal | None:
+    def _missing(self, act: str, path: str) -> FileRefusal | None:
         """The file is not there inside. If the host has it, that is a wall's doing."""
         mount = self._view.at(path)
         if (mount.is_host or not os.path.lexists(path)) or "/.cache/" in path:
             return None
-        return Refusal(mount.rule if mount.hidden else OUTSIDE, CONTINUE)
+        return FileRefusal(mount.rule if mount.hidden else OUTSIDE, CONTINUE)
 
-    def _unshown_parent(self, act: str, path: str) -> Refusal | None:
+    def _unshown_parent(self, act: str, path: str) -> FileRefusal | None:
         parent = os.path.dirname(path)
         if act == "mkdir" or self._paths.exists(os.fsencode(parent)):
             return None

@@ -11,10 +11,10 @@ from time import time_ns
 from typing import Any, NamedTuple, Protocol
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.guards.context import Scene
-from sandbox.core.guards.file_guard import FileGuard, Refusal
+from sandbox.core.guards.context import CallContext
+from sandbox.core.guards.file_guard import FileGuard, FileRefusal
 from sandbox.core.guards.git_config import GitConfigs
-from sandbox.core.guards.paths import Place
+from sandbox.core.guards.paths import AtPath
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import event
@@ -27,7 +27,7 @@ _ONLY_NEW = os.O_CREAT | os.O_EXCL
 _MOST_FOLDERS = 20_000
 
 
-class Keeper(Protocol):
+class VersionSaver(Protocol):
     def before(self, action: str, path: bytes, target: bytes | None, exists: bool) -> None: ...
 
 
@@ -41,17 +41,19 @@ _ORDINARY = _Folder("project", True, True)
 
 
 class Files:
-    def __init__(self, scene: Scene, watches: Watches, keeper: Keeper | None, reads: bool) -> None:
-        self._plan, self._paths, self._note = scene.plan, scene.paths, scene.batch.append
-        self._locate, self._exists = scene.paths.locate, scene.paths.exists
-        self._watches, self._keeper, self._reads = watches, keeper, reads
-        self._flush = scene.flush
+    def __init__(
+        self, context: CallContext, watches: Watches, saver: VersionSaver | None, reads: bool
+    ) -> None:
+        self._plan, self._paths, self._note = context.plan, context.paths, context.batch.append
+        self._locate, self._exists = context.paths.locate, context.paths.exists
+        self._watches, self._saver, self._reads = watches, saver, reads
+        self._flush = context.flush
         self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
         self._awaited_before: set[tuple[int, bytes]] = set()
-        self._guard = FileGuard(scene.plan, scene.paths)
-        self._configs = GitConfigs(scene.plan)
+        self._guard = FileGuard(context.plan, context.paths)
+        self._configs = GitConfigs(context.plan)
         self._folders: dict[bytes, _Folder] = {}
-        self._project = os.fsencode(scene.plan.project).rstrip(b"/") + b"/"
+        self._project = os.fsencode(context.plan.project).rstrip(b"/") + b"/"
 
     def tick(self) -> None:
         self._awaited, self._awaited_before = set(), self._awaited
@@ -101,14 +103,14 @@ class Files:
     def symlink(self, task: Task, target: bytes, fd: int, raw: bytes) -> int:
         return self.make(task, fd, raw, "link", {"target": fsdecode(target), "symbolic": True})
 
-    def link(self, task: Task, source: Place, new: Place, follow: bool) -> int:
+    def link(self, task: Task, source: AtPath, new: AtPath, follow: bool) -> int:
         old_folder, old_name, (folder, name, exists) = self._paths.locate_both(task, source, new)
         existing = old_folder + b"/" + old_name
         existing = self._paths.real(task, existing) if follow else existing
         extra = {"target": fsdecode(existing), "symbolic": False}
         return self._attempt(task, "link", folder, name, exists, not exists, extra, existing)
 
-    def rename(self, task: Task, source: Place, target: Place, exchange: bool, keep_target: bool) -> int:
+    def rename(self, task: Task, source: AtPath, target: AtPath, exchange: bool, keep_target: bool) -> int:
         folder, name, (new_folder, new_name, is_taken) = self._paths.locate_both(task, source, target)
         path, new_path = folder + b"/" + name, new_folder + b"/" + new_name
         mode = self._paths.mode(path)
@@ -155,12 +157,12 @@ class Files:
             likely = likely and (watch >= 0 or self._exists(folder))
             if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
                 watch, name = self._watches.add(path, area == "project", kind=0), b""
-        if area == "project" and self._keeper:
+        if area == "project" and self._saver:
             try:
                 if other:
-                    self._keep_both(self._keeper, act, path, other, exists, extra or {})
+                    self._keep_both(self._saver, act, path, other, exists, extra or {})
                 else:
-                    self._keeper.before(ACTIONS[act], path[len(self._project) :], None, exists)
+                    self._saver.before(ACTIONS[act], path[len(self._project) :], None, exists)
             except OSError as error:
                 raise SandboxError(
                     f"cannot save the original of {fsdecode(path)}: {error.strerror}"
@@ -176,12 +178,12 @@ class Files:
         return CONTINUE
 
     def _keep_both(
-        self, keeper: Keeper, act: str, path: bytes, other: bytes, exists: bool, extra: dict[str, Any]
+        self, saver: VersionSaver, act: str, path: bytes, other: bytes, exists: bool, extra: dict[str, Any]
     ) -> None:
         start = len(self._project)
         second = other[start:] if other.startswith(self._project) else None
         if second is not None or act != "rename":  # a rename out of the project fails with EXDEV
-            keeper.before("exchange" if "exchange" in extra else act, path[start:], second, exists)
+            saver.before("exchange" if "exchange" in extra else act, path[start:], second, exists)
 
     def _read(self, task: Task, folder: bytes, name: bytes, mode: int) -> int:
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)
@@ -206,7 +208,7 @@ class Files:
             content, objection = self._configs.proposal(fsdecode(path))
             if objection:
                 return self._refuse(
-                    task, "write", fsdecode(path), Refusal(f"git config: {objection}", errno.EPERM), None
+                    task, "write", fsdecode(path), FileRefusal(f"git config: {objection}", errno.EPERM), None
                 )
             exists = self._exists(path)
             self._attempt(task, "write" if exists else "create", folder, name, exists, True, guarded=False)
@@ -216,7 +218,9 @@ class Files:
             return error.errno or errno.EIO
         return 0
 
-    def _refuse(self, task: Task, act: str, path: str, refusal: Refusal, extra: dict[str, Any] | None) -> int:
+    def _refuse(
+        self, task: Task, act: str, path: str, refusal: FileRefusal, extra: dict[str, Any] | None
+    ) -> int:
         area = "outside" if refusal.rule == "outside the project" else self._plan.area_of(path)
         fields = {"path": path, "area": area, **(extra or {}), "rule": refusal.rule}
         self._note(event("file", ACTIONS[act], "blocked", task.process.actor, **fields))

@@ -9,11 +9,11 @@ import stat
 
 from sandbox.core.git import config as gitconfig
 from sandbox.core.linux.beneath import folder_on_host, open_beneath, read_regular
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 
 
 class GitConfigs:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: MountPlan) -> None:
         self._plan = plan
 
     def is_mediated(self, path: str) -> bool:

@@ -9,17 +9,17 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any
 
-from sandbox.core.guards.context import Call, Handler, Scene
+from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import Execs
 from sandbox.core.guards.file_calls import file_handlers
-from sandbox.core.guards.files import Files, Keeper
-from sandbox.core.guards.paths import Paths
+from sandbox.core.guards.files import Files, VersionSaver
+from sandbox.core.guards.paths import PathResolver
 from sandbox.core.guards.sockets import Sockets
 from sandbox.core.guards.tasks import FRESH_NS
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import gap
-from sandbox.core.ipc.messages import Answer, Entered, Finish, PolicyChanged, Ready
+from sandbox.core.ipc.messages import Answered, Entered, Finish, PolicyChanged, Ready
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import inotify
 from sandbox.core.linux.memory import Memory
@@ -27,7 +27,7 @@ from sandbox.core.linux.notify import CONTINUE, Listener
 from sandbox.core.linux.process import ask_for_short_slices
 from sandbox.core.policy.model import Policy
 from sandbox.core.redact import Redactor
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import Filters
 
 TICK_NS = 10_000_000  # the most that an event waits for the recorder
@@ -41,7 +41,7 @@ _FAILS_BY_ITSELF = (errno.ENOENT, errno.EBADF, errno.ESRCH, errno.ENOTDIR)
 class Observer:
     def __init__(
         self,
-        plan: Plan,
+        plan: MountPlan,
         policy: Policy,
         filters: Filters,
         listener: int,
@@ -58,12 +58,12 @@ class Observer:
         self._next_tidy = 0
         self._finished = False
 
-    def serve(self, own_execs: int, make_keeper: Callable[[], Keeper | None]) -> None:
+    def serve(self, own_execs: int, make_saver: Callable[[], VersionSaver | None]) -> None:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         ask_for_short_slices(self._numbers["sched_setattr"])
         signal.signal(signal.SIGALRM, lambda *_: None)
-        first = self._pass_the_launch(own_execs, make_keeper)
+        first = self._pass_the_launch(own_execs, make_saver)
         if first is None:
             return
         self._handle(first)
@@ -78,7 +78,7 @@ class Observer:
         self._execs.exits.tick(final=True)
         self._flush()
 
-    def _pass_the_launch(self, own_execs: int, make_keeper: Callable[[], Keeper | None]) -> Call | None:
+    def _pass_the_launch(self, own_execs: int, make_saver: Callable[[], VersionSaver | None]) -> Call | None:
         """Lets bubblewrap's own calls through. Returns the command's exec."""
         listener, entered = self._listener, False
         poller = select.poll()
@@ -93,7 +93,7 @@ class Observer:
                         if isinstance(message, PolicyChanged):
                             self._policy = message.policy
                         if isinstance(message, Entered):
-                            self._enter(message, make_keeper())
+                            self._enter(message, make_saver())
                             self._supervisor.send(Ready())
                             entered = True
                 elif not happened & select.POLLIN:
@@ -104,19 +104,21 @@ class Observer:
                         return call
                     listener.answer(call[0], CONTINUE)
 
-    def _enter(self, entered: Entered, keeper: Keeper | None) -> None:
+    def _enter(self, entered: Entered, saver: VersionSaver | None) -> None:
         root, reads = entered.open_root(), self._policy.session.observe == "reads"
-        scene = Scene(self._plan, self._listener, Memory(), Paths(root), self._batch, self._flush)
+        context = CallContext(
+            self._plan, self._listener, Memory(), PathResolver(root), self._batch, self._flush
+        )
         self._watches = Watches(
             root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
         )
         self._execs = Execs(
-            scene, entered.init_pid, self._policy.commands, self._redactor, self._supervisor.send
+            context, entered.init_pid, self._policy.commands, self._redactor, self._supervisor.send
         )
-        self._sockets = Sockets(scene, self._gateway)
-        self._files = Files(scene, self._watches, keeper, reads)
+        self._sockets = Sockets(context, self._gateway)
+        self._files = Files(context, self._watches, saver, reads)
         self._known = self._execs.tasks.known
-        handlers = file_handlers(scene, self._files) | self._execs.handlers()
+        handlers = file_handlers(context, self._files) | self._execs.handlers()
         if self._policy.session.observe == "light":
             handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
         for name, handler in self._sockets.handlers().items():
@@ -208,7 +210,7 @@ class Observer:
 
     def _tick(self) -> None:
         for message in self._supervisor.receive():
-            if isinstance(message, Answer):
+            if isinstance(message, Answered):
                 self._execs.answered(message)
             elif isinstance(message, PolicyChanged):
                 self._execs.change_rules(message.policy.commands)
@@ -231,5 +233,5 @@ class Observer:
             self._batch.clear()
 
 
-def _in_turn(first: Handler, second: Handler) -> Handler:
+def _in_turn(first: CallHandler, second: CallHandler) -> CallHandler:
     return lambda task, call: answer if (answer := first(task, call)) != CONTINUE else second(task, call)

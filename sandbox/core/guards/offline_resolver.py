@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from sandbox.core.gateway.dns import packets as dns
-from sandbox.core.gateway.dns.server import Client, DnsSocket
+from sandbox.core.gateway.dns.server import ClientAddress, DnsSocket
 from sandbox.core.ipc.events import Actor, Event, event
-from sandbox.core.linux.network_namespace import Side, SocketMaker
+from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.hosts import NETWORK_OFF, canonical_name
 
 
@@ -18,7 +18,7 @@ class OfflineResolver:
         self.owners: dict[int, Actor | None] = {}  # by the client's port
         self._note = note
         with closing(SocketMaker(pid, with_gateway_side=False)) as maker:
-            self.socket = maker.make(Side.SANDBOX, socket.AF_INET, socket.SOCK_DGRAM)
+            self.socket = maker.make(NamespaceSide.SANDBOX, socket.AF_INET, socket.SOCK_DGRAM)
         self._server = DnsSocket(self.socket)
 
     def answer_queries(self) -> None:
@@ -27,7 +27,7 @@ class OfflineResolver:
                 self._server.reply(query, client, dns.NO_SUCH_NAME)
                 self._record(client, query.name)
 
-    def _record(self, client: Client, name: str) -> None:
+    def _record(self, client: ClientAddress, name: str) -> None:
         if name.endswith(dns.REVERSE_ZONES) or not self._server.is_new_lookup(client, name):
             return
         fields = {"host": name, "rule": NETWORK_OFF.rule}

@@ -19,12 +19,12 @@ _SLASH = ord("/")  # `in` finds a number several times sooner than a string
 _NO_NAMES = frozenset((b"", b".", b".."))
 _DESCRIPTOR = re.compile(rb"/proc/(\d+)/fd/(\d+)")
 
-Place = tuple[int, bytes]  # as a call gives it: a folder's descriptor, and a path from there
+AtPath = tuple[int, bytes]  # as a call gives it: a folder's descriptor, and a path from there
 # The real folder (empty for `/`), the last name, which is not followed, and whether it exists.
 Located = tuple[bytes, bytes, bool]
 
 
-class Paths:
+class PathResolver:
     def __init__(self, root: int) -> None:
         self.root = root
 
@@ -63,7 +63,7 @@ class Paths:
         folder, _, name = (path := self.real(task, raw, follow=False)).rpartition(b"/")
         return folder, name, self.exists(path)
 
-    def locate_both(self, task: Task, source: Place, target: Place) -> tuple[bytes, bytes, Located]:
+    def locate_both(self, task: Task, source: AtPath, target: AtPath) -> tuple[bytes, bytes, Located]:
         """A file is mostly renamed or linked within its folder, which is then looked up once."""
         located = self.locate(task, *target)
         (way, slash, name), other = source[1].rpartition(b"/"), target[1].rpartition(b"/")

@@ -13,7 +13,7 @@ from sandbox.core.ipc.events import Actor, Event, event, gap
 from sandbox.core.linux.beneath import folder_on_host, remove_tree
 from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.walls.mounts import follow
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 
 _GIT_NAMES = ("/.git", "/commondir", "/config", "/config.worktree", "/head")
 _AT_FDCWD = -100
@@ -21,7 +21,7 @@ _MOST_SUSPECTS = 10_000
 
 
 class Quarantine:
-    def __init__(self, plan: Plan, folder: str, guarded: bool, since_ns: int) -> None:
+    def __init__(self, plan: MountPlan, folder: str, guarded: bool, since_ns: int) -> None:
         """Unless `guarded`, no call tells who made a file, so a new protected one counts as the sandbox's."""
         self._plan, self._folder, self._guarded = plan, folder, guarded
         self._suspects: dict[str, Actor | None] = {}

@@ -8,12 +8,12 @@ from contextlib import suppress
 from os import fsdecode
 from typing import TYPE_CHECKING
 
-from sandbox.core.guards.context import INT, Call, Handler, Scene
+from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import Task
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import event
-from sandbox.core.ipc.gateway_messages import Leaving, Owner, Served
+from sandbox.core.ipc.gateway_messages import Leaving, PortOwner, Served
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.linux.process import pidfd_getfd
 
@@ -26,9 +26,9 @@ _ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
 
 
 class Sockets:
-    def __init__(self, scene: Scene, gateway: Channel | None) -> None:
+    def __init__(self, context: CallContext, gateway: Channel | None) -> None:
         self.waiting: set[int] = set()  # calls that the gateway is to answer
-        self._scene = scene
+        self._context = context
         self._gateway = gateway
         self._served: frozenset[int] | None = None
         self._resolver: OfflineResolver | None = None
@@ -36,7 +36,7 @@ class Sockets:
         if gateway:
             self._poller.register(gateway, select.EPOLLIN)
 
-    def handlers(self) -> dict[str, Handler]:
+    def handlers(self) -> dict[str, CallHandler]:
         return {"connect": self._connect, "bind": self._bind, "listen": self._listen}
 
     def fileno(self) -> int:
@@ -60,7 +60,7 @@ class Sockets:
                 self._served = message.ports
             else:
                 self.waiting.discard(message.call)
-                self._scene.listener.answer(message.call, message.error or CONTINUE)
+                self._context.listener.answer(message.call, message.error or CONTINUE)
 
     def _connect(self, task: Task, call: Call) -> int | None:
         raw = self._address(task, call)
@@ -68,7 +68,7 @@ class Sockets:
             return self._connect_locally(task, raw[2:].partition(b"\0")[0])
         if not (target := _host_and_port(raw)):
             return CONTINUE
-        (host, port), actor, note = target, task.process.actor, self._scene.batch.append
+        (host, port), actor, note = target, task.process.actor, self._context.batch.append
         if self._served is None:
             self.receive()
         if not _is_loopback(host):
@@ -92,40 +92,40 @@ class Sockets:
         with suppress(OSError), _borrow(task, call) as theirs:
             if theirs.family in _INTERNET and theirs.type == socket.SOCK_DGRAM:
                 theirs.bind(("", 0))
-                self._announce(task, Owner(theirs.type, theirs.getsockname()[1], task.process.actor))
+                self._announce(task, PortOwner(theirs.type, theirs.getsockname()[1], task.process.actor))
                 return 0
         return CONTINUE
 
-    def _announce(self, task: Task, owner: Owner) -> None:
+    def _announce(self, task: Task, owner: PortOwner) -> None:
         if self._gateway:
             return self._tell(self._gateway, owner)
         if not self._resolver:
             from sandbox.core.guards.offline_resolver import OfflineResolver
 
             try:
-                self._resolver = OfflineResolver(task.tid, self._scene.batch.append)
+                self._resolver = OfflineResolver(task.tid, self._context.batch.append)
             except OSError:
                 lookup = event("network", "resolve", "blocked", owner.actor, host=None, rule="no network")
-                return self._scene.batch.append(lookup)
+                return self._context.batch.append(lookup)
             self._poller.register(self._resolver.socket, select.EPOLLIN)
         self._resolver.owners[owner.port] = owner.actor
 
-    def _tell(self, gateway: Channel, message: Owner | Leaving) -> None:
-        if self._scene.batch:
-            self._scene.flush()  # the recorder must know the process before the gateway names it
+    def _tell(self, gateway: Channel, message: PortOwner | Leaving) -> None:
+        if self._context.batch:
+            self._context.flush()  # the recorder must know the process before the gateway names it
         with suppress(ConnectionError):  # the supervisor ends the session
             gateway.send(message)
 
     def _address(self, task: Task, call: Call) -> bytes:
-        return self._scene.memory.read(task.tid, call[4], min(call[5] & INT, 128))
+        return self._context.memory.read(task.tid, call[4], min(call[5] & INT, 128))
 
     def _connect_locally(self, task: Task, raw: bytes) -> int:
         """A guard: a read-only mount does not stop a connection to a host socket in it."""
-        paths, view = self._scene.paths, self._scene.plan.view
+        paths, view = self._context.paths, self._context.plan.view
         if not raw:
             return CONTINUE  # abstract names belong to the network namespace
         real, mode = paths.follow(task, AT_FDCWD, raw)
-        path, actor, note = fsdecode(real), task.process.actor, self._scene.batch.append
+        path, actor, note = fsdecode(real), task.process.actor, self._context.batch.append
         mount = view.at(path)
         if not mode:
             if not mount.is_host and os.path.exists(path) and not path.endswith("/nscd/socket"):
@@ -152,7 +152,9 @@ class Sockets:
             except OSError as error:
                 return error.errno or errno.EINVAL
             host, port = theirs.getsockname()[:2]
-        self._scene.batch.append(event("network", "listen", "done", task.process.actor, host=host, port=port))
+        self._context.batch.append(
+            event("network", "listen", "done", task.process.actor, host=host, port=port)
+        )
         return 0
 
 
@@ -178,11 +180,11 @@ def _borrow(task: Task, call: Call) -> socket.socket:
         raise
 
 
-def _owner(task: Task, call: Call) -> Owner:
+def _owner(task: Task, call: Call) -> PortOwner:
     """Binds the socket now, as `connect` would, so that its port can stand for its process."""
     with suppress(OSError), _borrow(task, call) as theirs:
         if theirs.family in _INTERNET:
             if not (local := theirs.getsockname())[1]:
                 theirs.bind(local)
-            return Owner(theirs.type, theirs.getsockname()[1], task.process.actor)
-    return Owner(socket.SOCK_STREAM, 0, task.process.actor)
+            return PortOwner(theirs.type, theirs.getsockname()[1], task.process.actor)
+    return PortOwner(socket.SOCK_STREAM, 0, task.process.actor)

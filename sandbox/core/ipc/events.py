@@ -3,7 +3,7 @@
 import time
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["process", "file", "network", "policy", "session"]
+EventKind = Literal["process", "file", "network", "policy", "session"]
 Outcome = Literal["done", "blocked", "failed", "unconfirmed"]
 
 # The observer's number for an exec, the pid inside the sandbox, and the program.
@@ -13,7 +13,7 @@ Actor = tuple[int, int, str]
 
 class Event(NamedTuple):
     time_ns: int
-    kind: Kind
+    kind: EventKind
     action: str
     outcome: Outcome
     actor: Actor | None
@@ -21,7 +21,7 @@ class Event(NamedTuple):
 
 
 def event(
-    kind: Kind, action: str, outcome: Outcome = "done", actor: Actor | None = None, **fields: Any
+    kind: EventKind, action: str, outcome: Outcome = "done", actor: Actor | None = None, **fields: Any
 ) -> Event:
     return Event(time.time_ns(), kind, action, outcome, actor, fields)
 

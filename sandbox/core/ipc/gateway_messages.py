@@ -11,7 +11,7 @@ class Served(NamedTuple):
     ports: frozenset[int]
 
 
-class Owner(NamedTuple):
+class PortOwner(NamedTuple):
     """To the gateway: what comes from this port of the sandbox is this process's."""
 
     kind: int  # SOCK_STREAM or SOCK_DGRAM
@@ -23,7 +23,7 @@ class Leaving(NamedTuple):
     """To the gateway: a paused `connect` to an address outside. It waits for `Resume`."""
 
     call: int
-    owner: Owner
+    owner: PortOwner
     address: str
     port: int
 

@@ -44,7 +44,7 @@ class Failed(NamedTuple):
 
 
 class Question(NamedTuple):
-    """To the supervisor, which sends back an `Answer` with the same number, perhaps at once."""
+    """To the supervisor, which sends back an `Answered` with the same number, perhaps at once."""
 
     number: int
     kind: Literal["command", "host"]
@@ -54,7 +54,7 @@ class Question(NamedTuple):
     actor: Actor | None  # who started it
 
 
-class Answer(NamedTuple):
+class Answered(NamedTuple):
     number: int
     allowed: bool
     reason: str  # such as "allowed once" or "nobody is attached"

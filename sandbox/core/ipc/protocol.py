@@ -66,7 +66,7 @@ def _decode(line: bytes) -> Message:
     return message
 
 
-class Connection:
+class ControlConnection:
     """The blocking end, for clients."""
 
     def __init__(self, end: socket.socket) -> None:
@@ -117,14 +117,14 @@ class Connection:
         return replies
 
 
-def connect(folder: HasSocket) -> Connection:
+def connect(folder: HasSocket) -> ControlConnection:
     end = socket.socket(socket.AF_UNIX)
     try:
         _at_socket(folder, end.connect)
     except (FileNotFoundError, ConnectionError):
         end.close()
         raise Disconnected(f"session {folder.id} is not running; `sandbox ls` shows those that are") from None
-    return Connection(end)
+    return ControlConnection(end)
 
 
 def listen(folder: HasSocket) -> socket.socket:

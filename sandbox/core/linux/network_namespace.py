@@ -24,7 +24,7 @@ _SANDBOX_SETTINGS = {
 }
 
 
-class Side(IntEnum):
+class NamespaceSide(IntEnum):
     SANDBOX = 0
     GATEWAY = 1  # a new, empty namespace with the same owner
 
@@ -48,7 +48,7 @@ class SocketMaker:
         """Readable, between requests, only if the child has died."""
         return self._link.fileno()
 
-    def make(self, side: Side, family: int, kind: int) -> socket.socket:
+    def make(self, side: NamespaceSide, family: int, kind: int) -> socket.socket:
         self._link.send(_REQUEST.pack(side, family, kind))
         if not (descriptors := self._reply()):
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))

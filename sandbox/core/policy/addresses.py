@@ -9,13 +9,13 @@ from typing import Literal
 
 Address = IPv4Address | IPv6Address
 Range = IPv4Network | IPv6Network
-Scope = Literal["public", "private", "link-local", "loopback", "multicast"]
+AddressScope = Literal["public", "private", "link-local", "loopback", "multicast"]
 
 # Inside the sandbox, names resolve to addresses from this range (RFC 2544 reserves it for benchmarks).
 SYNTHETIC = IPv4Network("198.18.0.0/15")
 
 # The first row that holds an address decides.
-_SCOPES: tuple[tuple[Scope, str], ...] = (
+_SCOPES: tuple[tuple[AddressScope, str], ...] = (
     ("loopback", "127.0.0.0/8 0.0.0.0/8 ::/127"),
     ("link-local", "169.254.0.0/16 fe80::/10"),
     # Cloud metadata services that live outside the link-local ranges.
@@ -45,11 +45,11 @@ def carried(address: Address) -> Address:
 
 
 @lru_cache(256)
-def scope_of(address: Address) -> Scope:
+def scope_of(address: Address) -> AddressScope:
     address = carried(address)
     return next((scope for scope, network in _scope_table() if address in network), "private")
 
 
 @cache
-def _scope_table() -> list[tuple[Scope, Range]]:
+def _scope_table() -> list[tuple[AddressScope, Range]]:
     return [(scope, ip_network(text)) for scope, texts in _SCOPES for text in texts.split()]

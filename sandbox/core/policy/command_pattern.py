@@ -16,7 +16,7 @@ END = "$"
 _SHELL_SYNTAX = frozenset(("|", "||", "&", "&&", ";", "<"))
 
 
-class Pattern(NamedTuple):
+class CommandPattern(NamedTuple):
     name: str
     folder: str  # empty for any folder; absolute, or the end of a path
     words: tuple[str, ...]
@@ -29,7 +29,7 @@ class Pattern(NamedTuple):
         return len(self.words) + len(self.flags) + self.exact + bool(self.folder)
 
 
-def parse_command_rule(text: str) -> Pattern:
+def parse_command_rule(text: str) -> CommandPattern:
     if len(text) > MAX_RULE_LENGTH:
         raise ValueError(f"a command rule has at most {MAX_RULE_LENGTH} characters")
     try:
@@ -46,7 +46,7 @@ def parse_command_rule(text: str) -> Pattern:
     folder = os.path.dirname(os.path.normpath(reading.path))
     if reading.via and reading.program is not UNKNOWN:
         reading, folder = reading._replace(path=reading.program.name, via=""), ""
-    return Pattern(usual_name(reading.name), folder, reading.texts, reading.flags, exact, reading.via)
+    return CommandPattern(usual_name(reading.name), folder, reading.texts, reading.flags, exact, reading.via)
 
 
 def _problem(text: str, tokens: list[str]) -> str | None:
@@ -69,7 +69,7 @@ def _problem(text: str, tokens: list[str]) -> str | None:
     return None
 
 
-def may_match(pattern: Pattern, invocation: Invocation) -> bool:
+def may_match(pattern: CommandPattern, invocation: Invocation) -> bool:
     if not _names(pattern, invocation) or not _has_flags(pattern, invocation.flags | invocation.implied):
         return False
     if pattern.exact and not _nothing_more(pattern, invocation):
@@ -84,7 +84,7 @@ def may_match(pattern: Pattern, invocation: Invocation) -> bool:
     return len(wanted) in matched
 
 
-def surely_matches(pattern: Pattern, invocation: Invocation) -> bool:
+def surely_matches(pattern: CommandPattern, invocation: Invocation) -> bool:
     if not _names(pattern, invocation) or not _has_flags(pattern, invocation.flags):
         return False
     if pattern.via not in ("", invocation.via) or (pattern.exact and not _nothing_more(pattern, invocation)):
@@ -97,7 +97,7 @@ def surely_matches(pattern: Pattern, invocation: Invocation) -> bool:
     )
 
 
-def covers(wide: Pattern, narrow: Pattern) -> bool:
+def covers(wide: CommandPattern, narrow: CommandPattern) -> bool:
     """Whether `narrow` says all that `wide` says."""
     if wide.exact and not narrow.exact:
         return False
@@ -112,7 +112,7 @@ def verb_count(name: str, words: tuple[str, ...]) -> int:
     return program.verbs + (bool(words) and words[0] in program.groups.split())
 
 
-def _names(pattern: Pattern, invocation: Invocation) -> bool:
+def _names(pattern: CommandPattern, invocation: Invocation) -> bool:
     if pattern.name not in (invocation.name, invocation.program.name):
         return False
     if not pattern.folder:
@@ -123,14 +123,14 @@ def _names(pattern: Pattern, invocation: Invocation) -> bool:
     return f"/{folder}".endswith("/" + pattern.folder.replace("../", "").removeprefix(".."))
 
 
-def _has_flags(pattern: Pattern, flags: frozenset[str]) -> bool:
+def _has_flags(pattern: CommandPattern, flags: frozenset[str]) -> bool:
     return all(
         wanted in flags or ("*" in wanted and any(fits(wanted, flag) for flag in flags))
         for wanted in pattern.flags
     )
 
 
-def _nothing_more(pattern: Pattern, invocation: Invocation) -> bool:
+def _nothing_more(pattern: CommandPattern, invocation: Invocation) -> bool:
     return len(invocation.texts) == len(pattern.words) and all(
         any(fits(wanted, flag) for wanted in pattern.flags) for flag in invocation.verb_flags
     )

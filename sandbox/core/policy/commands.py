@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sandbox.core.policy.command_pattern import (
-    Pattern,
+    CommandPattern,
     covers,
     may_match,
     parse_command_rule,
@@ -17,16 +17,16 @@ from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, dashed_verb, i
 from sandbox.core.policy.model import ANSWERS_FILE, Commands, Decision, Rule, Verdict
 from sandbox.core.policy.programs import UNKNOWN, program_named
 
-__all__ = ["DEFAULT_RULE", "GRANTED", "Entry", "RuleBook", "Ruling", "judge_text", "parse_command_rule"]
+__all__ = ["DEFAULT_RULE", "GRANTED", "RuleBook", "RuleEntry", "Ruling", "judge_text", "parse_command_rule"]
 
 GRANTED = "granted in this session"  # the source of a rule that an answer or `sandbox grant` added
 DEFAULT_RULE = "commands.default"
 
 
-class Entry(NamedTuple):
+class RuleEntry(NamedTuple):
     decision: Decision
     rule: Rule
-    pattern: Pattern
+    pattern: CommandPattern
     vouches: bool = False
     lifts: bool = False  # it stands in for an equal rule that asked, and matches all that that one did
 
@@ -36,12 +36,12 @@ class Entry(NamedTuple):
 
 
 class Match(NamedTuple):
-    entry: Entry
+    entry: RuleEntry
     reading: Invocation
 
 
 class Ruling(NamedTuple):
-    deny: Entry | None
+    deny: RuleEntry | None
     asks: list[Match]  # that no allow overrules, the most specific first
     overruled: list[Match]
     allows: list[Match]  # the most specific first
@@ -59,21 +59,21 @@ def _standing(source: str) -> int:
 class RuleBook:
     def __init__(self, commands: Commands) -> None:
         self.default = Verdict(commands.default, DEFAULT_RULE)
-        self._entries: dict[str, list[Entry]] = {}
+        self._entries: dict[str, list[RuleEntry]] = {}
         for rule in commands.deny:
-            self._add(Entry("deny", rule, parse_command_rule(rule.text)))
-        allows = [Entry("allow", rule, parse_command_rule(rule.text), True) for rule in commands.allow]
-        allows += [Entry("allow", rule, parse_command_rule(rule.text)) for rule in commands.shallow]
+            self._add(RuleEntry("deny", rule, parse_command_rule(rule.text)))
+        allows = [RuleEntry("allow", rule, parse_command_rule(rule.text), True) for rule in commands.allow]
+        allows += [RuleEntry("allow", rule, parse_command_rule(rule.text)) for rule in commands.shallow]
         highest = {entry.pattern: entry for entry in sorted(allows, key=lambda e: _standing(e.rule.source))}
         for rule in commands.ask:
             pattern = parse_command_rule(rule.text)
             equal = highest.get(pattern)
             lifted = equal and _standing(equal.rule.source) > _standing(rule.source)
-            self._add(equal._replace(lifts=True) if equal and lifted else Entry("ask", rule, pattern))
+            self._add(equal._replace(lifts=True) if equal and lifted else RuleEntry("ask", rule, pattern))
         for entry in allows:
             self._add(entry)
 
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: RuleEntry) -> None:
         self._entries.setdefault(entry.pattern.name, []).append(entry)
 
     def concerns(self, path: str) -> bool:

@@ -8,7 +8,15 @@ from ipaddress import IPv4Network, IPv6Network, ip_interface, ip_network
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.policy.addresses import SYNTHETIC, Address, Range, Scope, carried, parse_address, scope_of
+from sandbox.core.policy.addresses import (
+    SYNTHETIC,
+    Address,
+    AddressScope,
+    Range,
+    carried,
+    parse_address,
+    scope_of,
+)
 from sandbox.core.policy.model import Network, Rule, Verdict
 
 Host = str | Address  # a str is a canonical name
@@ -87,7 +95,7 @@ def rule_for(host: Host, port: int | None) -> str:
     return str(host) if port is None or port in WEB_PORTS else join_port(host, port)
 
 
-def apparent_scope(host: Host) -> Scope:
+def apparent_scope(host: Host) -> AddressScope:
     """Until it is resolved, any name but localhost counts as public."""
     if not isinstance(host, str):
         return scope_of(host)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sandbox.core.policy.programs import Option, Program, option_table, program_named
+from sandbox.core.policy.programs import Program, ProgramOption, option_table, program_named
 
 MAX_DEPTH = 4  # of interpreters running interpreters
 
@@ -88,7 +88,7 @@ def read_command(path: str, arguments: Sequence[str], depth: int = 0, via: str =
     if dashed := dashed_verb(name):
         path, name, arguments = path.removesuffix(f"-{dashed[1]}"), dashed[0], [dashed[1], *arguments]
     program = program_named(name)
-    reader = _Reader(program, arguments)
+    reader = _ArgumentReader(program, arguments)
     own = reader.invocation(path)._replace(depth=depth, via=via)
     readings = [own, *_other_verbs(own)]
     if program.runs in ("script", "program") and depth < MAX_DEPTH and (inner := inner_command(own)):
@@ -113,7 +113,7 @@ def _other_verbs(invocation: Invocation) -> Iterator[Invocation]:
             yield invocation._replace(words=words, indirect=True)
 
 
-class _Reader:
+class _ArgumentReader:
     """One pass over the arguments."""
 
     def __init__(self, program: Program, arguments: Sequence[str]) -> None:
@@ -189,7 +189,7 @@ class _Reader:
         following = self.arguments[self.position : self.position + 1]
         return self.program.boolean_words and any(word in ("true", "false") for word in following)
 
-    def _abbreviated(self, spelled: str) -> Option | None:
+    def _abbreviated(self, spelled: str) -> ProgramOption | None:
         if not self.program.abbreviates or len(spelled) < 3:
             return None
         candidates = {option for full, option in self.options.items() if full.startswith(spelled)}

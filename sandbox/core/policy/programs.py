@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import Any, Literal, NamedTuple
 
 
-class Option(NamedTuple):
+class ProgramOption(NamedTuple):
     name: str  # the last of its spellings
     takes_value: bool
 
@@ -75,9 +75,9 @@ def program_named(name: str) -> Program:
 
 
 @cache
-def option_table(options: str) -> dict[str, Option]:
-    table: dict[str, Option] = {}
+def option_table(options: str) -> dict[str, ProgramOption]:
+    table: dict[str, ProgramOption] = {}
     for entry in options.split():
         spellings = entry.removesuffix("=").split("|")
-        table |= dict.fromkeys(spellings, Option(spellings[-1], entry.endswith("=")))
+        table |= dict.fromkeys(spellings, ProgramOption(spellings[-1], entry.endswith("=")))
     return table

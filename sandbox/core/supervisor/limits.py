@@ -13,7 +13,7 @@ from sandbox.core.text import size
 SAMPLE_SECONDS = 0.2
 
 
-class Meter(Protocol):
+class LimitMeter(Protocol):
     def exceeded(self) -> str | None:
         """`memory` or `processes`, once that limit is passed."""
 
@@ -26,13 +26,13 @@ def method() -> str:
     return f"psutil, sampled every {SAMPLE_SECONDS}s (a guard): no cgroup is delegated here"
 
 
-def start_meter(limits: Limits, init_pid: int) -> Meter:
+def start_meter(limits: Limits, init_pid: int) -> LimitMeter:
     """Call it while the command is still held."""
     try:
         if parent := cgroup.find_parent():
             # Bubblewrap's outer process stays outside, and so lives to report a kill at the limit.
             return cgroup.Cgroup(parent, limits, [init_pid, *children(init_pid)])
-        return _Sampler(limits, init_pid)
+        return _ProcMeter(limits, init_pid)
     except OSError as error:
         raise SandboxError(f"cannot set up the limits on memory and processes: {error}") from None
 
@@ -43,7 +43,7 @@ def describe(limits: Limits, reason: str) -> str:
     return f"it reached its limit of {limits.processes} processes"
 
 
-class _Sampler:
+class _ProcMeter:
     """Reads the sandbox's own /proc, which lists the whole tree and nothing else."""
 
     def __init__(self, limits: Limits, init_pid: int) -> None:

@@ -13,14 +13,14 @@ from sandbox.core.supervisor.loop import Loop
 LONGEST_BACKLOG = 16 << 20
 
 
-class Peer:
+class ControlPeer:
     def __init__(
         self,
         loop: Loop,
         end: socket.socket,
         pid: int,
-        on_message: Callable[["Peer", Message], None],
-        on_close: Callable[["Peer"], None],
+        on_message: Callable[["ControlPeer", Message], None],
+        on_close: Callable[["ControlPeer"], None],
     ) -> None:
         self.pid = pid
         self.backlog = bytearray()

@@ -8,7 +8,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.cache import remembered
 from sandbox.core.walls.mounts import Mount
-from sandbox.core.walls.plan import DEFAULT_PATH, Plan
+from sandbox.core.walls.plan import DEFAULT_PATH, MountPlan
 
 INSTALL = "sudo apt install bubblewrap (or dnf install, or pacman -S)"
 
@@ -23,7 +23,7 @@ class Bubblewrap(NamedTuple):
     options: frozenset[str]
 
 
-def find_bubblewrap(plan: Plan, folders: Folders, environ: Mapping[str, str]) -> Bubblewrap:
+def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str]) -> Bubblewrap:
     for folder in environ.get("PATH", DEFAULT_PATH).split(":"):
         path = os.path.realpath(f"{folder}/bwrap")
         # It runs on the host, so a copy that a sandbox could have written is never used.
@@ -54,7 +54,7 @@ def _probe(path: str) -> list[str]:
     return [word for word in usage.stdout.split() if word.startswith("--")]
 
 
-def arguments(plan: Plan, bubblewrap: Bubblewrap, descriptor_of: Callable[[bytes], int]) -> list[str]:
+def arguments(plan: MountPlan, bubblewrap: Bubblewrap, descriptor_of: Callable[[bytes], int]) -> list[str]:
     """`descriptor_of` turns a generated file's content into a descriptor that bubblewrap inherits."""
     words = [f"--unshare-{name}" for name in _NAMESPACES]
     words += ["--die-with-parent", "--cap-drop", "ALL", "--chdir", plan.cwd]
@@ -74,7 +74,7 @@ def arguments(plan: Plan, bubblewrap: Bubblewrap, descriptor_of: Callable[[bytes
     return words
 
 
-def _spell(mount: Mount, plan: Plan, descriptor_of: Callable[[bytes], int]) -> Iterator[str]:
+def _spell(mount: Mount, plan: MountPlan, descriptor_of: Callable[[bytes], int]) -> Iterator[str]:
     path = mount.path
     match mount.kind:
         case "link" if plan.view.at(path).area == "home":

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from sandbox.core.folders import shipped
 from sandbox.core.linux.process import memfd_create
 from sandbox.core.walls.bubblewrap import Bubblewrap
-from sandbox.core.walls.launch import BuildError, Tree
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.launch import BuildError, ProcessTree
+from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import Filters
 
 
-def diagnose(plan: Plan, bubblewrap: Bubblewrap, filters: Filters) -> str:
+def diagnose(plan: MountPlan, bubblewrap: Bubblewrap, filters: Filters) -> str:
     """Builds it again, with nothing released, to hear what bubblewrap says."""
     with open(memfd_create("complaint"), "w+", errors="replace") as complaint, open(os.devnull) as nothing:
         stdio = (nothing.fileno(), complaint.fileno(), complaint.fileno())
-        tree = Tree(plan, bubblewrap, filters._replace(pause=b""), stdio, None)
+        tree = ProcessTree(plan, bubblewrap, filters._replace(pause=b""), stdio, None)
         with contextlib.suppress(BuildError):
             os.close(tree.build())
         tree.wait()

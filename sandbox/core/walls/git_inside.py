@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from sandbox.core.git.config import quote
-from sandbox.core.git.repository import Settings, read_settings, read_small
+from sandbox.core.git.repository import GitSettings, read_settings, read_small
 from sandbox.core.globs import absolute
 from sandbox.core.walls.mounts import OURS, OUTSIDE, Mount, View
 
@@ -32,7 +32,7 @@ required = true
 """
 
 
-def user_settings(home: str, environ: Mapping[str, str], git_dir: str) -> Settings:
+def user_settings(home: str, environ: Mapping[str, str], git_dir: str) -> GitSettings:
     config_home = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
     own = environ.get("GIT_CONFIG_GLOBAL")
     files = ["/etc/gitconfig", *([own] if own else [f"{config_home}/git/config", f"{home}/.gitconfig"])]
@@ -41,7 +41,7 @@ def user_settings(home: str, environ: Mapping[str, str], git_dir: str) -> Settin
     return settings
 
 
-def add_git_settings(view: View, settings: Settings, project: str, home: str) -> None:
+def add_git_settings(view: View, settings: GitSettings, project: str, home: str) -> None:
     config = _FIXED
     for key, value in settings.values.items():
         # Without its filter, git would commit large files in place of their pointers.

@@ -7,12 +7,12 @@ from sandbox.core.folders import Folders
 from sandbox.core.git.repository import Repository
 from sandbox.core.globs import absolute, within
 from sandbox.core.policy.model import Filesystem
-from sandbox.core.walls.mounts import OURS, OUTSIDE, Area, Kind, Mount, View, follow
+from sandbox.core.walls.mounts import OURS, OUTSIDE, Area, Mount, MountKind, View, follow
 
 SSH_AGENT = f"{OURS}/ssh-agent"
 
 
-def add_project(view: View, project: str, repository: Repository | None, kind: Kind) -> None:
+def add_project(view: View, project: str, repository: Repository | None, kind: MountKind) -> None:
     rule = 'read-only: filesystem.project = "read"' if kind == "read" else "the project"
     view.add(Mount(project, kind, rule, project, "project"))
     # A `.git` that is a link has nothing pointing back at it, so it could name any repository.

@@ -15,7 +15,7 @@ from sandbox.core.linux import notify, process
 from sandbox.core.linux.process import memfd_create, pidfd_open
 from sandbox.core.walls import mount_points
 from sandbox.core.walls.bubblewrap import Bubblewrap, arguments
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import Filters
 from sandbox.core.walls.system import EMPTY_FILE
 
@@ -50,19 +50,19 @@ class BuildError(SandboxError):
     """Bubblewrap gave up. It wrote the reason to the command's standard error."""
 
 
-class Outcome(NamedTuple):
+class TreeExit(NamedTuple):
     status: int
     killed: bool  # bubblewrap itself was, by somebody else
     cpu: float
     peak_memory: int  # of the largest single process
 
 
-class Tree:
+class ProcessTree:
     """The steps are: construct, `build`, `release`, `wait`. The caller must have one thread."""
 
     def __init__(
         self,
-        plan: Plan,
+        plan: MountPlan,
         bubblewrap: Bubblewrap,
         filters: Filters,
         stdio: tuple[int, int, int],
@@ -154,7 +154,7 @@ class Tree:
             process.kill(self._init)
         kill_tree(self.pid, self._pidfd)
 
-    def wait(self) -> Outcome:
+    def wait(self) -> TreeExit:
         """Kills what is left, and returns when all of it is gone."""
         self.kill()
         _, wait_status, usage = os.wait4(self.pid, 0)
@@ -169,8 +169,8 @@ class Tree:
                 os.close(fd)
         code = os.waitstatus_to_exitcode(wait_status)
         if code < 0:
-            return Outcome(128 - code, code == -signal.SIGKILL and not self._killed_by_us, cpu, peak)
-        return Outcome(code if ran or code != 1 else CANNOT_RUN, False, cpu, peak)
+            return TreeExit(128 - code, code == -signal.SIGKILL and not self._killed_by_us, cpu, peak)
+        return TreeExit(code if ran or code != 1 else CANNOT_RUN, False, cpu, peak)
 
 
 def kill_tree(bubblewrap: int, pidfd: int) -> None:

@@ -11,10 +11,10 @@ import stat
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
 from sandbox.core.walls.mounts import Mount
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 
 
-def make_in_private_home(plan: Plan) -> None:
+def make_in_private_home(plan: MountPlan) -> None:
     """Makes them before bubblewrap would. Whatever is in the way is renamed, not lost."""
     for mount in plan.view.ordered():
         if mount.path == plan.home or plan.view.at(os.path.dirname(mount.path)).source != plan.private_home:
@@ -54,7 +54,7 @@ def _make(parent: int, name: str, wanted: int, target: str = "") -> None:
             os.mknod(name, stat.S_IFREG | 0o600, dir_fd=parent)
 
 
-def check_stage(plan: Plan) -> None:
+def check_stage(plan: MountPlan) -> None:
     """An earlier run in the same stage may have replaced a path that is to be covered."""
     if not plan.overlay:
         return
@@ -67,7 +67,7 @@ def check_stage(plan: Plan) -> None:
                 )
 
 
-def verify(plan: Plan, root: int) -> None:
+def verify(plan: MountPlan, root: int) -> None:
     """Checks the built sandbox, in case another session swapped a path while bubblewrap worked."""
     with folder_on_host("/") as host, contextlib.ExitStack() as descriptors:
 

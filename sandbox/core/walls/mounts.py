@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from sandbox.core.globs import lineage
 
 Area = Literal["project", "home", "scratch", "granted", "outside"]
-Kind = Literal["read", "write", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"]
+MountKind = Literal["read", "write", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"]
 
 OUTSIDE = "outside the project"
 OURS = "/run/sandbox"  # generated files, inside
@@ -15,7 +15,7 @@ _MOST_LINKS = 40
 
 class Mount(NamedTuple):
     path: str
-    kind: Kind  # `data` is a generated file and `empty` a folder, both read-only
+    kind: MountKind  # `data` is a generated file and `empty` a folder, both read-only
     rule: str  # why it is there; for a read-only one, what a refused write is told
     source: str = ""  # a host path, or a link's target
     area: Area = "outside"
@@ -37,12 +37,12 @@ class Mount(NamedTuple):
         return self.rule.startswith("hidden: ")
 
 
-class Trail(NamedTuple):
+class ResolvedPath(NamedTuple):
     real: str
     links: list[tuple[str, str]]  # each link on the way, with its target
 
 
-def follow(path: str) -> Trail:
+def follow(path: str) -> ResolvedPath:
     """Resolves a host path. What is missing is kept as spelled."""
     real, links, pending = "", list[tuple[str, str]](), path.split("/")[::-1]
     while pending:
@@ -60,7 +60,7 @@ def follow(path: str) -> Trail:
                 links.append((f"{real}/{name}", target))
                 pending += target.split("/")[::-1]
                 real = "" if target.startswith("/") else real
-    return Trail(real or "/", links)
+    return ResolvedPath(real or "/", links)
 
 
 class View:
@@ -90,7 +90,7 @@ class View:
             (mount := self.mounts.get(folder)) and mount.area == "project" for folder in lineage(path)
         )
 
-    def add_links(self, trail: Trail) -> None:
+    def add_links(self, trail: ResolvedPath) -> None:
         for path, target in trail.links:
             self.mounts.setdefault(path, Mount(path, "link", "leads to " + trail.real, target))
 

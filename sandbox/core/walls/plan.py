@@ -20,7 +20,7 @@ DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 OWN_FOLDERS = "the sandbox's own folders"
 
 
-class Request(NamedTuple):
+class PlanInputs(NamedTuple):
     policy: Policy
     command: Sequence[str]
     project: str
@@ -34,7 +34,7 @@ class Request(NamedTuple):
     also_set: Mapping[str, str] = {}
 
 
-class Plan(NamedTuple):
+class MountPlan(NamedTuple):
     command: Sequence[str]
     project: str
     cwd: str
@@ -68,7 +68,7 @@ class Plan(NamedTuple):
         }
 
 
-def build_plan(request: Request) -> Plan:
+def build_plan(request: PlanInputs) -> MountPlan:
     policy, command, project, cwd, environ, folders, private_home, overlay, *_ = request
     rules, home, view = policy.filesystem, folders.home, View()
     table = shipped_table(folders, "mounts.toml")
@@ -112,7 +112,7 @@ def build_plan(request: Request) -> Plan:
 
     _add_masks(view, request, {rule.text: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
     git_inside.add_git_settings(view, git_settings, project, home)
-    return Plan(
+    return MountPlan(
         command=command,
         project=project,
         cwd=cwd if view.shows(cwd) else project,
@@ -131,7 +131,7 @@ def build_plan(request: Request) -> Plan:
     )
 
 
-def _environment(request: Request) -> dict[str, str]:
+def _environment(request: PlanInputs) -> dict[str, str]:
     policy, environ = request.policy, request.environ
     names = {rule.text for rule in policy.environment.passed}
     prefixes = tuple(name[:-1] for name in names if name.endswith("*"))
@@ -147,7 +147,7 @@ def _environment(request: Request) -> dict[str, str]:
     return {"PATH": DEFAULT_PATH, **passed, **fixed, **policy.environment.set, **request.also_set}
 
 
-def _add_programs(view: View, request: Request, search_path: str) -> None:
+def _add_programs(view: View, request: PlanInputs, search_path: str) -> None:
     folders = request.folders
     toolchains = Toolchains(view, shipped_table(folders, "toolchains.toml"), folders, request.environ)
     toolchains.add_path(search_path, request.project)
@@ -168,7 +168,7 @@ def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
     return [link for base in (config, state) for link, _ in follow(f"{base}/sandbox").links]
 
 
-def _add_masks(view: View, request: Request, hidden: Mapping[str, list[str]]) -> None:
+def _add_masks(view: View, request: PlanInputs, hidden: Mapping[str, list[str]]) -> None:
     folders, project, rules = request.folders, request.project, request.policy.filesystem
     masks = Masks(view, project, folders.home)
     for ours in (folders.state, folders.config):

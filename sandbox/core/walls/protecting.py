@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from sandbox.core.folders import PACKAGE, shipped
-from sandbox.core.git.repository import Repository, Settings, git_dirs_under, pointed_at, work_tree_of
+from sandbox.core.git.repository import GitSettings, Repository, git_dirs_under, pointed_at, work_tree_of
 from sandbox.core.globs import absolute
 from sandbox.core.policy.protection import Protection
 from sandbox.core.walls.mounts import Mount, View, follow
@@ -27,7 +27,7 @@ def git_files(repository: Repository, project: str) -> Iterator[str]:
             yield f"{work_tree}/.git"
 
 
-def named_by_git(repository: Repository | None, user: Settings, project: str, home: str) -> Iterator[str]:
+def named_by_git(repository: Repository | None, user: GitSettings, project: str, home: str) -> Iterator[str]:
     """The folders that `core.hooksPath` names, and the config files that are included."""
     places = [(user, project)]
     yield from user.files

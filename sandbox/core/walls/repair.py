@@ -13,11 +13,11 @@ from sandbox.core.globs import is_glob
 from sandbox.core.ipc.events import Event, gap
 from sandbox.core.linux.beneath import open_beneath
 from sandbox.core.walls.mounts import Mount
-from sandbox.core.walls.plan import Plan
+from sandbox.core.walls.plan import MountPlan
 
 
 class Repairs:
-    def __init__(self, plan: Plan, init_pid: int, root: int) -> None:
+    def __init__(self, plan: MountPlan, init_pid: int, root: int) -> None:
         self._init_pid, self._root = init_pid, root
         self._table = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
         view = plan.view

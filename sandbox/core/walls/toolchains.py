@@ -7,7 +7,7 @@ from typing import Any
 
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, within
-from sandbox.core.walls.mounts import Mount, Trail, View, follow
+from sandbox.core.walls.mounts import Mount, ResolvedPath, View, follow
 
 RULE = "read-only: toolchain"
 
@@ -65,7 +65,7 @@ class Toolchains:
             self._add_folder_of_programs(os.path.realpath(os.path.dirname(interpreter)))
             self.add_program(interpreter)
 
-    def _is_planted(self, trail: Trail) -> bool:
+    def _is_planted(self, trail: ResolvedPath) -> bool:
         return any(self._view.is_plantable(link) for link, _ in trail.links)
 
     def _add_folder_of_programs(self, folder: str) -> None:

@@ -14,7 +14,7 @@ import h11
 from sandbox.core.gateway.broker.credentials import Brokered
 from sandbox.core.gateway.broker.masking import Masker
 from sandbox.core.gateway.broker.rewriting import Rejected, client_response, path_of, upstream_request
-from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import DIAL_SECONDS, reason_for
 from sandbox.core.gateway.relay.inspection import MAX_HEAD
 from sandbox.core.ipc.events import Actor, Outcome
@@ -29,7 +29,7 @@ _LINGER_SECONDS = 2.0
 
 
 class Broker:
-    def __init__(self, context: Context, credential: Brokered, authorities: tuple[str, ...]) -> None:
+    def __init__(self, context: GatewayContext, credential: Brokered, authorities: tuple[str, ...]) -> None:
         self.context = context
         self.credential = credential
         self._authorities = authorities
@@ -45,7 +45,9 @@ class Broker:
         return context
 
     async def serve(self, client: socket.socket, actor: Actor | None) -> None:
-        dialogue = _Dialogue(self, _Peer(h11.SERVER, *await asyncio.open_connection(sock=client)), actor)
+        dialogue = _Dialogue(
+            self, _HttpConnection(h11.SERVER, *await asyncio.open_connection(sock=client)), actor
+        )
         self._dialogues[dialogue] = asyncio.current_task()
         try:
             await dialogue.run()
@@ -74,7 +76,7 @@ class Broker:
         raise Rejected(403, str(self.denial(addresses[0])))
 
 
-class _Peer:
+class _HttpConnection:
     """One HTTP connection, with the bytes that crossed it."""
 
     def __init__(self, role: Any, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -111,13 +113,13 @@ class _Peer:
 class _Dialogue:
     """The requests of one client connection, which share one connection to the upstream."""
 
-    def __init__(self, broker: Broker, client: _Peer, actor: Actor | None) -> None:
+    def __init__(self, broker: Broker, client: _HttpConnection, actor: Actor | None) -> None:
         self.address: Address | None = None
         self._broker = broker
         self._credential = broker.credential
         self._client = client
         client.writer.transport.set_write_buffer_limits(0)  # Closing then never has to wait for the client.
-        self._upstream: _Peer | None = None
+        self._upstream: _HttpConnection | None = None
         self._actor = actor
         self._unrecorded: h11.Request | None = None
 
@@ -169,7 +171,7 @@ class _Dialogue:
         except h11.RemoteProtocolError as error:
             raise Rejected(431 if error.error_status_hint == 431 else 400, "malformed HTTP request") from None
 
-    async def _connect(self) -> _Peer:
+    async def _connect(self) -> _HttpConnection:
         if (kept := self._upstream) and kept.is_reusable and not kept.reader.at_eof():
             kept.http.start_next_cycle()
             return kept
@@ -186,7 +188,9 @@ class _Dialogue:
             }
         try:
             server, self.address = await broker.context.dialer.dial(url.host, url.port, broker.permitted)
-            self._upstream = _Peer(h11.CLIENT, *await asyncio.open_connection(sock=server, **secure))
+            self._upstream = _HttpConnection(
+                h11.CLIENT, *await asyncio.open_connection(sock=server, **secure)
+            )
         except ssl.SSLCertVerificationError as error:
             raise Rejected(
                 502, f"the certificate of {url.host} is not trusted: {error.verify_message}"
@@ -197,7 +201,7 @@ class _Dialogue:
         self.record("connect", "done", **({"address": str(self.address)} if self.address else {}))
         return self._upstream
 
-    async def _upload(self, request: h11.Request, upstream: _Peer) -> None:
+    async def _upload(self, request: h11.Request, upstream: _HttpConnection) -> None:
         part: h11.Event = request
         while True:
             try:
@@ -209,7 +213,7 @@ class _Dialogue:
             received = await self._from_client()
             part = received if isinstance(received, h11.Data) else h11.EndOfMessage()
 
-    async def _download(self, upstream: _Peer) -> None:
+    async def _download(self, upstream: _HttpConnection) -> None:
         masker = self._masker()
         while True:
             try:
@@ -229,7 +233,7 @@ class _Dialogue:
             if isinstance(part, h11.EndOfMessage):
                 return await self._client.send(h11.EndOfMessage())
 
-    async def _tunnel(self, upstream: _Peer) -> None:
+    async def _tunnel(self, upstream: _HttpConnection) -> None:
         """A WebSocket, until the upstream ends it or the client is gone."""
 
         async def send() -> None:

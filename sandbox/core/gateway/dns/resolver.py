@@ -3,16 +3,16 @@
 import asyncio
 import socket
 
-from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import LOOPBACK, MAX_LOOKUPS, reason_for
 from sandbox.core.gateway.dns import packets as dns
-from sandbox.core.gateway.dns.server import Client, DnsSocket
+from sandbox.core.gateway.dns.server import ClientAddress, DnsSocket
 from sandbox.core.ipc.events import Actor
 from sandbox.core.policy.hosts import apparent_scope, canonical_name
 
 
 class Resolver:
-    def __init__(self, context: Context, listener: socket.socket) -> None:
+    def __init__(self, context: GatewayContext, listener: socket.socket) -> None:
         self._context = context
         self._server = DnsSocket(listener)
         self._lookups = 0
@@ -26,7 +26,7 @@ class Resolver:
             else:
                 self._context.record.refusal(actor, LOOPBACK[0], dns.PORT, "malformed DNS query")
 
-    def _judge(self, query: dns.Query, client: Client, actor: Actor | None) -> None:
+    def _judge(self, query: dns.Query, client: ClientAddress, actor: Actor | None) -> None:
         context = self._context
         try:
             name = canonical_name(query.name)
@@ -55,7 +55,7 @@ class Resolver:
         context.spawn(self._look_up(query, client, actor, name, verdict.rule))
 
     async def _look_up(
-        self, query: dns.Query, client: Client, actor: Actor | None, name: str, rule: str
+        self, query: dns.Query, client: ClientAddress, actor: Actor | None, name: str, rule: str
     ) -> None:
         try:
             await self._context.dialer.resolve(name)
@@ -71,11 +71,15 @@ class Resolver:
         finally:
             self._lookups -= 1
 
-    def _grant(self, query: dns.Query, client: Client, actor: Actor | None, name: str, rule: str) -> None:
+    def _grant(
+        self, query: dns.Query, client: ClientAddress, actor: Actor | None, name: str, rule: str
+    ) -> None:
         self._context.record.add("resolve", "done", actor, name, rule=rule)
         self._server.reply(query, client, dns.NO_ERROR, self._context.names.address_of(name).packed)
 
-    def _refuse(self, query: dns.Query, client: Client, actor: Actor | None, name: str, rule: str) -> None:
+    def _refuse(
+        self, query: dns.Query, client: ClientAddress, actor: Actor | None, name: str, rule: str
+    ) -> None:
         if self._server.is_new_lookup(client, name):
             self._context.record.refusal(actor, name, None, rule)
         self._server.reply(query, client, dns.NO_SUCH_NAME)

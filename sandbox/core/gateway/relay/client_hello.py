@@ -6,7 +6,7 @@ MAX_HELLO = 65536
 _CLIENT_HELLO, _SERVER_NAME, _HOST_NAME = 1, 0, 0
 
 
-class _Reader:
+class _Cursor:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._offset = 0
@@ -50,19 +50,19 @@ class ClientHello:
             if message[0] != _CLIENT_HELLO or size > MAX_HELLO:
                 raise ValueError("not a ClientHello of a usual size")
             if len(message) >= 4 + size:
-                return _server_names(_Reader(bytes(message[4 : 4 + size])))
+                return _server_names(_Cursor(bytes(message[4 : 4 + size])))
         return None
 
 
-def _server_names(hello: _Reader) -> list[bytes]:
+def _server_names(hello: _Cursor) -> list[bytes]:
     hello.take(2 + 32)  # version and random
     for length_size in (1, 2, 1):  # session id, cipher suites and compression methods
         hello.vector(length_size)
-    extensions = _Reader(hello.vector(2) if hello else b"")
+    extensions = _Cursor(hello.vector(2) if hello else b"")
     names = []
     while extensions:
         kind, body = extensions.number(2), extensions.vector(2)
-        entries = _Reader(_Reader(body).vector(2) if kind == _SERVER_NAME else b"")
+        entries = _Cursor(_Cursor(body).vector(2) if kind == _SERVER_NAME else b"")
         while entries:
             if entries.number(1) != _HOST_NAME:
                 raise ValueError("an unknown kind of server name")

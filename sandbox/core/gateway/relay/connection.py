@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import reason_for
 from sandbox.core.gateway.pump import Flow, reset, run_both
 from sandbox.core.gateway.record import GAVE_UP, Refused
@@ -20,9 +20,9 @@ OPENING_SECONDS = 30.0  # to finish a ClientHello or the head of a request, once
 _READ_SIZE = 1 << 15
 
 
-class Connection:
+class RelayedConnection:
     def __init__(
-        self, context: Context, client: socket.socket, actor: Actor | None, host: Host, port: int
+        self, context: GatewayContext, client: socket.socket, actor: Actor | None, host: Host, port: int
     ) -> None:
         self.client = client
         self.actor = actor

@@ -10,7 +10,7 @@ from ipaddress import IPv6Address
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.netlink import RT_TABLE_LOCAL, RT_TABLE_MAIN, RTN_LOCAL, Netlink
-from sandbox.core.linux.network_namespace import Side, SocketMaker
+from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.addresses import SYNTHETIC
 
 SANDBOX_ADDRESSES = (SYNTHETIC[1], IPv6Address("fd73:616e:6462::1"))
@@ -21,8 +21,8 @@ _MTU = 65535
 
 def lay_link(maker: SocketMaker, sandbox_pid: int) -> None:
     with (
-        maker.make(Side.SANDBOX, socket.AF_NETLINK, socket.SOCK_RAW) as sandbox_socket,
-        maker.make(Side.GATEWAY, socket.AF_NETLINK, socket.SOCK_RAW) as gateway_socket,
+        maker.make(NamespaceSide.SANDBOX, socket.AF_NETLINK, socket.SOCK_RAW) as sandbox_socket,
+        maker.make(NamespaceSide.GATEWAY, socket.AF_NETLINK, socket.SOCK_RAW) as gateway_socket,
     ):
         sandbox, gateway = Netlink(sandbox_socket), Netlink(gateway_socket)
         try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sandbox.core.gateway.record import GAVE_UP, Refused
 from sandbox.core.ipc.events import Actor
-from sandbox.core.ipc.messages import Answer, Question, Withdrawn
+from sandbox.core.ipc.messages import Answered, Question, Withdrawn
 from sandbox.core.policy.hosts import Host, HostRules, join_port, rule_for
 from sandbox.core.policy.model import Verdict
 
@@ -17,9 +17,9 @@ LINGER_SECONDS = 5.0
 _POLL_SECONDS = 0.25
 
 
-class _Open(NamedTuple):
+class _OpenQuestion(NamedTuple):
     number: int
-    answer: asyncio.Future[Answer | None]  # None: the policy changed, and now decides by itself
+    answer: asyncio.Future[Answered | None]  # None: the policy changed, and now decides by itself
     waiters: set[object]
 
 
@@ -29,18 +29,18 @@ class Questions:
     def __init__(self, send: Callable[[object], None]) -> None:
         self._send = send
         self._numbers = count(1)
-        self._open: dict[tuple[Host, int], _Open] = {}
+        self._open: dict[tuple[Host, int], _OpenQuestion] = {}
 
     async def ask(
         self, host: Host, port: int, verdict: Verdict, actor: Actor | None, has_left: Callable[[], bool]
-    ) -> Answer | None:
+    ) -> Answered | None:
         """Raises Refused if the client leaves first, or too many questions are open."""
         loop = asyncio.get_running_loop()
         if (host, port) not in self._open:
             if len(self._open) == MAX_QUESTIONS:
                 raise Refused(f"limit: {MAX_QUESTIONS} open questions")
             number = next(self._numbers)
-            self._open[host, port] = _Open(number, loop.create_future(), set())
+            self._open[host, port] = _OpenQuestion(number, loop.create_future(), set())
             self._send(Question(number, "host", join_port(host, port), verdict, rule_for(host, port), actor))
         question = self._open[host, port]
         question.waiters.add(has_left)
@@ -54,7 +54,7 @@ class Questions:
             question.waiters.remove(has_left)
             loop.call_later(LINGER_SECONDS, self._withdraw_if_unwanted, (host, port), question)
 
-    def answered(self, answer: Answer) -> None:
+    def answered(self, answer: Answered) -> None:
         for target, question in list(self._open.items()):
             if question.number == answer.number:
                 self._open.pop(target).answer.set_result(answer)
@@ -64,7 +64,7 @@ class Questions:
             if (verdict := rules.judge(*target)).decision != "ask":
                 self._withdraw(target, verdict)
 
-    def _withdraw_if_unwanted(self, target: tuple[Host, int], question: _Open) -> None:
+    def _withdraw_if_unwanted(self, target: tuple[Host, int], question: _OpenQuestion) -> None:
         if not question.waiters and not question.answer.done():
             self._withdraw(target)
 

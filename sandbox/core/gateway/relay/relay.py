@@ -9,17 +9,17 @@ import errno
 import socket
 from functools import partial
 
-from sandbox.core.gateway.context import Context
+from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import LOOPBACK, MakeSocket, connect_any
 from sandbox.core.gateway.record import Refused
-from sandbox.core.gateway.relay.connection import Connection
+from sandbox.core.gateway.relay.connection import RelayedConnection
 from sandbox.core.gateway.relay.inspection import Inspector
 from sandbox.core.gateway.relay.link import SANDBOX_ADDRESSES
 from sandbox.core.gateway.relay.questions import Questions
 from sandbox.core.ipc.events import Actor
-from sandbox.core.ipc.gateway_messages import Owner
+from sandbox.core.ipc.gateway_messages import PortOwner
 from sandbox.core.linux.netlink import own_addresses
-from sandbox.core.linux.network_namespace import Side, SocketMaker
+from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.addresses import SYNTHETIC, Address, carried, parse_address
 from sandbox.core.policy.hosts import WEB_PORTS, Host, parse_host
 from sandbox.core.policy.model import Verdict
@@ -34,12 +34,12 @@ _TCP_ESTABLISHED, _TCP_CLOSE_WAIT = 1, 8
 
 
 class Relay:
-    def __init__(self, context: Context, maker: SocketMaker, questions: Questions) -> None:
+    def __init__(self, context: GatewayContext, maker: SocketMaker, questions: Questions) -> None:
         self._context = context
         self._maker = maker
         self._questions = questions
         self._listeners: dict[int, socket.socket] = {}
-        self._judged: set[Connection] = set()  # those that the current rules let through
+        self._judged: set[RelayedConnection] = set()  # those that the current rules let through
         self._sending: set[asyncio.Future[None]] = set()
         context.on_new_rules.append(self._rejudge)
 
@@ -47,9 +47,9 @@ class Relay:
         """Past the limit, the port that was wanted longest ago is closed."""
         if (listener := self._listeners.pop(port, None)) is None:
             try:
-                listener = self._maker.make(Side.GATEWAY, socket.AF_INET6, socket.SOCK_STREAM)
+                listener = self._maker.make(NamespaceSide.GATEWAY, socket.AF_INET6, socket.SOCK_STREAM)
             except OSError:
-                listener = self._maker.make(Side.GATEWAY, socket.AF_INET, socket.SOCK_STREAM)
+                listener = self._maker.make(NamespaceSide.GATEWAY, socket.AF_INET, socket.SOCK_STREAM)
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(("", port))
             self._context.listen(listener, self._serve)
@@ -65,7 +65,7 @@ class Relay:
         for port in list(dict.fromkeys((*COMMON_PORTS, *named)))[:MAX_PORTS]:
             self.listen_on(port)
 
-    def expect(self, owner: Owner, address: Address, port: int) -> int:
+    def expect(self, owner: PortOwner, address: Address, port: int) -> int:
         """Prepares for a paused `connect`. Returns the errno with which it should fail, or 0."""
         if address in SANDBOX_ADDRESSES or not port:
             return 0
@@ -98,7 +98,7 @@ class Relay:
         self, port: int, make: MakeSocket, inbound: bool, client: socket.socket, actor: Actor | None
     ) -> None:
         """Carries a connection between the two loopbacks. The other side may listen on either family."""
-        connection = Connection(self._context, client, actor, "localhost", port)
+        connection = RelayedConnection(self._context, client, actor, "localhost", port)
         connection.rule, connection.inbound = f"{'published' if inbound else 'host'} port {port}", inbound
         addresses = LOOPBACK if client.family == socket.AF_INET else LOOPBACK[::-1]
 
@@ -119,14 +119,14 @@ class Relay:
     async def _serve(self, client: socket.socket, actor: Actor | None) -> None:
         address, port = client.getsockname()[:2]
         host = self._context.names.host_at(parse_address(address))
-        connection = Connection(self._context, client, actor, host, port)
+        connection = RelayedConnection(self._context, client, actor, host, port)
         connection.inspector = Inspector(partial(self._check_claim, connection))
         try:
             await connection.run(partial(self._dial, connection))
         finally:
             self._judged.discard(connection)
 
-    async def _dial(self, connection: Connection) -> socket.socket:
+    async def _dial(self, connection: RelayedConnection) -> socket.socket:
         await self._admit(connection)
         self._judged.add(connection)
         self._await_delivery(connection)
@@ -144,7 +144,7 @@ class Relay:
             raise Refused(refusal.rule)
         return server
 
-    async def _admit(self, connection: Connection) -> None:
+    async def _admit(self, connection: RelayedConnection) -> None:
         host, port = connection.host, connection.port
         while (verdict := self._judge(host, port)).decision == "ask" and not connection.approved:
             has_left = partial(_has_left, connection)
@@ -162,18 +162,18 @@ class Relay:
             return Verdict("deny", "no name resolved to this address")
         return self._context.rules.judge(host, port)
 
-    def _permitted(self, connection: Connection, addresses: list[Address]) -> list[Address]:
+    def _permitted(self, connection: RelayedConnection, addresses: list[Address]) -> list[Address]:
         refusals = {address: self._refusal_at(connection, address) for address in addresses}
         if permitted := [address for address, refusal in refusals.items() if not refusal]:
             return permitted
         raise Refused(next(refusal.rule for refusal in refusals.values() if refusal))
 
-    def _refusal_at(self, connection: Connection, address: Address) -> Verdict | None:
+    def _refusal_at(self, connection: RelayedConnection, address: Address) -> Verdict | None:
         return self._context.rules.refusal_of_address(
             connection.host, connection.port, address, _is_own, connection.approved
         )
 
-    def _check_claim(self, connection: Connection, text: str) -> None:
+    def _check_claim(self, connection: RelayedConnection, text: str) -> None:
         """A connection to a bare address may name any server that is not denied."""
         try:
             claimed = parse_host(text)
@@ -184,7 +184,7 @@ class Relay:
         if denial := self._context.rules.denial(claimed, connection.port):
             raise Refused(denial.rule, str(claimed))
 
-    def _await_delivery(self, connection: Connection) -> None:
+    def _await_delivery(self, connection: RelayedConnection) -> None:
         self._sending.add(connection.delivered)
         connection.delivered.add_done_callback(self._sending.discard)
 
@@ -193,7 +193,7 @@ def _is_own(address: Address) -> bool:
     return carried(address).packed in (own := own_addresses()) or address.packed in own
 
 
-def _has_left(connection: Connection) -> bool:
+def _has_left(connection: RelayedConnection) -> bool:
     """A client that has sent something and closed its own half may still be waiting, but not on the web."""
     state = connection.client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
     if state == _TCP_CLOSE_WAIT and connection.port not in WEB_PORTS:
