@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.figures import Figures, expect, judge
 from bench.peers import SANDBOX
-from sandbox.changes import ledger
+from sandbox.changes.versions import ledger
 from sandbox.core.ipc.events import event
 from sandbox.record import sessions
 from sandbox.record.writer import Writer

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sandbox.changes import index
-from sandbox.changes.tree import TOP, join, parents, split
+from sandbox.changes.versions.tree import TOP, join, parents, split
 from sandbox.core.folders import Folders
 from sandbox.core.git import config as gitconfig
 from sandbox.core.linux.beneath import read_file

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from sandbox.changes.closing import ensure_changes
-from sandbox.changes.undone import undone
+from sandbox.changes.diff.closing import ensure_changes
+from sandbox.changes.restore.undone import undone
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
 from sandbox.report.reading import Reading

@@ -3,11 +3,12 @@
 import sys
 from typing import NamedTuple
 
-from sandbox.changes.apply import Staged
-from sandbox.changes.ledger import Entry, git_folder_of
-from sandbox.changes.patch import MissingError, Patcher
-from sandbox.changes.subject import Subject
-from sandbox.changes.tree import is_folder, parents, split
+from sandbox.changes.diff.patch import NoPatchError, Patcher
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore import runner
+from sandbox.changes.restore.apply import ClaimedStage
+from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
+from sandbox.changes.versions.tree import is_folder, parents, split
 from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left, show_plan
 from sandbox.cli.pager import shown
 from sandbox.cli.undo_flow import finish_earlier
@@ -25,23 +26,23 @@ class ApplyOptions(NamedTuple):
     dry_run: bool
 
 
-def apply(subject: Subject, options: ApplyOptions) -> int:
+def apply(review: SessionReview, options: ApplyOptions) -> int:
     """Returns the exit status."""
-    staged = Staged(subject)
-    if (status := finish_earlier(subject, options.dry_run)) is not None:
+    staged = ClaimedStage(review)
+    if (status := finish_earlier(review, options.dry_run)) is not None:
         if not options.dry_run:
-            _conclude(subject, staged)
+            _conclude(review, staged)
         return status
-    is_chosen = subject.selection(options.paths)
+    is_chosen = review.selection(options.paths)
     if options.interactive:
-        is_chosen = _pick(subject, staged.choose(is_chosen)).__contains__
+        is_chosen = _pick(review, staged.choose(is_chosen)).__contains__
     chosen = staged.choose(is_chosen)
-    declined = _declined(subject, staged, chosen, options)
+    declined = _declined(review, staged, chosen, options)
     plan = staged.plan(staged.without(chosen, declined), options.force)
-    subject.rest()
+    review.rest()
     if plan.steps:
-        print(f"To apply session {subject.folder.id}:")
-        show_plan(subject, plan, ("create", "update"), options.dry_run)
+        print(f"To apply session {review.folder.id}:")
+        show_plan(review, plan, ("create", "update"), options.dry_run)
     show_left("Conflicts:", plan.refusals, options.dry_run)
     if plan.refusals and not (options.skip_conflicts or options.force):
         advice = "--skip-conflicts applies the rest, and --force overwrites the project's versions"
@@ -52,24 +53,26 @@ def apply(subject: Subject, options: ApplyOptions) -> int:
     if plan.steps:
         if not options.yes and not options.interactive:
             confirm(f"Change {plural(len(plan.steps), 'path')}?")
-        failed = subject.carry_out("apply", plan)
+        failed = runner.carry_out(review, "apply", plan)
         show_left("Could not be changed:", failed)
         applied = plural(len(plan.steps) - len(failed), "path")
-        print(f"Applied {applied}. To take this back: sandbox undo {subject.folder.id}")
+        print(f"Applied {applied}. To take this back: sandbox undo {review.folder.id}")
     else:
         print("Nothing was applied.")
-    _conclude(subject, staged)
+    _conclude(review, staged)
     return INCOMPLETE if failed or plan.refusals or (declined and options.yes) else 0
 
 
-def _conclude(subject: Subject, staged: Staged) -> None:
+def _conclude(review: SessionReview, staged: ClaimedStage) -> None:
     if waiting := staged.close_if_done():
         print(
-            f"Still in the stage: {plural(waiting, 'path')}. To drop it: sandbox discard {subject.folder.id}"
+            f"Still in the stage: {plural(waiting, 'path')}. To drop it: sandbox discard {review.folder.id}"
         )
 
 
-def _declined(subject: Subject, staged: Staged, chosen: list[Entry], options: ApplyOptions) -> set[str]:
+def _declined(
+    review: SessionReview, staged: ClaimedStage, chosen: list[LedgerEntry], options: ApplyOptions
+) -> set[str]:
     """The protected paths that get no yes of their own."""
     rules = {entry.path: rule for entry in chosen if (rule := staged.rule_for(entry))}
     if not rules:
@@ -83,27 +86,27 @@ def _declined(subject: Subject, staged: Staged, chosen: list[Entry], options: Ap
         return set(rules)
     for entry in chosen:
         if entry.path in rules:
-            _show_patch(subject, Patcher(subject, binary=False), entry)
+            _show_patch(review, Patcher(review, binary=False), entry)
     return set() if ask("Apply these protected paths too?") == "y" else set(rules)
 
 
-def _pick(subject: Subject, entries: list[Entry]) -> set[str]:
+def _pick(review: SessionReview, entries: list[LedgerEntry]) -> set[str]:
     """Asks about each file. A repository, or a folder that git ignores, is one question."""
     ignored = {entry.path for entry in entries if entry.ignored}
     occupied = {split(entry.path)[0] for entry in entries}
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[LedgerEntry]] = {}
     for entry in entries:
         tops = [path for path in (entry.path, *parents(entry.path)) if path in ignored]
         comes_with_its_files = entry.path in occupied and not (entry.before and entry.after)
         if tops or not (entry.moved_to or comes_with_its_files):
             groups.setdefault(git_folder_of(entry.path) or (tops or [entry.path])[-1], []).append(entry)
-    patcher = Patcher(subject, binary=False)
+    patcher = Patcher(review, binary=False)
     picked: set[str] = set()
     answer = ""
     for name, group in groups.items():
         if answer != "a":
             if len(group) == 1:
-                _show_patch(subject, patcher, group[0])
+                _show_patch(review, patcher, group[0])
             what = group[0].change().change if len(group) == 1 else plural(len(group), "path")
             name += "/" * (len(group) > 1 or is_folder(group[0].after or group[0].before))
             answer = ask(f"Apply {printable(name)} ({what})?", "y/N, a: all the rest, q: none of the rest")
@@ -114,11 +117,11 @@ def _pick(subject: Subject, entries: list[Entry]) -> set[str]:
     return picked
 
 
-def _show_patch(subject: Subject, patcher: Patcher, entry: Entry) -> None:
+def _show_patch(review: SessionReview, patcher: Patcher, entry: LedgerEntry) -> None:
     try:
         lines = [] if entry.moved_to else list(patcher.lines(entry))
-    except MissingError as missing:
+    except NoPatchError as missing:
         lines = [f"{missing}\n".encode()]
-    subject.rest()
+    review.rest()
     for line in shown(lines, colour=sys.stdout.isatty()):
         print(line)

@@ -36,11 +36,11 @@ def find_session(wanted: str | None) -> sessions.SessionFolder:
 
 def find_staged(wanted: str | None) -> sessions.SessionFolder:
     """With none given, runs that came after a stage do not hide it."""
-    from sandbox.changes import stage
+    from sandbox.changes.stage import stages
 
     found, folders = find_session(wanted), Folders.of()
     latest = found.info()
-    if wanted is not None or (latest.stage and stage.stage_of(found, latest.stage).exists()):
+    if wanted is not None or (latest.stage and stages.stage_of(found, latest.stage).exists()):
         return found
     ours = (pair for pair in sessions.every(folders) if pair[1].project == latest.project)
-    return next((folder for folder, info in ours if stage.is_pending(folders, info)), found)
+    return next((folder for folder, info in ours if stages.is_pending(folders, info)), found)

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterator
 from stat import S_IMODE
 
-from sandbox.changes.ledger import Entry, git_folder_of
-from sandbox.changes.patch import MissingError, Patcher, git_mode
-from sandbox.changes.subject import Subject
-from sandbox.changes.tree import is_folder, split
+from sandbox.changes.diff.patch import NoPatchError, Patcher, git_mode
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
+from sandbox.changes.versions.tree import is_folder, split
 from sandbox.cli.pager import page, shown
 from sandbox.core.text import files_and_folders, plural, printable
 
@@ -15,9 +15,11 @@ _NAMED = 20
 _WIDEST_COLUMN = 50
 
 
-def print_diff(subject: Subject, paths: list[str], ignored: bool, git: bool, stat: bool, pager: bool) -> None:
-    is_chosen = subject.selection(paths)
-    changed = [e for e in subject.entries if e.changed and not e.moved_to]
+def print_diff(
+    review: SessionReview, paths: list[str], ignored: bool, git: bool, stat: bool, pager: bool
+) -> None:
+    is_chosen = review.selection(paths)
+    changed = [e for e in review.entries if e.changed and not e.moved_to]
     chosen = [e for e in changed if is_chosen(e.path) or (e.origin and is_chosen(e.origin))]
     # Naming a path is asking for it, if nothing but ignored files are there.
     if paths and all(entry.ignored for entry in chosen):
@@ -25,38 +27,40 @@ def print_diff(subject: Subject, paths: list[str], ignored: bool, git: bool, sta
     entries = [e for e in chosen if (git if git_folder_of(e.path) else ignored or not e.ignored)]
     notes: list[str] = []
     if stat:
-        page(_table(subject, entries), pager)
+        page(_table(review, entries), pager)
     elif sys.stdout.isatty():
-        page(shown(_patch(subject, entries, notes, binary=False)), pager)
+        page(shown(_patch(review, entries, notes, binary=False)), pager)
     else:
-        sys.stdout.buffer.writelines(_patch(subject, entries, notes, binary=True))
+        sys.stdout.buffer.writelines(_patch(review, entries, notes, binary=True))
     sys.stdout.flush()
     if len(notes) > _NAMED:
         notes[_NAMED:] = [f"and {len(notes) - _NAMED:,} more that the patch lacks; --stat lists them"]
     if not changed:
-        notes.append(f"session {subject.folder.id} changed nothing in the project")
+        notes.append(f"session {review.folder.id} changed nothing in the project")
     if len(chosen) > len(entries):
         listed = {entry.path for entry in entries}
         left_out = files_and_folders([is_folder(e.after or e.before) for e in chosen if e.path not in listed])
         unsaved = sum(bool(e.unsaved) for e in chosen) - sum(bool(e.unsaved) for e in entries)
         lost = f", {unsaved:,} of them not saved" if unsaved else ""
         notes.append(f"left out {left_out} in .git or ignored by git{lost}; --all shows them")
-    if subject.running:
+    if review.running:
         notes.append("the session is still running")
     for note in notes:
         print("sandbox:", printable(note), file=sys.stderr)
 
 
-def _patch(subject: Subject, entries: list[Entry], notes: list[str], binary: bool) -> Iterator[bytes]:
-    patcher = Patcher(subject, binary)
-    occupied = {split(entry.path)[0] for entry in subject.entries}
+def _patch(
+    review: SessionReview, entries: list[LedgerEntry], notes: list[str], binary: bool
+) -> Iterator[bytes]:
+    patcher = Patcher(review, binary)
+    occupied = {split(entry.path)[0] for entry in review.entries}
     beyond = []
     for done, entry in enumerate(entries):
         if binary:
-            subject.progress("comparing", done, len(entries))
+            review.progress("comparing", done, len(entries))
         try:
             yield from patcher.lines(entry)
-        except MissingError as missing:
+        except NoPatchError as missing:
             notes.append(f"{entry.path} is not in the patch ({entry.change().change}; {missing})")
         else:
             if what := _beyond_a_patch(entry, occupied):
@@ -64,7 +68,7 @@ def _patch(subject: Subject, entries: list[Entry], notes: list[str], binary: boo
     notes += beyond
 
 
-def _beyond_a_patch(entry: Entry, occupied: set[str]) -> str | None:
+def _beyond_a_patch(entry: LedgerEntry, occupied: set[str]) -> str | None:
     before, after = entry.before, entry.after
     if before and after and entry.same_bytes:
         modes = f"mode {S_IMODE(before.mode):o} to {S_IMODE(after.mode):o}"
@@ -74,7 +78,7 @@ def _beyond_a_patch(entry: Entry, occupied: set[str]) -> str | None:
     return f"{entry.change().change} {'empty folder' if is_folder(after or before) else 'special file'}"
 
 
-def _table(subject: Subject, entries: list[Entry]) -> Iterator[str]:
+def _table(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[str]:
     occupied = {split(entry.path)[0] for entry in entries}
     entries = [e for e in entries if e.path not in occupied or (e.before and e.after) or e.unsaved]
     names = [_name(entry) for entry in entries]
@@ -82,7 +86,7 @@ def _table(subject: Subject, entries: list[Entry]) -> Iterator[str]:
     width = min(max(map(len, names), default=0), _WIDEST_COLUMN)
     count_width = max(map(len, counts), default=0)
     for entry, name, count in zip(entries, names, counts, strict=True):
-        command = subject.command(entry.process)
+        command = review.command(entry.process)
         cause = [f"[{entry.process}] {command}"] if command else []
         cause += [f"(not saved: {entry.unsaved})"] if entry.unsaved else []
         cause += ["(also changed outside the session)"] if entry.owner == "both" else []
@@ -94,6 +98,6 @@ def _table(subject: Subject, entries: list[Entry]) -> Iterator[str]:
         yield f"{plural(files, 'file')} changed (+{added:,} -{removed:,})"
 
 
-def _name(entry: Entry) -> str:
+def _name(entry: LedgerEntry) -> str:
     origin = f"{entry.origin} -> " if entry.origin else ""
     return printable(origin + entry.path + "/" * is_folder(entry.after or entry.before))

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from stat import S_IMODE
 
-from sandbox.changes.ledger import git_folder_of
-from sandbox.changes.plan import Plan, Refusal, Step
-from sandbox.changes.subject import Subject
-from sandbox.changes.tree import is_folder, split
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.versions.ledger import git_folder_of
+from sandbox.changes.versions.transactions import RestoreStep
+from sandbox.changes.versions.tree import is_folder, split
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import files_and_folders, printable
@@ -40,18 +41,18 @@ class _Meter:
 
 
 @contextmanager
-def opened(folder: SessionFolder) -> Iterator[Subject]:
+def opened(folder: SessionFolder) -> Iterator[SessionReview]:
     meter = _Meter()
     try:
-        with Subject(folder, meter) as subject:
-            yield subject
+        with SessionReview(folder, meter) as review:
+            yield review
     finally:
         meter.clear()
 
 
-def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool) -> None:
+def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool) -> None:
     """`verbs` are those for a path that appears and for one that is replaced."""
-    ignored = {entry.path for entry in subject.entries if entry.ignored}
+    ignored = {entry.path for entry in review.entries if entry.ignored}
     steps = {step.path: step for step in plan.steps}
     many = len(steps) > _LINES and not whole
     rows: dict[tuple[str, str], list[bool]] = {}
@@ -74,7 +75,7 @@ def show_plan(subject: Subject, plan: Plan, verbs: tuple[str, str], whole: bool)
     print_some(lines, whole)
 
 
-def show_left(heading: str, left: Iterable[Refusal], whole: bool = False) -> None:
+def show_left(heading: str, left: Iterable[RestoreRefusal], whole: bool = False) -> None:
     lines = []
     for path, reason, _ in left:
         repository = None if whole or "repository" not in reason else git_folder_of(path)
@@ -107,11 +108,11 @@ def confirm(question: str) -> None:
         raise SandboxError("nothing was changed", INCOMPLETE)
 
 
-def _row(step: Step, verbs: tuple[str, str]) -> tuple[str, str]:
+def _row(step: RestoreStep, verbs: tuple[str, str]) -> tuple[str, str]:
     return _verb(step, verbs), step.path + "/" * is_folder(step.wanted or step.current)
 
 
-def _verb(step: Step, verbs: tuple[str, str]) -> str:
+def _verb(step: RestoreStep, verbs: tuple[str, str]) -> str:
     current, wanted = step.current, step.wanted
     if not current or not wanted:
         return verbs[0] if wanted else "remove"

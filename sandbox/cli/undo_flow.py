@@ -1,35 +1,42 @@
 """The dialogue of `undo`: plan, question, outcome."""
 
-from sandbox.changes import edits, subtree
-from sandbox.changes.plan import Refusal
-from sandbox.changes.subject import Subject
-from sandbox.changes.undo import plan_redo, plan_undo
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore import runner, subtree
+from sandbox.changes.restore.plan import RestoreRefusal
+from sandbox.changes.restore.undo import plan_redo, plan_undo
+from sandbox.changes.versions import transactions
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import plural
 
 
 def undo(
-    subject: Subject, paths: list[str], process: int | None, redo: bool, force: bool, yes: bool, dry_run: bool
+    review: SessionReview,
+    paths: list[str],
+    process: int | None,
+    redo: bool,
+    force: bool,
+    yes: bool,
+    dry_run: bool,
 ) -> int:
     """Returns the exit status."""
-    subject.claim()
-    session = subject.folder.id
-    if (status := finish_earlier(subject, dry_run)) is not None:
+    review.claim()
+    session = review.folder.id
+    if (status := finish_earlier(review, dry_run)) is not None:
         return status
-    strangers: list[Refusal] = []
+    strangers: list[RestoreRefusal] = []
     reverses = None
     if redo:
-        plan, reverses = plan_redo(subject, force)
+        plan, reverses = plan_redo(review, force)
     else:
-        is_chosen = subject.selection(paths) if process is None else subtree.selection(subject, process)
-        plan = plan_undo(subject, is_chosen, force)
-        unknown = (e for e in subject.entries if e.owner == "unknown" and is_chosen(e.path))
-        strangers = [Refusal(entry.path, entry.unsaved or "") for entry in unknown]
-    subject.rest()
+        is_chosen = review.selection(paths) if process is None else subtree.selection(review, process)
+        plan = plan_undo(review, is_chosen, force)
+        unknown = (e for e in review.entries if e.owner == "unknown" and is_chosen(e.path))
+        strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
+    review.rest()
     if plan.steps:
         print(f"To {'take back the undo of' if redo else 'undo'} session {session}:")
-        show_plan(subject, plan, ("restore", "revert"), dry_run)
+        show_plan(review, plan, ("restore", "revert"), dry_run)
     show_left("Left alone, with no saved original:", strangers, dry_run)
     show_left("Refused:", plan.refusals, dry_run)
     if any(refusal.forceable for refusal in plan.refusals):
@@ -38,7 +45,9 @@ def undo(
         raise SandboxError(f"command {process} cannot be undone exactly, so nothing was changed", INCOMPLETE)
     left = plan.refusals
     if not plan.steps:
-        undone = not redo and any(edit.kind == "undo" for edit in edits.every(subject.folder)[-1:])
+        undone = not redo and any(
+            transaction.kind == "undo" for transaction in transactions.every(review.folder)[-1:]
+        )
         if left or strangers:
             print(f"Nothing can be undone in session {session}.")
         else:
@@ -48,24 +57,25 @@ def undo(
     elif not dry_run:
         if not yes:
             confirm(f"Change {plural(len(plan.steps), 'path')}?")
-        failed = subject.carry_out("redo" if redo else "undo", plan, reverses)
+        failed = runner.carry_out(review, "redo" if redo else "undo", plan, reverses)
         show_left("Could not be changed:", failed)
         back = f"sandbox undo {session}" if redo else f"sandbox undo --redo {session}"
         print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
         left = left + failed
-    saved_nothing = strangers and subject.info.observe in ("basic", "light")
+    saved_nothing = strangers and review.info.observe in ("basic", "light")
     return INCOMPLETE if left or saved_nothing else 0
 
 
-def finish_earlier(subject: Subject, dry_run: bool) -> int | None:
+def finish_earlier(review: SessionReview, dry_run: bool) -> int | None:
     """The exit status, if an undo or apply was interrupted. Nothing else is done before it is finished."""
-    edit = subject.unfinished()
-    if edit is None:
+    transaction = runner.unfinished(review.folder)
+    if transaction is None:
         return None
+    work = f"interrupted {transaction.kind} of {plural(len(transaction.steps), 'path')}"
     if dry_run:
-        print(f"An interrupted {edit.kind} of {plural(len(edit.steps), 'path')} would be finished first.")
+        print(f"An {work} would be finished first.")
         return 0
-    failed = subject.finish(edit)
+    failed = runner.finish(review, transaction)
     show_left("Could not be changed:", failed)
-    print(f"Finished the interrupted {edit.kind} of {plural(len(edit.steps), 'path')}.")
+    print(f"Finished the {work}.")
     return INCOMPLETE if failed else 0

@@ -6,7 +6,7 @@ from pathlib import Path
 import jinja2
 
 from sandbox import api
-from sandbox.changes.patch import file_patches
+from sandbox.changes.diff.patch import file_patches
 from sandbox.compare import table
 from sandbox.compare.activity import nearest_first
 from sandbox.compare.comparison import Comparison

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from sandbox import api
-from sandbox.changes import stage
+from sandbox.changes.stage import stages
 from sandbox.compare.activity import Activity
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -125,10 +125,10 @@ class Trial:
 
     def _run_check(self, outcome: Outcome) -> Outcome:
         assert outcome.session
-        stage.keep_apart(self._folders, api.find(outcome.session).info().stage or "")
+        stages.keep_apart(self._folders, api.find(outcome.session).info().stage or "")
         options = self._options._replace(in_stage=outcome.session)
         session, ending, output = self._complete(["sh", "-c", self._check], options)
-        stage.remove(self._folders, session.info().stage or "")
+        stages.remove(self._folders, session.info().stage or "")
         return outcome._replace(
             result="check failed" if ending.status else "passed",
             reason=_failure("the check", ending, output),

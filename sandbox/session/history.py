@@ -51,13 +51,13 @@ def configured_limits(folders: Folders) -> History:
 
 def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, Any]:
     """One row of `ls`. The size takes in the session's stage, which others may share."""
-    from sandbox.changes import stage
-    from sandbox.changes.undone import undone
+    from sandbox.changes.restore.undone import undone
+    from sandbox.changes.stage import stages
 
     size, unapplied = folder.size(), False
     if info.stage:
-        size += sessions.disk_usage(stage.location(folders, info.stage))
-        unapplied = stage.is_pending(folders, info)
+        size += sessions.disk_usage(stages.location(folders, info.stage))
+        unapplied = stages.is_pending(folders, info)
     return info._asdict() | {
         "state": folder.state(),
         "size": size,
@@ -105,9 +105,9 @@ def remove(folders: Folders, entry: HistoryEntry) -> None:
     # It leaves the list in one step, so a removal that is cut short shows no half of a session.
     os.rename(folder.path, f"{folders.made('removed')}/{entry.id}")
     if entry.stage and all(info.stage != entry.stage for _, info in sessions.every(folders)):
-        from sandbox.changes import stage
+        from sandbox.changes.stage import stages
 
-        stage.remove(folders, entry.stage)
+        stages.remove(folders, entry.stage)
     remove_tree(f"{folders.state}/removed")
 
 
@@ -126,9 +126,9 @@ def _measure(folder: SessionFolder) -> HistoryEntry | None:
 def _holds_pending_stage(folders: Folders, entry: HistoryEntry) -> bool:
     if entry.stage is None:
         return False
-    from sandbox.changes import stage
+    from sandbox.changes.stage import stages
 
-    return stage.is_pending(folders, sessions.folder_of(folders, entry.id).info())
+    return stages.is_pending(folders, sessions.folder_of(folders, entry.id).info())
 
 
 def save_index(folders: Folders, entries: dict[str, HistoryEntry]) -> None:

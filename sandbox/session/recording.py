@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 
-from sandbox.changes import closing
+from sandbox.changes.diff import closing
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import Event, event
 from sandbox.core.ipc.protocol import SOCKET_NAME

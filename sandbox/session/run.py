@@ -25,7 +25,7 @@ from sandbox.session.prepare import Prepared, make_plan, private_home
 
 if TYPE_CHECKING:
     from sandbox.agents.home import AgentHome
-    from sandbox.changes.stage import Stage
+    from sandbox.changes.stage.stages import Stage
     from sandbox.core.guards.files import VersionSaver
 
 _WORKER_PATIENCE = 30  # seconds for the observer and the gateway to finish
@@ -126,12 +126,13 @@ class Run:
         options, folders, project = self._prepared.options, self._prepared.folders, self._prepared.project
         if not (options.stage or options.in_stage):
             return None
-        from sandbox.changes import stage
+        from sandbox.changes.diff.closing import ensure_ledger
+        from sandbox.changes.stage import stages
 
         earlier = sessions.find(folders, options.in_stage, project) if options.in_stage else None
-        self._stage = stage.open_stage(folders, project, self.folder.id, earlier)
+        self._stage = stages.open_stage(folders, project, self.folder.id, earlier, ensure_ledger)
         if self._stage.name == self.folder.id:
-            undo.callback(stage.remove, folders, self._stage.name)
+            undo.callback(stages.remove, folders, self._stage.name)
         return self._stage.upper, self._stage.work
 
     def _make_home(self) -> str:
@@ -197,7 +198,7 @@ class Run:
         policy = self._prepared.policy
         if self._stage or policy.session.observe == "light":
             return None
-        from sandbox.changes.originals import Originals
+        from sandbox.changes.versions.originals import Originals
 
         return Originals(self.folder, self._prepared.project, policy.history.originals_budget)
 

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from contextlib import closing
 
-from sandbox.changes import ledger
+from sandbox.changes.versions import ledger
 from sandbox.core.folders import Folders
 from sandbox.core.ipc.events import Event
 from sandbox.record import sessions

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.changes import lines
+from sandbox.changes.diff import lines
 from sandbox.changes.ignore import Ignores
-from sandbox.changes.tree import TOP, Tree, is_folder
+from sandbox.changes.versions.tree import TOP, FileTree, is_folder
 from tests.support.host import SANDBOX, write
 
 POEM = "".join(f"line {number}\n" for number in range(30))
@@ -119,7 +119,7 @@ def test_ignore_rules_agree_with_git(host, seed, monkeypatch):
         text = "".join(rule + choose(["", "", "/", " "]) + choose(["\n", "\r\n"]) for rule in rules)
         write(host.project / place, choose(["", "\ufeff"]) + text)
     expected = set(host.git("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
-    with Tree(str(host.project)) as tree:
+    with FileTree(str(host.project)) as tree:
         ignores = Ignores(tree.read, str(host.project))
         assert {
             p for p, state in tree.walk(TOP) if not is_folder(state) and not ignores.covers(p, False)

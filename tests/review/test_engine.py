@@ -9,10 +9,11 @@ import time
 
 import pytest
 
-from sandbox.changes import closing, edits, reckoning, spill
-from sandbox.changes.originals import Originals
-from sandbox.changes.patch import Patcher
-from sandbox.changes.subject import Subject
+from sandbox.changes.diff import closing, ledger_builder
+from sandbox.changes.diff.patch import Patcher
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.versions import spill, transactions
+from sandbox.changes.versions.originals import Originals
 from sandbox.cli.undo_flow import undo
 from sandbox.core.folders import Folders
 from sandbox.core.ipc.events import event
@@ -74,8 +75,8 @@ def start(host, seed, **options):
 
 
 def run_undo(folder, redo=False, progress=lambda *_: None):
-    with Subject(folder, progress) as subject:
-        return undo(subject, [], None, redo, force=False, yes=True, dry_run=False)
+    with SessionReview(folder, progress) as review:
+        return undo(review, [], None, redo, force=False, yes=True, dry_run=False)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
@@ -97,7 +98,7 @@ def test_changes_undo_and_redo_are_exact(host, seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(SEEDS // 4))
 def test_small_batches_lose_nothing(host, seed, monkeypatch):
-    monkeypatch.setattr(reckoning, "BATCH", 4)
+    monkeypatch.setattr(ledger_builder, "BATCH", 4)
     before = start(host, seed, hard_links=False)
     folder, changes = play(host, seed + 30, hard_links=False)
     assert reported(changes) == differences(before, snapshot(host.project))
@@ -119,7 +120,7 @@ def test_an_undo_that_stops_at_any_step_is_finished_by_the_next(host, seed):
         run_undo(folder, progress=die)
     assert run_undo(folder) == 0
     assert exactly(host.project) == before
-    assert all(edit.finished for edit in edits.every(folder))
+    assert all(edit.finished for edit in transactions.every(folder))
     assert run_undo(folder, redo=True) == 0
     assert exactly(host.project) == after
 
@@ -130,9 +131,9 @@ def test_git_apply_turns_the_old_tree_into_the_new(host, seed):
     copy = shutil.copytree(host.project, host.root / "copy", symlinks=True)
     subprocess.run(["find", copy, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)
     folder, _ = play(host, seed + 10, plain=True)
-    with Subject(folder) as subject:
-        patcher = Patcher(subject)
-        shown = [entry for entry in subject.entries if entry.changed and not entry.moved_to]
+    with SessionReview(folder) as review:
+        patcher = Patcher(review)
+        shown = [entry for entry in review.entries if entry.changed and not entry.moved_to]
         (host.root / "patch").write_bytes(b"".join(line for e in shown for line in patcher.lines(e)))
     host.git("apply", "--allow-empty", "--whitespace=nowarn", host.root / "patch", cwd=copy)
     assert as_git_sees(snapshot(copy)) == as_git_sees(snapshot(host.project))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sandbox.changes.tree import Tree
+from sandbox.changes.versions.tree import FileTree
 from tests.review.trees import exactly
 from tests.support.host import write
 
@@ -70,7 +70,7 @@ def test_a_tree_reads_regular_files_only_and_through_no_link(host, path):
         (host.project / folder).symlink_to(canary.parent)
     os.mkfifo(host.project / "pipe")
     os.close(os.open(host.project / path, os.O_RDONLY | os.O_NONBLOCK))
-    with Tree(str(host.project)) as tree:
+    with FileTree(str(host.project)) as tree:
         assert tree.read(path, 100) is None
         assert tree.read("deep/plain", 100) == b"plain"
         assert tree.read(path, 100) is None  # now from a folder that it holds open

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from sandbox.changes import stage
+from sandbox.changes.stage import stages
 from sandbox.core.folders import Folders
 from tests.review.test_undo import paused, resume
 from tests.review.trees import exactly, snapshot
@@ -104,7 +104,7 @@ def test_a_stage_kept_apart_is_copied_for_a_later_run(host):
         write(host.project / name, "old\n")
     host.run("rm -r gone d; mkdir d; echo new > d/new", "--stage", check=True)
     first = latest(host)
-    stage.keep_apart(Folders.of(host.env), first)
+    stages.keep_apart(Folders.of(host.env), first)
     assert (
         host.run("find . -type f; echo check > d/new; touch litter", "--in-stage", first).stdout
         == "./d/new\n"

@@ -41,7 +41,7 @@ def report(
         reading = read_session(folder, show)
     with contextlib.closing(reading):
         if html is not None:
-            from sandbox.changes.patch import file_patches
+            from sandbox.changes.diff.patch import file_patches
             from sandbox.cli.page_file import open_page
             from sandbox.report.page import render_page
 

@@ -32,8 +32,8 @@ def diff(
     from sandbox.cli.diff_view import print_diff
     from sandbox.cli.edit_view import opened
 
-    with opened(find_session(session)) as subject:
-        print_diff(subject, paths or [], ignored or everything, everything, stat, not no_pager)
+    with opened(find_session(session)) as review:
+        print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager)
 
 
 @app.command(epilog="Example: sandbox undo --path src/main.py")
@@ -57,8 +57,8 @@ def undo(
 
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
-    with opened(find_session(session)) as subject:
-        status = undo_flow.undo(subject, paths or [], process, redo, force, yes, dry_run)
+    with opened(find_session(session)) as review:
+        status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run)
     raise typer.Exit(status)
 
 
@@ -88,19 +88,20 @@ def apply(
     options = apply_flow.ApplyOptions(
         paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
     )
-    with opened(find_staged(session)) as subject:
-        status = apply_flow.apply(subject, options)
+    with opened(find_staged(session)) as review:
+        status = apply_flow.apply(review, options)
     raise typer.Exit(status)
 
 
 @app.command(epilog="Example: sandbox discard --yes")
 def discard(session: StageArgument = None, yes: Yes = False) -> None:
     """Drop a staged session's changes. Its record stays."""
-    from sandbox.changes import apply, stage
+    from sandbox.changes.restore import apply
+    from sandbox.changes.stage import stages
     from sandbox.cli.edit_view import confirm
 
     folder = find_staged(session)
-    sessions = stage.require(folder).history().sessions
+    sessions = stages.require(folder).history().sessions
     if not yes:
         shared = f", with the changes of {', '.join(sessions)}" if len(sessions) > 1 else ""
         confirm(f"Drop the stage of session {folder.id}{shared}?")

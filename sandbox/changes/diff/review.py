@@ -6,11 +6,11 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, Self
 
-from sandbox.changes import closing, edits, stage
-from sandbox.changes.contents import Contents
-from sandbox.changes.ledger import Entry
-from sandbox.changes.plan import Plan, Progress, Refusal
-from sandbox.changes.tree import READ, TOP, State, Tree, is_folder, parents
+from sandbox.changes.diff import closing
+from sandbox.changes.stage import stages
+from sandbox.changes.versions.contents import ContentFinder
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.tree import READ, TOP, FileState, FileTree, is_folder, parents
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.text import command_line
@@ -19,9 +19,11 @@ from sandbox.record.store import DamagedError, Store, start_event
 
 HIDDEN = "it was hidden from the session"
 
+ProgressCallback = Callable[[str, int, int], None]  # what is going on, how much is done, and of how much
 
-class Subject:
-    def __init__(self, folder: SessionFolder, progress: Progress = lambda *_: None) -> None:
+
+class SessionReview:
+    def __init__(self, folder: SessionFolder, progress: ProgressCallback = lambda *_: None) -> None:
         self.folder, self.info, self.progress = folder, folder.info(), progress
         self.running = folder.state() == "running"
         if not os.path.isdir(self.info.project):
@@ -29,11 +31,15 @@ class Subject:
         self.entries = [entry for batch in closing.batches(folder) for entry in batch]
         self._exits = ExitStack()
         needed = 0 if self.running else READ
-        self.project = self._exits.enter_context(Tree(self.info.project, needed))
-        staged = stage.stage_of(folder, self.info.stage) if self.info.stage else None
-        upper = self._exits.enter_context(Tree(staged.upper, needed)) if staged and staged.exists() else None
+        self.project = self._exits.enter_context(FileTree(self.info.project, needed))
+        staged = stages.stage_of(folder, self.info.stage) if self.info.stage else None
+        upper = (
+            self._exits.enter_context(FileTree(staged.upper, needed)) if staged and staged.exists() else None
+        )
         self._trees = [tree for tree in (self.project, upper) if tree]
-        self.contents = self._exits.enter_context(Contents(folder, self.project, upper, not self.running))
+        self.contents = self._exits.enter_context(
+            ContentFinder(folder, self.project, upper, not self.running)
+        )
         self.contents.learn(self.entries)
         self._commands: dict[int, str] = {}
 
@@ -53,7 +59,7 @@ class Subject:
         prefix = self.info.project.rstrip("/") + "/"
         return {path.removeprefix(prefix) for path in (self.launch_plan or {}).get("hidden", ())}
 
-    def is_hidden(self, entry: Entry) -> bool:
+    def is_hidden(self, entry: LedgerEntry) -> bool:
         ends = filter(None, (entry.path, entry.origin, entry.moved_to)) if self._hidden else ()
         return any(not self._hidden.isdisjoint((path, *parents(path))) for path in ends)
 
@@ -94,17 +100,6 @@ class Subject:
         for tree in self._trees:
             tree.release()
 
-    def unfinished(self) -> edits.Edit | None:
-        return next((edit for edit in edits.every(self.folder) if not edit.finished), None)
-
-    def carry_out(self, kind: edits.Kind, plan: Plan, reverses: str | None = None) -> list[Refusal]:
-        return self.finish(edits.begin(self.folder, self.project, kind, plan.steps, reverses, self.progress))
-
-    def finish(self, edit: edits.Edit) -> list[Refusal]:
-        self.rest()
-        self.contents.add_shelf(f"edits/{edit.number}/held")
-        return edits.carry_out(edit, self.info.project, self.contents, self.progress)
-
     def _relative(self, given: str) -> str:
         project = self.info.project
         inside = os.path.commonpath([os.getcwd(), project]) == project
@@ -117,7 +112,9 @@ class Subject:
 
 
 def with_companions(
-    entries: Iterable[Entry], is_chosen: Callable[[str], bool], goal: Callable[[Entry], State | None]
+    entries: Iterable[LedgerEntry],
+    is_chosen: Callable[[str], bool],
+    goal: Callable[[LedgerEntry], FileState | None],
 ) -> set[str]:
     """The chosen paths, the other ends of their renames, and the folders that must be made to hold them."""
     by_path = {entry.path: entry for entry in entries}

@@ -10,7 +10,7 @@ _LARGEST_TABLE = 40_000  # pairs of lines, for the exact comparison
 _PASSES = 20  # over the texts, before what is left counts as replaced
 
 
-class Edit(NamedTuple):
+class LineEdit(NamedTuple):
     """The old lines in one range give way to the new lines in another."""
 
     old_start: int
@@ -41,11 +41,11 @@ def count_edits(old: bytes, new: bytes) -> tuple[int, int]:
     return sum(e.new_end - e.new_start for e in found), sum(e.old_end - e.old_start for e in found)
 
 
-def edits(old: list[bytes], new: list[bytes]) -> list[Edit]:
+def edits(old: list[bytes], new: list[bytes]) -> list[LineEdit]:
     """In order. Lines that occur once on each side anchor the comparison, as in git's patience diff."""
     found = []
     effort = _PASSES * (len(old) + len(new)) + 10 * _LARGEST_TABLE
-    pending = [Edit(0, len(old), 0, len(new))]
+    pending = [LineEdit(0, len(old), 0, len(new))]
     while pending:
         a, a_end, b, b_end = pending.pop()
         while a < a_end and b < b_end and old[a] == new[b]:
@@ -62,11 +62,11 @@ def edits(old: list[bytes], new: list[bytes]) -> list[Edit]:
                 anchors = _rising(_all_pairs(old[a:a_end], new[b:b_end]))
         if anchors:
             for i, j in reversed(anchors):
-                pending.append(Edit(a + i + 1, a_end, b + j + 1, b_end))
+                pending.append(LineEdit(a + i + 1, a_end, b + j + 1, b_end))
                 a_end, b_end = a + i, b + j
-            pending.append(Edit(a, a_end, b, b_end))
+            pending.append(LineEdit(a, a_end, b, b_end))
         elif a < a_end or b < b_end:
-            found.append(Edit(a, a_end, b, b_end))
+            found.append(LineEdit(a, a_end, b, b_end))
     return found
 
 

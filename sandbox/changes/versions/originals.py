@@ -11,15 +11,15 @@ import time
 from stat import S_ISDIR, S_ISREG
 from typing import Literal
 
-from sandbox.changes import journal
-from sandbox.changes.piece import Piece
-from sandbox.changes.spill import SpillMap
-from sandbox.changes.tree import TOP, State, Tree
+from sandbox.changes.versions import journal
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.spill import SpillMap
+from sandbox.changes.versions.tree import TOP, FileState, FileTree
 from sandbox.record.sessions import SessionFolder
 
 OVER_BUDGET = "over the budget"
 
-Threat = Literal["write", "delete", "move", "attributes"]
+PendingChange = Literal["write", "delete", "move", "attributes"]
 
 # Where the original bytes of a noted file are: only in the project, there and under a link of ours, or safe.
 _IN_PROJECT, _LINKED, _SETTLED = range(3)
@@ -35,7 +35,7 @@ _SECONDS_TO_MOVE = 1.0
 class Originals:
     def __init__(self, folder: SessionFolder, project: str, budget: int) -> None:
         self._home = folder.path
-        self._tree = Tree(project)
+        self._tree = FileTree(project)
         self._budget = budget
         self._may_link = budget > 0
         self._origins: dict[bytes, bytes] = {b"": b""}
@@ -68,22 +68,22 @@ class Originals:
                 self._touch(target, "delete" if action == "rename" else "move")
             self._touch(path, "move")
 
-    def _touch(self, path: bytes, threat: Threat | None) -> None:
+    def _touch(self, path: bytes, pending: PendingChange | None) -> None:
         folder, _, name = path.rpartition(b"/")
         origin = self._origins.get(folder)
         if origin is None:
             origin = self._find_origin(folder)
         if origin != _NEW and not self._noted.get(origin + name):
-            self._examine(path, threat, origin + name)
-        elif threat and self._may_be_original(path, threat):
-            self._examine(path, threat, None)
+            self._examine(path, pending, origin + name)
+        elif pending and self._may_be_original(path, pending):
+            self._examine(path, pending, None)
 
-    def _may_be_original(self, path: bytes, threat: Threat) -> bool:
+    def _may_be_original(self, path: bytes, pending: PendingChange) -> bool:
         """For a name that needs no note, but may lead to a noted file or folder."""
-        if threat == "delete":
+        if pending == "delete":
             watching = bool(self._in_project or self._folders)
         else:
-            watching = bool(self._folders if threat == "move" else self._files)
+            watching = bool(self._folders if pending == "move" else self._files)
         if not watching:
             return False
         try:
@@ -92,7 +92,7 @@ class Originals:
             return error.errno != errno.ENOENT
         if S_ISDIR(status.st_mode):
             # A new folder can carry an original one along.
-            return threat == "move" or self._folders.get(self._tree.inode(status)) is not None
+            return pending == "move" or self._folders.get(self._tree.inode(status)) is not None
         return self._files.get(self._tree.inode(status)) is not None
 
     def _find_origin(self, folder: bytes) -> bytes:
@@ -125,7 +125,7 @@ class Originals:
         origin = self._folders.get(self._tree.inode(status)) if status else None
         return _NEW if origin is None else origin
 
-    def _examine(self, raw_path: bytes, threat: Threat | None, origin: bytes | None) -> None:
+    def _examine(self, raw_path: bytes, pending: PendingChange | None, origin: bytes | None) -> None:
         """`origin` is given at a name's first touch."""
         path = os.fsdecode(raw_path) or TOP
         try:
@@ -137,18 +137,18 @@ class Originals:
                 self._note(origin, state)
             if state is None:
                 return
-            if S_ISREG(state.mode) and threat not in (None, "move"):
-                self._save(path, state, threat, first_touch=origin is not None)
-            elif S_ISDIR(state.mode) and threat == "delete":
+            if S_ISREG(state.mode) and pending not in (None, "move"):
+                self._save(path, state, pending, first_touch=origin is not None)
+            elif S_ISDIR(state.mode) and pending == "delete":
                 self._note_if_emptied(raw_path, state)
-            elif S_ISDIR(state.mode) and threat == "move":
+            elif S_ISDIR(state.mode) and pending == "move":
                 self._origins = {b"": b""}
                 self._cache_from = time.monotonic() + _SECONDS_TO_MOVE
         finally:
             self._tree.release()
             self._write_notes()
 
-    def _note(self, origin: bytes, state: State | None) -> None:
+    def _note(self, origin: bytes, state: FileState | None) -> None:
         self._noted.put(origin, True)
         if state and S_ISREG(state.mode):
             known = self._files.get(state.inode)
@@ -157,12 +157,12 @@ class Originals:
                 self._in_project += 1
                 known = (f"o{self._serial}", _IN_PROJECT, state.links)
                 self._files.put(state.inode, known)
-            state = State._make((*state[:-1], known[0]))
+            state = FileState._make((*state[:-1], known[0]))
         elif state and S_ISDIR(state.mode) and origin:
             self._folders.put(state.inode, origin + b"/")
         self._notes.append(journal.encode(journal.FOUND, origin or TOP.encode(), state))
 
-    def _note_if_emptied(self, path: bytes, state: State) -> None:
+    def _note_if_emptied(self, path: bytes, state: FileState) -> None:
         """The inode of a removed folder is soon another's, so it must not stay known."""
         origin = self._folders.get(state.inode)
         if origin is None:
@@ -172,16 +172,16 @@ class Originals:
             self._origins.pop(path, None)
             self._notes.append(journal.encode(journal.EMPTIED, b"", state))
 
-    def _save(self, path: str, state: State, threat: Threat | None, first_touch: bool) -> None:
+    def _save(self, path: str, state: FileState, pending: PendingChange | None, first_touch: bool) -> None:
         known = self._files.get(state.inode)
         if known is None:
             return
         content, where, links = known
-        if where == _SETTLED or threat == ("attributes" if where == _IN_PROJECT else "delete"):
+        if where == _SETTLED or pending == ("attributes" if where == _IN_PROJECT else "delete"):
             return
         self._in_project -= where == _IN_PROJECT
         # A link of ours to a file that stays in the project would show in its count of links.
-        if threat == "delete" and (first_touch or state.links == 1) and self._link(path, content):
+        if pending == "delete" and (first_touch or state.links == 1) and self._link(path, content):
             self._files.put(state.inode, (content, _LINKED, links))
             self._notes.append(journal.encode(journal.LINKED, content.encode(), state))
             return
@@ -203,17 +203,17 @@ class Originals:
             return False
         return True
 
-    def _copy(self, path: str, state: State, content: str) -> None:
+    def _copy(self, path: str, state: FileState, content: str) -> None:
         reason = OVER_BUDGET
         if state.size <= self._budget:
             self._open_files()
             try:
-                source = self._tree.open(path)
+                fd = self._tree.open(path)
             except OSError as error:
                 reason = f"it could not be read ({error.strerror})"
             else:
-                with Piece(source, state.size) as piece:
-                    size = piece.save_as(content, self._saved)
+                with FileSlice(fd, state.size) as source:
+                    size = source.save_as(content, self._saved)
                 self._budget -= size
                 self._notes.append(
                     journal.encode(journal.COPIED, content.encode(), state._replace(size=size))

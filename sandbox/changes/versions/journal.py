@@ -5,13 +5,13 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sandbox.changes.tree import State
+from sandbox.changes.versions.tree import FileState
 from sandbox.core.errors import SandboxError
 
 HEADER = b"sandbox journal 1\n"
 
 _RECORD = struct.Struct("<cIQqQIIIII")
-_NOTHING = State(0, 0, 0, 0, 0, 0, 0)
+_NOTHING = FileState(0, 0, 0, 0, 0, 0, 0)
 
 FOUND = b"F"  # `name` is a path, as it was called at the start; its state is None if nothing was there
 LINKED = b"L"  # `name` is a content, saved by a hard link
@@ -20,19 +20,19 @@ LOST = b"X"  # `name` is a content, and the state's content says why it could no
 EMPTIED = b"E"  # the folder with the state's inode holds nothing any more that was not FOUND
 
 
-class Note(NamedTuple):
+class JournalRecord(NamedTuple):
     kind: bytes
     name: bytes
-    state: State | None
+    state: FileState | None
 
 
-def encode(kind: bytes, name: bytes, state: State | None) -> bytes:
+def encode(kind: bytes, name: bytes, state: FileState | None) -> bytes:
     state = state or _NOTHING
     content = os.fsencode(state.content)
     return _RECORD.pack(kind, *state[:-1], len(name), len(content)) + name + content
 
 
-def read(path: str) -> Iterator[Note]:
+def read(path: str) -> Iterator[JournalRecord]:
     """A last record that was cut short is left out: its call never went on."""
     if not os.path.exists(path):
         return
@@ -44,4 +44,6 @@ def read(path: str) -> Iterator[Note]:
             name, content = file.read(name_size), file.read(content_size)
             if len(name) + len(content) < name_size + content_size:
                 return
-            yield Note(kind, name, State._make((*numbers, os.fsdecode(content))) if numbers[0] else None)
+            yield JournalRecord(
+                kind, name, FileState._make((*numbers, os.fsdecode(content))) if numbers[0] else None
+            )

@@ -10,11 +10,11 @@ from stat import S_ISLNK
 from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
-from sandbox.changes import lines
-from sandbox.changes.ledger import Entry, same_type
-from sandbox.changes.piece import Piece
-from sandbox.changes.subject import HIDDEN, Subject
-from sandbox.changes.tree import State, is_file
+from sandbox.changes.diff import lines
+from sandbox.changes.diff.review import HIDDEN, SessionReview
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.ledger import LedgerEntry, same_type
+from sandbox.changes.versions.tree import FileState, is_file
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
 
@@ -23,14 +23,14 @@ _LINE_LENGTHS = (ascii_uppercase + ascii_lowercase).encode()  # git's letters fo
 _ESCAPES = {ord(c): b"\\" + e.encode() for c, e in zip('\t\n"\\', 'tn"\\', strict=True)}
 
 
-class MissingError(Exception):
+class NoPatchError(Exception):
     """Says why a change cannot be shown. It is raised before any of its lines is given."""
 
 
-class _Side(NamedTuple):
+class _GitBlob(NamedTuple):
     path: str
     mode: int  # as git knows it; 0 where there is no file
-    data: bytes | Piece = b""
+    data: bytes | FileSlice = b""
 
     @property
     def size(self) -> int:
@@ -50,49 +50,49 @@ class _Side(NamedTuple):
 
 
 class Patcher:
-    def __init__(self, subject: Subject, binary: bool = True) -> None:
-        self._subject = subject
+    def __init__(self, review: SessionReview, binary: bool = True) -> None:
+        self._review = review
         self._binary = binary
-        self._origins = {entry.path: entry for entry in subject.entries if entry.moved_to}
+        self._origins = {entry.path: entry for entry in review.entries if entry.moved_to}
 
-    def origin(self, entry: Entry) -> Entry:
+    def origin(self, entry: LedgerEntry) -> LedgerEntry:
         return self._origins[entry.origin] if entry.origin else entry
 
-    def lines(self, entry: Entry) -> Iterator[bytes]:
+    def lines(self, entry: LedgerEntry) -> Iterator[bytes]:
         """None for a change that git has no words for, such as that of a folder."""
         origin = self.origin(entry)
         before, after = (state if git_mode(state) else None for state in (origin.before, entry.after))
         if entry.owner == "unknown":
-            raise MissingError(entry.unsaved)
-        if self._subject.is_hidden(entry):
-            raise MissingError(HIDDEN)
+            raise NoPatchError(entry.unsaved)
+        if self._review.is_hidden(entry):
+            raise NoPatchError(HIDDEN)
         if before and after and (entry.same_bytes or before.content == after.content):
             if entry.origin or git_mode(before) != git_mode(after):
                 yield from _header(
-                    _Side(origin.path, git_mode(before)), _Side(entry.path, git_mode(after)), True
+                    _GitBlob(origin.path, git_mode(before)), _GitBlob(entry.path, git_mode(after)), True
                 )
             return
         with ExitStack() as opened:
             old = self._side(origin.path, before, origin.unsaved, opened)
             new = self._side(entry.path, after, None, opened)
             if before and after and not same_type(before, after):
-                yield from self._between(old, _Side(old.path, 0))
-                yield from self._between(_Side(new.path, 0), new)
+                yield from self._between(old, _GitBlob(old.path, 0))
+                yield from self._between(_GitBlob(new.path, 0), new)
             elif before or after:
                 yield from self._between(old, new)
 
-    def _side(self, path: str, state: State | None, unsaved: str | None, opened: ExitStack) -> _Side:
+    def _side(self, path: str, state: FileState | None, unsaved: str | None, opened: ExitStack) -> _GitBlob:
         if state is None or not is_file(state):
-            return _Side(path, git_mode(state), os.fsencode(state.content) if state else b"")
-        piece = None if unsaved else self._subject.contents.open(state)
-        if piece is None:
-            raise MissingError(
+            return _GitBlob(path, git_mode(state), os.fsencode(state.content) if state else b"")
+        source = None if unsaved else self._review.contents.open(state)
+        if source is None:
+            raise NoPatchError(
                 f"not saved: {unsaved}" if unsaved else "no copy was kept, and it has changed since"
             )
-        opened.callback(os.close, piece.fd)
-        return _Side(path, git_mode(state), piece.read() if piece.size <= lines.LARGEST_TEXT else piece)
+        opened.callback(os.close, source.fd)
+        return _GitBlob(path, git_mode(state), source.read() if source.size <= lines.LARGEST_TEXT else source)
 
-    def _between(self, old: _Side, new: _Side) -> Iterator[bytes]:
+    def _between(self, old: _GitBlob, new: _GitBlob) -> Iterator[bytes]:
         old_id, new_id = old.blob_id(), new.blob_id()
         yield from _header(old, new, old_id == new_id)
         if old_id == new_id:
@@ -116,25 +116,25 @@ def file_patches(folder: SessionFolder) -> Iterator[tuple[Change, str]]:
     """For reading, not for applying: without ignored files, and with a line in place of binary data."""
     if not os.path.isdir(folder.info().project):
         return
-    with Subject(folder) as subject:
-        patcher = Patcher(subject, binary=False)
-        for entry in subject.entries:
+    with SessionReview(folder) as review:
+        patcher = Patcher(review, binary=False)
+        for entry in review.entries:
             if entry.changed and not entry.ignored and not entry.moved_to:
                 try:
                     text = os.fsdecode(b"".join(patcher.lines(entry)))
-                except MissingError as missing:
+                except NoPatchError as missing:
                     text = f"Not shown: {missing}\n"
                 if text:
                     yield entry.change(patcher.origin(entry)), text
 
 
-def git_mode(state: State | None) -> int:
+def git_mode(state: FileState | None) -> int:
     if state and is_file(state):
         return 0o100755 if state.mode & 0o100 else 0o100644
     return 0o120000 if state and S_ISLNK(state.mode) else 0
 
 
-def _header(old: _Side, new: _Side, same_bytes: bool) -> Iterator[bytes]:
+def _header(old: _GitBlob, new: _GitBlob, same_bytes: bool) -> Iterator[bytes]:
     yield b"diff --git %s %s\n" % (_quoted("a/" + old.path), _quoted("b/" + new.path))
     if not old.mode:
         yield b"new file mode %o\n" % new.mode
@@ -155,7 +155,7 @@ def _quoted(path: str) -> bytes:
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    groups: list[list[lines.Edit]] = []
+    groups: list[list[lines.LineEdit]] = []
     for edit in lines.edits(old, new):
         if groups and edit.old_start - groups[-1][-1].old_end <= 2 * _CONTEXT:
             groups[-1].append(edit)
@@ -187,7 +187,7 @@ def _marked(mark: bytes, some: list[bytes]) -> Iterator[bytes]:
             yield from (mark + line + b"\n", b"\\ No newline at end of file\n")
 
 
-def _literal(side: _Side) -> Iterator[bytes]:
+def _literal(side: _GitBlob) -> Iterator[bytes]:
     yield b"literal %d\n" % side.size
     width = len(_LINE_LENGTHS)
     packer, packed = zlib.compressobj(), b""

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from hashlib import sha256
 from stat import S_ISLNK, S_ISREG
 
-from sandbox.changes import lines
-from sandbox.changes.ledger import Entry
-from sandbox.changes.tree import State, split
+from sandbox.changes.diff import lines
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.tree import FileState, split
 
-Reader = Callable[[State | None], bytes | None]
+ContentReader = Callable[[FileState | None], bytes | None]
 
 # Past these, not every deleted file is compared with every new one.
 _ALL_PAIRS = 2_500
 _ALL_PAIRS_BYTES = 8 << 20
 
 
-def pair(entries: list[Entry], read: Reader) -> None:
+def pair(entries: list[LedgerEntry], read: ContentReader) -> None:
     """The very same file first; then, unless git ignores them, equal bytes, then much the same text."""
     gone = [e for e in entries if not e.after and _can_move(e, e.before)]
     new = [e for e in entries if not e.before and _can_move(e, e.after)] if gone else []
@@ -23,11 +23,11 @@ def pair(entries: list[Entry], read: Reader) -> None:
     gone, new = ([e for e in side if not e.ignored and _is_small_file(e)] for side in (gone, new))
     sizes = {_state(e).size for e in gone} & {_state(e).size for e in new}
 
-    def digest(_: Entry, state: State) -> bytes | None:
+    def digest(_: LedgerEntry, state: FileState) -> bytes | None:
         data = read(state) if state.size in sizes else None
         return sha256(data).digest() if data else None
 
-    def alike(old: Entry, entry: Entry) -> bool:
+    def alike(old: LedgerEntry, entry: LedgerEntry) -> bool:
         before, after = read(old.before), read(entry.after)
         if not before or not after or not lines.is_text(before + after):
             return False
@@ -44,7 +44,10 @@ def pair(entries: list[Entry], read: Reader) -> None:
 
 
 def _pair_the_closest(
-    gone: list[Entry], new: list[Entry], read: Reader, fits: Callable[[Entry, Entry], bool]
+    gone: list[LedgerEntry],
+    new: list[LedgerEntry],
+    read: ContentReader,
+    fits: Callable[[LedgerEntry, LedgerEntry], bool],
 ) -> None:
     texts = {entry: set((read(entry.before) or b"").splitlines()) for entry in gone}
     for entry in new:
@@ -56,13 +59,13 @@ def _pair_the_closest(
 
 
 def _pair_by(
-    gone: list[Entry],
-    new: list[Entry],
-    key: Callable[[Entry, State], object],
-    fits: Callable[[Entry, Entry], bool] = lambda *_: True,
+    gone: list[LedgerEntry],
+    new: list[LedgerEntry],
+    key: Callable[[LedgerEntry, FileState], object],
+    fits: Callable[[LedgerEntry, LedgerEntry], bool] = lambda *_: True,
 ) -> None:
     """An entry whose key is None stays single."""
-    waiting: dict[object, list[Entry]] = {}
+    waiting: dict[object, list[LedgerEntry]] = {}
     for entry in gone if new else ():
         if not entry.moved_to and (found := key(entry, _state(entry))) is not None:
             waiting.setdefault(found, []).append(entry)
@@ -73,15 +76,15 @@ def _pair_by(
             old.moved_to, entry.origin = entry.path, old.path
 
 
-def _state(entry: Entry) -> State:
+def _state(entry: LedgerEntry) -> FileState:
     state = entry.before or entry.after
     assert state
     return state
 
 
-def _can_move(entry: Entry, state: State | None) -> bool:
+def _can_move(entry: LedgerEntry, state: FileState | None) -> bool:
     return state is not None and entry.owner != "unknown" and (S_ISREG(state.mode) or S_ISLNK(state.mode))
 
 
-def _is_small_file(entry: Entry) -> bool:
+def _is_small_file(entry: LedgerEntry) -> bool:
     return S_ISREG(_state(entry).mode) and _state(entry).size <= lines.LARGEST_TEXT

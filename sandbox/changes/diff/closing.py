@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
-from sandbox.changes import ledger
-from sandbox.changes.ledger import Entry
+from sandbox.changes.versions import ledger
+from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.model import History
@@ -21,7 +21,7 @@ def close(folder: SessionFolder, history: History, has_unexplained: bool) -> Ite
     if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
         ledger.write(folder, ())
         return
-    batches = _reckon(folder, "ended", history.originals_budget, has_unexplained)
+    batches = _build_ledger(folder, "ended", history.originals_budget, has_unexplained)
     gc.disable()  # entries hold no cycles, and searching them for some takes a fifth of the time
     try:
         yield from _changes(ledger.writing(folder, batches))
@@ -47,10 +47,10 @@ def ensure_changes(folder: SessionFolder) -> None:
         locks.is_held(folder.lock, wait=True)  # it has closed meanwhile, and its own list must be the last
 
 
-def batches(folder: SessionFolder) -> Iterable[list[Entry]]:
+def batches(folder: SessionFolder) -> Iterable[list[LedgerEntry]]:
     """The ledger; for a running session, what it would be now."""
     if not os.path.exists(ledger.location(folder)) and folder.state() == "running":
-        return _reckon(folder, "running", 0)
+        return _build_ledger(folder, "running", 0)
     ensure_ledger(folder)
     return ledger.read_batches(folder)
 
@@ -64,16 +64,18 @@ def ensure_ledger(folder: SessionFolder) -> None:
     budget = start_event(folder).get("originals_budget", History().originals_budget)
     with open(locks.hold(f"{folder.path}/ledger.lock")):
         if not os.path.exists(ledger.location(folder)):
-            ledger.write(folder, _reckon(folder, "interrupted", budget))
+            ledger.write(folder, _build_ledger(folder, "interrupted", budget))
 
 
-def _reckon(
+def _build_ledger(
     folder: SessionFolder, state: SessionState, budget: int, has_unexplained: bool = True
-) -> Iterator[list[Entry]]:
-    from sandbox.changes.reckoning import reckon  # a session that changed nothing is spared these imports
+) -> Iterator[list[LedgerEntry]]:
+    from sandbox.changes.diff.ledger_builder import (
+        build_ledger,  # a session that changed nothing is spared these imports
+    )
 
-    return reckon(folder, state, budget, has_unexplained)
+    return build_ledger(folder, state, budget, has_unexplained)
 
 
-def _changes(found: Iterable[list[Entry]]) -> Iterator[Change]:
+def _changes(found: Iterable[list[LedgerEntry]]) -> Iterator[Change]:
     return (change for batch in found for change in ledger.changes(batch))

@@ -2,15 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator
-from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
+from collections.abc import Callable
+from stat import S_IMODE
 from typing import NamedTuple
 
 from sandbox.changes import index
-from sandbox.changes.closing import ensure_ledger
-from sandbox.changes.ledger import Entry
-from sandbox.changes.piece import Piece
-from sandbox.changes.tree import TOP, WRITE, State, Tree, is_folder, join
+from sandbox.changes.stage.overlay import copy_layer
+from sandbox.changes.versions.tree import FileTree
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -19,8 +17,6 @@ from sandbox.core.linux.beneath import remove_tree
 from sandbox.record.sessions import Info, SessionFolder
 
 VERSION = 1
-
-_OPAQUE = "user.overlay.opaque"
 
 
 class Stage(NamedTuple):
@@ -75,11 +71,18 @@ def sibling(folder: SessionFolder, session_id: str) -> SessionFolder:
     return SessionFolder(f"{os.path.dirname(folder.path)}/{session_id}")
 
 
-def open_stage(folders: Folders, project: str, session_id: str, earlier: SessionFolder | None) -> Stage:
+def open_stage(
+    folders: Folders,
+    project: str,
+    session_id: str,
+    earlier: SessionFolder | None,
+    ensure_ledger: Callable[[SessionFolder], None],
+) -> Stage:
+    """`ensure_ledger` gets the last session of a stage that goes on, before the stage can change."""
     if earlier is None:
         stage = _make(folders, session_id)
         os.chmod(stage.upper, S_IMODE(os.stat(project).st_mode))  # the overlay's top shows the upper's mode
-        with Tree(project, 0) as tree, open(stage.first_index, "wb") as copy:
+        with FileTree(project, 0) as tree, open(stage.first_index, "wb") as copy:
             copy.write(tree.read(index.PATH, index.LARGEST) or b"")
         stage.save(StageHistory(time.time(), [session_id]))
         return stage
@@ -99,7 +102,7 @@ def open_stage(folders: Folders, project: str, session_id: str, earlier: Session
             ensure_ledger(latest)
         if history.apart:
             source, stage = stage, _make(folders, session_id)
-            _copy_layer(source.upper, stage.upper)
+            copy_layer(source.upper, stage.upper)
             if os.path.exists(source.first_index):
                 os.link(source.first_index, stage.first_index)
         stage.save(StageHistory(history.started, [*history.sessions, session_id]))
@@ -144,66 +147,7 @@ def drop(stage: Stage) -> None:
     remove_tree(stage.path)
 
 
-def entries(upper: Tree, project: Tree) -> Iterator[Entry]:
-    """Each path that the layer holds or hides, with what the project has there now."""
-    yield Entry(TOP, project.state(TOP), upper.state(TOP))
-    pending = [(TOP, False)]
-    while pending:
-        folder, opaque = pending.pop()
-        for path, staged in upper.children(folder):
-            after = None if S_ISCHR(staged.mode) else _named("a", staged)  # such a device marks a deletion
-            before = _named("o", project.state(path))
-            if before or after:
-                yield Entry(path, before, after)
-            if is_folder(after):
-                pending.append((path, opaque or _is_opaque(upper, path)))
-            elif is_folder(before):
-                yield from _deleted_below(project, path)
-        for name in set(project.names(folder)).difference(upper.names(folder)) if opaque else ():
-            if before := _named("o", project.state(join(folder, name))):
-                yield Entry(join(folder, name), before, None)
-                yield from _deleted_below(project, join(folder, name))
-
-
-def _deleted_below(project: Tree, folder: str) -> Iterator[Entry]:
-    return (Entry(path, _named("o", state), None) for path, state in project.walk(folder))
-
-
-def _named(prefix: str, state: State | None) -> State | None:
-    return state._replace(content=f"{prefix}{state.inode}") if state and S_ISREG(state.mode) else state
-
-
-def _is_opaque(upper: Tree, folder: str) -> bool:
-    """Such a folder replaced the project's, and nothing of that one shows through."""
-    path = f"/proc/self/fd/{upper.folder(folder)}"
-    return _OPAQUE in os.listxattr(path) and os.getxattr(path, _OPAQUE) == b"y"
-
-
 def _make(folders: Folders, name: str) -> Stage:
     folders.made("stages", name, "upper")
     folders.made("stages", name, "work")
     return Stage(location(folders, name))
-
-
-def _copy_layer(source_path: str, target_path: str) -> None:
-    with Tree(source_path) as source, Tree(target_path, WRITE) as target:
-        top = source.state(TOP)
-        assert top
-        target.owed_modes[TOP] = S_IMODE(top.mode)
-        for path, state in source.walk(TOP):
-            fd, name = target.place(path)
-            if S_ISDIR(state.mode):
-                os.mkdir(name, 0o700, dir_fd=fd)
-                target.owed_modes[path] = S_IMODE(state.mode)
-                if _is_opaque(source, path):
-                    os.setxattr(f"/proc/self/fd/{target.folder(path)}", _OPAQUE, b"y")
-            elif S_ISLNK(state.mode):
-                os.symlink(state.content, name, dir_fd=fd)
-            elif S_ISREG(state.mode):
-                copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd)
-                with open(copy, "wb"), Piece.whole(source.open(path)) as piece:
-                    piece.copy_to(copy)
-                    os.chmod(copy, S_IMODE(state.mode))
-                    os.utime(copy, ns=(state.mtime, state.mtime))
-            else:
-                os.mknod(name, state.mode, 0, dir_fd=fd)

@@ -5,13 +5,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from sandbox.changes.ledger import Entry
-from sandbox.changes.tree import TOP, is_file, parents, split
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.tree import TOP, is_file, parents, split
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store, parse_lines
 
 
-class Act(NamedTuple):
+class FileOperation(NamedTuple):
     """One change to the project that happened, or may have."""
 
     seq: int
@@ -23,7 +23,7 @@ class Act(NamedTuple):
     late: bool  # found by the closing pass
 
 
-class Trail:
+class PathHistory:
     """What the events say of one path."""
 
     __slots__ = ("first", "process", "seq", "stranger_after", "stranger_before")
@@ -43,19 +43,19 @@ class _NewLinks:
         self._wanted = wanted
         self._files: dict[str, str] = {}  # by the link's path
 
-    def add(self, act: Act) -> None:
-        if act.action == "link" and act.target:
-            if (file := self._files.get(act.target, act.target)) in self._wanted:
-                self._files[act.path] = file
-        elif act.action in ("delete", "rename"):
-            self._files.pop(act.target or "", None)
-            if (moved := self._files.pop(act.path, None)) and act.target:
-                self._files[act.target] = moved
-        elif act.path in self._files and act.process is not None:
-            self.writers[self._files[act.path]] = act.process
+    def add(self, operation: FileOperation) -> None:
+        if operation.action == "link" and operation.target:
+            if (file := self._files.get(operation.target, operation.target)) in self._wanted:
+                self._files[operation.path] = file
+        elif operation.action in ("delete", "rename"):
+            self._files.pop(operation.target or "", None)
+            if (moved := self._files.pop(operation.path, None)) and operation.target:
+                self._files[operation.target] = moved
+        elif operation.path in self._files and operation.process is not None:
+            self.writers[self._files[operation.path]] = operation.process
 
 
-def acts(folder: SessionFolder, project: str, marked: str = "") -> Iterator[Act]:
+def file_operations(folder: SessionFolder, project: str, marked: str = "") -> Iterator[FileOperation]:
     """Of the events whose line holds `marked`. A damaged store gives those before the damage."""
     prefix = project.rstrip("/") + "/"
 
@@ -70,7 +70,9 @@ def acts(folder: SessionFolder, project: str, marked: str = "") -> Iterator[Act]
                     action, target = event["action"], event.get("target")
                     target = relative(target) if target and not event.get("symbolic") else None
                     moves = action == "rename" and bool(event.get("folder") or event.get("exchange"))
-                    yield Act(event["seq"], action, event["process"], path, target, moves, "found" in event)
+                    yield FileOperation(
+                        event["seq"], action, event["process"], path, target, moves, "found" in event
+                    )
 
 
 def _changes(rows: Iterable[tuple[str]], marked: str) -> Iterator[str]:
@@ -86,58 +88,65 @@ def _changes(rows: Iterable[tuple[str]], marked: str) -> Iterator[str]:
 
 def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]]:
     """Each change that has no known process, as an action and a path."""
-    for act in acts(folder, project, '"process":null'):
-        yield act.action, act.path
-        if act.action == "rename" and act.target:
-            yield "create", act.target
+    for operation in file_operations(folder, project, '"process":null'):
+        yield operation.action, operation.path
+        if operation.action == "rename" and operation.target:
+            yield "create", operation.target
 
 
-def follow(folder: SessionFolder, project: str, entries: list[Entry]) -> dict[str, Trail]:
+def follow(folder: SessionFolder, project: str, entries: list[LedgerEntry]) -> dict[str, PathHistory]:
     """Sets each entry's `process`: the last to change the path, another name of it, or a folder above."""
     wanted = {entry.path for entry in entries}
     above: set[str] = set()
-    trails: dict[str, Trail] = {}
+    histories: dict[str, PathHistory] = {}
     moves: dict[str, tuple[int, int]] = {}
     links = _NewLinks(wanted)
-    for act in acts(folder, project):
-        links.add(act)
-        for path in (act.path, act.target) if act.action == "rename" and act.target else (act.path,):
+    for operation in file_operations(folder, project):
+        links.add(operation)
+        for path in (
+            (operation.path, operation.target)
+            if operation.action == "rename" and operation.target
+            else (operation.path,)
+        ):
             if path in wanted:
-                _extend(trails.get(path) or trails.setdefault(path, Trail(act.action)), act)
-            if act.moves_folder and act.process is not None:
+                _extend(
+                    histories.get(path) or histories.setdefault(path, PathHistory(operation.action)),
+                    operation,
+                )
+            if operation.moves_folder and operation.process is not None:
                 above = above or _folders_above(wanted)
                 if path in above:
-                    moves[path] = (act.seq, act.process)
+                    moves[path] = (operation.seq, operation.process)
     last_moves: dict[str, tuple[int, int]] = {}
     for entry in entries:
-        trail = trails.get(entry.path)
-        entry.process = (trail.process if trail else None) or links.writers.get(entry.path)
+        path_history = histories.get(entry.path)
+        entry.process = (path_history.process if path_history else None) or links.writers.get(entry.path)
         if moves:
             parent = split(entry.path)[0]
             if parent not in last_moves:
                 last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
-            if trail and last_moves[parent][0]:
-                trail.first = "rename"
-            if last_moves[parent][0] > (trail.seq if trail else 0):
+            if path_history and last_moves[parent][0]:
+                path_history.first = "rename"
+            if last_moves[parent][0] > (path_history.seq if path_history else 0):
                 entry.process = last_moves[parent][1]
     if nameless := [e for e in entries if e.process is None and is_file(e.after) and e.owner != "unknown"]:
         files = ((s, e.process) for e in entries if e.process for s in (e.before, e.after))
         by_inode = {state.inode: process for state, process in files if state and is_file(state)}
         for entry in nameless:
             entry.process = by_inode.get(entry.after.inode) if entry.after else None
-    return trails
+    return histories
 
 
 def _folders_above(paths: set[str]) -> set[str]:
     return {above for folder in {split(path)[0] for path in paths} for above in (folder, *parents(folder))}
 
 
-def _extend(trail: Trail, act: Act) -> None:
-    if act.process is not None:
-        trail.seq, trail.process = act.seq, act.process
-    elif act.late:
+def _extend(path_history: PathHistory, operation: FileOperation) -> None:
+    if operation.process is not None:
+        path_history.seq, path_history.process = operation.seq, operation.process
+    elif operation.late:
         pass  # it may as well have been written through another of its names
-    elif trail.seq:
-        trail.stranger_after = True
+    elif path_history.seq:
+        path_history.stranger_after = True
     else:
-        trail.stranger_before = True
+        path_history.stranger_before = True

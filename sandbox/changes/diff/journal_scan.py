@@ -5,33 +5,35 @@ from collections.abc import Iterable, Iterator
 from stat import S_IFREG, S_ISDIR, S_ISREG
 from typing import Any
 
-from sandbox.changes import journal
-from sandbox.changes.ledger import Entry
-from sandbox.changes.piece import Piece
-from sandbox.changes.spill import SpillMap
-from sandbox.changes.tree import TOP, State, Tree, is_folder, join, parents, split
+from sandbox.changes.versions import journal
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.spill import SpillMap
+from sandbox.changes.versions.tree import TOP, FileState, FileTree, is_folder, join, parents, split
 from sandbox.record.sessions import SessionFolder
 
-Row = tuple[Any, ...]  # a State as a plain tuple; empty where nothing was
+StateTuple = tuple[Any, ...]  # a State as a plain tuple; empty where nothing was
 
-_UNKNOWN_FILE = State(S_IFREG | 0o644, 0, 0, 0, 1, 0, 0)
+_UNKNOWN_FILE = FileState(S_IFREG | 0o644, 0, 0, 0, 1, 0, 0)
 
 
-class Survey:
-    def __init__(self, folder: SessionFolder, project: Tree) -> None:
+class JournalScan:
+    def __init__(self, folder: SessionFolder, project: FileTree) -> None:
         self._project = project
-        self._before: SpillMap[bytes, Row] = SpillMap(folder.path)
+        self._before: SpillMap[bytes, StateTuple] = SpillMap(folder.path)
         # The origin of each folder that holds something which was not noted.
         self._folders: SpillMap[int, str] = SpillMap(folder.path)
-        self._files: SpillMap[int, tuple[str, Row]] = SpillMap(folder.path)  # as first seen, with their path
-        self._saves: SpillMap[bytes, tuple[bytes, Row]] = SpillMap(folder.path)
+        self._files: SpillMap[int, tuple[str, StateTuple]] = SpillMap(
+            folder.path
+        )  # as first seen, with their path
+        self._saves: SpillMap[bytes, tuple[bytes, StateTuple]] = SpillMap(folder.path)
         self._listed: SpillMap[bytes, bool] = SpillMap(folder.path)
         self._home = folder.path
         self.spent = 0  # of the budget
         for note in journal.read(f"{folder.path}/journal"):
             self._take(note)
 
-    def entries(self, unexplained: Iterable[tuple[str, str]]) -> Iterator[Entry]:
+    def entries(self, unexplained: Iterable[tuple[str, str]]) -> Iterator[LedgerEntry]:
         """Each path once. An entry whose owner is `unknown` has a `before` that is only a guess."""
         if self._folders:
             self._find_carried()
@@ -45,22 +47,24 @@ class Survey:
         for action, path in unexplained:
             yield from filter(None, [self._unexplained(action, path)])
 
-    def before(self, path: str) -> State | None:
+    def before(self, path: str) -> FileState | None:
         row = self._before.get(os.fsencode(path))
-        return State._make(row) if row else None
+        return FileState._make(row) if row else None
 
-    def save_of(self, content: str) -> tuple[bytes, State] | None:
+    def save_of(self, content: str) -> tuple[bytes, FileState] | None:
         """How the content was saved, and the file's state at that moment."""
         save = self._saves.get(content.encode())
-        return (save[0], State._make(save[1])) if save else None
+        return (save[0], FileState._make(save[1])) if save else None
 
-    def _take(self, note: journal.Note) -> None:
+    def _take(self, note: journal.JournalRecord) -> None:
         kind, name, state = note
         if kind == journal.FOUND:
             if state and S_ISREG(state.mode):
                 first = self._files.get(state.inode)
                 if first and first[1][-1] == state.content:
-                    state = State._make(first[1])  # by now it may have been changed through its other name
+                    state = FileState._make(
+                        first[1]
+                    )  # by now it may have been changed through its other name
                 else:
                     self._files.put(state.inode, (os.fsdecode(name), tuple(state)))
             elif state and S_ISDIR(state.mode) and name != TOP.encode():
@@ -72,16 +76,16 @@ class Survey:
             self._saves.put(name, (kind, tuple(state)))
             self.spent += state.size if kind == journal.COPIED else 0
 
-    def _state(self, path: str) -> State | None:
+    def _state(self, path: str) -> FileState | None:
         try:
             return self._project.state(path)
         except PermissionError:
             return None
 
-    def _stayed(self, path: str, now: State) -> bool:
+    def _stayed(self, path: str, now: FileState) -> bool:
         return path == TOP or self._folders.get(now.inode) == path
 
-    def _now(self) -> Iterator[tuple[str, State | None]]:
+    def _now(self) -> Iterator[tuple[str, FileState | None]]:
         """The noted paths, and all that is below those that are now another folder."""
         for key in self._before.keys_in_order():
             if not self._listed.get(key):
@@ -91,7 +95,7 @@ class Survey:
                 if now and is_folder(now) and not self._stayed(path, now):
                     yield from ((below, state) for below, state, _ in self._walk(path, now))
 
-    def _walk(self, top: str, state: State) -> Iterator[tuple[str, State, str | None]]:
+    def _walk(self, top: str, state: FileState) -> Iterator[tuple[str, FileState, str | None]]:
         """With each path comes its origin, if only a moved folder took it there."""
         pending = [(top, self._folders.get(state.inode))]
         while pending:
@@ -107,7 +111,7 @@ class Survey:
 
     def _find_carried(self) -> None:
         """What a moved folder took along untouched was, before, just what it is now."""
-        carried: SpillMap[bytes, Row] = SpillMap(self._home)
+        carried: SpillMap[bytes, StateTuple] = SpillMap(self._home)
         walked: SpillMap[bytes, bool] = SpillMap(self._home)
         if all(self._is_in_place(inode) for inode in self._folders.keys_in_order()):
             return
@@ -125,22 +129,22 @@ class Survey:
             row = carried.get(key) or ()
             self._before.put(key, row)
             if S_ISDIR(row[0]):
-                self._folders.put(State._make(row).inode, os.fsdecode(key))
+                self._folders.put(FileState._make(row).inode, os.fsdecode(key))
 
     def _is_in_place(self, inode: int) -> bool:
         now = self._state(self._folders.get(inode) or TOP)
         return now is not None and now.inode == inode
 
-    def _as_first_seen(self, origin: str, state: State) -> State:
+    def _as_first_seen(self, origin: str, state: FileState) -> FileState:
         if not S_ISREG(state.mode):
             return state
         if first := self._files.get(state.inode):
-            return State._make(first[1])
+            return FileState._make(first[1])
         state = state._replace(content=f"m{state.inode}")
         self._files.put(state.inode, (origin, tuple(state)))
         return state
 
-    def _entry(self, path: str, now: State | None) -> Entry | None:
+    def _entry(self, path: str, now: FileState | None) -> LedgerEntry | None:
         key = os.fsencode(path)
         row = self._before.get(key)
         if self._listed.get(key):
@@ -148,52 +152,54 @@ class Survey:
         self._listed.put(key, True)
         if not row and not now:
             return None
-        return Entry(path, self._as_saved(State._make(row)) if row else None, now and self._named(path, now))
+        return LedgerEntry(
+            path, self._as_saved(FileState._make(row)) if row else None, now and self._named(path, now)
+        )
 
-    def _as_saved(self, before: State) -> State:
+    def _as_saved(self, before: FileState) -> FileState:
         save = self.save_of(before.content) if S_ISREG(before.mode) else None
         return before._replace(size=save[1].size) if save and save[1].size != before.size else before
 
-    def _named(self, path: str, now: State) -> State:
+    def _named(self, path: str, now: FileState) -> FileState:
         """A file that no call could write keeps the name of its original content."""
         if not S_ISREG(now.mode):
             return now
         content = f"a{now.inode}"
         if first := self._files.get(now.inode):
-            original = State._make(first[1])
+            original = FileState._make(first[1])
             save = self.save_of(original.content)
             unwritten = save is None or save[0] == journal.LINKED
             if original.size == now.size and (unwritten or self._is_intact(path, now, original)):
                 content = original.content
-        return State._make((*now[:-1], content))
+        return FileState._make((*now[:-1], content))
 
-    def _is_intact(self, path: str, now: State, original: State) -> bool:
+    def _is_intact(self, path: str, now: FileState, original: FileState) -> bool:
         """For a file that was opened for writing. It is worth knowing only where it has other names."""
         if now.links == 1 or now.mtime != original.mtime:
             return False
         try:
             with (
-                Piece.whole(os.open(f"{self._home}/originals/{original.content}", os.O_RDONLY)) as saved,
-                Piece.whole(self._project.open(path)) as found,
+                FileSlice.whole(os.open(f"{self._home}/originals/{original.content}", os.O_RDONLY)) as saved,
+                FileSlice.whole(self._project.open(path)) as found,
             ):
                 return saved.equals(found)
         except OSError:
             return False
 
-    def _unexplained(self, action: str, path: str) -> Entry | None:
+    def _unexplained(self, action: str, path: str) -> LedgerEntry | None:
         if self._listed.get(os.fsencode(path)):
             return None
         self._listed.put(os.fsencode(path), True)
         now = self._state(path)
         first = self._files.get(now.inode) if now else None
-        if now and first and State._make(first[1]).links > 1:
-            return Entry(path, self._as_saved(State._make(first[1])), self._named(path, now))
+        if now and first and FileState._make(first[1]).links > 1:
+            return LedgerEntry(path, self._as_saved(FileState._make(first[1])), self._named(path, now))
         is_new = action in ("create", "mkdir", "link")
         if now is None and (is_new or any(self._was_replaced(parent) for parent in parents(path))):
             return None
         if is_folder(now) and action == "write":
             return None
-        entry = Entry(path, None if is_new else now or _UNKNOWN_FILE, now and self._named(path, now))
+        entry = LedgerEntry(path, None if is_new else now or _UNKNOWN_FILE, now and self._named(path, now))
         entry.owner = "unknown"
         return entry
 

@@ -11,7 +11,7 @@ _CHUNK = 1 << 20
 _NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINTR)
 
 
-class Piece(NamedTuple):
+class FileSlice(NamedTuple):
     """Owns its descriptor."""
 
     fd: int
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     def read(self) -> bytes:
         return os.pread(self.fd, self.size, self.offset) if self.size <= _CHUNK else b"".join(self.chunks())
 
-    def equals(self, other: "Piece") -> bool:
+    def equals(self, other: "FileSlice") -> bool:
         return self.size == other.size and all(map(bytes.__eq__, self.chunks(), other.chunks()))
 
     def copy_to(self, target: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from stat import S_IFMT, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, Literal
 
-from sandbox.changes.tree import State, is_file
+from sandbox.changes.versions.tree import FileState, is_file
 from sandbox.core.errors import SandboxError
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
@@ -14,13 +14,13 @@ from sandbox.record.sessions import SessionFolder
 VERSION = 1
 
 # Who changed a path: the session alone, the session and someone else, or nobody we know.
-Owner = Literal["session", "both", "unknown"]
+ChangeOwner = Literal["session", "both", "unknown"]
 
 _ENTRIES_A_LINE = 500
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-class Entry:
+class LedgerEntry:
     """Mutable, because the closing step fills it in by stages."""
 
     __slots__ = (
@@ -28,12 +28,12 @@ class Entry:
         *("unsaved", "ignored", "origin", "moved_to", "added", "removed"),
     )
 
-    def __init__(self, path: str, before: State | None, after: State | None) -> None:
+    def __init__(self, path: str, before: FileState | None, after: FileState | None) -> None:
         self.path = path
         self.before = before
         self.after = after
         self.same_bytes = False  # of the same type, and equal but perhaps for the mode
-        self.owner: Owner = "session"
+        self.owner: ChangeOwner = "session"
         self.process: int | None = None
         self.unsaved: str | None = None
         self.ignored = False
@@ -47,7 +47,7 @@ class Entry:
         """An unchanged path is listed if it is a hard link, or if a stage holds a copy of it."""
         return not (self.same_bytes and self.before and self.after and self.before.mode == self.after.mode)
 
-    def change(self, origin: "Entry | None" = None) -> Change:
+    def change(self, origin: "LedgerEntry | None" = None) -> Change:
         before, after = origin.before if origin else self.before, self.after
         state = after or before
         assert state
@@ -72,12 +72,12 @@ class Entry:
         )
 
 
-def type_of(state: State) -> Literal["file", "folder", "link", "other"]:
+def type_of(state: FileState) -> Literal["file", "folder", "link", "other"]:
     mode = state.mode
     return "file" if S_ISREG(mode) else "folder" if S_ISDIR(mode) else "link" if S_ISLNK(mode) else "other"
 
 
-def same_type(one: State | None, other: State | None) -> bool:
+def same_type(one: FileState | None, other: FileState | None) -> bool:
     return one is not None and other is not None and S_IFMT(one.mode) == S_IFMT(other.mode)
 
 
@@ -90,7 +90,7 @@ def is_git_index(path: str) -> bool:
     return path.endswith("/index") and git_folder_of(path) is not None
 
 
-def changes(batch: list[Entry]) -> Iterator[Change]:
+def changes(batch: list[LedgerEntry]) -> Iterator[Change]:
     origins = {entry.path: entry for entry in batch if entry.moved_to}
     for entry in batch:
         if entry.changed and not entry.moved_to:
@@ -101,12 +101,12 @@ def location(folder: SessionFolder) -> str:
     return f"{folder.path}/ledger"
 
 
-def write(folder: SessionFolder, batches: Iterable[list[Entry]]) -> None:
+def write(folder: SessionFolder, batches: Iterable[list[LedgerEntry]]) -> None:
     for _ in writing(folder, batches):
         pass
 
 
-def writing(folder: SessionFolder, batches: Iterable[list[Entry]]) -> Iterator[list[Entry]]:
+def writing(folder: SessionFolder, batches: Iterable[list[LedgerEntry]]) -> Iterator[list[LedgerEntry]]:
     """Passes each batch on. The two ends of a rename are in one batch, and an empty line ends it."""
     with open(location(folder) + ".tmp", "w") as file:
         file.write(_encode({"version": VERSION}) + "\n")
@@ -118,12 +118,12 @@ def writing(folder: SessionFolder, batches: Iterable[list[Entry]]) -> Iterator[l
     os.rename(location(folder) + ".tmp", location(folder))
 
 
-def read_batches(folder: SessionFolder) -> Iterator[list[Entry]]:
+def read_batches(folder: SessionFolder) -> Iterator[list[LedgerEntry]]:
     try:
         with open(location(folder)) as file:
             if json.loads(file.readline())["version"] > VERSION:
                 raise SandboxError(f"{file.name} was written by a newer sandbox; upgrade to read it")
-            batch: list[Entry] = []
+            batch: list[LedgerEntry] = []
             for line in file:
                 if line == "\n":
                     yield batch
@@ -136,24 +136,24 @@ def read_batches(folder: SessionFolder) -> Iterator[list[Entry]]:
         raise SandboxError(f"{location(folder)} is damaged: {error}") from None
 
 
-def read(folder: SessionFolder) -> list[Entry]:
+def read(folder: SessionFolder) -> list[LedgerEntry]:
     return [entry for batch in read_batches(folder) for entry in batch]
 
 
-def _row(e: Entry) -> tuple[Any, ...]:
+def _row(e: LedgerEntry) -> tuple[Any, ...]:
     return (
         *(e.path, e.before, e.after, e.same_bytes, e.owner, e.process),
         *(e.unsaved, e.ignored, e.origin, e.moved_to, e.added, e.removed),
     )
 
 
-def _entry(row: list[Any]) -> Entry:
+def _entry(row: list[Any]) -> LedgerEntry:
     path, before, after, *rest = row
-    entry = Entry(path, before and State(*before), after and State(*after))
-    for name, value in zip(Entry.__slots__[3:], rest, strict=True):
+    entry = LedgerEntry(path, before and FileState(*before), after and FileState(*after))
+    for name, value in zip(LedgerEntry.__slots__[3:], rest, strict=True):
         setattr(entry, name, value)
     return entry
 
 
-def _is_executable(state: State | None) -> bool:
+def _is_executable(state: FileState | None) -> bool:
     return state is not None and is_file(state) and bool(state.mode & 0o111)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from sandbox.changes import actors
-from sandbox.changes.subject import Subject
-from sandbox.changes.tree import is_file, parents
+from sandbox.changes.diff import actors
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.versions.tree import is_file, parents
 from sandbox.core.errors import SandboxError
 from sandbox.record.store import Store
 from sandbox.report.wording import NO_PROCESS
@@ -12,15 +12,15 @@ from sandbox.report.wording import NO_PROCESS
 _SHOWN = 5
 
 
-class _Side:
+class _ChangedPaths:
     def __init__(self) -> None:
         self.touched: dict[str, int | None] = {}  # with the last process to do so
         self.moved: set[str] = set()  # both ends of each rename of a folder
 
-    def add(self, act: actors.Act) -> None:
-        for path in filter(None, (act.path, act.target)):
-            self.touched[path] = act.process
-            if act.moves_folder:
+    def add(self, operation: actors.FileOperation) -> None:
+        for path in filter(None, (operation.path, operation.target)):
+            self.touched[path] = operation.process
+            if operation.moves_folder:
                 self.moved.add(path)
 
     def moved_above(self, path: str) -> str | None:
@@ -30,19 +30,19 @@ class _Side:
         return path in self.touched or self.moved_above(path) is not None
 
 
-def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
+def selection(review: SessionReview, seq: int) -> Callable[[str], bool]:
     """Only the version from before the session is saved, so a path that both sides touched is refused."""
-    family = _family(subject, seq)
-    ours, theirs = _Side(), _Side()
-    for act in actors.acts(subject.folder, subject.info.project):
+    family = _family(review, seq)
+    ours, theirs = _ChangedPaths(), _ChangedPaths()
+    for operation in actors.file_operations(review.folder, review.info.project):
         # A late finding repeats what the process's own event says, or is left alone as a stranger's.
-        if not act.late:
-            (ours if act.process in family else theirs).add(act)
+        if not operation.late:
+            (ours if operation.process in family else theirs).add(operation)
     shared = {path: theirs.touched[path] for path in ours.touched.keys() & theirs.touched.keys()}
     shared |= {path: who for path, who in theirs.touched.items() if ours.moved_above(path)}
     shared |= {path: theirs.touched[top] for path in ours.touched if (top := theirs.moved_above(path))}
     names: dict[str, list[str]] = {}
-    for entry in subject.entries:
+    for entry in review.entries:
         for state in filter(is_file, (entry.before, entry.after)):
             if state and state.links > 1:
                 names.setdefault(state.content, []).append(entry.path)
@@ -52,7 +52,7 @@ def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
         linked.update(paths)
     if shared:
         lines = [
-            f"  {path}: {subject.command(shared[path]) or NO_PROCESS}" for path in sorted(shared)[:_SHOWN]
+            f"  {path}: {review.command(shared[path]) or NO_PROCESS}" for path in sorted(shared)[:_SHOWN]
         ]
         more = [f"  and {len(shared) - _SHOWN:,} more"] if len(shared) > _SHOWN else []
         heading = f"command {seq} cannot be undone by itself, because others changed the same paths:"
@@ -60,13 +60,13 @@ def selection(subject: Subject, seq: int) -> Callable[[str], bool]:
     return lambda path: ours.covers(path) or path in linked
 
 
-def _family(subject: Subject, seq: int) -> set[int]:
-    if subject.folder.state() != "ended" or subject.info.reason == "failed":
+def _family(review: SessionReview, seq: int) -> set[int]:
+    if review.folder.state() != "ended" or review.info.reason == "failed":
         raise SandboxError(
-            f"the record of session {subject.folder.id} has no end, so who did what is not sure", 1
+            f"the record of session {review.folder.id} has no end, so who did what is not sure", 1
         )
     family = set()
-    with Store(subject.folder) as store:
+    with Store(review.folder) as store:
         for event in store.events():
             if event["action"] == "exec" and (event["seq"] == seq or event.get("parent") in family):
                 family.add(event["seq"])

@@ -1,22 +1,24 @@
 """Works out how to take paths from one state to another, and which must be left. It changes nothing."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from stat import S_ISBLK, S_ISCHR
 from typing import NamedTuple
 
 from sandbox.changes import index
-from sandbox.changes.contents import Contents, open_unchanged
-from sandbox.changes.ledger import is_git_index, same_type
-from sandbox.changes.tree import TOP, State, Tree, is_file, is_folder, join, split
+from sandbox.changes.diff.review import ProgressCallback
+from sandbox.changes.versions.contents import ContentFinder, open_unchanged
+from sandbox.changes.versions.ledger import is_git_index, same_type
+from sandbox.changes.versions.transactions import RestoreStep
+from sandbox.changes.versions.tree import TOP, FileState, FileTree, is_file, is_folder, join, split
 
 CHANGED_SINCE = "it has changed since"
 
 
-class Wish(NamedTuple):
+class RestoreRequest(NamedTuple):
     path: str
-    expected: State | None
-    wanted: State | None
+    expected: FileState | None
+    wanted: FileState | None
     chosen: bool = True  # one that is not chosen only lends its file to hard links
     doubt: str | None = None  # a reason to refuse, which force overrides
     veto: str | None = None  # one that it does not
@@ -26,59 +28,52 @@ class Wish(NamedTuple):
     untouched: bool = False  # by the session, but for its hard links
 
 
-class Step(NamedTuple):
-    path: str
-    current: State | None
-    wanted: State | None
-    link_to: str | None = None  # a path that holds the wanted file by then; its own for a change of mode
-    fresh: bool = False
-
-
-class Refusal(NamedTuple):
+class RestoreRefusal(NamedTuple):
     path: str
     reason: str
     forceable: bool = False
 
 
-class Plan(NamedTuple):
-    steps: list[Step]  # in the order of their paths
-    refusals: list[Refusal]
+class RestorePlan(NamedTuple):
+    steps: list[RestoreStep]  # in the order of their paths
+    refusals: list[RestoreRefusal]
 
 
-Progress = Callable[[str, int, int], None]  # what is going on, how much is done, and of how much
-
-
-class Planner:
-    def __init__(self, project: Tree, contents: Contents, force: bool, progress: Progress) -> None:
+class RestorePlanner:
+    def __init__(
+        self, project: FileTree, contents: ContentFinder, force: bool, progress: ProgressCallback
+    ) -> None:
         self._project, self._contents, self._force, self._progress = project, contents, force, progress
-        self._wishes: dict[str, Wish] = {}
-        self._now: dict[str, State | None] = {}
+        self._requests: dict[str, RestoreRequest] = {}
+        self._now: dict[str, FileState | None] = {}
         self._token = os.urandom(3).hex()
-        self.steps: dict[str, Step] = {}
-        self.refusals: dict[str, Refusal] = {}
+        self.steps: dict[str, RestoreStep] = {}
+        self.refusals: dict[str, RestoreRefusal] = {}
 
-    def consider(self, wishes: Iterable[Wish]) -> None:
-        self._wishes = {wish.path: wish for wish in sorted(wishes, key=lambda wish: wish.path)}
-        in_place: list[Wish] = []
-        for done, wish in enumerate(self._wishes.values()):
-            self._progress("comparing", done, len(self._wishes))
-            if not wish.chosen and not _is_linked(wish):
+    def consider(self, requests: Iterable[RestoreRequest]) -> None:
+        self._requests = {
+            request.path: request for request in sorted(requests, key=lambda request: request.path)
+        }
+        in_place: list[RestoreRequest] = []
+        for done, request in enumerate(self._requests.values()):
+            self._progress("comparing", done, len(self._requests))
+            if not request.chosen and not _is_linked(request):
                 continue
-            now = self._now[wish.path] = self._project.state(wish.path)
-            if self._holds(wish.path, now, wish.wanted, wish.expected) or (
-                self._is_refreshed(wish.path, wish.wanted)
-                and not self._holds(wish.path, now, wish.expected, wish.wanted)
+            now = self._now[request.path] = self._project.state(request.path)
+            if self._holds(request.path, now, request.wanted, request.expected) or (
+                self._is_refreshed(request.path, request.wanted)
+                and not self._holds(request.path, now, request.expected, request.wanted)
             ):
-                in_place += [wish] if _is_linked(wish) else []
-            elif wish.chosen and not wish.untouched:
-                self._decide(wish, now)
+                in_place += [request] if _is_linked(request) else []
+            elif request.chosen and not request.untouched:
+                self._decide(request, now)
         self._link_up(in_place)
 
     def refuse(self, path: str, reason: str, forceable: bool = False) -> None:
         self.steps.pop(path, None)
-        self.refusals[path] = Refusal(path, reason, forceable)
+        self.refusals[path] = RestoreRefusal(path, reason, forceable)
 
-    def finish(self) -> Plan:
+    def finish(self) -> RestorePlan:
         while self._refuse_the_impossible():
             pass
         steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
@@ -88,33 +83,39 @@ class Planner:
                 leader = first.setdefault(step.wanted.content, step.path)
                 if leader != step.path and step.link_to is None:
                     steps[position] = step._replace(link_to=leader)
-        return Plan(steps, sorted(self.refusals.values()))
+        return RestorePlan(steps, sorted(self.refusals.values()))
 
-    def _decide(self, wish: Wish, now: State | None) -> None:
-        path, wanted = wish.path, wish.wanted
-        as_expected = self._holds(path, now, wish.expected, wanted) or self._is_refreshed(path, wish.expected)
-        doubt = wish.doubt or (None if as_expected else CHANGED_SINCE)
+    def _decide(self, request: RestoreRequest, now: FileState | None) -> None:
+        path, wanted = request.path, request.wanted
+        as_expected = self._holds(path, now, request.expected, wanted) or self._is_refreshed(
+            path, request.expected
+        )
+        doubt = request.doubt or (None if as_expected else CHANGED_SINCE)
         if now and is_file(now):
-            known = wish.expected if as_expected and not is_git_index(path) else None
+            known = request.expected if as_expected and not is_git_index(path) else None
             now = self._named(now, known)
         only_mode = now and wanted and is_file(now) and is_file(wanted) and now.content == wanted.content
-        if wish.veto:
-            self.refuse(path, wish.veto)
+        if request.veto:
+            self.refuse(path, request.veto)
         elif wanted and is_file(wanted) and not only_mode and not self._contents.has(wanted):
-            reason = f"not saved: {wish.unsaved}" if wish.unsaved else "its content is no longer to be had"
+            reason = (
+                f"not saved: {request.unsaved}" if request.unsaved else "its content is no longer to be had"
+            )
             self.refuse(path, reason)
         elif any(state and (S_ISBLK(state.mode) or S_ISCHR(state.mode)) for state in (now, wanted)):
             self.refuse(path, "it is a device")
         elif doubt and not self._force:
             self.refuse(path, doubt, forceable=True)
         else:
-            self.steps[path] = Step(path, now, wanted, path if only_mode else None, wish.fresh)
+            self.steps[path] = RestoreStep(path, now, wanted, path if only_mode else None, request.fresh)
 
-    def _named(self, now: State, known: State | None) -> State:
+    def _named(self, now: FileState, known: FileState | None) -> FileState:
         """With the name of the content that it is known to hold, or a new one."""
         return now._replace(content=known.content if known else f"c{self._token}-{now.inode}")
 
-    def _holds(self, path: str, now: State | None, state: State | None, other: State | None) -> bool:
+    def _holds(
+        self, path: str, now: FileState | None, state: FileState | None, other: FileState | None
+    ) -> bool:
         """`other` is what else the path is likely to hold."""
         if now is None or state is None:
             return now is state
@@ -139,41 +140,43 @@ class Planner:
             with found:
                 return found.equals(kept)
 
-    def _is_refreshed(self, path: str, state: State | None) -> bool:
+    def _is_refreshed(self, path: str, state: FileState | None) -> bool:
         if not is_git_index(path) or not state or not is_file(state) or state.size > index.LARGEST:
             return False
         return index.lists_the_same(self._contents.read(state), self._project.read(path, index.LARGEST))
 
-    def _link_up(self, in_place: list[Wish]) -> None:
+    def _link_up(self, in_place: list[RestoreRequest]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""
         homes: dict[str, tuple[str, int]] = {}
         displaced = {s.current.content: s.current.inode for s in self.steps.values() if s.current}
         wanted_back = (s.wanted.content for s in self.steps.values() if s.wanted and not s.link_to)
         on_the_move = {displaced[content] for content in wanted_back if content in displaced}
         taken: set[int] = set()
-        staying = in_place + [self._wishes[path] for path, step in self.steps.items() if step.link_to]
+        staying = in_place + [self._requests[path] for path, step in self.steps.items() if step.link_to]
 
-        def is_the_original(wish: Wish) -> bool:
-            now = self._now[wish.path]
-            return now is not None and wish.wanted is not None and now.inode == wish.wanted.inode
+        def is_the_original(request: RestoreRequest) -> bool:
+            now = self._now[request.path]
+            return now is not None and request.wanted is not None and now.inode == request.wanted.inode
 
-        for wish in sorted(staying, key=is_the_original, reverse=True):
-            now, wanted = self._now[wish.path], wish.wanted
+        for request in sorted(staying, key=is_the_original, reverse=True):
+            now, wanted = self._now[request.path], request.wanted
             if not now or not wanted or not is_file(wanted):
                 continue
-            may_stay = is_the_original(wish) or not (wanted.content in displaced or now.inode in on_the_move)
+            may_stay = is_the_original(request) or not (
+                wanted.content in displaced or now.inode in on_the_move
+            )
             if may_stay and wanted.content not in homes and now.inode not in taken:
-                homes[wanted.content] = (wish.path, now.inode)
+                homes[wanted.content] = (request.path, now.inode)
                 taken.add(now.inode)
-            elif homes.get(wanted.content, ("", -1))[1] != now.inode and self._may_relink(wish, wanted):
-                known = wish.expected if self._holds(wish.path, now, wish.expected, None) else None
-                self.steps[wish.path] = Step(wish.path, self._named(now, known), wanted)
+            elif homes.get(wanted.content, ("", -1))[1] != now.inode and self._may_relink(request, wanted):
+                known = request.expected if self._holds(request.path, now, request.expected, None) else None
+                self.steps[request.path] = RestoreStep(request.path, self._named(now, known), wanted)
         for path, step in self.steps.items():
             if step.wanted and step.link_to is None and is_file(step.wanted) and step.wanted.content in homes:
                 self.steps[path] = step._replace(link_to=homes[step.wanted.content][0])
 
-    def _may_relink(self, wish: Wish, wanted: State) -> bool:
-        return wish.chosen and not wish.veto and not wish.doubt and self._contents.has(wanted)
+    def _may_relink(self, request: RestoreRequest, wanted: FileState) -> bool:
+        return request.chosen and not request.veto and not request.doubt and self._contents.has(wanted)
 
     def _refuse_the_impossible(self) -> bool:
         count = len(self.steps)
@@ -182,7 +185,7 @@ class Planner:
             if is_folder(step.current) and not is_folder(step.wanted) and self._keeps_something(path):
                 self.refuse(path, "the folder holds files that stay")
         for path in sorted(self.steps):
-            step, parent, partner = self.steps[path], split(path)[0], self._wishes[path].partner
+            step, parent, partner = self.steps[path], split(path)[0], self._requests[path].partner
             above = self.steps[parent].wanted if parent in self.steps else self._folder_state(parent)
             if step.wanted and not is_folder(above):
                 self.refuse(path, "its folder is gone")
@@ -193,7 +196,7 @@ class Planner:
                 self.steps[path] = step._replace(link_to=None)
         return len(self.steps) < count
 
-    def _folder_state(self, path: str) -> State | None:
+    def _folder_state(self, path: str) -> FileState | None:
         if path not in self._now:
             self._now[path] = self._project.state(path)
         return self._now[path]
@@ -203,14 +206,14 @@ class Planner:
         return any(step is None or step.wanted is not None for step in steps)
 
 
-def replaces_in_one_go(step: Step) -> bool:
+def replaces_in_one_go(step: RestoreStep) -> bool:
     """A rename can put anything but a folder in the place of anything but a folder."""
     return same_type(step.current, step.wanted) or not (
         step.wanted is None or is_folder(step.current) or is_folder(step.wanted)
     )
 
 
-def _is_linked(wish: Wish) -> bool:
-    return is_file(wish.wanted) and any(
-        s and is_file(s) and s.links > 1 for s in (wish.expected, wish.wanted)
+def _is_linked(request: RestoreRequest) -> bool:
+    return is_file(request.wanted) and any(
+        s and is_file(s) and s.links > 1 for s in (request.expected, request.wanted)
     )

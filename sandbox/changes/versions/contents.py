@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from stat import S_ISLNK, S_ISREG
 from typing import BinaryIO, Self
 
-from sandbox.changes.ledger import Entry
-from sandbox.changes.piece import Piece
-from sandbox.changes.tree import State, Tree, is_file
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.tree import FileState, FileTree, is_file
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
 
@@ -40,16 +40,16 @@ class PackWriter:
             self._file.close()
 
 
-class Contents:
+class ContentFinder:
     def __init__(
-        self, folder: SessionFolder, project: Tree, upper: Tree | None, use_pack: bool = True
+        self, folder: SessionFolder, project: FileTree, upper: FileTree | None, use_pack: bool = True
     ) -> None:
         self._project = project
         self._upper = upper
         self._exits = ExitStack()
-        self._session = self._exits.enter_context(Tree(folder.path))
+        self._session = self._exits.enter_context(FileTree(folder.path))
         self._shelves = ["originals", *(f"edits/{name}/held" for name in self._session.names("edits"))]
-        self._places: dict[str, list[tuple[Tree, str, State]]] = {}
+        self._places: dict[str, list[tuple[FileTree, str, FileState]]] = {}
         self._pack = f"{folder.path}/results"
         self._packed = self._read_index() if use_pack and os.path.exists(self._pack) else {}
 
@@ -62,7 +62,7 @@ class Contents:
     def add_shelf(self, shelf: str) -> None:
         self._shelves.append(shelf)
 
-    def learn(self, entries: Iterable[Entry]) -> None:
+    def learn(self, entries: Iterable[LedgerEntry]) -> None:
         """Notes where the versions of these entries may still be."""
         for entry in entries:
             if entry.owner != "unknown":
@@ -70,17 +70,17 @@ class Contents:
                 if entry.before:
                     self.learn_place(self._project, entry.path, entry.before)
 
-    def learn_place(self, tree: Tree, path: str, state: State | None) -> None:
+    def learn_place(self, tree: FileTree, path: str, state: FileState | None) -> None:
         if state and S_ISREG(state.mode):
             self._places.setdefault(state.content, []).append((tree, path, state))
 
-    def open(self, state: State) -> Piece | None:
+    def open(self, state: FileState) -> FileSlice | None:
         return self.open_kept(state) or self.open_in_place(state)
 
-    def open_kept(self, state: State) -> Piece | None:
+    def open_kept(self, state: FileState) -> FileSlice | None:
         if state.content in self._packed:
             offset, size = self._packed[state.content]
-            return Piece(os.open(self._pack, os.O_RDONLY), size, offset)
+            return FileSlice(os.open(self._pack, os.O_RDONLY), size, offset)
         for shelf in self._shelves if state.content else ():
             try:
                 fd = self._open_ours(f"{shelf}/{state.content}")
@@ -89,7 +89,7 @@ class Contents:
             status = os.fstat(fd)
             # One that has another name can have been written through that.
             if status.st_size == state.size and (status.st_nlink == 1 or status.st_mtime_ns == state.mtime):
-                return Piece(fd, state.size)
+                return FileSlice(fd, state.size)
             os.close(fd)
         return None
 
@@ -100,26 +100,26 @@ class Contents:
         except PermissionError:
             return self._session.open(path)
 
-    def has(self, state: State) -> bool:
-        piece = self.open(state)
-        if piece:
-            os.close(piece.fd)
-        return piece is not None
+    def has(self, state: FileState) -> bool:
+        source = self.open(state)
+        if source:
+            os.close(source.fd)
+        return source is not None
 
-    def read(self, state: State | None) -> bytes | None:
+    def read(self, state: FileState | None) -> bytes | None:
         """For what is no file, the bytes by which git knows it."""
         if state is None or not is_file(state):
             return os.fsencode(state.content) if state and S_ISLNK(state.mode) else b""
-        piece = self.open(state)
-        if piece is None:
+        source = self.open(state)
+        if source is None:
             return None
-        with piece:
-            return piece.read()
+        with source:
+            return source.read()
 
-    def open_in_place(self, wanted: State) -> Piece | None:
+    def open_in_place(self, wanted: FileState) -> FileSlice | None:
         for tree, path, state in self._places.get(wanted.content, ()):
-            if piece := open_unchanged(tree, path, state):
-                return piece
+            if source := open_unchanged(tree, path, state):
+                return source
         return None
 
     def _read_index(self) -> dict[str, tuple[int, int]]:
@@ -137,13 +137,13 @@ class Contents:
         return index
 
 
-def open_unchanged(tree: Tree, path: str, state: State) -> Piece | None:
+def open_unchanged(tree: FileTree, path: str, state: FileState) -> FileSlice | None:
     try:
         fd = tree.open(path)
     except OSError:
         return None
     status = os.fstat(fd)
     if (tree.inode(status), status.st_size, status.st_mtime_ns) == (state.inode, state.size, state.mtime):
-        return Piece(fd, state.size)
+        return FileSlice(fd, state.size)
     os.close(fd)
     return None

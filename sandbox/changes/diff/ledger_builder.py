@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from stat import S_ISLNK
 
-from sandbox.changes import actors, journal, lines, renames, stage
-from sandbox.changes.contents import Contents, PackWriter, open_unchanged
+from sandbox.changes.diff import actors, lines, renames
+from sandbox.changes.diff.journal_scan import JournalScan
+from sandbox.changes.diff.ownership import DirectOwners, StagedOwners
 from sandbox.changes.ignore import Ignores
-from sandbox.changes.ledger import Entry, is_git_index, same_type
-from sandbox.changes.ownership import DirectOwners, StagedOwners
-from sandbox.changes.piece import Piece
-from sandbox.changes.survey import Survey
-from sandbox.changes.tree import READ, State, Tree, is_file, is_folder
+from sandbox.changes.stage import overlay, stages
+from sandbox.changes.versions import journal
+from sandbox.changes.versions.contents import ContentFinder, PackWriter, open_unchanged
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.ledger import LedgerEntry, is_git_index, same_type
+from sandbox.changes.versions.tree import READ, FileState, FileTree, is_file, is_folder
 from sandbox.record import sessions
 from sandbox.record.sessions import SessionFolder
 
@@ -23,52 +25,52 @@ WRITTEN_UNSEEN = "it was written in a way that no paused call showed"
 _LARGEST_IGNORED_COPY = 1 << 20
 
 
-def reckon(
+def build_ledger(
     folder: SessionFolder, state: sessions.SessionState, budget: int, has_unexplained: bool
-) -> Iterator[list[Entry]]:
+) -> Iterator[list[LedgerEntry]]:
     info = folder.info()
-    staged = stage.stage_of(folder, info.stage) if info.stage else None
+    staged = stages.stage_of(folder, info.stage) if info.stage else None
     if not os.path.isdir(info.project) or (staged and not staged.exists()):
         return
     with ExitStack() as exits:
         # Modes are never borrowed under a running session's feet.
         needed = 0 if state == "running" else READ
-        project = exits.enter_context(Tree(info.project, needed))
-        upper = exits.enter_context(Tree(staged.upper, needed)) if staged else None
-        survey = Survey(folder, project)
-        pack = exits.enter_context(closing(PackWriter(folder, budget - survey.spent if needed else -1)))
-        reckoning = _Reckoning(folder, state, project, upper, survey, pack)
+        project = exits.enter_context(FileTree(info.project, needed))
+        upper = exits.enter_context(FileTree(staged.upper, needed)) if staged else None
+        scan = JournalScan(folder, project)
+        pack = exits.enter_context(closing(PackWriter(folder, budget - scan.spent if needed else -1)))
+        builder = _LedgerBuilder(folder, state, project, upper, scan, pack)
         unexplained = actors.unexplained(folder, info.project) if has_unexplained else ()
-        batch: list[Entry] = []
-        for entry in stage.entries(upper, project) if upper else survey.entries(unexplained):
+        batch: list[LedgerEntry] = []
+        for entry in overlay.entries(upper, project) if upper else scan.entries(unexplained):
             # A deletion follows the path that its file moved to, and stays with it.
             if len(batch) >= BATCH + (entry.after is None):
-                yield reckoning.complete(batch)
+                yield builder.complete(batch)
                 batch = []
             batch.append(entry)
         if batch:
-            yield reckoning.complete(batch)
+            yield builder.complete(batch)
 
 
-class _Reckoning:
+class _LedgerBuilder:
     def __init__(
         self,
         folder: SessionFolder,
         state: sessions.SessionState,
-        project: Tree,
-        upper: Tree | None,
-        survey: Survey,
+        project: FileTree,
+        upper: FileTree | None,
+        scan: JournalScan,
         pack: PackWriter,
     ) -> None:
         self._folder, self._info, self._state = folder, folder.info(), state
-        self._project, self._upper, self._survey, self._pack = project, upper, survey, pack
+        self._project, self._upper, self._scan, self._pack = project, upper, scan, pack
         self._shared: set[str] = set()  # the paths whose saved original has another name
         self._ignores = Ignores(self._read_rules, self._info.project)
         self._owners = StagedOwners(folder, project) if upper else DirectOwners(folder, project, state)
 
-    def complete(self, entries: list[Entry]) -> list[Entry]:
+    def complete(self, entries: list[LedgerEntry]) -> list[LedgerEntry]:
         self._shared.clear()
-        with Contents(self._folder, self._project, self._upper, use_pack=False) as contents:
+        with ContentFinder(self._folder, self._project, self._upper, use_pack=False) as contents:
             contents.learn(entries)
             intact = {entry.after.content for entry in entries if entry.after}
             for entry in entries:
@@ -78,10 +80,10 @@ class _Reckoning:
             entries = [entry for entry in entries if self._matters(entry)]
             if not entries:
                 return entries
-            trails = actors.follow(self._folder, self._info.project, entries)
+            histories = actors.follow(self._folder, self._info.project, entries)
             for entry in entries:
                 entry.ignored = self._ignores.covers(entry.path, is_folder(entry.after or entry.before))
-                self._owners.judge(entry, trails.get(entry.path))
+                self._owners.judge(entry, histories.get(entry.path))
             renames.pair(entries, contents.read)
             origins = {entry.path: entry for entry in entries if entry.moved_to}
             for entry in entries:
@@ -98,16 +100,16 @@ class _Reckoning:
         for tree in filter(None, (self._upper, self._project)):
             if (data := tree.read(path, limit)) is not None:
                 return data
-        before = self._survey.before(path)
+        before = self._scan.before(path)
         if not before or not is_file(before):
             return None
-        with Tree(self._folder.path) as saved:
+        with FileTree(self._folder.path) as saved:
             return saved.read(f"originals/{before.content}", limit)
 
-    def _check_original(self, entry: Entry, before: State, intact: set[str]) -> None:
+    def _check_original(self, entry: LedgerEntry, before: FileState, intact: set[str]) -> None:
         if self._upper or not is_file(before):
             return
-        save = self._survey.save_of(before.content)
+        save = self._scan.save_of(before.content)
         if save is None:
             entry.unsaved = None if before.content in intact else WRITTEN_UNSEEN
         elif save[0] == journal.LOST:
@@ -120,7 +122,7 @@ class _Reckoning:
             if status and status.st_nlink > 1:
                 self._shared.add(entry.path)
 
-    def _is_same(self, entry: Entry, contents: Contents) -> bool:
+    def _is_same(self, entry: LedgerEntry, contents: ContentFinder) -> bool:
         before, after = entry.before, entry.after
         if not before or not after or not same_type(before, after):
             return False
@@ -138,32 +140,32 @@ class _Reckoning:
             with new:
                 return old.equals(new)
 
-    def _matters(self, entry: Entry) -> bool:
+    def _matters(self, entry: LedgerEntry) -> bool:
         if entry.same_bytes:
             entry.unsaved = None
         if entry.changed or self._upper:
             return True
         return any(state and is_file(state) and state.links > 1 for state in (entry.before, entry.after))
 
-    def _separate(self, entry: Entry) -> None:
+    def _separate(self, entry: LedgerEntry) -> None:
         """Replaces our link to a file that lives on by a copy, which no later edit can reach."""
         before = entry.before
         if not before or entry.path not in self._shared or self._state == "running":
             return
         if entry.ignored and before.links > 1:
             return  # a package manager's store: too much to copy, and checked when it is used
-        with Tree(self._folder.path) as session:
+        with FileTree(self._folder.path) as session:
             path = f"originals/{before.content}"
             status = session.status(path)
             if not status or status.st_nlink == 1:
                 return
             if entry.unsaved is None and status.st_size <= self._pack.budget:
-                with Piece.whole(session.open(path)) as piece:
-                    self._pack.budget -= piece.save_as(before.content, session.folder("originals"))
+                with FileSlice.whole(session.open(path)) as source:
+                    self._pack.budget -= source.save_as(before.content, session.folder("originals"))
             elif not entry.changed and before.links == 1:
                 os.unlink(before.content, dir_fd=session.folder("originals"))
 
-    def _count_and_keep(self, entry: Entry, origin: Entry, contents: Contents) -> None:
+    def _count_and_keep(self, entry: LedgerEntry, origin: LedgerEntry, contents: ContentFinder) -> None:
         """Keeps what `diff` will need and the user may overwrite."""
         before, after = origin.before, entry.after
         if entry.same_bytes or (before and after and entry.origin and before.content == after.content):
@@ -180,16 +182,16 @@ class _Reckoning:
             if old is not None and new is not None and lines.is_text(old) and lines.is_text(new):
                 entry.added, entry.removed = lines.count_edits(old, new)
 
-    def _keep(self, state: State | None, contents: Contents) -> bytes | None:
+    def _keep(self, state: FileState | None, contents: ContentFinder) -> bytes | None:
         """Returns the bytes, if they are few enough to count lines in."""
         if state is None or not is_file(state):
             return contents.read(state)
         kept = None if self._upper or state.content.startswith("a") else contents.open_kept(state)
-        piece = kept or contents.open_in_place(state)
-        if piece is None:
+        source = kept or contents.open_in_place(state)
+        if source is None:
             return None
-        with piece:
-            data = piece.read() if piece.size <= lines.LARGEST_TEXT else None
+        with source:
+            data = source.read() if source.size <= lines.LARGEST_TEXT else None
             if not kept:
-                self._pack.add(state.content, piece.size, piece.chunks() if data is None else [data])
+                self._pack.add(state.content, source.size, source.chunks() if data is None else [data])
         return data

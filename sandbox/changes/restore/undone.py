@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Literal
 
-from sandbox.changes import edits, ledger
+from sandbox.changes.versions import ledger, transactions
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
 
@@ -11,12 +11,12 @@ from sandbox.record.sessions import SessionFolder
 def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
     """Of a staged session, what counts is what was applied. A damaged record is left for `undo` to name."""
     with suppress(SandboxError, OSError):
-        every = edits.every(folder)
+        every = transactions.every(folder)
         restored: set[str] = set()
         applied: set[str] = set()
-        for edit in edits.in_force(every):
-            paths = {step.path for step in edit.steps}
-            if edit.kind == "apply":
+        for transaction in transactions.in_force(every):
+            paths = {step.path for step in transaction.steps}
+            if transaction.kind == "apply":
                 applied, restored = applied | paths, restored - paths
             else:
                 restored |= paths

@@ -9,77 +9,48 @@ import os
 import time
 from contextlib import suppress
 from stat import S_IMODE, S_ISLNK
-from typing import Any, Literal, NamedTuple
 
-from sandbox.changes.contents import Contents
-from sandbox.changes.ledger import Entry, same_type
-from sandbox.changes.piece import Piece
-from sandbox.changes.plan import CHANGED_SINCE, Progress, Refusal, Step, replaces_in_one_go
-from sandbox.changes.tree import TOP, WRITE, State, Tree, is_file, is_folder, parents, split
-from sandbox.core import versioned
+from sandbox.changes.diff.review import ProgressCallback, SessionReview
+from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefusal, replaces_in_one_go
+from sandbox.changes.versions.contents import ContentFinder
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.ledger import same_type
+from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind, every
+from sandbox.changes.versions.tree import TOP, WRITE, FileState, FileTree, is_file, is_folder, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.record.sessions import SessionFolder
 
-VERSION = 1
 
-Kind = Literal["undo", "redo", "apply"]
-
-
-class Edit(NamedTuple):
-    path: str  # its folder
-    kind: Kind
-    steps: list[Step]
-    modes: dict[str, int]  # of the folders on the way, which are opened up while it works
-    finished: bool = False
-    reverses: str | None = None  # the number of the undo that a redo takes back
-
-    @property
-    def number(self) -> str:
-        return os.path.basename(self.path)
-
-    def save(self) -> None:
-        fields = self._asdict()
-        del fields["path"]
-        versioned.save(f"{self.path}/plan.json", VERSION, fields)
+def unfinished(folder: SessionFolder) -> Transaction | None:
+    return next((transaction for transaction in every(folder) if not transaction.finished), None)
 
 
-def every(folder: SessionFolder) -> list[Edit]:
-    """Oldest first."""
-    root = f"{folder.path}/edits"
-    numbers = sorted(filter(str.isdigit, os.listdir(root)), key=int) if os.path.isdir(root) else []
-    return [_load(f"{root}/{n}") for n in numbers if os.path.exists(f"{root}/{n}/plan.json")]
+def carry_out(
+    review: SessionReview, kind: TransactionKind, plan: RestorePlan, reverses: str | None = None
+) -> list[RestoreRefusal]:
+    return finish(review, _begin(review.folder, review.project, kind, plan.steps, reverses, review.progress))
 
 
-def in_force(edits: list[Edit]) -> list[Edit]:
-    """Without each redo and the undo that it took back."""
-    taken_back = {edit.reverses for edit in edits}
-    return [edit for edit in edits if edit.kind != "redo" and edit.number not in taken_back]
+def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:
+    review.rest()
+    review.contents.add_shelf(f"edits/{transaction.number}/held")
+    return _run(transaction, review.info.project, review.contents, review.progress)
 
 
-def standing(folder: SessionFolder) -> list[Entry]:
-    """The net effect on the project of a session's edits so far."""
-    entries: dict[str, Entry] = {}
-    for edit in every(folder):
-        for step in edit.steps:
-            entry = entries.setdefault(step.path, Entry(step.path, step.current, None))
-            entry.after = step.wanted
-    return list(entries.values())
-
-
-def begin(
+def _begin(
     folder: SessionFolder,
-    project: Tree,
-    kind: Kind,
-    steps: list[Step],
+    project: FileTree,
+    kind: TransactionKind,
+    steps: list[RestoreStep],
     reverses: str | None,
-    progress: Progress,
-) -> Edit:
+    progress: ProgressCallback,
+) -> Transaction:
     earlier = every(folder)
     path = f"{folder.path}/edits/{int(earlier[-1].number) + 1 if earlier else 1}"
     remove_tree(path)  # from an attempt that was killed before it changed anything
     os.makedirs(f"{path}/held", 0o700)
-    with Tree(path) as record:
+    with FileTree(path) as record:
         held = record.folder("held")
         for done, step in enumerate(steps):
             progress("saving", done, len(steps))
@@ -88,36 +59,47 @@ def begin(
     folders = {TOP} | {p for d in {split(step.path)[0] for step in steps} for p in (d, *parents(d))}
     states = {path: project.state(path) for path in sorted(folders)}
     modes = {p: S_IMODE(s.mode) for p, s in states.items() if s and is_folder(s) and ~s.mode & WRITE}
-    edit = Edit(path, kind, steps, modes, reverses=reverses)
-    edit.save()
-    return edit
+    transaction = Transaction(path, kind, steps, modes, reverses=reverses)
+    transaction.save()
+    return transaction
 
 
-def carry_out(edit: Edit, root: str, contents: Contents, progress: Progress) -> list[Refusal]:
+def _run(
+    transaction: Transaction, root: str, contents: ContentFinder, progress: ProgressCallback
+) -> list[RestoreRefusal]:
     """Returns the steps that it had to leave."""
-    with Tree(root, WRITE) as project, Tree(edit.path) as record:
-        work = _Work(edit, project, record, contents)
-        project.owed_modes.update(edit.modes)
-        for done, step in enumerate(reversed(edit.steps)):
-            progress("removing", done, len(edit.steps))
+    with FileTree(root, WRITE) as project, FileTree(transaction.path) as record:
+        work = _TransactionRunner(transaction, project, record, contents)
+        project.owed_modes.update(transaction.modes)
+        for done, step in enumerate(reversed(transaction.steps)):
+            progress("removing", done, len(transaction.steps))
             work.attempt(step, removing=True)
         # Changes of mode and first names go before the hard links to them.
-        for done, step in enumerate(sorted(edit.steps, key=lambda s: s.link_to not in (None, s.path))):
-            progress("writing", done, len(edit.steps))
+        for done, step in enumerate(sorted(transaction.steps, key=lambda s: s.link_to not in (None, s.path))):
+            progress("writing", done, len(transaction.steps))
             work.attempt(step, removing=False)
         work.let_go()
-        steps = [work.as_done(step) for step in edit.steps if step.path not in work.left]
-    edit._replace(steps=steps, finished=True).save()
+        steps = [work.as_done(step) for step in transaction.steps if step.path not in work.left]
+    transaction._replace(steps=steps, finished=True).save()
     return sorted(work.left.values())
 
 
-class _Work:
-    def __init__(self, edit: Edit, project: Tree, record: Tree, contents: Contents) -> None:
-        self._edit, self._project, self._record, self._contents = edit, project, record, contents
-        self._temporary = f".sandbox-{os.path.basename(os.path.dirname(os.path.dirname(edit.path)))}.tmp"
-        self.left: dict[str, Refusal] = {}
+class _TransactionRunner:
+    def __init__(
+        self, transaction: Transaction, project: FileTree, record: FileTree, contents: ContentFinder
+    ) -> None:
+        self._transaction, self._project, self._record, self._contents = (
+            transaction,
+            project,
+            record,
+            contents,
+        )
+        self._temporary = (
+            f".sandbox-{os.path.basename(os.path.dirname(os.path.dirname(transaction.path)))}.tmp"
+        )
+        self.left: dict[str, RestoreRefusal] = {}
 
-    def attempt(self, step: Step, removing: bool) -> None:
+    def attempt(self, step: RestoreStep, removing: bool) -> None:
         try:
             if removing and step.current and not replaces_in_one_go(step):
                 self._remove(step, step.current)
@@ -126,32 +108,32 @@ class _Work:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
                 raise SandboxError(f"{step.path}: {error.strerror}; run this again to finish") from None
-            self.left[step.path] = Refusal(step.path, error.strerror or str(error))
+            self.left[step.path] = RestoreRefusal(step.path, error.strerror or str(error))
 
     def let_go(self) -> None:
         """No file of the project may stay a link to one of ours."""
-        put_back = {s.wanted.content for s in self._edit.steps if s.wanted and s.path not in self.left}
+        put_back = {s.wanted.content for s in self._transaction.steps if s.wanted and s.path not in self.left}
         for name in self._record.names("held"):
             status = self._record.status(f"held/{name}")
             if status and status.st_nlink > 1:
                 if name in put_back:
                     os.unlink(name, dir_fd=self._record.folder("held"))
                 else:
-                    with Piece.whole(self._record.open(f"held/{name}")) as piece:
-                        piece.save_as(name, self._record.folder("held"))
+                    with FileSlice.whole(self._record.open(f"held/{name}")) as source:
+                        source.save_as(name, self._record.folder("held"))
 
-    def as_done(self, step: Step) -> Step:
+    def as_done(self, step: RestoreStep) -> RestoreStep:
         """With the file's new inode and time, by which it can be known again."""
         if step.wanted and is_file(step.wanted) and (now := self._project.state(step.path)):
             return step._replace(wanted=now._replace(content=step.wanted.content))
         return step
 
-    def _remove(self, step: Step, current: State) -> None:
+    def _remove(self, step: RestoreStep, current: FileState) -> None:
         now = self._project.state(step.path)
         if now is None or same_type(now, step.wanted):
             return
         if not _is_still(now, current):
-            self.left[step.path] = Refusal(step.path, CHANGED_SINCE, True)
+            self.left[step.path] = RestoreRefusal(step.path, CHANGED_SINCE, True)
             return
         fd, name = self._project.place(step.path)
         if is_folder(now):
@@ -160,7 +142,7 @@ class _Work:
         else:
             os.unlink(name, dir_fd=fd)
 
-    def _put(self, step: Step, wanted: State) -> None:
+    def _put(self, step: RestoreStep, wanted: FileState) -> None:
         now = self._project.state(step.path)
         fd, name = self._project.place(step.path)
         if is_folder(wanted):
@@ -169,7 +151,7 @@ class _Work:
                 _give_back(wanted, name, fd)
             self._project.owed_modes[step.path] = S_IMODE(wanted.mode)
         elif now and step.link_to == step.path and now.inode == (step.current or now).inode:
-            with Piece(self._project.open(step.path), 0) as file:
+            with FileSlice(self._project.open(step.path), 0) as file:
                 os.chmod(file.fd, S_IMODE(wanted.mode))
         elif now is None or (step.current and _is_still(now, step.current)):
             fd = os.dup(fd)
@@ -178,9 +160,9 @@ class _Work:
             finally:
                 os.close(fd)
         elif (now.mode, now.size) != (wanted.mode, wanted.size):  # else an earlier attempt has put it there
-            self.left[step.path] = Refusal(step.path, CHANGED_SINCE, True)
+            self.left[step.path] = RestoreRefusal(step.path, CHANGED_SINCE, True)
 
-    def _replace(self, step: Step, wanted: State, fd: int, name: str) -> None:
+    def _replace(self, step: RestoreStep, wanted: FileState, fd: int, name: str) -> None:
         with suppress(FileNotFoundError):
             os.unlink(self._temporary, dir_fd=fd)
         try:
@@ -199,7 +181,7 @@ class _Work:
             with suppress(FileNotFoundError):
                 os.unlink(self._temporary, dir_fd=fd)
 
-    def _link(self, step: Step, wanted: State, fd: int) -> bool:
+    def _link(self, step: RestoreStep, wanted: FileState, fd: int) -> bool:
         """A file that only moved is put back as the very same file, at no cost."""
         sources = [(self._record, f"held/{wanted.content}")]
         if step.link_to and step.link_to not in self.left:
@@ -213,26 +195,26 @@ class _Work:
                     return True
         return False
 
-    def _write(self, step: Step, wanted: State, fd: int) -> None:
-        piece = self._contents.open(wanted)
-        if piece is None:
+    def _write(self, step: RestoreStep, wanted: FileState, fd: int) -> None:
+        source = self._contents.open(wanted)
+        if source is None:
             raise OSError(errno.ENOENT, "its content is no longer to be had")
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with piece, open(os.open(self._temporary, flags, 0o600, dir_fd=fd), "wb") as new:
-            piece.copy_to(new.fileno())
+        with source, open(os.open(self._temporary, flags, 0o600, dir_fd=fd), "wb") as new:
+            source.copy_to(new.fileno())
             _give_back(wanted, self._temporary, fd)
             os.chmod(new.fileno(), S_IMODE(wanted.mode))
             if not step.fresh:
                 os.utime(new.fileno(), ns=(time.time_ns(), wanted.mtime))
 
 
-def _is_still(now: State, state: State) -> bool:
+def _is_still(now: FileState, state: FileState) -> bool:
     if not is_file(now):
         return same_type(now, state) and now.content == state.content
     return (now.inode, now.size, now.mtime) == (state.inode, state.size, state.mtime)
 
 
-def _set_mode(name: str, dir_fd: int, state: State) -> None:
+def _set_mode(name: str, dir_fd: int, state: FileState) -> None:
     handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=dir_fd)
     try:
         if os.fstat(handle).st_mode != state.mode:
@@ -241,27 +223,19 @@ def _set_mode(name: str, dir_fd: int, state: State) -> None:
         os.close(handle)
 
 
-def _give_back(state: State, name: str, dir_fd: int) -> None:
+def _give_back(state: FileState, name: str, dir_fd: int) -> None:
     """To its owner and group, where we may."""
     if (state.uid, state.gid) != (os.geteuid(), os.getegid()):
         with suppress(OSError):
             os.chown(name, state.uid, state.gid, dir_fd=dir_fd, follow_symlinks=False)
 
 
-def _hold(project: Tree, path: str, content: str, held: int) -> None:
+def _hold(project: FileTree, path: str, content: str, held: int) -> None:
     fd, name = project.place(path)
     try:
         os.link(name, content, src_dir_fd=fd, dst_dir_fd=held, follow_symlinks=False)
     except FileExistsError:
         pass
     except OSError:
-        with Piece.whole(project.open(path)) as piece:
-            piece.save_as(content, held)
-
-
-def _load(path: str) -> Edit:
-    def build(steps: list[list[Any]], **fields: Any) -> Edit:
-        found = [Step(p, c and State(*c), w and State(*w), *rest) for p, c, w, *rest in steps]
-        return Edit(path, steps=found, **fields)
-
-    return versioned.load(f"{path}/plan.json", VERSION, build)
+        with FileSlice.whole(project.open(path)) as source:
+            source.save_as(content, held)

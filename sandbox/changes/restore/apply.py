@@ -5,12 +5,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from stat import S_ISLNK
 
-from sandbox.changes import edits, stage
-from sandbox.changes.ledger import Entry
-from sandbox.changes.plan import Plan, Planner, Wish
-from sandbox.changes.subject import HIDDEN, Subject, with_companions
-from sandbox.changes.tree import TOP, State, is_folder, parents, split
-from sandbox.changes.undo import keep_repositories_whole
+from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
+from sandbox.changes.restore.plan import RestorePlan, RestorePlanner, RestoreRequest
+from sandbox.changes.restore.undo import keep_repositories_whole
+from sandbox.changes.stage import stages
+from sandbox.changes.versions import transactions
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.tree import TOP, FileState, is_folder, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.protection import Protection
@@ -19,30 +20,28 @@ from sandbox.record.sessions import SessionFolder
 EDITED_ON_HOST = "it changed in the project after the staged run began"
 
 
-class Staged:
+class ClaimedStage:
     """A stage, claimed for `apply`."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        self._stage = stage.require(subject.folder)
-        subject.claim()
-        subject.hold(self._stage.lock)
-        latest = _latest(subject.folder, self._stage)
-        if latest.id != subject.folder.id:
+    def __init__(self, review: SessionReview) -> None:
+        self._review = review
+        self._stage = stages.require(review.folder)
+        review.claim()
+        review.hold(self._stage.lock)
+        latest = _latest(review.folder, self._stage)
+        if latest.id != review.folder.id:
             raise SandboxError(f"this stage went on in session {latest.id}; review and apply that one")
-        if subject.launch_plan is None:
-            raise SandboxError(f"{subject.folder.store} is damaged, so its protected paths are not known")
-        self._protection = Protection(subject.launch_plan["protect"], subject.launch_plan["unprotect"])
+        if review.launch_plan is None:
+            raise SandboxError(f"{review.folder.store} is damaged, so its protected paths are not known")
+        self._protection = Protection(review.launch_plan["protect"], review.launch_plan["unprotect"])
 
-    def waiting(self) -> list[Entry]:
-        applied = {entry.path: _essence(entry.after) for entry in edits.standing(self._subject.folder)}
-        return [
-            e for e in self._subject.entries if e.changed and applied.get(e.path, ()) != _essence(e.after)
-        ]
+    def waiting(self) -> list[LedgerEntry]:
+        applied = {entry.path: _essence(entry.after) for entry in transactions.standing(self._review.folder)}
+        return [e for e in self._review.entries if e.changed and applied.get(e.path, ()) != _essence(e.after)]
 
-    def rule_for(self, entry: Entry) -> str | None:
+    def rule_for(self, entry: LedgerEntry) -> str | None:
         """The rule that protects the path, if any does."""
-        project = self._subject.info.project
+        project = self._review.info.project
         path = project if entry.path == TOP else f"{project}/{entry.path}"
         if rule := self._protection.rule_for(path):
             return rule
@@ -50,7 +49,7 @@ class Staged:
             return "a link on the way to a protected path"
         return None
 
-    def choose(self, is_chosen: Callable[[str], bool]) -> list[Entry]:
+    def choose(self, is_chosen: Callable[[str], bool]) -> list[LedgerEntry]:
         waiting = self.waiting()
         chosen = with_companions(waiting, is_chosen, lambda entry: entry.after)
         # A folder that the stage deletes goes once nothing is left in it.
@@ -62,30 +61,30 @@ class Staged:
         kept = {p for e in waiting if e.path not in chosen and e.path not in gone for p in parents(e.path)}
         return [e for e in waiting if e.path in chosen or (e.path in gone and e.path not in kept)]
 
-    def plan(self, chosen: list[Entry], force: bool) -> Plan:
-        subject = self._subject
+    def plan(self, chosen: list[LedgerEntry], force: bool) -> RestorePlan:
+        review = self._review
         paths = {entry.path for entry in chosen}
-        wishes = [
-            Wish(
+        requests = [
+            RestoreRequest(
                 entry.path,
                 entry.before,
                 entry.after,
                 entry.path in paths,
                 doubt=EDITED_ON_HOST if entry.owner == "both" else None,
-                veto=HIDDEN if subject.is_hidden(entry) else None,
+                veto=HIDDEN if review.is_hidden(entry) else None,
                 partner=entry.origin or entry.moved_to,
                 fresh=not entry.ignored,
             )
-            for entry in subject.entries
+            for entry in review.entries
             # A hard link to a protected file would let a later session write to it.
             if entry.path in paths or (entry.after and entry.after.links > 1 and not self.rule_for(entry))
         ]
-        planner = Planner(subject.project, subject.contents, force, subject.progress)
-        planner.consider(wishes)
+        planner = RestorePlanner(review.project, review.contents, force, review.progress)
+        planner.consider(requests)
         keep_repositories_whole(planner, set())
         return planner.finish()
 
-    def without(self, chosen: list[Entry], declined: set[str]) -> list[Entry]:
+    def without(self, chosen: list[LedgerEntry], declined: set[str]) -> list[LedgerEntry]:
         """Also without what lies in a folder that is not made, or holds a file that is not deleted."""
         by_path = {entry.path: entry for entry in chosen}
         unmade = {path for path in declined if not is_folder(by_path[path].before)}
@@ -100,33 +99,33 @@ class Staged:
     def close_if_done(self) -> int:
         """Drops the stage once the project holds all of it. Returns how many changes still wait."""
         waiting = self.waiting()
-        plan = self.plan(waiting, force=False) if waiting else Plan([], [])
+        plan = self.plan(waiting, force=False) if waiting else RestorePlan([], [])
         count = len(plan.steps) + len(plan.refusals)
         if not count:
-            self._subject.rest()
-            stage.drop(self._stage)
+            self._review.rest()
+            stages.drop(self._stage)
         return count
 
 
 def discard(folder: SessionFolder) -> None:
-    staged = stage.require(folder)
+    staged = stages.require(folder)
     with open(locks.hold(staged.lock)):
         _latest(folder, staged)
-        sessions = [stage.sibling(folder, name) for name in staged.history().sessions]
-        stage.drop(staged)
+        sessions = [stages.sibling(folder, name) for name in staged.history().sessions]
+        stages.drop(staged)
     for session in sessions:
         with suppress(SandboxError):  # `gc` may have removed it
             if session.info().stage == staged.name:
                 open(session.discarded, "w").close()
 
 
-def _latest(folder: SessionFolder, staged: stage.Stage) -> SessionFolder:
+def _latest(folder: SessionFolder, staged: stages.Stage) -> SessionFolder:
     """Of the sessions that ran in the stage. One that failed to start has left no record."""
-    sessions = [stage.sibling(folder, name) for name in staged.history().sessions]
+    sessions = [stages.sibling(folder, name) for name in staged.history().sessions]
     if locks.is_held(sessions[-1].lock):
         raise SandboxError(f"session {sessions[-1].id} is still running; wait for it, or `sandbox stop` it")
     return next((session for session in reversed(sessions) if os.path.exists(session.store)), folder)
 
 
-def _essence(state: State | None) -> tuple[int, str] | None:
+def _essence(state: FileState | None) -> tuple[int, str] | None:
     return state and (state.mode, state.content)

@@ -6,47 +6,47 @@ import sqlite3
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
 
-Key = TypeVar("Key", int, bytes)
-Value = TypeVar("Value")
+KeyT = TypeVar("KeyT", int, bytes)
+ValueT = TypeVar("ValueT")
 
 IN_MEMORY = 40_000
 
 
-class SpillMap(Generic[Key, Value]):
+class SpillMap(Generic[KeyT, ValueT]):
     """Values are plain ones that `marshal` takes, and never None."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder  # on a real disk, which /tmp may not be
-        self._recent: dict[Key, Value] = {}
+        self._recent: dict[KeyT, ValueT] = {}
         self._database: sqlite3.Connection | None = None
 
     def __bool__(self) -> bool:
         return bool(self._recent or self._database)
 
-    def get(self, key: Key) -> Value | None:
+    def get(self, key: KeyT) -> ValueT | None:
         value = self._recent.get(key)
         if value is None and self._database and (rows := self._run("SELECT v FROM map WHERE k = ?", key)):
             value = marshal.loads(rows[0][0])
         return value
 
-    def put(self, key: Key, value: Value) -> None:
+    def put(self, key: KeyT, value: ValueT) -> None:
         self._recent[key] = value
         if len(self._recent) >= IN_MEMORY:
             self._spill()
 
-    def drop(self, key: Key) -> None:
+    def drop(self, key: KeyT) -> None:
         self._recent.pop(key, None)
         if self._database:
             self._run("DELETE FROM map WHERE k = ?", key)
 
-    def keys_in_order(self) -> Iterator[Key]:
+    def keys_in_order(self) -> Iterator[KeyT]:
         """Nothing may be put in meanwhile."""
         if not self._database:
             return iter(sorted(self._recent))
         self._spill()
         return (key for (key,) in self._database.execute("SELECT k FROM map ORDER BY k"))
 
-    def _run(self, statement: str, key: Key) -> list[Any]:
+    def _run(self, statement: str, key: KeyT) -> list[Any]:
         assert self._database
         return self._database.execute(statement, (key,)).fetchall()
 
@@ -60,7 +60,7 @@ class SpillMap(Generic[Key, Value]):
                     "BEGIN; CREATE TABLE map (k PRIMARY KEY, v) WITHOUT ROWID;"
                 )
                 os.unlink(path)
-            recent: dict[Key, Any] = self._recent
+            recent: dict[KeyT, Any] = self._recent
             rows = ((key, marshal.dumps(recent[key])) for key in sorted(self._recent))
             self._database.executemany("INSERT OR REPLACE INTO map VALUES (?, ?)", rows)
         except sqlite3.Error as error:

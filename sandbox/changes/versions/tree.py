@@ -16,7 +16,7 @@ _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
-class State(NamedTuple):
+class FileState(NamedTuple):
     """What a path holds at one moment."""
 
     mode: int  # with the type
@@ -30,11 +30,11 @@ class State(NamedTuple):
     content: str = ""
 
 
-def is_file(state: State | None) -> bool:
+def is_file(state: FileState | None) -> bool:
     return state is not None and S_ISREG(state.mode)
 
 
-def is_folder(state: State | None) -> bool:
+def is_folder(state: FileState | None) -> bool:
     return state is not None and S_ISDIR(state.mode)
 
 
@@ -57,7 +57,7 @@ def depth(path: str) -> int:
     return -1 if path == TOP else path.count("/")
 
 
-class Tree:
+class FileTree:
     """A folder of ours that lacks the `needed` permissions gets them until `release`."""
 
     def __init__(self, root: str, needed: int = READ) -> None:
@@ -118,11 +118,11 @@ class Tree:
                 return None
             raise
 
-    def state(self, path: str) -> State | None:
+    def state(self, path: str) -> FileState | None:
         status = self.status(path)
         return self._state(path, status) if status else None
 
-    def _state(self, path: str, status: os.stat_result) -> State | None:
+    def _state(self, path: str, status: os.stat_result) -> FileState | None:
         mode, inode, device, links, uid, gid, size = status[:7]
         target = ""
         if S_ISLNK(mode):
@@ -135,7 +135,7 @@ class Tree:
             mode = mode & ~0o7777 | self.owed_modes[path]
         if device != self._device or inode >> 63:
             inode = self.inode(status)
-        return State._make((mode, size, status.st_mtime_ns, inode, links, uid, gid, target))
+        return FileState._make((mode, size, status.st_mtime_ns, inode, links, uid, gid, target))
 
     def names(self, path: str) -> list[str]:
         """Empty for what is no folder, or belongs to someone who keeps us out."""
@@ -150,7 +150,7 @@ class Tree:
         finally:
             os.close(fd)
 
-    def children(self, folder: str) -> Iterator[tuple[str, State]]:
+    def children(self, folder: str) -> Iterator[tuple[str, FileState]]:
         prefix = join(folder, "")
         for name in self.names(folder):
             try:
@@ -162,7 +162,7 @@ class Tree:
                 if state:
                     yield path, state
 
-    def walk(self, top: str) -> Iterator[tuple[str, State]]:
+    def walk(self, top: str) -> Iterator[tuple[str, FileState]]:
         """Everything below `top`, each folder before what it holds."""
         pending = [top]
         while pending:

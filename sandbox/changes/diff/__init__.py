@@ -1,0 +1,1 @@
+"""Works out what a session changed, and who changed it."""

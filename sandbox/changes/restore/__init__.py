@@ -1,0 +1,1 @@
+"""Changes the project: `undo`, `undo --redo` and `apply`."""

@@ -1,0 +1,70 @@
+"""Reads and copies the upper layer of an overlay, with its whiteouts and opaque folders."""
+
+import os
+from collections.abc import Iterator
+from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
+
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.tree import TOP, WRITE, FileState, FileTree, is_folder, join
+
+_OPAQUE = "user.overlay.opaque"
+
+
+def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
+    """Each path that the layer holds or hides, with what the project has there now."""
+    yield LedgerEntry(TOP, project.state(TOP), upper.state(TOP))
+    pending = [(TOP, False)]
+    while pending:
+        folder, opaque = pending.pop()
+        for path, staged in upper.children(folder):
+            after = None if S_ISCHR(staged.mode) else _named("a", staged)  # such a device marks a deletion
+            before = _named("o", project.state(path))
+            if before or after:
+                yield LedgerEntry(path, before, after)
+            if is_folder(after):
+                pending.append((path, opaque or _is_opaque(upper, path)))
+            elif is_folder(before):
+                yield from _deleted_below(project, path)
+        for name in set(project.names(folder)).difference(upper.names(folder)) if opaque else ():
+            if before := _named("o", project.state(join(folder, name))):
+                yield LedgerEntry(join(folder, name), before, None)
+                yield from _deleted_below(project, join(folder, name))
+
+
+def _deleted_below(project: FileTree, folder: str) -> Iterator[LedgerEntry]:
+    return (LedgerEntry(path, _named("o", state), None) for path, state in project.walk(folder))
+
+
+def _named(prefix: str, state: FileState | None) -> FileState | None:
+    return state._replace(content=f"{prefix}{state.inode}") if state and S_ISREG(state.mode) else state
+
+
+def _is_opaque(upper: FileTree, folder: str) -> bool:
+    """Such a folder replaced the project's, and nothing of that one shows through."""
+    path = f"/proc/self/fd/{upper.folder(folder)}"
+    return _OPAQUE in os.listxattr(path) and os.getxattr(path, _OPAQUE) == b"y"
+
+
+def copy_layer(source_path: str, target_path: str) -> None:
+    with FileTree(source_path) as source, FileTree(target_path, WRITE) as target:
+        top = source.state(TOP)
+        assert top
+        target.owed_modes[TOP] = S_IMODE(top.mode)
+        for path, state in source.walk(TOP):
+            fd, name = target.place(path)
+            if S_ISDIR(state.mode):
+                os.mkdir(name, 0o700, dir_fd=fd)
+                target.owed_modes[path] = S_IMODE(state.mode)
+                if _is_opaque(source, path):
+                    os.setxattr(f"/proc/self/fd/{target.folder(path)}", _OPAQUE, b"y")
+            elif S_ISLNK(state.mode):
+                os.symlink(state.content, name, dir_fd=fd)
+            elif S_ISREG(state.mode):
+                copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd)
+                with open(copy, "wb"), FileSlice.whole(source.open(path)) as file:
+                    file.copy_to(copy)
+                    os.chmod(copy, S_IMODE(state.mode))
+                    os.utime(copy, ns=(state.mtime, state.mtime))
+            else:
+                os.mknod(name, state.mode, 0, dir_fd=fd)

@@ -1,0 +1,1 @@
+"""What is stored of a session's files: the journal, saved originals, the ledger and past restores."""
