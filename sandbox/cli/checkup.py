@@ -1,8 +1,10 @@
 """What `doctor` tries: the real launch path, in a scratch project with scratch state."""
 
 import os
+import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from sandbox import api
@@ -12,9 +14,16 @@ from sandbox.core.globs import within
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.policy.options import Options
 from sandbox.core.supervisor import limits
+from sandbox.core.walls.diagnosis import NO_OVERLAYFS
+from sandbox.core.walls.kernel import require_kernel_features
 from sandbox.session.prepare import survey
 
 _BARE = Options(observe="basic", profile=["unguarded"])  # needs no paused calls
+_PATIENCE = 30  # seconds
+_MOUNTING_FIX = (
+    "Fix: allow setns, open_tree, mount_setattr and move_mount in the seccomp filter or the security module "
+    "around us (in Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined)"
+)
 
 
 class Finding(NamedTuple):
@@ -24,6 +33,12 @@ class Finding(NamedTuple):
 
 
 def check_up() -> Iterator[Finding]:
+    try:
+        require_kernel_features()
+    except SandboxError as error:
+        yield Finding("FAIL", "kernel", str(error))
+        return
+    yield Finding("ok", "kernel", f"Linux {os.uname().release} on {os.uname().machine}")
     folders = Folders.of()
     try:
         scratch = tempfile.mkdtemp(prefix="doctor-", dir=folders.made())
@@ -68,15 +83,44 @@ def _launches(scratch: str) -> Iterator[Finding]:
         yield Finding("FAIL", "containment", problem)
         return
     yield Finding("ok", "containment", "namespaces, mounts and seccomp")
-    if problem := attempt(Options(), confirmed=True):
-        yield Finding("FAIL", "the record and the guards", problem)
-    else:
-        yield Finding("ok", "the record and the guards")
+    problem = attempt(Options(), confirmed=True)
+    yield _judged("the record and the guards", problem)
     base = _BARE if problem else Options()
-    features = {
-        "the network gateway": base._replace(net="allowlist"),
-        "staged runs": base._replace(stage=True),
-    }
-    for subject, options in features.items():
-        problem = attempt(options)
-        yield Finding("note" if problem else "ok", subject, problem or "")
+    yield _judged("putting a wall back", _lift_a_wall(base, project, env))
+    yield _judged("the network gateway", attempt(base._replace(net="allowlist")))
+    problem = attempt(base._replace(stage=True))
+    # Many distributions' bubblewrap is too old for a stage, and is then never asked to mount one.
+    is_kernels_fault = NO_OVERLAYFS in (problem or "")
+    yield _judged("staged runs", problem, "FAIL" if is_kernels_fault else "note")
+
+
+def _lift_a_wall(base: Options, project: str, env: Mapping[str, str]) -> str | None:
+    """Replaces a hidden file under a running sandbox, as an editor would, and waits until it is hidden."""
+    secret, replacement = Path(project, "secret"), Path(project, "replacement")
+    for file in (secret, replacement):
+        file.write_text("shown\n")
+    script = 'read replaced; while read line < secret && [ "$line" = shown ]; do sleep 0.05; done'
+    options, nowhere = base._replace(hide=[str(secret)]), subprocess.DEVNULL
+    try:
+        with api.start(
+            ["sh", "-c", script],
+            options,
+            cwd=project,
+            env=env,
+            stdin=subprocess.PIPE,
+            stdout=nowhere,
+            stderr=nowhere,
+        ) as session:
+            assert session.stdin
+            replacement.replace(secret)
+            session.stdin.close()
+            ending = session.wait(_PATIENCE)
+    except SandboxError as error:
+        return str(error)
+    except TimeoutError:
+        return f"a hidden file that the host replaced stayed readable\n{_MOUNTING_FIX}"
+    return f"{ending.message or f'status {ending.status}'}\n{_MOUNTING_FIX}" if ending.status else None
+
+
+def _judged(subject: str, problem: str | None, otherwise: Literal["note", "FAIL"] = "FAIL") -> Finding:
+    return Finding(otherwise, subject, problem) if problem else Finding("ok", subject)

@@ -16,6 +16,7 @@ from sandbox.core.linux.beneath import open_in_root, remove_tree
 from sandbox.core.redact import Redactor
 from sandbox.core.supervisor.workers import Worker, describe
 from sandbox.core.walls.bubblewrap import find_bubblewrap
+from sandbox.core.walls.kernel import require_kernel_features, require_readable_memory
 from sandbox.core.walls.launch import BuildError, ProcessTree, kill_tree
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import filters
@@ -68,6 +69,7 @@ class Run:
             undo.pop_all()
 
     def _start(self, stdio: tuple[int, int, int], terminal: int | None, undo: contextlib.ExitStack) -> None:
+        require_kernel_features()
         prepared = self._prepared
         folders, policy = prepared.folders, prepared.policy
         overlay = self._open_stage(undo)
@@ -101,6 +103,8 @@ class Run:
             self._program = _find_command(plan, root)
         finally:
             os.close(root)
+        if self._filters.pause:
+            require_readable_memory(self.tree.init_pid)
         for worker in self.workers.values():
             worker.send(Entered(self.tree.init_pid))
         for worker in self.workers.values():

@@ -11,7 +11,7 @@ app = typer.Typer()
 def doctor() -> None:
     """Try real launches on this machine, and print the narrowest fix for each failure.
 
-    The status is 1 if `sandbox run` cannot work, and 0 if only an optional feature is missing.
+    The status is 1 if a wall or a guard cannot work here, and 0 if only an optional feature is missing.
     """
     from sandbox.cli.checkup import check_up
 
