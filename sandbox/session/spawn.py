@@ -8,12 +8,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import IO, Any, NamedTuple, get_args
+from typing import IO, Any, NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import PACKAGE
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected
-from sandbox.core.policy.options import Options
+from sandbox.core.policy.options import Options, checked_options
 from sandbox.record.sessions import SessionFolder
 from sandbox.session.launch import release
 
@@ -22,7 +22,6 @@ Stream = int | IO[Any] | None  # as for subprocess.Popen
 _PROGRAM = (
     "import sys; sys.path += sys.argv[2:]; from sandbox.session.spawned import main; main(int(sys.argv[1]))"
 )
-_EXAMPLES = {"timeout": "90s", "memory": "2G", "env": ["NAME=value"]}
 
 
 class Spawned(NamedTuple):
@@ -43,7 +42,7 @@ def spawn(
 ) -> Spawned:
     if isinstance(command, str) or not command:
         raise SandboxError("the command is a list of words, such as ['make', 'test']")
-    _check_types(options)
+    options = checked_options(options)
     if options.detach:
         streams = (subprocess.DEVNULL,) * 3
     if _terminal_behind(streams[0], 0) is not None:
@@ -75,7 +74,7 @@ def spawn(
         connection.send(
             "launch",
             command=[os.fspath(word) for word in command],
-            options=_plain(options._asdict()),
+            options=options._asdict(),
             cwd=cwd,
             environ=dict(environ),
             ask=ask,
@@ -94,38 +93,9 @@ def spawn(
     return Spawned(SessionFolder(ready["session"]), connection, ready["notes"], process, relays)
 
 
-def _check_types(options: Options) -> None:
-    if not isinstance(options, Options):
-        raise SandboxError(f"the options are an api.Options, not {type(options).__name__}")
-    for field, value in _plain(options._asdict()).items():
-        hint = Options.__annotations__[field]
-        kind = next((each for each in (bool, int) if each in (hint, *get_args(hint))), str)
-        if Options._field_defaults[field] == ():
-            wanted = f"a list of {kind.__name__}"
-            fits = isinstance(value, list) and all(_is_a(kind, each) for each in value)
-        else:
-            wanted = kind.__name__
-            fits = _is_a(kind, value) or (value is None and Options._field_defaults[field] is None)
-        if not fits:
-            example = f", such as {_EXAMPLES[field]!r}" if field in _EXAMPLES else ""
-            raise SandboxError(f"Options.{field} takes {wanted}{example}")
-
-
-def _is_a(kind: type, value: object) -> bool:
-    return isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
-
-
 def _import_path() -> list[str]:
     """Where this package and its dependencies may be, that an isolated interpreter would not look."""
     return [os.path.dirname(PACKAGE), *{site.getusersitepackages()} & set(sys.path)]
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _terminal_behind(stream: Stream, inherited: int) -> int | None:

@@ -272,5 +272,5 @@ def test_an_agents_setting_may_be_replaced_by_one_of_another_type(host, value):
 
 @pytest.mark.parametrize("field", ["env", "profile", "read"])
 def test_one_string_is_not_taken_for_a_list_of_letters(host, field):
-    with pytest.raises(SandboxError, match=f"--{field}: takes a list"):
+    with pytest.raises(SandboxError, match=f"Options.{field} takes a list"):
         policy(host, **{field: "EDITOR"})

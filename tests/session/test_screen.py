@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox.cli.run_options import TABLE, parse
+from sandbox.cli.run_options import parse
 from sandbox.core.ipc.requests import Request
 from sandbox.core.policy.options import Options
 from sandbox.terminal import prompt
@@ -83,10 +83,6 @@ def test_the_detach_key_is_known_under_every_keyboard_protocol():
     key = detach_pattern("ctrl-]")
     assert all(map(key.fullmatch, [b"\x1d", b"\x1b[93;5u", b"\x1b[93;133:1u", b"\x1b[27;5;93~"]))
     assert not any(map(key.search, [b"]", b"\x1b[93u", b"\x1b[93;5:3u"]))
-
-
-def test_every_field_of_the_options_has_a_flag():
-    assert sorted(option.field for option in TABLE) == sorted(Options._fields)
 
 
 def test_options_end_at_the_first_word_that_is_not_one():

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, JsonValue
 
 from sandbox.core.policy.field_types import (
-    Header,
-    HostRule,
-    Port,
-    Table,
-    Variable,
-    Word,
-    check_no_nul,
+    HeaderName,
+    HostRuleText,
+    PortNumber,
+    ProfileTable,
+    TextWithoutNul,
+    VariableName,
     checked_by,
 )
+from sandbox.core.policy.settings import KINDS
 from sandbox.core.policy.shapes import VARIABLE_NAME
 
 _PLACEHOLDERS = ("url", "variable", "key", "key_tail")
@@ -46,7 +46,7 @@ def _check_place(text: str) -> None:
 def _compile(text: str) -> re.Pattern[str]:
     try:
         return re.compile(text)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"{text!r} is not a regular expression: {error}") from None
 
 
@@ -61,69 +61,69 @@ def _check_headless(arguments: str) -> None:
 
 
 def _checked_values(values: dict[str, Any]) -> dict[str, Any]:
-    check_no_nul("".join(map(str, values.values())))
+    KINDS["text"].checked("".join(map(str, values.values())))
     for word in re.findall(r"(?<!\$)\{([a-z_]+)\}", str(list(values.values()))):
         if word not in _PLACEHOLDERS:
             raise ValueError(f"{{{word}}} is not one of {', '.join(f'{{{each}}}' for each in _PLACEHOLDERS)}")
     return values
 
 
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+PlainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 HomePath = Annotated[str, checked_by(_check_below_home)]
-Document = Annotated[str, checked_by(_check_document)]
-Place = Annotated[str, checked_by(_check_place)]
-Values = Annotated[dict[Place, JsonValue], AfterValidator(_checked_values)]
-Regex = Annotated[str, checked_by(_compile)]
+DocumentPath = Annotated[str, checked_by(_check_document)]
+SettingAddress = Annotated[str, checked_by(_check_place)]
+SettingValues = Annotated[dict[SettingAddress, JsonValue], AfterValidator(_checked_values)]
+RegexText = Annotated[str, checked_by(_compile)]
 
 
-class _Provider(Table):
+class _ProviderTable(ProfileTable):
     url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
-    base_url: list[Place] = []
-    key: list[Place] = []
-    key_name: list[Place] = []
+    base_url: list[SettingAddress] = []
+    key: list[SettingAddress] = []
+    key_name: list[SettingAddress] = []
     key_reference: str | None = None
-    header: Header | None = None
-    api: list[Place] = []
-    headers: dict[str, Header] = {}
-    hosts: list[HostRule] = []
+    header: HeaderName | None = None
+    api: list[SettingAddress] = []
+    headers: dict[str, HeaderName] = {}
+    hosts: list[HostRuleText] = []
     signed_in_as: list[str] = []
-    set: Values = {}
-    select: Values = {}
-    default: Values = {}
+    set: SettingValues = {}
+    select: SettingValues = {}
+    default: SettingValues = {}
 
 
-class _SignIn(Table):
-    file: Document | None = None
+class _SignInTable(ProfileTable):
+    file: DocumentPath | None = None
     only: list[str] = []
-    refuse: list[Regex] = []
+    refuse: list[RegexText] = []
     commands: list[str] = []
-    ports: list[Port] = []
+    ports: list[PortNumber] = []
     how: str | None = None
 
 
-class _Auto(Table):
-    arguments: list[list[Word]] = []
-    set: dict[Variable, Word] = {}
+class _AutoTable(ProfileTable):
+    arguments: list[list[TextWithoutNul]] = []
+    set: dict[VariableName, TextWithoutNul] = {}
 
 
-class AgentSection(Table):
-    name: Name | None = None
-    arguments: list[list[Word]] = []
+class AgentTable(ProfileTable):
+    name: PlainName | None = None
+    arguments: list[list[TextWithoutNul]] = []
     arguments_after: list[str] = []
-    auto: _Auto | None = None
-    headless: Annotated[Word, checked_by(_check_headless)] | None = None
+    auto: _AutoTable | None = None
+    headless: Annotated[TextWithoutNul, checked_by(_check_headless)] | None = None
     state: dict[HomePath, str] = {}
     settings: list[HomePath] = []
-    only: dict[Document, list[str]] = {}
-    leave_out: list[Place] = []
-    set: Values = {}
+    only: dict[DocumentPath, list[str]] = {}
+    leave_out: list[SettingAddress] = []
+    set: SettingValues = {}
     files: dict[HomePath, str] = {}
-    unneeded_hosts: list[HostRule] = []
-    chosen_provider: list[Place] = []
-    every_provider: _Provider | None = None
-    providers: dict[Name, _Provider] = {}
-    sign_in: _SignIn | None = None
+    unneeded_hosts: list[HostRuleText] = []
+    chosen_provider: list[SettingAddress] = []
+    every_provider: _ProviderTable | None = None
+    providers: dict[PlainName, _ProviderTable] = {}
+    sign_in: _SignInTable | None = None
     context: list[str] = []
     indexes_project: bool = False
     shell_tool: list[Annotated[str, checked_by(_check_wrapper)]] = []
-    housekeeping: list[Regex] = []
+    housekeeping: list[RegexText] = []

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from sandbox.core.policy.hosts import parse_host_rule
-from sandbox.core.policy.shapes import check_variable
+from sandbox.core.policy.settings import KINDS
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
+class ProfileTable(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
 
 
 def checked_by(check: Callable[[str], object]) -> AfterValidator:
@@ -23,13 +22,8 @@ def checked_by(check: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(validate)
 
 
-def check_no_nul(text: str) -> None:
-    if "\0" in text:
-        raise ValueError("a value cannot hold a NUL byte")
-
-
-Header = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
-HostRule = Annotated[str, checked_by(parse_host_rule)]
-Port = Annotated[int, Field(ge=1, le=65535)]
-Variable = Annotated[str, checked_by(check_variable)]
-Word = Annotated[str, checked_by(check_no_nul)]
+HeaderName = Annotated[str, AfterValidator(KINDS["header"].checked)]
+HostRuleText = Annotated[str, AfterValidator(KINDS["host"].checked)]
+PortNumber = Annotated[int, AfterValidator(KINDS["port"].checked)]
+VariableName = Annotated[str, AfterValidator(KINDS["variable"].checked)]
+TextWithoutNul = Annotated[str, AfterValidator(KINDS["text"].checked)]

@@ -7,14 +7,13 @@ from typing import Any
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy import model, profiles, trust
-from sandbox.core.policy.flags import flag_layers
-from sandbox.core.policy.options import Options
+from sandbox.core.policy.options import Options, flag_layers
 from sandbox.core.policy.profiles import Layer, check_profile
+from sandbox.core.policy.settings import SECTIONS, settings_of
 
 __all__ = ["check_profile", "load_policy"]
 
 _DEEPEST_EXTENDS = 16
-_RULE_SECTIONS = ("filesystem", "network", "commands", "environment", "session")
 
 
 def load_policy(
@@ -88,36 +87,31 @@ def _merge(layers: list[Layer], options: Options) -> model.Policy:
     merged: dict[str, Any] = {}
     for layer in layers:
         table = {key: dict(value) for key, value in layer.table.items() if isinstance(value, dict)}
-        for section in _RULE_SECTIONS:
-            for key, value in table.get(section, {}).items():
-                if isinstance(value, list) and key not in ("host_ports", "publish"):
-                    table[section][key] = [model.Rule(text, layer.name) for text in value]
         if not table.get("commands", {}).pop("inherit", True):
             merged.pop("commands", None)
+        for name in SECTIONS.keys() & table.keys():
+            for key, value in table[name].items():
+                if settings_of(SECTIONS[name])[key].holds_rules:
+                    table[name][key] = [model.Rule(text, layer.name) for text in value]
         _overlay(merged, table)
 
-    def section_of(name: str) -> dict[str, Any]:
-        fields = merged.get(name, {}).items()
-        return {
-            key: tuple(dict.fromkeys(value)) if isinstance(value, list) else value for key, value in fields
-        }
-
-    network = section_of("network")
+    network = merged.setdefault("network", {})
     wants_hosts = bool(network.get("allow") or network.get("registries") or network.get("unlisted") == "ask")
     if "mode" not in network or (network["mode"] == "none" and options.allow_host and not options.net):
         network["mode"] = "allowlist" if wants_hosts else "none"
-    environment = section_of("environment")
-    return model.Policy(
-        filesystem=model.Filesystem(**section_of("filesystem")),
-        network=model.Network(**network, switched_off=options.net == "none"),
-        commands=model.Commands(**section_of("commands")),
-        environment=model.Environment(environment.get("pass", ()), environment.get("set", {})),
+    policy = model.Policy(
+        **{name: _section(section, merged.get(name, {})) for name, section in SECTIONS.items()},
         credentials=tuple(_credential(*item) for item in merged.get("credentials", {}).items()),
-        limits=model.Limits(**section_of("limits")),
-        session=model.SessionSettings(**section_of("session")),
-        history=model.History(**section_of("history")),
         agent=merged.get("agent", {}),
     )
+    return policy._replace(network=policy.network._replace(switched_off=options.net == "none"))
+
+
+def _section(section: Any, table: dict[str, Any]) -> Any:
+    values = {
+        key: tuple(dict.fromkeys(each)) if isinstance(each, list) else each for key, each in table.items()
+    }
+    return section(**{settings_of(section)[key].field: value for key, value in values.items()})
 
 
 def _overlay(below: dict[str, Any], above: dict[str, Any]) -> None:

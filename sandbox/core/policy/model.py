@@ -1,7 +1,18 @@
-"""The effective policy, frozen. Named tuples keep pydantic and dataclasses off the launch path."""
+"""All that can be set, each thing declared once: the effective policy, and the options of `run`.
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+A field of a section with a `ProfileKey` is a key of profiles, and a line of `explain`. A field of `Options`
+is a flag, with its help and completion, and an argument of the API. To add an option, say `--max-files`:
+
+    files: Annotated[int | None, ProfileKey("count")] = None                              # in its section
+    max_files: Annotated[int | None, Flag("Limits", "Help.", "N", "limits.files")] = None  # last in Options
+
+Then use `policy.limits.files`, and list the key in docs/profiles.md. Either line may stand alone.
+
+Named tuples keep pydantic and dataclasses off the launch path.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 Decision = Literal["allow", "ask", "deny"]
 Level = Literal["basic", "light", "full", "reads"]
@@ -24,68 +35,82 @@ class Verdict(NamedTuple):
     source: str = ""
 
 
+class ProfileKey(NamedTuple):
+    kind: str = ""  # in `settings.KINDS`: how a value is checked and shown. A Literal or a bool needs none
+    spelled: str = ""  # if not as the field is
+
+
+class Flag(NamedTuple):
+    panel: str  # of the help
+    help: str  # may hold {default} and {example}
+    metavar: str = ""  # none for a switch or a choice
+    sets: str = ""  # a profile's `section.key`, whose check and default are the flag's too
+    kind: str = ""  # for a flag that sets no key
+    short: str = ""
+
+
 class Filesystem(NamedTuple):
-    project: Literal["write", "read"] = "write"
-    read: Rules = ()
-    write: Rules = ()
-    hide: Rules = ()
-    protect: Rules = ()
-    unprotect: Rules = ()
-    hide_env_files: bool = True
-    gpu: bool = False
-    ssh_agent: bool = False
+    project: Annotated[Literal["write", "read"], ProfileKey()] = "write"
+    read: Annotated[Rules, ProfileKey("grant")] = ()
+    write: Annotated[Rules, ProfileKey("grant")] = ()
+    hide: Annotated[Rules, ProfileKey("glob")] = ()
+    protect: Annotated[Rules, ProfileKey("glob")] = ()
+    unprotect: Annotated[Rules, ProfileKey("glob")] = ()
+    hide_env_files: Annotated[bool, ProfileKey()] = True
+    gpu: Annotated[bool, ProfileKey()] = False
+    ssh_agent: Annotated[bool, ProfileKey()] = False
 
 
 class Network(NamedTuple):
-    mode: NetworkMode = "none"
-    allow: Rules = ()
-    deny: Rules = ()
-    unlisted: Literal["ask", "deny"] = "deny"
-    host_ports: tuple[int, ...] = ()
-    publish: tuple[int, ...] = ()
-    registries: Rules = ()
+    mode: Annotated[NetworkMode, ProfileKey()] = "none"
+    allow: Annotated[Rules, ProfileKey("host")] = ()
+    deny: Annotated[Rules, ProfileKey("denied host")] = ()
+    unlisted: Annotated[Literal["ask", "deny"], ProfileKey()] = "deny"
+    host_ports: Annotated[tuple[int, ...], ProfileKey("port")] = ()
+    publish: Annotated[tuple[int, ...], ProfileKey("port")] = ()
+    registries: Annotated[Rules, ProfileKey("registry")] = ()
     switched_off: bool = False  # by an explicit `--net none`, which turns the broker off too
 
 
 class Commands(NamedTuple):
-    default: Decision = "allow"
-    allow: Rules = ()
-    shallow: Rules = ()  # allowed, but `default` still judges what they start
-    ask: Rules = ()
-    deny: Rules = ()
+    default: Annotated[Decision, ProfileKey()] = "allow"
+    allow: Annotated[Rules, ProfileKey("command")] = ()
+    shallow: Annotated[Rules, ProfileKey("command")] = ()  # allowed, but `default` judges what they start
+    ask: Annotated[Rules, ProfileKey("command")] = ()
+    deny: Annotated[Rules, ProfileKey("command")] = ()
 
 
 class Environment(NamedTuple):
-    passed: Rules = ()
-    set: Mapping[str, str] = {}
+    passed: Annotated[Rules, ProfileKey("variables", spelled="pass")] = ()
+    set: Annotated[Mapping[str, str], ProfileKey("text")] = {}  # by variable
 
 
 class Credential(NamedTuple):
     name: str
-    upstream: str
-    header: str
-    base_url_variable: str | None = None
+    upstream: Annotated[str, ProfileKey("upstream")]
+    header: Annotated[str, ProfileKey("header")]
+    base_url_variable: Annotated[str | None, ProfileKey("variable")] = None
 
 
 class Limits(NamedTuple):
-    timeout: float | None = None  # seconds
-    memory: int | None = None  # bytes
-    processes: int | None = None
+    timeout: Annotated[float | None, ProfileKey("duration")] = None  # seconds
+    memory: Annotated[int | None, ProfileKey("memory")] = None  # bytes
+    processes: Annotated[int | None, ProfileKey("count")] = None
 
 
 class SessionSettings(NamedTuple):
-    observe: Level = "full"
-    ask_timeout: float = 600
-    stop_grace: float = 5
-    end_with_last_client: bool = False
-    detach_key: str = "ctrl-]"
-    plugins: Rules = ()
+    observe: Annotated[Level, ProfileKey()] = "full"
+    ask_timeout: Annotated[float, ProfileKey("duration")] = 600
+    stop_grace: Annotated[float, ProfileKey("duration")] = 5
+    end_with_last_client: Annotated[bool, ProfileKey()] = False
+    detach_key: Annotated[str, ProfileKey("control key")] = "ctrl-]"
+    plugins: Annotated[Rules, ProfileKey()] = ()
 
 
 class History(NamedTuple):
-    originals_budget: int = 2 * 1024**3  # for one session
-    max_age: float = 30 * 86400
-    max_size: int = 10 * 1024**3
+    originals_budget: Annotated[int, ProfileKey("size")] = 2 * 1024**3  # for one session
+    max_age: Annotated[float, ProfileKey("duration")] = 30 * 86400
+    max_size: Annotated[int, ProfileKey("size")] = 10 * 1024**3
 
 
 class Policy(NamedTuple):
@@ -100,3 +125,65 @@ class Policy(NamedTuple):
     agent: Mapping[str, Any] = {}  # the validated [agent] table
     layers: tuple[str, ...] = ()  # the names of the layers, earliest first
     files: tuple[str, ...] = ()  # the files that a live reload watches, present or not
+
+
+class Options(NamedTuple):
+    """One field for each option of `sandbox run`. They are the last layer of the policy."""
+
+    profile: Annotated[
+        Sequence[str], Flag("Policy", "A profile to layer over `default`.", "NAME|FILE", short="-p")
+    ] = ()
+    project: Annotated[
+        str | None, Flag("Files", "Default: the enclosing git work tree, else this folder.", "DIR")
+    ] = None
+    read: Annotated[
+        Sequence[str], Flag("Files", "Show a host path, read-only.", "PATH", "filesystem.read")
+    ] = ()
+    write: Annotated[
+        Sequence[str], Flag("Files", "Show a host path, writable.", "PATH", "filesystem.write")
+    ] = ()
+    hide: Annotated[Sequence[str], Flag("Files", "Hide a path or glob.", "PATH", "filesystem.hide")] = ()
+    env: Annotated[
+        Sequence[str], Flag("Policy", "Pass or set a variable.", "NAME[=VALUE]", kind="assignment")
+    ] = ()
+    net: Annotated[
+        NetworkMode | None,
+        Flag("Network", "Default: {default}, unless a host is allowed.", sets="network.mode"),
+    ] = None
+    allow_host: Annotated[
+        Sequence[str], Flag("Network", "A name, *.name, address or range.", "HOST[:PORT]", "network.allow")
+    ] = ()
+    host_port: Annotated[
+        Sequence[int], Flag("Network", "Reach one port of the host's loopback.", "PORT", "network.host_ports")
+    ] = ()
+    publish: Annotated[
+        Sequence[int], Flag("Network", "Offer one port on the host's loopback.", "PORT", "network.publish")
+    ] = ()
+    allow: Annotated[
+        Sequence[str], Flag("Commands", "Run without asking, such as 'git push'.", "RULE", "commands.allow")
+    ] = ()
+    ask: Annotated[Sequence[str], Flag("Commands", "Ask first.", "RULE", "commands.ask")] = ()
+    deny: Annotated[Sequence[str], Flag("Commands", "Refuse.", "RULE", "commands.deny")] = ()
+    observe: Annotated[
+        Level | None, Flag("Policy", "How much is recorded. Default: {default}.", sets="session.observe")
+    ] = None
+    stage: Annotated[bool, Flag("Files", "Hold the project's changes until `sandbox apply`.")] = False
+    in_stage: Annotated[str | None, Flag("Files", "Go on in the stage of an earlier session.", "SESSION")] = (
+        None
+    )
+    auto: Annotated[bool, Flag("Policy", "Add the agent's own flag for working without its prompts.")] = False
+    fresh_home: Annotated[bool, Flag("Files", "Use a throw-away home.")] = False
+    timeout: Annotated[
+        str | None, Flag("Limits", "Such as {example} or 2h.", "DURATION", "limits.timeout")
+    ] = None
+    memory: Annotated[
+        str | None, Flag("Limits", "For the whole tree, such as {example}.", "SIZE", "limits.memory")
+    ] = None
+    max_processes: Annotated[
+        int | None, Flag("Limits", "For the whole tree, such as 512.", "N", "limits.processes")
+    ] = None
+    detach: Annotated[
+        bool, Flag("Session", "Run in the background, and print the session's id.", short="-d")
+    ] = False
+    name: Annotated[str | None, Flag("Session", "A name to use in place of the id.", "NAME")] = None
+    quiet: Annotated[bool, Flag("Session", "Print no closing summary.", short="-q")] = False

@@ -1,128 +1,79 @@
-"""What a profile may hold. Imported only when a profile is not in the cache."""
-
-# ruff: noqa: RUF012 (pydantic copies the defaults)
+"""Checks a profile against the keys that model.py declares. Imported only if the cache lacks the result."""
 
 import difflib
 import re
 import tomllib
-from typing import Annotated, Any, Literal, get_args
-from urllib.parse import urlsplit
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model
 from pydantic_core import ErrorDetails
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.policy.agent_schema import AgentSection
-from sandbox.core.policy.commands import parse_command_rule
-from sandbox.core.policy.field_types import Header, HostRule, Port, Table, Variable, Word, checked_by
-from sandbox.core.policy.hosts import parse_host_rule
-from sandbox.core.policy.model import Decision, Level, NetworkMode
-from sandbox.core.policy.shapes import check_grant, check_pattern, check_variable
-from sandbox.core.policy.units import parse_duration, parse_size
+from sandbox.core.policy.agent_schema import AgentTable
+from sandbox.core.policy.field_types import ProfileTable, VariableName
+from sandbox.core.policy.model import Credential
+from sandbox.core.policy.settings import KINDS, SECTIONS, Setting, item_type, settings_of
+from sandbox.core.typecheck import check_bounds
+
+_MOST_ERRORS = 10
+# tomllib takes quadratic time and memory for a.b.c… A host name has at most 127 parts.
+_ENDLESS_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){200}"""
 
 
-def _check_upstream(url: str) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError(f"{url!r} is not an address such as https://api.example.com")
+def _written_type(setting: Setting) -> Any:
+    written = Any if setting.kind.has_unit else item_type(setting.hint)
+    one: Any = Annotated[written, AfterValidator(setting.kind.checked)]
+    containers: dict[Any, Any] = {tuple: list[one], Mapping: dict[VariableName, one]}
+    return containers.get(get_origin(setting.hint), one)
 
 
-Grant = Annotated[str, checked_by(check_grant)]
-Pattern = Annotated[str, checked_by(check_pattern)]
-CommandRule = Annotated[str, checked_by(parse_command_rule)]
-VariablePattern = Annotated[str, checked_by(lambda name: check_variable(name.removesuffix("*")))]
-Duration = Annotated[float, BeforeValidator(lambda value: parse_duration(str(value)))]
-Size = Annotated[int, BeforeValidator(lambda value: parse_size(str(value)))]
+def _table_of(section: Any, **more: Any) -> Any:
+    settings = settings_of(section).values()
+    fields: dict[str, Any] = {s.field: (_written_type(s), Field(None, alias=s.key)) for s in settings}
+    return create_model(section.__name__, __base__=ProfileTable, **fields, **more)
 
 
-class _Filesystem(Table):
-    project: Literal["write", "read"] | None = None
-    read: list[Grant] = []
-    write: list[Grant] = []
-    hide: list[Pattern] = []
-    protect: list[Pattern] = []
-    unprotect: list[Pattern] = []
-    hide_env_files: bool | None = None
-    gpu: bool | None = None
-    ssh_agent: bool | None = None
-
-
-class _Network(Table):
-    mode: NetworkMode | None = None
-    allow: list[HostRule] = []
-    deny: list[Annotated[str, checked_by(lambda text: parse_host_rule(text, denying=True))]] = []
-    unlisted: Literal["ask", "deny"] | None = None
-    host_ports: list[Port] = []
-    publish: list[Port] = []
-    registries: list[Literal["pip", "npm"]] = []
-
-
-class _Commands(Table):
-    default: Decision | None = None
-    allow: list[CommandRule] = []
-    shallow: list[CommandRule] = []
-    ask: list[CommandRule] = []
-    deny: list[CommandRule] = []
-    inherit: bool | None = None
-
-
-class _Environment(Table):
-    passed: list[VariablePattern] = Field([], alias="pass")
-    set: dict[Variable, Word] = {}
-
-
-class _Credential(Table):
-    upstream: Annotated[str, checked_by(_check_upstream)] | None = None
-    header: Header | None = None
-    base_url_variable: Variable | None = None
-
-
-class _Limits(Table):
-    timeout: Duration | None = None
-    memory: Annotated[Size, Field(gt=0)] | None = None
-    processes: Annotated[int, Field(gt=0)] | None = None
-
-
-class _Session(Table):
-    observe: Level | None = None
-    ask_timeout: Duration | None = None
-    stop_grace: Duration | None = None
-    end_with_last_client: bool | None = None
-    detach_key: Annotated[str, Field(pattern=r"(?i)^ctrl-[a-z\\\]^_]$")] | None = None
-    plugins: list[str] = []
-
-
-class _History(Table):
-    originals_budget: Size | None = None
-    max_age: Duration | None = None
-    max_size: Size | None = None
-
-
-class Profile(Table):
-    version: Literal[1] = 1
-    description: str = ""
-    extends: list[str] = []
-    filesystem: _Filesystem | None = None
-    network: _Network | None = None
-    commands: _Commands | None = None
-    environment: _Environment | None = None
-    credentials: dict[Variable, _Credential] = {}
-    limits: _Limits | None = None
-    session: _Session | None = None
-    history: _History | None = None
-    agent: AgentSection | None = None
+_CredentialTable: Any = _table_of(Credential)
+_TOP_LEVEL: dict[str, Any] = {
+    "version": Literal[1],
+    "description": str,
+    "extends": list[Annotated[str, AfterValidator(KINDS[""].checked)]],
+    **{name: _table_of(section) for name, section in SECTIONS.items()},
+    "commands": _table_of(SECTIONS["commands"], inherit=(bool, True)),  # about layers, as `extends` is
+    "credentials": dict[VariableName, _CredentialTable],
+    "agent": AgentTable,
+}
+_FIELDS: dict[str, Any] = {key: (hint, None) for key, hint in _TOP_LEVEL.items()}
+Profile = create_model("Profile", __base__=ProfileTable, **_FIELDS)
 
 
 def validate(text: str, name: str) -> dict[str, Any]:
     """The keys that the profile sets, with durations in seconds and sizes in bytes."""
     try:
-        return Profile.model_validate(tomllib.loads(text)).model_dump(exclude_unset=True, by_alias=True)
-    except tomllib.TOMLDecodeError as error:
-        raise SandboxError(f"{name}: not valid TOML: {error}") from None
-    except RecursionError:
-        raise SandboxError(f"{name}: nested too deeply") from None
+        return Profile.model_validate(_parse(text)).model_dump(exclude_unset=True, by_alias=True)
     except ValidationError as error:
-        raise SandboxError("\n".join(f"{name}: {_describe(each)}" for each in error.errors()[:10])) from None
+        lines = [_describe(each) for each in error.errors()[:_MOST_ERRORS]]
+        if more := error.error_count() - len(lines):
+            lines.append(f"and {more:,} more")
+        raise SandboxError("\n".join(f"{name}: {line}" for line in lines)) from None
+    except ValueError as error:
+        raise SandboxError(f"{name}: {error}") from None
+
+
+def _parse(text: str) -> dict[str, Any]:
+    if re.search(_ENDLESS_KEY, text):
+        raise ValueError("nested too deeply")
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"not valid TOML: {error}") from None
+    except ValueError:  # from int()
+        raise ValueError("holds a number that is too large") from None
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    check_bounds(document)
+    return document
 
 
 def _describe(error: ErrorDetails) -> str:

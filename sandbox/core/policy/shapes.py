@@ -2,6 +2,8 @@
 
 import re
 
+from sandbox.core.policy.units import parse_size
+
 VARIABLE_NAME = "[A-Za-z_][A-Za-z0-9_]*"
 
 
@@ -25,3 +27,27 @@ def check_grant(text: str) -> None:
 def check_variable(name: str) -> None:
     if not re.fullmatch(VARIABLE_NAME, name):
         raise ValueError(f"{name!r} is not a variable's name")
+
+
+def check_port(port: int) -> None:
+    if not 0 < port < 65536:
+        raise ValueError(f"{port} is not a port from 1 to 65535")
+
+
+def check_count(number: int) -> None:
+    if not 0 < number < 2**63:
+        raise ValueError("the number is too large" if number > 0 else "must be above zero")
+
+
+def check_upstream(url: str) -> None:
+    from urllib.parse import urlsplit  # only profiles need it, and they are cached
+
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f"{url!r} is not an address such as https://api.example.com")
+
+
+def parse_memory(text: str) -> int:
+    if (count := parse_size(text)) < 1_000_000:
+        raise ValueError(f"{text} is under 1MB, too little for any command; give a unit, as in 512MB or 4GiB")
+    return count
