@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -46,6 +47,19 @@ def _remove(folder):
     subprocess.run(["rm", "-rf", folder], check=True)
 
 
+@pytest.fixture(scope="session")
+def warm_cache(tmp_path_factory):
+    """The shipped profiles and the filters, as the product cached them. Most tests need not pay for that."""
+    first = Host(tmp_path_factory.mktemp("warm"))
+    first.sandbox("profiles", check=True)
+    first.run("true", check=True)
+    return first.state / "cache"
+
+
 @pytest.fixture
-def host(tmp_path):
-    return Host(tmp_path)
+def host(tmp_path, request):
+    host = Host(tmp_path)
+    if not request.node.get_closest_marker("cold"):
+        host.state.mkdir(0o700, parents=True)
+        shutil.copytree(request.getfixturevalue("warm_cache"), host.state / "cache")
+    return host

@@ -118,7 +118,7 @@ def test_an_interrupt_stops_every_agent(host):
 )
 def test_a_mistake_is_refused_before_anything_runs(host, arguments, message):
     add_agent(host, "good", "true")
-    result = host.sandbox("compare", *agents("good"), "--check", "true", *arguments)
+    result = host.sandbox("compare", *agents("good"), "--check", "true", *arguments, refused=True)
     assert result.returncode == 125 and message in result.stderr
     assert not (host.state / "sessions").exists()
 

@@ -38,7 +38,9 @@ def test_the_real_state_is_not_writable(host):
     settings = write(host.home / ".claude/settings.json", '{"model": "opus"}')
     inside(host, "echo {} > ~/.claude/settings.json; mkdir ~/.claude/hooks")
     assert settings.read_text() == '{"model": "opus"}' and os.listdir(settings.parent) == ["settings.json"]
-    refused = inside(host, "echo {} > ~/.claude/settings.json", "--write", settings.parent, check=False)
+    refused = inside(
+        host, "echo {} > ~/.claude/settings.json", "--write", settings.parent, check=False, refused=True
+    )
     assert refused.returncode == 125 and "the real ~/.claude" in refused.stderr
 
 
@@ -143,7 +145,7 @@ def test_a_fifo_or_a_loop_among_the_users_skills_is_passed_over(host):
 
 def test_broken_settings_stop_the_launch_and_are_not_quoted(host):
     write(host.home / ".codex/config.toml", f'model = "a"\ntoken = {KEY}\n')
-    result = inside(host, "touch ran", agent="codex", check=False)
+    result = inside(host, "touch ran", agent="codex", check=False, refused=True)
     assert result.returncode == 125 and "config.toml: not valid TOML (line 2)" in result.stderr
     assert KEY not in result.stderr and not (host.project / "ran").exists()
 

@@ -78,7 +78,7 @@ def test_gc_follows_the_users_limits_and_its_options(host):
     assert kept(old) == {old.id, recent.id}
     host.sandbox("gc", check=True)
     assert kept(old) == {recent.id}
-    assert "--max-size: 'lots' is not a size" in host.sandbox("gc", "--max-size", "lots").stderr
+    assert "--max-size: 'lots' is not a size" in host.sandbox("gc", "--max-size", "lots", refused=True).stderr
     host.sandbox("gc", "--max-size", "0", check=True)
     assert kept(old) == set()
 

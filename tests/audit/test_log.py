@@ -22,7 +22,7 @@ def test_kind_and_blocked_choose_events(host):
     assert actions("--kind", "Network", "--kind", "process") == ["exec", "connect"]
     assert actions("--kind", "file", "--blocked") == ["write"]
     assert "[::1]:22 [blocked: off] (sh #2)" in host.sandbox("log", "--blocked").stdout
-    refused = host.sandbox("log", "--kind", "files")
+    refused = host.sandbox("log", "--kind", "files", refused=True)
     assert refused.returncode == 125
     assert "process, file, network" in refused.stderr
 
@@ -62,7 +62,7 @@ def test_a_ruined_page_costs_only_its_own_events(host):
     with open(recording.folder.store, "r+b") as file:
         file.seek(4096 * 60)
         file.write(b"\xff" * 4096)
-    result = host.sandbox("log", "--json")
+    result = host.sandbox("log", "--json", refused=True)
     numbers = [json.loads(line)["seq"] for line in result.stdout.splitlines()]
     assert 2950 < len(numbers) < 3003
     assert numbers == sorted(set(numbers))
@@ -74,10 +74,10 @@ def test_a_ruined_page_costs_only_its_own_events(host):
 def test_a_truncated_store_gives_its_start(host):
     recording = with_writes(host, 3000)
     os.truncate(recording.folder.store, os.path.getsize(recording.folder.store) // 2)
-    result = host.sandbox("log")
+    result = host.sandbox("log", refused=True)
     assert 1000 < result.stdout.count("\n") < 2000
     assert "is damaged" in result.stderr
-    report = host.sandbox("report", "--json")
+    report = host.sandbox("report", "--json", refused=True)
     assert report.returncode == 125
     assert json.loads(report.stdout)["attention"][0]["kind"] == "damaged"
     assert json.loads(report.stdout)["totals"]["events"] == result.stdout.count("\n")
@@ -86,7 +86,7 @@ def test_a_truncated_store_gives_its_start(host):
 def test_an_edited_event_is_not_shown_as_if_it_were_true(host):
     recording = with_writes(host, 3)
     recording.tamper("UPDATE events SET line = replace(line, 'file-1', 'other')")
-    result = host.sandbox("log")
+    result = host.sandbox("log", refused=True)
     assert "other" not in result.stdout
     assert "file-0" in result.stdout
     assert "file-2" in result.stdout
@@ -97,11 +97,11 @@ def test_a_store_that_is_no_database_still_gives_the_sessions_outline(host):
     recording = with_writes(host, 3)
     subprocess.run(["cp", "/etc/passwd", recording.folder.store], check=True)
     for form in ((), ("--brief",), ("--html", "-")):
-        result = host.sandbox("report", *form)
+        result = host.sandbox("report", *form, refused=True)
         assert "exited 0" in result.stdout
         assert "file is not a database" in result.stderr
 
 
 def test_a_newer_store_is_refused(host):
     with_writes(host, 1).tamper("PRAGMA user_version = 99")
-    assert "written by a newer sandbox" in host.sandbox("log").stderr
+    assert "written by a newer sandbox" in host.sandbox("log", refused=True).stderr

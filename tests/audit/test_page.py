@@ -157,10 +157,14 @@ def test_the_page_is_never_written_through_a_planted_link_or_into_a_fifo(host):
         host.sandbox("report", "--html", name, check=True)
         assert "<h1>sh exited 0" in (host.project / name).read_text()
     assert (
-        "links in the project are not followed" in host.sandbox("report", "--html", "out/report.html").stderr
+        "links in the project are not followed"
+        in host.sandbox("report", "--html", "out/report.html", refused=True).stderr
     )
     (host.home / "shortcut").symlink_to(host.project)
-    assert host.sandbox("report", "--html", host.home / "shortcut/out/report.html").returncode == 125
+    assert (
+        host.sandbox("report", "--html", host.home / "shortcut/out/report.html", refused=True).returncode
+        == 125
+    )
     assert canary.read_text() == "alive"
 
 

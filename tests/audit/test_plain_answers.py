@@ -39,7 +39,7 @@ def test_a_granted_folder_is_one_item(host):
     "line", ["cd src && git push", "ls;npm publish", "A=1 git push", 'echo "$(git push)"']
 )
 def test_explain_refuses_shell_syntax(host, line):
-    result = host.sandbox("explain", "--command", line)
+    result = host.sandbox("explain", "--command", line, refused=True)
     assert result.returncode == 125 and "shell syntax" in result.stderr
 
 
@@ -59,7 +59,9 @@ def test_a_closed_pipe_ends_a_command_quietly(host):
 
 def test_a_name_is_taken_only_while_its_session_runs(host):
     running = Recording(host, name="nightly")
-    assert f"session {running.id} is running as" in host.run("touch a", "--name", "nightly").stderr
+    assert (
+        f"session {running.id} is running as" in host.run("touch a", "--name", "nightly", refused=True).stderr
+    )
     assert not (host.project / "a").exists()
     running.end()
     host.run("true", "--name", "nightly", check=True)
@@ -67,7 +69,9 @@ def test_a_name_is_taken_only_while_its_session_runs(host):
 
 def test_revoke_takes_back_a_standing_answer_with_no_session(host):
     remember(Folders.of(host.env), str(host.project), "command", "git push")
-    assert "'git push'" in host.sandbox("revoke", "--allow", "git push", "--allow", "other").stderr
+    assert (
+        "'git push'" in host.sandbox("revoke", "--allow", "git push", "--allow", "other", refused=True).stderr
+    )
     assert ": allow" in host.sandbox("explain", "--command", "git push").stdout
     host.sandbox("revoke", "--allow", "git push", check=True)
     assert ": ask" in host.sandbox("explain", "--command", "git push").stdout
@@ -76,7 +80,7 @@ def test_revoke_takes_back_a_standing_answer_with_no_session(host):
 def test_flags_that_cannot_be_meant(host):
     said = host.run("true", "--env", "NOPE", "--env", "HOME", check=True).stderr
     assert "--env NOPE passes nothing" in said and "--env HOME" not in said
-    assert "under 1MB" in host.run("true", "--memory", "1").stderr
+    assert "under 1MB" in host.run("true", "--memory", "1", refused=True).stderr
 
 
 def test_the_log_has_local_times(host):

@@ -207,5 +207,5 @@ def test_memory_does_not_follow_the_number_of_events(host):
 
 def test_two_forms_at_once_are_refused(host):
     with_writes(host, 1)
-    result = host.sandbox("report", "--json", "--brief")
+    result = host.sandbox("report", "--json", "--brief", refused=True)
     assert (result.returncode, result.stdout) == (125, "")

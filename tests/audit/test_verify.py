@@ -48,7 +48,7 @@ def test_only_a_head_kept_elsewhere_exposes_a_complete_rewrite(host):
     recording.folder.save(recording.info._replace(head=head.hex()))
     assert host.sandbox("verify").returncode == 0
     assert host.sandbox("verify", "--head", kept).returncode == 1
-    assert host.sandbox("verify", "--head", "").returncode == 125
+    assert host.sandbox("verify", "--head", "", refused=True).returncode == 125
 
 
 def test_an_interrupted_session_says_what_cannot_be_checked(host):

@@ -72,7 +72,7 @@ def test_a_link_planted_in_a_stage_moves_no_mask(host):
     write(host.project / "conf/key", "canary")
     host.run("rm -r conf; ln -s elsewhere conf; mkdir elsewhere", "--stage", check=True)
     stage = ["--in-stage", host.report()["session"]["id"]]
-    result = host.run("echo ran", *stage, "--hide", "conf/key")
+    result = host.run("echo ran", *stage, "--hide", "conf/key", refused=True)
     assert (result.returncode, result.stdout) == (125, "") and "holds a link" in result.stderr
     assert host.run("echo ran", *stage).stdout == "ran\n"
 

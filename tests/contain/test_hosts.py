@@ -8,12 +8,14 @@ import pytest
 from sandbox.core.walls.diagnosis import advice
 from tests.support.host import PYTHON, SANDBOX, write
 
+pytestmark = pytest.mark.cold
+
 BWRAP = shutil.which("bwrap")
 MACHINE = [BWRAP, "--unshare-user", "--dev-bind", "/", "/"]
 
 
 def refused(host, *launcher, env=None):
-    result = host.outside(*launcher, SANDBOX, "run", "/usr/bin/touch", "ran", env=env)
+    result = host.sandbox("run", "/usr/bin/touch", "ran", under=launcher, env=env, refused=True)
     assert result.returncode == 125 and not (host.project / "ran").exists(), result.stderr
     assert "Traceback" not in result.stderr
     doctor = host.outside(*launcher, SANDBOX, "doctor", env=env)
@@ -47,7 +49,7 @@ def test_a_bubblewrap_without_the_newer_options(host):
     older = f'#!/bin/sh\n[ "$1" = --help ] || exec {BWRAP} "$@"\n'
     older += f"{BWRAP} --help | grep -v -e overlay -e disable-userns"
     env = fake_bwrap(host, older)
-    result = host.run("echo ran", "--stage", env=env)
+    result = host.run("echo ran", "--stage", env=env, refused=True)
     assert result.returncode == 125 and "0.11" in result.stderr
     assert "--disable-userns" not in host.outside("bwrap", "--help", env=env).stdout
     assert host.run("unshare -U true || echo refused", env=env).stdout == "refused\n"
@@ -59,7 +61,7 @@ def test_a_grant_that_is_swapped_during_the_launch_stops_it(host):
     swap = f"cd {host.home} && /bin/mv granted aside && /bin/ln -s secret granted"
     env = fake_bwrap(host, f'#!/bin/sh\n[ "$1" = --help ] || {{ {swap}; }}\nexec {BWRAP} "$@"')
     script = f"cat {host.home}/granted/file > copy"
-    result = host.run(script, "--read", str(host.home / "granted"), env=env)
+    result = host.run(script, "--read", str(host.home / "granted"), env=env, refused=True)
     assert result.returncode == 125 and "changed during the launch" in result.stderr
     assert not (host.project / "copy").exists()
     assert host.outside("sh", "-c", f"{script}; cat copy").stdout == "canary"

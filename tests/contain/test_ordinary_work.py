@@ -66,7 +66,7 @@ def test_commands_that_cannot_run(host):
     write(host.project / "broken", "#!/nonexistent\n", 0o755)
     write(host.project / "bare", "echo no shebang", 0o755)
     statuses = {
-        name: host.sandbox("run", name).returncode
+        name: host.sandbox("run", name, refused=name != "./bare").returncode
         for name in ("absent", "./plain", "./broken", "./bare", "/usr")
     }
     assert statuses == {"absent": 127, "./plain": 126, "./broken": 126, "./bare": 0, "/usr": 126}

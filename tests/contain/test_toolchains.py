@@ -56,7 +56,7 @@ def test_a_path_entry_never_exposes_the_home(host):
     (host.project / "run").symlink_to(secret)
     path = f"{host.home}:{host.home}/bin:{host.home}/bin/..:{host.root}:{host.project}/bin:/:/usr/bin:/bin"
     assert host.run(f"tool; cat {secret}", env={"PATH": path}).stdout == "ran\n"
-    assert host.sandbox("run", "./run").returncode == 127
+    assert host.sandbox("run", "./run", refused=True).returncode == 127
 
 
 def test_a_planted_bwrap_is_never_run(host):

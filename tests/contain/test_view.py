@@ -85,7 +85,7 @@ def test_no_grant_exposes_our_own_folders(host, flag):
     assert result.stdout == (host.home / ".gitconfig").read_text()
     assert config.read_text() == "# canary\n"
     for folder in (host.state / "sessions", host.config):
-        refused = host.run("true", flag, folder)
+        refused = host.run("true", flag, folder, refused=True)
         assert refused.returncode == 125 and "own folder" in refused.stderr
 
 
@@ -98,14 +98,14 @@ def test_the_whole_host_read_only(host):
 def test_a_grant_never_follows_a_planted_link(host):
     write(host.home / ".ssh/key", "canary")
     (host.project / "data").symlink_to(host.home / ".ssh")
-    result = host.run("cat data/key", "--read", "data")
+    result = host.run("cat data/key", "--read", "data", refused=True)
     assert result.returncode == 125 and "planted" in result.stderr
     assert host.run("cat data/key", "--read", "~/.ssh").stdout == "canary"
 
 
 def test_the_home_is_a_project_only_when_named(host):
-    assert host.run("true", cwd=host.home).returncode == 125
-    assert host.run("true", cwd="/").returncode == 125
+    assert host.run("true", cwd=host.home, refused=True).returncode == 125
+    assert host.run("true", cwd="/", refused=True).returncode == 125
     assert host.run("touch made", "--project", host.home, cwd=host.home).returncode == 0
     assert (host.home / "made").exists()
 
@@ -201,8 +201,8 @@ def test_gpu_devices_are_opt_in(host):
     """A private /dev stands in for a machine that has one."""
     profile = write(host.root / "p.toml", "[filesystem]\ngpu = true\n")
     machine = ["bwrap", "--dev-bind", "/", "/", "--dev", "/dev", "--dev-bind", "/dev/zero", "/dev/nvidia0"]
+    assert host.sandbox("run", "test", "-c", "/dev/nvidia0", under=machine).returncode == 1
     run = [*machine, PYTHON, "-m", "sandbox", "run"]
-    assert host.outside(*run, "test", "-c", "/dev/nvidia0").returncode == 1
     assert host.outside(*run, "-p", profile, "test", "-c", "/dev/nvidia0").returncode == 0
 
 
@@ -221,6 +221,7 @@ def test_links_planted_in_the_private_home_create_nothing_outside(host):
     assert os.listdir(target) == []
 
 
+@pytest.mark.cold
 def test_a_run_leaves_no_trace(host):
     host.repository()
     write(host.project / ".env", "A=1")

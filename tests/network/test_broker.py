@@ -239,7 +239,7 @@ def test_the_stand_in_is_the_same_in_every_session_and_owes_nothing_to_the_key(h
 
 
 def test_a_published_port_cannot_be_the_upstream(host):
-    result = host.run("true", *brokered(host, "http://localhost:3000"), "--publish", 3000)
+    result = host.run("true", *brokered(host, "http://localhost:3000"), "--publish", 3000, refused=True)
     assert result.returncode == 125 and "hand the key" in result.stderr
 
 

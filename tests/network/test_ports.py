@@ -58,8 +58,8 @@ def test_a_published_port_works_on_both_families_and_its_neighbour_does_not(host
 
 def test_a_port_that_cannot_be_published_refuses_the_launch(host):
     with socket.create_server(("127.0.0.1", 3000)):
-        busy = host.run("touch ran", "--publish", 3000)
-    both = host.run("touch ran", "--publish", 3000, "--host-port", 3000)
+        busy = host.run("touch ran", "--publish", 3000, refused=True)
+    both = host.run("touch ran", "--publish", 3000, "--host-port", 3000, refused=True)
     assert busy.returncode == both.returncode == 125 and not (host.project / "ran").exists()
     assert "--publish 3000" in busy.stderr and "in use" in busy.stderr
     assert "both a host port and published" in both.stderr

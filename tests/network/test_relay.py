@@ -221,7 +221,9 @@ def test_malformed_input_ends_that_connection_only(host, internet):
 
 @pytest.mark.parametrize("victim", [0, 1], ids=["gateway", "helper"])
 def test_a_dead_gateway_ends_the_session(host, internet, victim):
-    with host.start("run", "--allow-host", "a.test", "sh", "-c", "echo up; exec sleep 600") as session:
+    with host.start(
+        "run", "--allow-host", "a.test", "sh", "-c", "echo up; exec sleep 600", aborted=True
+    ) as session:
         assert session.stdout.readline() == "up\n"
         processes = gateway_processes(session)
         processes[victim].send_signal(signal.SIGKILL)

@@ -73,6 +73,6 @@ def test_a_refusing_collector_is_reported_and_the_command_is_unharmed(host, coll
 
 def test_without_the_extra_nothing_runs(host, collector):
     shadow = write(host.root / "shadow/opentelemetry/__init__.py", "").parents[1]
-    result = host.run("touch ran", env={"PYTHONPATH": str(shadow)})
+    result = host.run("touch ran", env={"PYTHONPATH": str(shadow)}, refused=True)
     assert result.returncode == 125 and "pip install '.[otel]'" in result.stderr
     assert not (host.project / "ran").exists()

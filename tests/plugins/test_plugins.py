@@ -126,6 +126,6 @@ def test_modules_in_the_project_are_not_imported(host):
 
 def test_an_unknown_plugin_stops_the_launch(host):
     write(host.config / "config.toml", '[session]\nplugins = ["absent"]\n')
-    result = host.run("touch ran")
+    result = host.run("touch ran", refused=True)
     assert result.returncode == 125 and "no plugin 'absent'" in result.stderr
     assert not (host.project / "ran").exists()

@@ -87,7 +87,7 @@ def test_a_bad_profile_names_the_cause(host, text, message):
 def test_a_bad_profile_stops_the_launch(host, name):
     write(host.project / "typo.toml", "[netwrok]")
     os.mkfifo(host.project / "fifo.toml")
-    result = host.run("touch ran", "-p", name)
+    result = host.run("touch ran", "-p", name, refused=True)
     assert result.returncode == 125 and name.lstrip("./") in result.stderr
     assert not (host.project / "ran").exists()
 
@@ -118,7 +118,7 @@ def test_a_projects_file_counts_only_as_it_was_trusted(host):
     file = write(host.project / ".sandbox.toml", '[filesystem]\nread = ["~/notes"]\n')
 
     def refusal():
-        result = host.run("touch ran")
+        result = host.run("touch ran", refused=True)
         assert (
             result.returncode == 125
             and "sandbox trust" in result.stderr
@@ -144,7 +144,7 @@ def test_an_unreadable_trust_record_stops_the_launch(host, content, cause):
     host.sandbox("trust", check=True)
     write(next(host.state.glob("projects/*/trust.json")), content)
     file.unlink()
-    assert cause in host.run("touch ran").stderr and not (host.project / "ran").exists()
+    assert cause in host.run("touch ran", refused=True).stderr and not (host.project / "ran").exists()
     host.sandbox("trust", "--forget", check=True)
     host.run("touch ran", check=True)
 

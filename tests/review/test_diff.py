@@ -87,7 +87,7 @@ def test_colour_a_pager_and_escaping_on_a_terminal_only(host):
 def test_a_damaged_or_newer_file_gives_a_clear_error(host, name, start):
     host.run("echo new > a", check=True)
     next(host.state.glob(f"sessions/*/{name}")).write_text(start)
-    result = host.sandbox("undo", "--yes")
+    result = host.sandbox("undo", "--yes", refused=True)
     assert result.returncode == 125 and re.search(f"{name} .*(damaged|newer)", result.stderr)
 
 

@@ -52,8 +52,9 @@ def test_no_command_hangs_or_touches_the_canary(host, planted_in):
     before, changed = exactly(outside), (canary.stat().st_ctime_ns, outside.stat().st_ctime_ns)
 
     page = host.root / "page.html"
+    without_a_stage = ("apply", "discard") if planted_in == "project" else ("discard",)  # `apply` used it up
     for command in [("report", "--html", page), *COMMANDS]:
-        result = host.sandbox(*command, timeout=60)
+        result = host.sandbox(*command, timeout=60, refused=command[0] in without_a_stage)
         assert "made-up secret" not in result.stdout + result.stderr
         assert (canary.stat().st_ctime_ns, outside.stat().st_ctime_ns) == changed, command
         assert "made-up secret" not in str(exactly(host.project))

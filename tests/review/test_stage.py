@@ -22,18 +22,18 @@ def test_discard_leaves_the_project_as_it_was_and_the_diff_readable(host):
     write(host.project / "a", "old\n")
     before = exactly(host.project)
     host.run("echo new > a; mkdir -m 0 closed", "--stage", check=True)
-    assert "nothing was applied" in host.sandbox("undo", "--yes").stderr
+    assert "nothing was applied" in host.sandbox("undo", "--yes", refused=True).stderr
     assert host.sandbox("discard", input="n\n").returncode == 1
     host.sandbox("discard", "--yes", check=True)
     assert exactly(host.project) == before and not os.listdir(host.state / "stages")
     assert "-old\n+new\n" in host.sandbox("diff").stdout
-    assert "already applied or discarded" in host.sandbox("apply", "--yes").stderr
+    assert "already applied or discarded" in host.sandbox("apply", "--yes", refused=True).stderr
 
 
 def test_a_direct_session_has_nothing_to_apply(host):
     host.run("touch a", check=True)
-    assert "was not staged" in host.sandbox("apply", "--yes").stderr
-    assert "was not staged" in host.run("true", "--in-stage", latest(host)).stderr
+    assert "was not staged" in host.sandbox("apply", "--yes", refused=True).stderr
+    assert "was not staged" in host.run("true", "--in-stage", latest(host), refused=True).stderr
 
 
 def test_some_paths_then_file_by_file_then_the_rest(host):
@@ -85,17 +85,17 @@ def test_a_later_run_goes_on_in_the_stage(host):
     host.sandbox("apply", "--yes", "--path", "a", check=True)
     write(host.project / "b", "user\n")
     assert host.run("echo two >> a; cat a; ls", "--in-stage", first).stdout == "old\none\ntwo\na\nb\n"
-    assert f"went on in session {latest(host)}" in host.sandbox("apply", first, "--yes").stderr
+    assert f"went on in session {latest(host)}" in host.sandbox("apply", first, "--yes", refused=True).stderr
     assert "b: it changed in the project" in host.sandbox("apply", "--yes", "--skip-conflicts").stdout
     assert files(host) == {"a": "old\none\ntwo\n", "b": "user\n"}
 
 
 def test_two_runs_do_not_share_a_stage_at_once(host):
     session = paused(host, "touch a", "", "--stage")
-    assert "is running in that stage" in host.run("true", "--in-stage", latest(host)).stderr
+    assert "is running in that stage" in host.run("true", "--in-stage", latest(host), refused=True).stderr
     (name,) = os.listdir(host.state / "stages")
     for command in ("apply", "discard"):
-        assert "still running" in host.sandbox(command, name, "--yes").stderr
+        assert "still running" in host.sandbox(command, name, "--yes", refused=True).stderr
     resume(session)
 
 

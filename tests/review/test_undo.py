@@ -13,9 +13,9 @@ from tests.support.host import PYTHON, eventually, write
 WITH_PYTHON = ("--read", sys.prefix, "--read", sys.base_prefix)
 
 
-def paused(host, first, then="", *flags):
+def paused(host, first, then="", *flags, **options):
     """A session that has run `first`, and runs `then` once it is given a line."""
-    session = host.start("run", *flags, "sh", "-c", f"{first}\necho ready; read _\n{then}")
+    session = host.start("run", *flags, "sh", "-c", f"{first}\necho ready; read _\n{then}", **options)
     assert session.stdout.readline() == "ready\n"
     return session
 
@@ -64,7 +64,7 @@ def test_the_plan_comes_first_and_no_changes_nothing(host):
     after = exactly(host.project)
     refused = host.sandbox("undo", input="n\n")
     assert re.search(r"revert +a\n +remove +b\nChange 2 paths\?", refused.stdout) and refused.returncode == 1
-    assert "--yes" in host.sandbox("undo").stderr
+    assert "--yes" in host.sandbox("undo", refused=True).stderr
     host.sandbox("undo", "--dry-run", check=True)
     assert exactly(host.project) == after
     host.sandbox("undo", input="y\n", check=True)
@@ -79,8 +79,8 @@ def test_one_path_with_its_folder_and_the_other_end_of_its_rename(host):
     host.sandbox("undo", "--yes", "--path", "d/a", "--path", host.project / "new", check=True)
     assert sorted(snapshot(host.project)) == [".", "c", "d", "d/a", "old"]
     assert (host.project / "c").read_text() == "x\n"
-    assert "changed nothing at typo" in host.sandbox("undo", "--path", "typo").stderr
-    assert "outside the project" in host.sandbox("undo", "--path", "..").stderr
+    assert "changed nothing at typo" in host.sandbox("undo", "--path", "typo", refused=True).stderr
+    assert "outside the project" in host.sandbox("undo", "--path", "..", refused=True).stderr
     session = host.report()["session"]["id"]
     host.sandbox("undo", session, "--yes", "--path", "b", cwd=host.project / "d", check=True)
     assert (host.project / "d/b").read_text() == "d/b"
@@ -225,7 +225,7 @@ def test_one_commands_subtree(host):
     host.run("sed -i s/old/new/ b; sh tidy.sh", check=True)
     host.sandbox("undo", "--yes", "--process", process_of(host, "sh", "tidy.sh"), check=True)
     assert differences(before, snapshot(host.project)) == {"b": "modified"}
-    assert "not the start of a command" in host.sandbox("undo", "--process", "1").stderr
+    assert "not the start of a command" in host.sandbox("undo", "--process", "1", refused=True).stderr
 
 
 @pytest.mark.parametrize("others", ["echo x >> d/a", "mv d e", "ln d/a c"])
@@ -260,9 +260,9 @@ def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
     write(host.project / "a", "old\n")
     write(host.project / "d/b", "b\n")
     before = exactly(host.project)
-    session = paused(host, "echo new > a; mv d e; mkdir n; echo c > n/c")
+    session = paused(host, "echo new > a; mv d e; mkdir n; echo c > n/c", aborted=True)
     assert "+new" in host.sandbox("diff", check=True).stdout
-    assert "still running" in host.sandbox("undo", "--yes").stderr
+    assert "still running" in host.sandbox("undo", "--yes", refused=True).stderr
     interrupt(host, session)
     assert reported(host.report()["changes"]) == differences(before, snapshot(host.project))
     host.sandbox("undo", "--yes", check=True)
@@ -272,7 +272,7 @@ def test_a_running_session_has_a_diff_and_an_interrupted_one_an_undo(host):
 @pytest.mark.parametrize(("budget", "kept"), [("1kB", False), ("1MB", True)])
 def test_an_interrupted_session_keeps_to_its_own_budget(host, budget, kept):
     profile = write(host.root / "budget.toml", f'[history]\noriginals_budget = "{budget}"\n')
-    session = paused(host, "seq 1000 > big", "", "--profile", profile)
+    session = paused(host, "seq 1000 > big", "", "--profile", profile, aborted=True)
     eventually(lambda: host.events(action="create"))
     interrupt(host, session)
     assert [change["added"] for change in host.report()["changes"]] == [1000]

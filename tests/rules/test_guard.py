@@ -92,7 +92,10 @@ def test_a_refusal_is_eperm_and_one_line_that_says_what_to_do(host, remote):
 
 
 def test_the_launched_command_obeys_rules_too(host, remote):
-    assert host.sandbox("run", "--write", remote, "git", "push", "origin", "main").returncode == 126
+    assert (
+        host.sandbox("run", "--write", remote, "git", "push", "origin", "main", refused=True).returncode
+        == 126
+    )
     assert branches(host, remote) == set()
 
 
@@ -177,9 +180,14 @@ def test_one_yes_covers_a_script_and_its_interpreter(host):
 
 
 def test_basic_refuses_rules_that_it_cannot_enforce_and_names_the_way_on(host):
-    refused = host.run("touch ran", "--observe", "basic")
+    refused = host.run("touch ran", "--observe", "basic", refused=True)
     assert refused.returncode == 125 and "unguarded" in refused.stderr
-    assert host.run("touch ran", "--observe", "basic", "-p", "unguarded", "--deny", "rm").returncode == 125
+    assert (
+        host.run(
+            "touch ran", "--observe", "basic", "-p", "unguarded", "--deny", "rm", refused=True
+        ).returncode
+        == 125
+    )
     assert not (host.project / "ran").exists()
     host.run("touch ran", "--observe", "basic", "-p", "unguarded", check=True)
     assert (host.project / "ran").exists()

@@ -245,7 +245,7 @@ def test_an_unknown_mode_is_named_and_asks(host):
 def test_the_command_reads_a_pipe_and_counts_what_it_dropped(host):
     result = host.sandbox("import", "-", "--from", "Claude", input=json.dumps(claude(deny=["WebSearch"])))
     assert result.returncode == 0 and "1 rule not carried over" in result.stderr
-    result = host.sandbox("import", "absent.json")
+    result = host.sandbox("import", "absent.json", refused=True)
     assert (result.returncode, result.stdout) == (125, "") and "absent.json: No such file" in result.stderr
 
 

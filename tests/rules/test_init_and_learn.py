@@ -30,9 +30,9 @@ def test_every_suggestion_of_init_is_valid_when_switched_on(tmp_path):
 def test_init_replaces_nothing_and_follows_no_link(host):
     target = host.root / "elsewhere"
     (host.project / ".sandbox.toml").symlink_to(target)
-    result = host.sandbox("init")
+    result = host.sandbox("init", refused=True)
     assert result.returncode == 125 and "exists already" in result.stderr and not target.exists()
-    assert host.sandbox("init", cwd=host.home).returncode == 125
+    assert host.sandbox("init", cwd=host.home, refused=True).returncode == 125
 
 
 def test_what_learn_prints_lets_the_blocked_acts_through_and_no_others(host):

@@ -160,11 +160,11 @@ def test_pending_approve_and_reject_from_another_terminal(host):
         listed = json.loads(host.sandbox("pending", "--json", check=True).stdout)
         number = {request["subject"]: request["number"] for request in listed}
         assert "touch b" in host.sandbox("pending", check=True).stdout
-        assert "--request N" in host.sandbox("approve").stderr
+        assert "--request N" in host.sandbox("approve", refused=True).stderr
         host.sandbox("reject", "--request", number["touch a"], check=True)
         host.sandbox("approve", "--once", check=True)
         terminal.expect("over")
-        assert "no request is waiting" in host.sandbox("approve").stderr
+        assert "no request is waiting" in host.sandbox("approve", refused=True).stderr
         terminal.type("\r")
         assert terminal.wait() == 0
     assert made(host) == ["b"]

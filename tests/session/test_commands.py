@@ -11,7 +11,7 @@ from tests.support.terminal import Pty
     [(["ls", "--jsno"], 2, "--json"), (["reprot"], 2, "report"), (["report", "nope"], 125, "no session")],
 )
 def test_a_usage_error_exits_2_and_a_refusal_125(host, words, status, said):
-    result = host.sandbox(*words)
+    result = host.sandbox(*words, refused=True)
     assert (result.returncode, result.stdout, said in result.stderr) == (status, "", True)
 
 

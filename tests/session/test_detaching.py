@@ -54,12 +54,12 @@ def test_run_detached_then_attach_detach_and_stop(host):
     host.sandbox("stop", "job", check=True)
     assert (latest(host).info().reason, latest(host).info().status) == ("stopped", 143)
     eventually(lambda: not survivors(host))
-    refused = host.sandbox("attach", "job")
+    refused = host.sandbox("attach", "job", refused=True)
     assert (refused.returncode, "is not running" in refused.stderr) == (125, True)
 
 
 def test_a_detached_launch_that_fails_says_so_and_prints_no_id(host):
-    result = host.sandbox("run", "-d", "no-such-command")
+    result = host.sandbox("run", "-d", "no-such-command", refused=True)
     assert (result.returncode, result.stdout) == (127, "")
 
 
@@ -122,9 +122,9 @@ def test_stop_sends_term_and_then_kill(host):
 
 def test_attach_names_the_reason_when_it_cannot(host):
     with start(host, "cat"):
-        assert "has no terminal" in host.sandbox("attach").stderr
+        assert "has no terminal" in host.sandbox("attach", refused=True).stderr
     detached(host, "cat")
-    assert "needs a terminal" in host.sandbox("attach").stderr
+    assert "needs a terminal" in host.sandbox("attach", refused=True).stderr
 
 
 def test_the_control_socket_is_private_and_invisible_inside(host):

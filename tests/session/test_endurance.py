@@ -37,14 +37,16 @@ def test_what_is_left_would_be_noticed(host):
     assert [line.split()[0] for line in left] == ["descriptor", "file", "process"]
 
 
+@pytest.mark.cold
 def test_twenty_sessions_at_once(host):
     assert crowds.at_once(host, 20) == []
 
 
 def test_launches_at_the_same_moment_cannot_share_a_name(host):
     host.run("true", check=True)
+    launch = ("run", "--name", "job", "sh", "-c", "echo ready; cat")
     with open(locks.hold(f"{host.state}/names.lock")) as gate:
-        clients = [host.start("run", "--name", "job", "sh", "-c", "echo ready; cat") for _ in range(6)]
+        clients = [host.start(*launch, unchecked=True) for _ in range(6)]
         waiter = re.compile(rf"-> FLOCK.*:{os.fstat(gate.fileno()).st_ino} ")
         eventually(lambda: len(waiter.findall(Path("/proc/locks").read_text())) == 6)
     started = [client.stdout.readline() for client in clients]
@@ -71,9 +73,9 @@ def ends_naming(host, client, cause):
     assert not [path for path in host.state.rglob("*") if path.is_socket()]
 
 
-def busy(host, *flags):
+def busy(host, *flags, **options):
     """A session that writes without end, and the events that it has stored so far."""
-    client = host.start("run", *flags, "sh", "-c", FOREVER)
+    client = host.start("run", *flags, "sh", "-c", FOREVER, **options)
     client.stdout.readline()
     eventually(lambda: events(latest(host), action="delete"))
     return client, events(latest(host))
@@ -81,7 +83,7 @@ def busy(host, *flags):
 
 @pytest.mark.parametrize("victim", VICTIMS)
 def test_sigkill_of_any_of_our_processes(host, victim):
-    client, stored = busy(host, "--net", "allowlist")
+    client, stored = busy(host, "--net", "allowlist", aborted=True)
     time.sleep(random.Random(victim).random() / 10)
     find(client, victim).kill()
     ends_naming(host, client, "supervisor died" if victim == "supervisor" else f"{victim} was killed")
@@ -103,7 +105,7 @@ def test_sigkill_at_random_moments_of_the_launch(host, victim):
     host.run("true", "--net", "allowlist", check=True)
     earlier, stored = latest(host), host.events()
     for longest in (0, 0.005, 0.02, 0.05, 0.1, 0.2):
-        client = host.start("run", "--net", "allowlist", "sh", "-c", FOREVER)
+        client = host.start("run", "--net", "allowlist", "sh", "-c", FOREVER, aborted=True)
         while not (process := find(client, victim)):
             assert client.poll() is None, client.communicate()
         time.sleep(chance.random() * longest)
@@ -125,7 +127,7 @@ def test_a_full_disk_stops_the_session(host):
 
 @pytest.mark.parametrize("script", ["sleep 600", "read line"], ids=["goes on", "ends at once"])
 def test_a_deleted_state_folder_stops_the_session(host, script):
-    client = host.start("run", "sh", "-c", f"echo ready; {script}")
+    client = host.start("run", "sh", "-c", f"echo ready; {script}", aborted=True)
     client.stdout.readline()
     shutil.rmtree(host.state)
     ends_naming(host, client, "its record was deleted")
@@ -144,7 +146,7 @@ def test_the_api_names_a_deleted_state_folder_too(host):
 def test_a_store_damaged_while_it_is_written_stops_the_session(host, content):
     host.run("true", check=True)
     earlier, stored = latest(host), host.events()
-    client = host.start("run", "sh", "-c", "echo ready; sleep 600")
+    client = host.start("run", "sh", "-c", "echo ready; sleep 600", aborted=True)
     client.stdout.readline()
     with open(latest(host).folder.store, "wb") as store:
         store.write(content)

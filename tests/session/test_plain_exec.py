@@ -50,7 +50,7 @@ def test_the_summary_goes_to_standard_error(host):
     ],
 )
 def test_exit_statuses(host, words, status, said):
-    result = host.sandbox("run", *words)
+    result = host.sandbox("run", *words, refused=status in (125, 126, 127))
     assert (result.returncode, result.stdout) == (status, "")
     assert said in result.stderr
 
@@ -118,7 +118,7 @@ def test_a_run_with_no_terminal_ends_with_its_caller(host):
 
 
 def test_a_killed_supervisor_takes_the_tree_with_it(host):
-    client = host.start("run", "sh", "-c", "echo ready; sleep 600")
+    client = host.start("run", "sh", "-c", "echo ready; sleep 600", aborted=True)
     client.stdout.readline()
     psutil.Process(client.pid).children()[0].kill()
     assert "supervisor died" in client.communicate()[1]

@@ -1,18 +1,26 @@
 """A scratch user: a home, a project in it, and the real `sandbox` command with a cleared environment."""
 
+import glob
 import json
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from sandbox import api
+
 SANDBOX = str(Path(sys.executable).with_name("sandbox"))
 PYTHON = sys.executable
 
+USAGE_ERROR, REFUSED, CANNOT_RUN, NOT_FOUND = 2, 125, 126, 127
+
 
 class Host:
+    """`sandbox`, `run` and `start` fail the test unless the product did its job: see `Outcome`."""
+
     def __init__(self, root):
         self.root = root
+        self.program = SANDBOX
         self.home = root / "home"
         self.project = self.home / "work" / "app"
         self.project.mkdir(parents=True)
@@ -36,21 +44,29 @@ class Host:
         assert not check or result.returncode == 0, f"{result.returncode}: {result.stdout}{result.stderr}"
         return result
 
-    def sandbox(self, *arguments, **options):
-        result = self.outside(SANDBOX, *arguments, **options)
+    def sandbox(self, *arguments, refused=False, aborted=False, under=(), **options):
+        """`under` is a command that starts ours, such as `prlimit …`."""
+        outcome = Outcome(arguments, self.env | (options.get("env") or {}), refused, aborted)
+        result = self.outside(*under, self.program, *arguments, **options)
         assert 'File "' + str(Path(__file__).parents[2] / "sandbox") not in str(result.stderr), result.stderr
+        outcome.check(result.returncode, result.stderr)
         return result
 
     def run(self, script, *flags, **options):
         """`sandbox run FLAGS sh -c SCRIPT`."""
         return self.sandbox("run", *flags, "sh", "-c", script, **options)
 
-    def start(self, *arguments, env=None, **options):
-        """`sandbox ARGUMENTS` in the background, on pipes."""
+    def start(self, *arguments, refused=False, aborted=False, unchecked=False, env=None, **options):
+        """`sandbox ARGUMENTS` in the background, on pipes. Waiting for it checks its outcome.
+
+        `unchecked` is for a race in which either outcome is right. The test must then show which it was.
+        """
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen(
-            [SANDBOX, *map(str, arguments)],
-            env=self.env | (env or {}),
+        env = self.env | (env or {})
+        return _Background(
+            None if unchecked else Outcome(arguments, env, refused, aborted),
+            [self.program, *map(str, arguments)],
+            env=env,
             **{"cwd": self.project, "text": True} | pipes | options,
         )
 
@@ -66,12 +82,77 @@ class Host:
         self.git("commit", "-qm", "start")
 
     def events(self, session=None, **wanted):
-        """The latest session's events whose fields have the wanted values."""
-        output = self.sandbox("log", *filter(None, [session]), "--json", check=True).stdout
-        return [e for e in map(json.loads, output.splitlines()) if wanted.items() <= e.items()]
+        """The latest session's events whose fields have the wanted values, as `log --json` gives them."""
+        return [event for event in self._find(session).events() if wanted.items() <= event.items()]
 
     def report(self, session=None):
-        return json.loads(self.sandbox("report", *filter(None, [session]), "--json", check=True).stdout)
+        """As `report --json` gives it."""
+        return json.loads(json.dumps(self._find(session).report()))
+
+    def _find(self, session):
+        return api.find(session, cwd=self.project, env=self.env)
+
+
+class Outcome:
+    """Without this, a test that an act had no effect would also pass when nothing ran at all.
+
+    By default, `run` must leave a record of its command's exec and must not end as our failure, and
+    any other command must be neither refused nor misspelt. A test that expects otherwise says so:
+
+    refused=True   the command was turned down; for `run`, nothing was executed
+    aborted=True   the session began, and we ended it with status 125
+    """
+
+    def __init__(self, arguments, env, refused, aborted):
+        self._launches = arguments[:1] == ("run",) and arguments[1:] not in [("--help",), ("-h",)]
+        self._env, self._refused, self._aborted = env, refused, aborted
+        self._earlier = self._session_ids()
+
+    def check(self, status, errors=""):
+        said = f"status {status}: {errors}"
+        if self._aborted:
+            assert status == REFUSED, f"not aborted; {said}"
+        elif self._refused:
+            refusals = (REFUSED, CANNOT_RUN, NOT_FOUND) if self._launches else (REFUSED, USAGE_ERROR)
+            assert status in refusals and not (self._launches and self._ran()), f"not refused; {said}"
+        elif self._launches:
+            assert self._ran(), f"the command never ran (if that is right, pass refused=True); {said}"
+            assert status != REFUSED, f"the session failed (if that is right, pass aborted=True); {said}"
+        else:
+            assert status not in (REFUSED, USAGE_ERROR), (
+                f"refused (if that is right, pass refused=True); {said}"
+            )
+
+    def _session_ids(self):
+        state = self._env.get("XDG_STATE_HOME") or f"{self._env['HOME']}/.local/state"
+        return {
+            Path(path).parent.name
+            for path in glob.glob(f"{glob.escape(state)}/sandbox/sessions/*/session.json")
+        }
+
+    def _ran(self):
+        return any(_has_run(api.find(id, env=self._env)) for id in self._session_ids() - self._earlier)
+
+
+def _has_run(session):
+    if session.state() == "running":  # a detached launch returns once it has released its command
+        return True
+    if (info := session.info()).observe == "basic":  # it only samples execs
+        return info.reason != "failed"
+    return any(e["action"] == "exec" and e["outcome"] in ("done", "unconfirmed") for e in session.events())
+
+
+class _Background(subprocess.Popen):
+    def __init__(self, outcome, argv, **options):
+        self._outcome = outcome
+        super().__init__(argv, **options)
+
+    def wait(self, timeout=None):
+        status = super().wait(timeout)
+        outcome, self._outcome = self._outcome, None
+        if outcome and status >= 0:  # else the test has killed it
+            outcome.check(status)
+        return status
 
 
 def write(path, text, mode=None):
