@@ -8,7 +8,8 @@ from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.apply import ClaimedStage
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
-from sandbox.changes.versions.tree import is_folder, parents, split
+from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.tree import parents, split
 from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left, show_plan
 from sandbox.cli.pager import shown
 from sandbox.cli.undo_flow import finish_earlier

@@ -7,7 +7,8 @@ from stat import S_IMODE
 from sandbox.changes.diff.patch import NoPatchError, Patcher, git_mode
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
-from sandbox.changes.versions.tree import is_folder, split
+from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.tree import split
 from sandbox.cli.pager import page, shown
 from sandbox.core.text import files_and_folders, plural, printable
 

@@ -8,8 +8,9 @@ from stat import S_IMODE
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.versions.ledger import git_folder_of
+from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.transactions import RestoreStep
-from sandbox.changes.versions.tree import is_folder, split
+from sandbox.changes.versions.tree import split
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import files_and_folders, printable

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from sandbox.changes.diff import lines
 from sandbox.changes.ignore import Ignores
-from sandbox.changes.versions.tree import TOP, FileTree, is_folder
+from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.tree import TOP, FileTree
 from tests.support.host import SANDBOX, write
 
 POEM = "".join(f"line {number}\n" for number in range(30))

@@ -1,14 +1,38 @@
 """Who changed which path, from the session's events."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import msgspec
 
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import TOP, is_file, parents, split
+from sandbox.changes.versions.state import is_file
+from sandbox.changes.versions.tree import TOP, parents, split
 from sandbox.record.sessions import SessionFolder
-from sandbox.record.store import DamagedError, Store, parse_lines
+from sandbox.record.store import DamagedError, Store
+
+
+class _EventFields(msgspec.Struct, gc=False):
+    """What is needed of a stored event. The decoder steps over the rest, which is most of the line."""
+
+    seq: int
+    kind: str
+    action: str
+    outcome: str
+    process: int | None
+    # Events of other kinds may use these names for other things.
+    path: Any = None
+    target: Any = None
+    symbolic: Any = None
+    folder: Any = None
+    exchange: Any = None
+    found: Any = None
+
+
+_decode_events = msgspec.json.Decoder(list[_EventFields]).decode
 
 
 class FileOperation(NamedTuple):
@@ -55,40 +79,51 @@ class _NewLinks:
             self.writers[self._files[operation.path]] = operation.process
 
 
-def file_operations(folder: SessionFolder, project: str, marked: str = "") -> Iterator[FileOperation]:
-    """Of the events whose line holds `marked`. A damaged store gives those before the damage."""
+def file_operations(
+    folder: SessionFolder, project: str, unexplained: bool = False
+) -> Iterator[FileOperation]:
+    """`unexplained` keeps those with no known process. A damaged store gives those before the damage."""
     prefix = project.rstrip("/") + "/"
 
     def relative(path: str) -> str | None:
         return path[len(prefix) :] if path.startswith(prefix) else TOP if path == project else None
 
-    with suppress(DamagedError, ValueError), Store(folder) as store:
-        lines = _changes(store.query("SELECT line FROM events ORDER BY seq"), marked)
-        while events := parse_lines(islice(lines, 500)):
-            for event in events:
-                if event["outcome"] not in ("blocked", "failed") and (path := relative(event["path"])):
-                    action, target = event["action"], event.get("target")
-                    target = relative(target) if target and not event.get("symbolic") else None
-                    moves = action == "rename" and bool(event.get("folder") or event.get("exchange"))
-                    yield FileOperation(
-                        event["seq"], action, event["process"], path, target, moves, "found" in event
-                    )
+    last = None
+    with suppress(DamagedError, ValueError, msgspec.DecodeError), Store(folder) as store:
+        for event in _changes(store, unexplained):
+            what = (event.action, event.process, event.path, event.found)
+            if what == last and event.action in ("write", "attributes"):
+                continue  # it tells nothing new
+            last = what
+            if path := relative(event.path):
+                target = relative(event.target) if event.target and not event.symbolic else None
+                moves = event.action == "rename" and bool(event.folder or event.exchange)
+                late = event.found is not None
+                yield FileOperation._make((event.seq, event.action, event.process, path, target, moves, late))
 
 
-def _changes(rows: Iterable[tuple[str]], marked: str) -> Iterator[str]:
-    """Sifted as text, since parsing is what costs. A write tells nothing new right after an event like it."""
-    last = ""
-    for (line,) in rows:
-        head, _, who_and_what = line.partition(',"outcome":')
-        if '"kind":"file"' in head and not head.endswith('"read"') and marked in who_and_what:
-            if who_and_what != last or not head.endswith(('"write"', '"attributes"')):
-                yield line
-            last = who_and_what
+def _changes(store: Store, unexplained: bool) -> Iterator[_EventFields]:
+    rows = store.query("SELECT CAST(line AS BLOB) FROM events ORDER BY seq")
+    while lines := [line for (line,) in islice(rows, 500)]:
+        batch = b"[%s]" % b",".join(lines)
+        try:
+            events = _decode_events(batch)
+        except msgspec.DecodeError:
+            # A name that is not UTF-8 is stored with lone surrogates, which only Python's decoder takes.
+            events = msgspec.convert(json.loads(batch), list[_EventFields])
+        yield from [
+            event
+            for event in events
+            if (event.process is None or not unexplained)
+            and event.kind == "file"
+            and event.action != "read"
+            and event.outcome not in ("blocked", "failed")
+        ]
 
 
 def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]]:
     """Each change that has no known process, as an action and a path."""
-    for operation in file_operations(folder, project, '"process":null'):
+    for operation in file_operations(folder, project, unexplained=True):
         yield operation.action, operation.path
         if operation.action == "rename" and operation.target:
             yield "create", operation.target
@@ -103,31 +138,27 @@ def follow(folder: SessionFolder, project: str, entries: list[LedgerEntry]) -> d
     links = _NewLinks(wanted)
     for operation in file_operations(folder, project):
         links.add(operation)
-        for path in (
-            (operation.path, operation.target)
-            if operation.action == "rename" and operation.target
-            else (operation.path,)
-        ):
+        new_name = operation.target if operation.action == "rename" else None
+        for path in (operation.path, new_name) if new_name else (operation.path,):
             if path in wanted:
-                _extend(
-                    histories.get(path) or histories.setdefault(path, PathHistory(operation.action)),
-                    operation,
-                )
+                if path not in histories:
+                    histories[path] = PathHistory(operation.action)
+                _extend(histories[path], operation)
             if operation.moves_folder and operation.process is not None:
                 above = above or _folders_above(wanted)
                 if path in above:
                     moves[path] = (operation.seq, operation.process)
     last_moves: dict[str, tuple[int, int]] = {}
     for entry in entries:
-        path_history = histories.get(entry.path)
-        entry.process = (path_history.process if path_history else None) or links.writers.get(entry.path)
+        history = histories.get(entry.path)
+        entry.process = (history.process if history else None) or links.writers.get(entry.path)
         if moves:
             parent = split(entry.path)[0]
             if parent not in last_moves:
                 last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
-            if path_history and last_moves[parent][0]:
-                path_history.first = "rename"
-            if last_moves[parent][0] > (path_history.seq if path_history else 0):
+            if history and last_moves[parent][0]:
+                history.first = "rename"
+            if last_moves[parent][0] > (history.seq if history else 0):
                 entry.process = last_moves[parent][1]
     if nameless := [e for e in entries if e.process is None and is_file(e.after) and e.owner != "unknown"]:
         files = ((s, e.process) for e in entries if e.process for s in (e.before, e.after))
@@ -141,12 +172,12 @@ def _folders_above(paths: set[str]) -> set[str]:
     return {above for folder in {split(path)[0] for path in paths} for above in (folder, *parents(folder))}
 
 
-def _extend(path_history: PathHistory, operation: FileOperation) -> None:
+def _extend(history: PathHistory, operation: FileOperation) -> None:
     if operation.process is not None:
-        path_history.seq, path_history.process = operation.seq, operation.process
+        history.seq, history.process = operation.seq, operation.process
     elif operation.late:
         pass  # it may as well have been written through another of its names
-    elif path_history.seq:
-        path_history.stranger_after = True
+    elif history.seq:
+        history.stranger_after = True
     else:
-        path_history.stranger_before = True
+        history.stranger_before = True

@@ -70,9 +70,8 @@ def ensure_ledger(folder: SessionFolder) -> None:
 def _build_ledger(
     folder: SessionFolder, state: SessionState, budget: int, has_unexplained: bool = True
 ) -> Iterator[list[LedgerEntry]]:
-    from sandbox.changes.diff.ledger_builder import (
-        build_ledger,  # a session that changed nothing is spared these imports
-    )
+    # A session that changed nothing is spared these imports.
+    from sandbox.changes.diff.ledger_builder import build_ledger
 
     return build_ledger(folder, state, budget, has_unexplained)
 

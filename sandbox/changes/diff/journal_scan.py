@@ -3,35 +3,48 @@
 import os
 from collections.abc import Iterable, Iterator
 from stat import S_IFREG, S_ISDIR, S_ISREG
-from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from sandbox.changes.versions import journal
 from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.journal import FirstTouch, SaveAttempt, SaveResult
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.spill import SpillMap
-from sandbox.changes.versions.tree import TOP, FileState, FileTree, is_folder, join, parents, split
+from sandbox.changes.versions.state import ContentId, FileState, carried_id, is_folder, result_id
+from sandbox.changes.versions.tree import TOP, FileTree, join, parents, split
 from sandbox.record.sessions import SessionFolder
 
-StateTuple = tuple[Any, ...]  # a State as a plain tuple; empty where nothing was
-
 _UNKNOWN_FILE = FileState(S_IFREG | 0o644, 0, 0, 0, 1, 0, 0)
+
+
+class _OriginalFile(Struct, gc=False, array_like=True):
+    """As first seen, under the first of its names."""
+
+    path: bytes
+    state: FileState
 
 
 class JournalScan:
     def __init__(self, folder: SessionFolder, project: FileTree) -> None:
         self._project = project
-        self._before: SpillMap[bytes, StateTuple] = SpillMap(folder.path)
-        # The origin of each folder that holds something which was not noted.
-        self._folders: SpillMap[int, str] = SpillMap(folder.path)
-        self._files: SpillMap[int, tuple[str, StateTuple]] = SpillMap(
-            folder.path
-        )  # as first seen, with their path
-        self._saves: SpillMap[bytes, tuple[bytes, StateTuple]] = SpillMap(folder.path)
-        self._listed: SpillMap[bytes, bool] = SpillMap(folder.path)
-        self._home = folder.path
+        self._before: SpillMap[bytes, FileState | None] = SpillMap(folder.path, FileState | None)
+        # By inode, the origin of each folder that holds something which was not noted.
+        self._folders: SpillMap[int, bytes] = SpillMap(folder.path, bytes)
+        self._files: SpillMap[int, _OriginalFile] = SpillMap(folder.path, _OriginalFile)  # by inode
+        self._saves: SpillMap[bytes, SaveAttempt] = SpillMap(folder.path, SaveAttempt)  # by content id
+        self._listed: SpillMap[bytes, bool] = SpillMap(folder.path, bool)
+        self._session_path = folder.path
         self.spent = 0  # of the budget
-        for note in journal.read(f"{folder.path}/journal"):
-            self._take(note)
+        for record in journal.read(f"{folder.path}/journal"):
+            if isinstance(record, FirstTouch):
+                self._take(record.path, record.state)
+            elif isinstance(record, SaveAttempt):
+                self._saves.put(record.content_id.encode(), record)
+                self.spent += record.state.size if record.result is SaveResult.COPIED else 0
+            else:
+                self._folders.drop(record.state.inode)
 
     def entries(self, unexplained: Iterable[tuple[str, str]]) -> Iterator[LedgerEntry]:
         """Each path once. An entry whose owner is `unknown` has a `before` that is only a guess."""
@@ -42,39 +55,32 @@ class JournalScan:
                 yield entry
                 # The path that it came from goes next, so that they meet in one batch.
                 first = self._files.get(now.inode) if now else None
-                if first and self._state(first[0]) is None:
-                    yield from filter(None, [self._entry(first[0], None)])
+                if first and self._state(origin := os.fsdecode(first.path)) is None:
+                    yield from filter(None, [self._entry(origin, None)])
         for action, path in unexplained:
             yield from filter(None, [self._unexplained(action, path)])
 
     def before(self, path: str) -> FileState | None:
-        row = self._before.get(os.fsencode(path))
-        return FileState._make(row) if row else None
+        return self._before.get(os.fsencode(path))
 
-    def save_of(self, content: str) -> tuple[bytes, FileState] | None:
-        """How the content was saved, and the file's state at that moment."""
-        save = self._saves.get(content.encode())
-        return (save[0], FileState._make(save[1])) if save else None
+    def save_of(self, content_id: ContentId) -> SaveAttempt | None:
+        """The last attempt to save that content."""
+        return self._saves.get(content_id.encode())
 
-    def _take(self, note: journal.JournalRecord) -> None:
-        kind, name, state = note
-        if kind == journal.FOUND:
-            if state and S_ISREG(state.mode):
-                first = self._files.get(state.inode)
-                if first and first[1][-1] == state.content:
-                    state = FileState._make(
-                        first[1]
-                    )  # by now it may have been changed through its other name
-                else:
-                    self._files.put(state.inode, (os.fsdecode(name), tuple(state)))
-            elif state and S_ISDIR(state.mode) and name != TOP.encode():
-                self._folders.put(state.inode, os.fsdecode(name))
-            self._before.put(name, tuple(state or ()))
-        elif state and kind == journal.EMPTIED:
-            self._folders.drop(state.inode)
-        elif state:
-            self._saves.put(name, (kind, tuple(state)))
-            self.spent += state.size if kind == journal.COPIED else 0
+    def _take(self, path: bytes, state: FileState | None) -> None:
+        if state and S_ISREG(state.mode):
+            first = self._files.get(state.inode)
+            if first and first.state.content_id == state.content_id:
+                state = first.state  # by now it may have been changed through its other name
+            else:
+                self._files.put(state.inode, _OriginalFile(path, state))
+        elif state and S_ISDIR(state.mode) and path != TOP.encode():
+            self._folders.put(state.inode, path)
+        self._before.put(path, state)
+
+    def _origin_of(self, inode: int) -> str | None:
+        origin = self._folders.get(inode)
+        return None if origin is None else os.fsdecode(origin)
 
     def _state(self, path: str) -> FileState | None:
         try:
@@ -83,7 +89,7 @@ class JournalScan:
             return None
 
     def _stayed(self, path: str, now: FileState) -> bool:
-        return path == TOP or self._folders.get(now.inode) == path
+        return path == TOP or self._origin_of(now.inode) == path
 
     def _now(self) -> Iterator[tuple[str, FileState | None]]:
         """The noted paths, and all that is below those that are now another folder."""
@@ -97,22 +103,22 @@ class JournalScan:
 
     def _walk(self, top: str, state: FileState) -> Iterator[tuple[str, FileState, str | None]]:
         """With each path comes its origin, if only a moved folder took it there."""
-        pending = [(top, self._folders.get(state.inode))]
+        pending = [(top, self._origin_of(state.inode))]
         while pending:
             folder, folder_origin = pending.pop()
             for path, state in self._project.children(folder):
                 origin = None
                 if folder_origin is not None:
                     origin = join(folder_origin, split(path)[1])
-                    origin = None if self._before.get(os.fsencode(origin)) is not None else origin
+                    origin = None if os.fsencode(origin) in self._before else origin
                 yield path, state, origin
-                if S_ISDIR(state.mode) and (inner := self._folders.get(state.inode) or origin) != path:
+                if S_ISDIR(state.mode) and (inner := self._origin_of(state.inode) or origin) != path:
                     pending.append((path, inner))
 
     def _find_carried(self) -> None:
         """What a moved folder took along untouched was, before, just what it is now."""
-        carried: SpillMap[bytes, StateTuple] = SpillMap(self._home)
-        walked: SpillMap[bytes, bool] = SpillMap(self._home)
+        carried: SpillMap[bytes, FileState] = SpillMap(self._session_path, FileState)
+        walked: SpillMap[bytes, bool] = SpillMap(self._session_path, bool)
         if all(self._is_in_place(inode) for inode in self._folders.keys_in_order()):
             return
         for key in self._before.keys_in_order():
@@ -124,54 +130,52 @@ class JournalScan:
                 if S_ISDIR(state.mode):
                     walked.put(os.fsencode(path), True)
                 if origin is not None:
-                    carried.put(os.fsencode(origin), tuple(self._as_first_seen(origin, state)))
+                    carried.put(os.fsencode(origin), self._as_first_seen(origin, state))
         for key in carried.keys_in_order():
-            row = carried.get(key) or ()
-            self._before.put(key, row)
-            if S_ISDIR(row[0]):
-                self._folders.put(FileState._make(row).inode, os.fsdecode(key))
+            before = carried.get(key)
+            self._before.put(key, before)
+            if before and S_ISDIR(before.mode):
+                self._folders.put(before.inode, key)
 
     def _is_in_place(self, inode: int) -> bool:
-        now = self._state(self._folders.get(inode) or TOP)
+        now = self._state(self._origin_of(inode) or TOP)
         return now is not None and now.inode == inode
 
     def _as_first_seen(self, origin: str, state: FileState) -> FileState:
         if not S_ISREG(state.mode):
             return state
         if first := self._files.get(state.inode):
-            return FileState._make(first[1])
-        state = state._replace(content=f"m{state.inode}")
-        self._files.put(state.inode, (origin, tuple(state)))
+            return first.state
+        state = state.holding(carried_id(state.inode))
+        self._files.put(state.inode, _OriginalFile(os.fsencode(origin), state))
         return state
 
     def _entry(self, path: str, now: FileState | None) -> LedgerEntry | None:
         key = os.fsencode(path)
-        row = self._before.get(key)
         if self._listed.get(key):
             return None
         self._listed.put(key, True)
-        if not row and not now:
+        before = self._before.get(key)
+        if not before and not now:
             return None
-        return LedgerEntry(
-            path, self._as_saved(FileState._make(row)) if row else None, now and self._named(path, now)
-        )
+        return LedgerEntry(path, before and self._as_saved(before), now and self._named(path, now))
 
     def _as_saved(self, before: FileState) -> FileState:
-        save = self.save_of(before.content) if S_ISREG(before.mode) else None
-        return before._replace(size=save[1].size) if save and save[1].size != before.size else before
+        save = self.save_of(before.content_id) if S_ISREG(before.mode) else None
+        return replace(before, size=save.state.size) if save and save.state.size != before.size else before
 
     def _named(self, path: str, now: FileState) -> FileState:
         """A file that no call could write keeps the name of its original content."""
         if not S_ISREG(now.mode):
             return now
-        content = f"a{now.inode}"
+        content = result_id(now.inode)
         if first := self._files.get(now.inode):
-            original = FileState._make(first[1])
-            save = self.save_of(original.content)
-            unwritten = save is None or save[0] == journal.LINKED
+            original = first.state
+            save = self.save_of(original.content_id)
+            unwritten = save is None or save.result is SaveResult.LINKED
             if original.size == now.size and (unwritten or self._is_intact(path, now, original)):
-                content = original.content
-        return FileState._make((*now[:-1], content))
+                content = original.content_id
+        return now.holding(content)
 
     def _is_intact(self, path: str, now: FileState, original: FileState) -> bool:
         """For a file that was opened for writing. It is worth knowing only where it has other names."""
@@ -179,7 +183,9 @@ class JournalScan:
             return False
         try:
             with (
-                FileSlice.whole(os.open(f"{self._home}/originals/{original.content}", os.O_RDONLY)) as saved,
+                FileSlice.whole(
+                    os.open(f"{self._session_path}/originals/{original.content_id}", os.O_RDONLY)
+                ) as saved,
                 FileSlice.whole(self._project.open(path)) as found,
             ):
                 return saved.equals(found)
@@ -192,8 +198,8 @@ class JournalScan:
         self._listed.put(os.fsencode(path), True)
         now = self._state(path)
         first = self._files.get(now.inode) if now else None
-        if now and first and FileState._make(first[1]).links > 1:
-            return LedgerEntry(path, self._as_saved(FileState._make(first[1])), self._named(path, now))
+        if now and first and first.state.links > 1:
+            return LedgerEntry(path, self._as_saved(first.state), self._named(path, now))
         is_new = action in ("create", "mkdir", "link")
         if now is None and (is_new or any(self._was_replaced(parent) for parent in parents(path))):
             return None
@@ -204,7 +210,7 @@ class JournalScan:
         return entry
 
     def _was_replaced(self, folder: str) -> bool:
-        if self._before.get(os.fsencode(folder)) is None:
+        if os.fsencode(folder) not in self._before:
             return False
         now = self._state(folder)
         return now is None or not self._stayed(folder, now)

@@ -10,11 +10,20 @@ from sandbox.changes.diff.journal_scan import JournalScan
 from sandbox.changes.diff.ownership import DirectOwners, StagedOwners
 from sandbox.changes.ignore import Ignores
 from sandbox.changes.stage import overlay, stages
-from sandbox.changes.versions import journal
 from sandbox.changes.versions.contents import ContentFinder, PackWriter, open_unchanged
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.ledger import LedgerEntry, is_git_index, same_type
-from sandbox.changes.versions.tree import READ, FileState, FileTree, is_file, is_folder
+from sandbox.changes.versions.journal import SaveResult
+from sandbox.changes.versions.ledger import LedgerEntry, is_git_index
+from sandbox.changes.versions.state import (
+    ContentId,
+    FileState,
+    is_file,
+    is_folder,
+    result_id,
+    same_content,
+    same_type,
+)
+from sandbox.changes.versions.tree import READ, FileTree
 from sandbox.record import sessions
 from sandbox.record.sessions import SessionFolder
 
@@ -72,7 +81,7 @@ class _LedgerBuilder:
         self._shared.clear()
         with ContentFinder(self._folder, self._project, self._upper, use_pack=False) as contents:
             contents.learn(entries)
-            intact = {entry.after.content for entry in entries if entry.after}
+            intact = {entry.after.content_id for entry in entries if entry.after}
             for entry in entries:
                 if entry.before and entry.owner != "unknown":
                     self._check_original(entry, entry.before, intact)
@@ -104,20 +113,20 @@ class _LedgerBuilder:
         if not before or not is_file(before):
             return None
         with FileTree(self._folder.path) as saved:
-            return saved.read(f"originals/{before.content}", limit)
+            return saved.read(f"originals/{before.content_id}", limit)
 
-    def _check_original(self, entry: LedgerEntry, before: FileState, intact: set[str]) -> None:
+    def _check_original(self, entry: LedgerEntry, before: FileState, intact: set[ContentId]) -> None:
         if self._upper or not is_file(before):
             return
-        save = self._scan.save_of(before.content)
+        save = self._scan.save_of(before.content_id)
         if save is None:
-            entry.unsaved = None if before.content in intact else WRITTEN_UNSEEN
-        elif save[0] == journal.LOST:
-            entry.unsaved = save[1].content
-        elif save[0] == journal.LINKED:
-            path = f"{self._folder.path}/originals/{before.content}"
+            entry.unsaved = None if before.content_id in intact else WRITTEN_UNSEEN
+        elif save.result is SaveResult.FAILED:
+            entry.unsaved = save.reason
+        elif save.result is SaveResult.LINKED:
+            path = f"{self._folder.path}/originals/{before.content_id}"
             status = os.lstat(path) if os.path.lexists(path) else None
-            if not status or status.st_size != save[1].size or status.st_mtime_ns != save[1].mtime:
+            if not status or status.st_size != save.state.size or status.st_mtime_ns != save.state.mtime:
                 entry.unsaved = WRITTEN_UNSEEN
             if status and status.st_nlink > 1:
                 self._shared.add(entry.path)
@@ -126,8 +135,8 @@ class _LedgerBuilder:
         before, after = entry.before, entry.after
         if not before or not after or not same_type(before, after):
             return False
-        if not is_file(before) or before.content == after.content:
-            return before.content == after.content
+        if not is_file(before) or same_content(before, after):
+            return same_content(before, after)
         if before.size != after.size:
             return False
         old = contents.open(before)
@@ -155,20 +164,20 @@ class _LedgerBuilder:
         if entry.ignored and before.links > 1:
             return  # a package manager's store: too much to copy, and checked when it is used
         with FileTree(self._folder.path) as session:
-            path = f"originals/{before.content}"
+            path = f"originals/{before.content_id}"
             status = session.status(path)
             if not status or status.st_nlink == 1:
                 return
             if entry.unsaved is None and status.st_size <= self._pack.budget:
                 with FileSlice.whole(session.open(path)) as source:
-                    self._pack.budget -= source.save_as(before.content, session.folder("originals"))
+                    self._pack.budget -= source.save_as(before.content_id, session.folder("originals"))
             elif not entry.changed and before.links == 1:
-                os.unlink(before.content, dir_fd=session.folder("originals"))
+                os.unlink(before.content_id, dir_fd=session.folder("originals"))
 
     def _count_and_keep(self, entry: LedgerEntry, origin: LedgerEntry, contents: ContentFinder) -> None:
         """Keeps what `diff` will need and the user may overwrite."""
         before, after = origin.before, entry.after
-        if entry.same_bytes or (before and after and entry.origin and before.content == after.content):
+        if entry.same_bytes or (before and after and entry.origin and same_content(before, after)):
             if is_file(after) and not entry.ignored:
                 entry.added = entry.removed = 0
         elif entry.ignored:
@@ -186,12 +195,13 @@ class _LedgerBuilder:
         """Returns the bytes, if they are few enough to count lines in."""
         if state is None or not is_file(state):
             return contents.read(state)
-        kept = None if self._upper or state.content.startswith("a") else contents.open_kept(state)
+        may_be_saved = not self._upper and state.content_id != result_id(state.inode)
+        kept = contents.open_kept(state) if may_be_saved else None
         source = kept or contents.open_in_place(state)
         if source is None:
             return None
         with source:
             data = source.read() if source.size <= lines.LARGEST_TEXT else None
             if not kept:
-                self._pack.add(state.content, source.size, source.chunks() if data is None else [data])
+                self._pack.add(state.content_id, source.size, source.chunks() if data is None else [data])
         return data

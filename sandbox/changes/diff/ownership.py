@@ -9,8 +9,9 @@ from sandbox.changes.diff.actors import PathHistory
 from sandbox.changes.stage import stages
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.state import FileState, is_folder
 from sandbox.changes.versions.transactions import standing
-from sandbox.changes.versions.tree import FileState, FileTree, is_folder
+from sandbox.changes.versions.tree import FileTree
 from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.store import DamagedError, Store
 
@@ -27,12 +28,11 @@ class DirectOwners:
         self._died = _last_sign_of_life(folder) + _LAST_WORDS if state == "interrupted" else None
         self._reason = NO_PROCESS if level in ("full", "reads") else f"the level {level} pauses no file calls"
 
-    def judge(self, entry: LedgerEntry, path_history: PathHistory | None) -> None:
+    def judge(self, entry: LedgerEntry, history: PathHistory | None) -> None:
         if entry.owner != "unknown" and entry.changed:
             # A stranger's edit before the session's first is part of the saved original.
-            stranger = path_history is not None and (
-                path_history.stranger_after
-                or (path_history.stranger_before and (not entry.before or not path_history.seq))
+            stranger = history is not None and (
+                history.stranger_after or (history.stranger_before and (not entry.before or not history.seq))
             )
             if self._died and entry.after and not is_folder(entry.after):
                 stranger |= _changed_since(self._project, entry.path, self._died)
@@ -55,19 +55,15 @@ class StagedOwners:
         self._session_started, self._stage_started = info.started, history.started
         self._earlier = _earlier_entries(folder, history.sessions[: history.sessions.index(folder.id)])
 
-    def judge(self, entry: LedgerEntry, path_history: PathHistory | None) -> None:
+    def judge(self, entry: LedgerEntry, history: PathHistory | None) -> None:
         before = entry.before
         if earlier := self._earlier.get(entry.path):
             moved_on = earlier.owner == "both" or _signature(before) != _signature(earlier.before)
         elif before is None:
-            moved_on = (
-                path_history is not None
-                and path_history.first == "write"
-                and path_history.process is not None
-            )
+            moved_on = history is not None and history.first == "write" and history.process is not None
         elif is_folder(before) and not is_folder(entry.after):
             moved_on = False  # what it holds is judged by itself
-        elif is_folder(before) and path_history is not None:
+        elif is_folder(before) and history is not None:
             moved_on = False  # its time changes with what it holds, and the session chose this mode
         else:
             since = self._session_started if entry.after else self._stage_started

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from sandbox.changes.diff import lines
 from sandbox.changes.diff.review import HIDDEN, SessionReview
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.ledger import LedgerEntry, same_type
-from sandbox.changes.versions.tree import FileState, is_file
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.state import FileState, is_file, same_content, same_type
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
 
@@ -66,7 +66,7 @@ class Patcher:
             raise NoPatchError(entry.unsaved)
         if self._review.is_hidden(entry):
             raise NoPatchError(HIDDEN)
-        if before and after and (entry.same_bytes or before.content == after.content):
+        if before and after and (entry.same_bytes or same_content(before, after)):
             if entry.origin or git_mode(before) != git_mode(after):
                 yield from _header(
                     _GitBlob(origin.path, git_mode(before)), _GitBlob(entry.path, git_mode(after)), True
@@ -83,7 +83,7 @@ class Patcher:
 
     def _side(self, path: str, state: FileState | None, unsaved: str | None, opened: ExitStack) -> _GitBlob:
         if state is None or not is_file(state):
-            return _GitBlob(path, git_mode(state), os.fsencode(state.content) if state else b"")
+            return _GitBlob(path, git_mode(state), state.target if state else b"")
         source = None if unsaved else self._review.contents.open(state)
         if source is None:
             raise NoPatchError(

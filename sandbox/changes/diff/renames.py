@@ -6,7 +6,8 @@ from stat import S_ISLNK, S_ISREG
 
 from sandbox.changes.diff import lines
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import FileState, split
+from sandbox.changes.versions.state import FileState
+from sandbox.changes.versions.tree import split
 
 ContentReader = Callable[[FileState | None], bytes | None]
 
@@ -19,7 +20,7 @@ def pair(entries: list[LedgerEntry], read: ContentReader) -> None:
     """The very same file first; then, unless git ignores them, equal bytes, then much the same text."""
     gone = [e for e in entries if not e.after and _can_move(e, e.before)]
     new = [e for e in entries if not e.before and _can_move(e, e.after)] if gone else []
-    _pair_by(gone, new, lambda _, state: (state.inode, state.content))
+    _pair_by(gone, new, lambda _, state: (state.inode, state.content_id, state.target))
     gone, new = ([e for e in side if not e.ignored and _is_small_file(e)] for side in (gone, new))
     sizes = {_state(e).size for e in gone} & {_state(e).size for e in new}
 

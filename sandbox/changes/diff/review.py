@@ -10,7 +10,8 @@ from sandbox.changes.diff import closing
 from sandbox.changes.stage import stages
 from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import READ, TOP, FileState, FileTree, is_folder, parents
+from sandbox.changes.versions.state import FileState, is_folder
+from sandbox.changes.versions.tree import READ, TOP, FileTree, parents
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.text import command_line

@@ -11,7 +11,8 @@ from sandbox.changes.restore.undo import keep_repositories_whole
 from sandbox.changes.stage import stages
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import TOP, FileState, is_folder, parents, split
+from sandbox.changes.versions.state import ContentId, FileState, is_folder
+from sandbox.changes.versions.tree import TOP, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.protection import Protection
@@ -127,5 +128,5 @@ def _latest(folder: SessionFolder, staged: stages.Stage) -> SessionFolder:
     return next((session for session in reversed(sessions) if os.path.exists(session.store)), folder)
 
 
-def _essence(state: FileState | None) -> tuple[int, str] | None:
-    return state and (state.mode, state.content)
+def _essence(state: FileState | None) -> tuple[int, ContentId, bytes] | None:
+    return (state.mode, state.content_id, state.target) if state else None

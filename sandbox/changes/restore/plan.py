@@ -8,9 +8,18 @@ from typing import NamedTuple
 from sandbox.changes import index
 from sandbox.changes.diff.review import ProgressCallback
 from sandbox.changes.versions.contents import ContentFinder, open_unchanged
-from sandbox.changes.versions.ledger import is_git_index, same_type
+from sandbox.changes.versions.ledger import is_git_index
+from sandbox.changes.versions.state import (
+    ContentId,
+    FileState,
+    displaced_id,
+    is_file,
+    is_folder,
+    same_stamp,
+    same_type,
+)
 from sandbox.changes.versions.transactions import RestoreStep
-from sandbox.changes.versions.tree import TOP, FileState, FileTree, is_file, is_folder, join, split
+from sandbox.changes.versions.tree import TOP, FileTree, join, split
 
 CHANGED_SINCE = "it has changed since"
 
@@ -77,10 +86,10 @@ class RestorePlanner:
         while self._refuse_the_impossible():
             pass
         steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
-        first: dict[str, str] = {}
+        first: dict[ContentId, str] = {}
         for position, step in enumerate(steps):
             if step.wanted and is_file(step.wanted) and step.link_to in (None, step.path):
-                leader = first.setdefault(step.wanted.content, step.path)
+                leader = first.setdefault(step.wanted.content_id, step.path)
                 if leader != step.path and step.link_to is None:
                     steps[position] = step._replace(link_to=leader)
         return RestorePlan(steps, sorted(self.refusals.values()))
@@ -94,7 +103,9 @@ class RestorePlanner:
         if now and is_file(now):
             known = request.expected if as_expected and not is_git_index(path) else None
             now = self._named(now, known)
-        only_mode = now and wanted and is_file(now) and is_file(wanted) and now.content == wanted.content
+        only_mode = (
+            now and wanted and is_file(now) and is_file(wanted) and now.content_id == wanted.content_id
+        )
         if request.veto:
             self.refuse(path, request.veto)
         elif wanted and is_file(wanted) and not only_mode and not self._contents.has(wanted):
@@ -111,7 +122,7 @@ class RestorePlanner:
 
     def _named(self, now: FileState, known: FileState | None) -> FileState:
         """With the name of the content that it is known to hold, or a new one."""
-        return now._replace(content=known.content if known else f"c{self._token}-{now.inode}")
+        return now.holding(known.content_id if known else displaced_id(self._token, now.inode))
 
     def _holds(
         self, path: str, now: FileState | None, state: FileState | None, other: FileState | None
@@ -122,12 +133,17 @@ class RestorePlanner:
         if now.mode != state.mode:
             return False
         if not is_file(now):
-            return now.content == state.content
+            return now.target == state.target
         if now.size != state.size:
             return False
         kept = self._contents.open_kept(state)
         if kept is None and now.mtime == state.mtime:
-            is_other = other and other.content != state.content and now[:4] == other[:4]
+            is_other = (
+                other
+                and other.content_id != state.content_id
+                and now.mode == other.mode
+                and same_stamp(now, other)
+            )
             if now.inode == state.inode or not is_other:
                 return True
         kept = kept or self._contents.open_in_place(state)
@@ -147,9 +163,13 @@ class RestorePlanner:
 
     def _link_up(self, in_place: list[RestoreRequest]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""
-        homes: dict[str, tuple[str, int]] = {}
-        displaced = {s.current.content: s.current.inode for s in self.steps.values() if s.current}
-        wanted_back = (s.wanted.content for s in self.steps.values() if s.wanted and not s.link_to)
+        homes: dict[ContentId, tuple[str, int]] = {}
+        displaced = {
+            s.current.content_id: s.current.inode
+            for s in self.steps.values()
+            if s.current and is_file(s.current)
+        }
+        wanted_back = (s.wanted.content_id for s in self.steps.values() if s.wanted and not s.link_to)
         on_the_move = {displaced[content] for content in wanted_back if content in displaced}
         taken: set[int] = set()
         staying = in_place + [self._requests[path] for path, step in self.steps.items() if step.link_to]
@@ -163,17 +183,22 @@ class RestorePlanner:
             if not now or not wanted or not is_file(wanted):
                 continue
             may_stay = is_the_original(request) or not (
-                wanted.content in displaced or now.inode in on_the_move
+                wanted.content_id in displaced or now.inode in on_the_move
             )
-            if may_stay and wanted.content not in homes and now.inode not in taken:
-                homes[wanted.content] = (request.path, now.inode)
+            if may_stay and wanted.content_id not in homes and now.inode not in taken:
+                homes[wanted.content_id] = (request.path, now.inode)
                 taken.add(now.inode)
-            elif homes.get(wanted.content, ("", -1))[1] != now.inode and self._may_relink(request, wanted):
+            elif homes.get(wanted.content_id, ("", -1))[1] != now.inode and self._may_relink(request, wanted):
                 known = request.expected if self._holds(request.path, now, request.expected, None) else None
                 self.steps[request.path] = RestoreStep(request.path, self._named(now, known), wanted)
         for path, step in self.steps.items():
-            if step.wanted and step.link_to is None and is_file(step.wanted) and step.wanted.content in homes:
-                self.steps[path] = step._replace(link_to=homes[step.wanted.content][0])
+            if (
+                step.wanted
+                and step.link_to is None
+                and is_file(step.wanted)
+                and step.wanted.content_id in homes
+            ):
+                self.steps[path] = step._replace(link_to=homes[step.wanted.content_id][0])
 
     def _may_relink(self, request: RestoreRequest, wanted: FileState) -> bool:
         return request.chosen and not request.veto and not request.doubt and self._contents.has(wanted)

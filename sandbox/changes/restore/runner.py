@@ -14,9 +14,9 @@ from sandbox.changes.diff.review import ProgressCallback, SessionReview
 from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefusal, replaces_in_one_go
 from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.ledger import same_type
+from sandbox.changes.versions.state import ContentId, FileState, is_file, is_folder, same_stamp, same_type
 from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind, every
-from sandbox.changes.versions.tree import TOP, WRITE, FileState, FileTree, is_file, is_folder, parents, split
+from sandbox.changes.versions.tree import TOP, WRITE, FileTree, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.record.sessions import SessionFolder
@@ -55,7 +55,7 @@ def _begin(
         for done, step in enumerate(steps):
             progress("saving", done, len(steps))
             if step.current and is_file(step.current) and step.link_to != step.path:
-                _hold(project, step.path, step.current.content, held)
+                _hold(project, step.path, step.current.content_id, held)
     folders = {TOP} | {p for d in {split(step.path)[0] for step in steps} for p in (d, *parents(d))}
     states = {path: project.state(path) for path in sorted(folders)}
     modes = {p: S_IMODE(s.mode) for p, s in states.items() if s and is_folder(s) and ~s.mode & WRITE}
@@ -112,7 +112,9 @@ class _TransactionRunner:
 
     def let_go(self) -> None:
         """No file of the project may stay a link to one of ours."""
-        put_back = {s.wanted.content for s in self._transaction.steps if s.wanted and s.path not in self.left}
+        put_back = {
+            s.wanted.content_id for s in self._transaction.steps if s.wanted and s.path not in self.left
+        }
         for name in self._record.names("held"):
             status = self._record.status(f"held/{name}")
             if status and status.st_nlink > 1:
@@ -125,7 +127,7 @@ class _TransactionRunner:
     def as_done(self, step: RestoreStep) -> RestoreStep:
         """With the file's new inode and time, by which it can be known again."""
         if step.wanted and is_file(step.wanted) and (now := self._project.state(step.path)):
-            return step._replace(wanted=now._replace(content=step.wanted.content))
+            return step._replace(wanted=now.holding(step.wanted.content_id))
         return step
 
     def _remove(self, step: RestoreStep, current: FileState) -> None:
@@ -167,7 +169,7 @@ class _TransactionRunner:
             os.unlink(self._temporary, dir_fd=fd)
         try:
             if S_ISLNK(wanted.mode):
-                os.symlink(wanted.content, self._temporary, dir_fd=fd)
+                os.symlink(wanted.target, self._temporary, dir_fd=fd)
                 _give_back(wanted, self._temporary, fd)
             elif not is_file(wanted):
                 os.mknod(self._temporary, wanted.mode, dir_fd=fd)
@@ -183,7 +185,7 @@ class _TransactionRunner:
 
     def _link(self, step: RestoreStep, wanted: FileState, fd: int) -> bool:
         """A file that only moved is put back as the very same file, at no cost."""
-        sources = [(self._record, f"held/{wanted.content}")]
+        sources = [(self._record, f"held/{wanted.content_id}")]
         if step.link_to and step.link_to not in self.left:
             sources.insert(0, (self._project, step.link_to))
         for tree, path in sources:
@@ -210,8 +212,8 @@ class _TransactionRunner:
 
 def _is_still(now: FileState, state: FileState) -> bool:
     if not is_file(now):
-        return same_type(now, state) and now.content == state.content
-    return (now.inode, now.size, now.mtime) == (state.inode, state.size, state.mtime)
+        return same_type(now, state) and now.target == state.target
+    return same_stamp(now, state)
 
 
 def _set_mode(name: str, dir_fd: int, state: FileState) -> None:
@@ -230,7 +232,7 @@ def _give_back(state: FileState, name: str, dir_fd: int) -> None:
             os.chown(name, state.uid, state.gid, dir_fd=dir_fd, follow_symlinks=False)
 
 
-def _hold(project: FileTree, path: str, content: str, held: int) -> None:
+def _hold(project: FileTree, path: str, content: ContentId, held: int) -> None:
     fd, name = project.place(path)
     try:
         os.link(name, content, src_dir_fd=fd, dst_dir_fd=held, follow_symlinks=False)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from sandbox.changes.diff import actors
 from sandbox.changes.diff.review import SessionReview
-from sandbox.changes.versions.tree import is_file, parents
+from sandbox.changes.versions.state import is_file
+from sandbox.changes.versions.tree import parents
 from sandbox.core.errors import SandboxError
 from sandbox.record.store import Store
 from sandbox.report.wording import NO_PROCESS
@@ -45,7 +46,7 @@ def selection(review: SessionReview, seq: int) -> Callable[[str], bool]:
     for entry in review.entries:
         for state in filter(is_file, (entry.before, entry.after)):
             if state and state.links > 1:
-                names.setdefault(state.content, []).append(entry.path)
+                names.setdefault(state.content_id, []).append(entry.path)
     linked: set[str] = set()
     for paths in (paths for paths in names.values() if any(map(ours.covers, paths))):
         shared |= {path: theirs.touched[path] for path in paths if path in theirs.touched}

@@ -6,7 +6,8 @@ from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.restore.plan import RestorePlan, RestorePlanner, RestoreRequest
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of, is_git_index
-from sandbox.changes.versions.tree import is_file, is_folder, parents
+from sandbox.changes.versions.state import is_file, is_folder
+from sandbox.changes.versions.tree import parents
 from sandbox.core.errors import SandboxError
 
 EDITED_MEANWHILE = "something outside the session changed it too"

@@ -1,12 +1,13 @@
 """Reads and copies the upper layer of an overlay, with its whiteouts and opaque folders."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
 
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import TOP, WRITE, FileState, FileTree, is_folder, join
+from sandbox.changes.versions.state import ContentId, FileState, is_folder, original_id, result_id
+from sandbox.changes.versions.tree import TOP, WRITE, FileTree, join
 
 _OPAQUE = "user.overlay.opaque"
 
@@ -18,8 +19,10 @@ def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
     while pending:
         folder, opaque = pending.pop()
         for path, staged in upper.children(folder):
-            after = None if S_ISCHR(staged.mode) else _named("a", staged)  # such a device marks a deletion
-            before = _named("o", project.state(path))
+            after = (
+                None if S_ISCHR(staged.mode) else _named(result_id, staged)
+            )  # such a device marks a deletion
+            before = _named(original_id, project.state(path))
             if before or after:
                 yield LedgerEntry(path, before, after)
             if is_folder(after):
@@ -27,17 +30,17 @@ def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
             elif is_folder(before):
                 yield from _deleted_below(project, path)
         for name in set(project.names(folder)).difference(upper.names(folder)) if opaque else ():
-            if before := _named("o", project.state(join(folder, name))):
+            if before := _named(original_id, project.state(join(folder, name))):
                 yield LedgerEntry(join(folder, name), before, None)
                 yield from _deleted_below(project, join(folder, name))
 
 
 def _deleted_below(project: FileTree, folder: str) -> Iterator[LedgerEntry]:
-    return (LedgerEntry(path, _named("o", state), None) for path, state in project.walk(folder))
+    return (LedgerEntry(path, _named(original_id, state), None) for path, state in project.walk(folder))
 
 
-def _named(prefix: str, state: FileState | None) -> FileState | None:
-    return state._replace(content=f"{prefix}{state.inode}") if state and S_ISREG(state.mode) else state
+def _named(make_id: Callable[[int], ContentId], state: FileState | None) -> FileState | None:
+    return state.holding(make_id(state.inode)) if state and S_ISREG(state.mode) else state
 
 
 def _is_opaque(upper: FileTree, folder: str) -> bool:
@@ -59,7 +62,7 @@ def copy_layer(source_path: str, target_path: str) -> None:
                 if _is_opaque(source, path):
                     os.setxattr(f"/proc/self/fd/{target.folder(path)}", _OPAQUE, b"y")
             elif S_ISLNK(state.mode):
-                os.symlink(state.content, name, dir_fd=fd)
+                os.symlink(state.target, name, dir_fd=fd)
             elif S_ISREG(state.mode):
                 copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd)
                 with open(copy, "wb"), FileSlice.whole(source.open(path)) as file:

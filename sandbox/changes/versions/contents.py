@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from stat import S_ISLNK, S_ISREG
+from stat import S_ISREG
 from typing import BinaryIO, Self
 
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import FileState, FileTree, is_file
+from sandbox.changes.versions.state import ContentId, FileState, is_file
+from sandbox.changes.versions.tree import FileTree
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
 
@@ -23,7 +24,7 @@ class PackWriter:
         self._path = f"{folder.path}/results"
         self._file: BinaryIO | None = None
 
-    def add(self, content: str, size: int, chunks: Iterable[bytes]) -> None:
+    def add(self, content: ContentId, size: int, chunks: Iterable[bytes]) -> None:
         if size > self.budget:
             return
         self.budget -= size
@@ -49,7 +50,7 @@ class ContentFinder:
         self._exits = ExitStack()
         self._session = self._exits.enter_context(FileTree(folder.path))
         self._shelves = ["originals", *(f"edits/{name}/held" for name in self._session.names("edits"))]
-        self._places: dict[str, list[tuple[FileTree, str, FileState]]] = {}
+        self._places: dict[ContentId, list[tuple[FileTree, str, FileState]]] = {}
         self._pack = f"{folder.path}/results"
         self._packed = self._read_index() if use_pack and os.path.exists(self._pack) else {}
 
@@ -72,18 +73,18 @@ class ContentFinder:
 
     def learn_place(self, tree: FileTree, path: str, state: FileState | None) -> None:
         if state and S_ISREG(state.mode):
-            self._places.setdefault(state.content, []).append((tree, path, state))
+            self._places.setdefault(state.content_id, []).append((tree, path, state))
 
     def open(self, state: FileState) -> FileSlice | None:
         return self.open_kept(state) or self.open_in_place(state)
 
     def open_kept(self, state: FileState) -> FileSlice | None:
-        if state.content in self._packed:
-            offset, size = self._packed[state.content]
+        if state.content_id in self._packed:
+            offset, size = self._packed[state.content_id]
             return FileSlice(os.open(self._pack, os.O_RDONLY), size, offset)
-        for shelf in self._shelves if state.content else ():
+        for shelf in self._shelves if state.content_id else ():
             try:
-                fd = self._open_ours(f"{shelf}/{state.content}")
+                fd = self._open_ours(f"{shelf}/{state.content_id}")
             except FileNotFoundError:
                 continue
             status = os.fstat(fd)
@@ -109,7 +110,7 @@ class ContentFinder:
     def read(self, state: FileState | None) -> bytes | None:
         """For what is no file, the bytes by which git knows it."""
         if state is None or not is_file(state):
-            return os.fsencode(state.content) if state and S_ISLNK(state.mode) else b""
+            return state.target if state else b""
         source = self.open(state)
         if source is None:
             return None
@@ -117,7 +118,7 @@ class ContentFinder:
             return source.read()
 
     def open_in_place(self, wanted: FileState) -> FileSlice | None:
-        for tree, path, state in self._places.get(wanted.content, ()):
+        for tree, path, state in self._places.get(wanted.content_id, ()):
             if source := open_unchanged(tree, path, state):
                 return source
         return None

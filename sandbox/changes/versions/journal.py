@@ -3,33 +3,65 @@
 import os
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from enum import StrEnum
 
-from sandbox.changes.versions.tree import FileState
+from msgspec import Struct
+
+from sandbox.changes.versions.state import ContentId, FileState, from_stored
 from sandbox.core.errors import SandboxError
 
 HEADER = b"sandbox journal 1\n"
 
+# A tag, the numbers of a state, and the lengths of the name and the text that follow.
 _RECORD = struct.Struct("<cIQqQIIIII")
+_FIRST_TOUCH, _FOLDER_EMPTIED = b"F", b"E"
 _NOTHING = FileState(0, 0, 0, 0, 0, 0, 0)
 
-FOUND = b"F"  # `name` is a path, as it was called at the start; its state is None if nothing was there
-LINKED = b"L"  # `name` is a content, saved by a hard link
-COPIED = b"C"  # `name` is a content, saved by a copy
-LOST = b"X"  # `name` is a content, and the state's content says why it could not be saved
-EMPTIED = b"E"  # the folder with the state's inode holds nothing any more that was not FOUND
+
+class SaveResult(StrEnum):
+    """The values are the records' tags."""
+
+    LINKED = "L"
+    COPIED = "C"
+    FAILED = "X"
 
 
-class JournalRecord(NamedTuple):
-    kind: bytes
-    name: bytes
-    state: FileState | None
+class FirstTouch(Struct, gc=False):
+    path: bytes  # as it was called when the session began
+    state: FileState | None  # None if nothing was there
+
+    def encode(self) -> bytes:
+        state = self.state or _NOTHING
+        return _pack(_FIRST_TOUCH, state, self.path, state.target or state.content_id.encode())
 
 
-def encode(kind: bytes, name: bytes, state: FileState | None) -> bytes:
-    state = state or _NOTHING
-    content = os.fsencode(state.content)
-    return _RECORD.pack(kind, *state[:-1], len(name), len(content)) + name + content
+class SaveAttempt(Struct, gc=False, array_like=True):
+    result: SaveResult
+    content_id: ContentId
+    state: FileState  # the file's at that moment
+    reason: str = ""  # why it failed, for the user to read
+
+    def encode(self) -> bytes:
+        return _pack(self.result.encode(), self.state, self.content_id.encode(), self.reason.encode())
+
+
+class FolderEmptied(Struct, gc=False):
+    """Each name that the folder held at the start has had its first touch."""
+
+    state: FileState
+
+    def encode(self) -> bytes:
+        return _pack(_FOLDER_EMPTIED, self.state, b"", b"")
+
+
+JournalRecord = FirstTouch | SaveAttempt | FolderEmptied
+
+_SAVE_RESULTS = {result.encode(): result for result in SaveResult}
+
+
+def _pack(tag: bytes, s: FileState, name: bytes, text: bytes) -> bytes:
+    head = _RECORD.pack(tag, s.mode, s.size, s.mtime, s.inode, s.links, s.uid, s.gid, len(name), len(text))
+    return head + name + text
 
 
 def read(path: str) -> Iterator[JournalRecord]:
@@ -40,10 +72,19 @@ def read(path: str) -> Iterator[JournalRecord]:
         if not HEADER.startswith(file.readline(len(HEADER))):
             raise SandboxError(f"{path} is damaged, or was written by a newer sandbox")
         while len(head := file.read(_RECORD.size)) == _RECORD.size:
-            kind, *numbers, name_size, content_size = _RECORD.unpack(head)
-            name, content = file.read(name_size), file.read(content_size)
-            if len(name) + len(content) < name_size + content_size:
+            tag, mode, size, mtime, inode, links, uid, gid, name_size, text_size = _RECORD.unpack(head)
+            name, text = file.read(name_size), file.read(text_size)
+            if len(name) + len(text) < name_size + text_size:
                 return
-            yield JournalRecord(
-                kind, name, FileState._make((*numbers, os.fsdecode(content))) if numbers[0] else None
-            )
+            if tag == _FIRST_TOUCH:
+                stored = (mode, size, mtime, inode, links, uid, gid, os.fsdecode(text))
+                yield FirstTouch(name, from_stored(stored) if mode else None)
+                continue
+            state = FileState(mode, size, mtime, inode, links, uid, gid)
+            if result := _SAVE_RESULTS.get(tag):
+                reason = text.decode(errors="replace")
+                yield SaveAttempt(result, ContentId(name.decode(errors="replace")), state, reason)
+            elif tag == _FOLDER_EMPTIED:
+                yield FolderEmptied(state)
+            elif any(head):  # zeros are what a power cut leaves at the end
+                raise SandboxError(f"{path} is damaged: it holds a record of no known type")

@@ -3,10 +3,10 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from stat import S_IFMT, S_ISDIR, S_ISLNK, S_ISREG
+from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, Literal
 
-from sandbox.changes.versions.tree import FileState, is_file
+from sandbox.changes.versions.state import FileState, from_stored, is_file, to_stored
 from sandbox.core.errors import SandboxError
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
@@ -77,10 +77,6 @@ def type_of(state: FileState) -> Literal["file", "folder", "link", "other"]:
     return "file" if S_ISREG(mode) else "folder" if S_ISDIR(mode) else "link" if S_ISLNK(mode) else "other"
 
 
-def same_type(one: FileState | None, other: FileState | None) -> bool:
-    return one is not None and other is not None and S_IFMT(one.mode) == S_IFMT(other.mode)
-
-
 def git_folder_of(path: str) -> str | None:
     above, found, _ = f"/{path}/".partition("/.git/")
     return f"{above}/.git"[1:] if found else None
@@ -142,14 +138,14 @@ def read(folder: SessionFolder) -> list[LedgerEntry]:
 
 def _row(e: LedgerEntry) -> tuple[Any, ...]:
     return (
-        *(e.path, e.before, e.after, e.same_bytes, e.owner, e.process),
+        *(e.path, to_stored(e.before), to_stored(e.after), e.same_bytes, e.owner, e.process),
         *(e.unsaved, e.ignored, e.origin, e.moved_to, e.added, e.removed),
     )
 
 
 def _entry(row: list[Any]) -> LedgerEntry:
     path, before, after, *rest = row
-    entry = LedgerEntry(path, before and FileState(*before), after and FileState(*after))
+    entry = LedgerEntry(path, from_stored(before), from_stored(after))
     for name, value in zip(LedgerEntry.__slots__[3:], rest, strict=True):
         setattr(entry, name, value)
     return entry

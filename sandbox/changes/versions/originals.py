@@ -8,21 +8,40 @@ known again by its inode, so nothing in it is visited. No note depends on whethe
 import errno
 import os
 import time
+from enum import Enum, auto
 from stat import S_ISDIR, S_ISREG
 from typing import Literal
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from sandbox.changes.versions import journal
 from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.journal import FirstTouch, FolderEmptied, SaveAttempt, SaveResult
 from sandbox.changes.versions.spill import SpillMap
-from sandbox.changes.versions.tree import TOP, FileState, FileTree
+from sandbox.changes.versions.state import ContentId, FileState, original_id
+from sandbox.changes.versions.tree import TOP, FileTree
 from sandbox.record.sessions import SessionFolder
 
 OVER_BUDGET = "over the budget"
 
 PendingChange = Literal["write", "delete", "move", "attributes"]
 
-# Where the original bytes of a noted file are: only in the project, there and under a link of ours, or safe.
-_IN_PROJECT, _LINKED, _SETTLED = range(3)
+
+class _OriginalBytes(Enum):
+    IN_PROJECT = auto()  # and nowhere else
+    LINKED = auto()  # also under a link of ours, which a write would reach
+    SETTLED = auto()  # copied, or given up
+
+
+class _WatchedFile(Struct, gc=False, array_like=True):
+    content_id: ContentId
+    where: _OriginalBytes
+    links: int  # at its first touch
+
+
+# An enum's members are slow to look up on Python 3.11.
+_IN_PROJECT, _LINKED, _SETTLED = _OriginalBytes
 
 # The origin of a folder in which nothing needs a note. Any other is a path that is empty or ends in a slash.
 _NEW = b"/"
@@ -34,16 +53,16 @@ _SECONDS_TO_MOVE = 1.0
 
 class Originals:
     def __init__(self, folder: SessionFolder, project: str, budget: int) -> None:
-        self._home = folder.path
+        self._session_path = folder.path
         self._tree = FileTree(project)
         self._budget = budget
         self._may_link = budget > 0
         self._origins: dict[bytes, bytes] = {b"": b""}
         self._cached_bytes = 0
         self._cache_from = 0.0
-        self._noted: SpillMap[bytes, bool] = SpillMap(folder.path)
-        self._folders: SpillMap[int, bytes] = SpillMap(folder.path)  # noted ones: inode -> origin
-        self._files: SpillMap[int, tuple[str, int, int]] = SpillMap(folder.path)  # content, where, links
+        self._noted: SpillMap[bytes, bool] = SpillMap(folder.path, bool)
+        self._folders: SpillMap[int, bytes] = SpillMap(folder.path, bytes)  # noted ones: inode -> origin
+        self._files: SpillMap[int, _WatchedFile] = SpillMap(folder.path, _WatchedFile)  # by inode
         self._in_project = 0
         self._serial = 0
         self._notes: list[bytes] = []
@@ -155,12 +174,12 @@ class Originals:
             if known is None:
                 self._serial += 1
                 self._in_project += 1
-                known = (f"o{self._serial}", _IN_PROJECT, state.links)
+                known = _WatchedFile(original_id(self._serial), _IN_PROJECT, state.links)
                 self._files.put(state.inode, known)
-            state = FileState._make((*state[:-1], known[0]))
+            state = state.holding(known.content_id)
         elif state and S_ISDIR(state.mode) and origin:
             self._folders.put(state.inode, origin + b"/")
-        self._notes.append(journal.encode(journal.FOUND, origin or TOP.encode(), state))
+        self._notes.append(FirstTouch(origin or TOP.encode(), state).encode())
 
     def _note_if_emptied(self, path: bytes, state: FileState) -> None:
         """The inode of a removed folder is soon another's, so it must not stay known."""
@@ -170,28 +189,29 @@ class Originals:
         if all(self._noted.get(origin + os.fsencode(name)) for name in self._tree.names(os.fsdecode(path))):
             self._folders.drop(state.inode)
             self._origins.pop(path, None)
-            self._notes.append(journal.encode(journal.EMPTIED, b"", state))
+            self._notes.append(FolderEmptied(state).encode())
 
     def _save(self, path: str, state: FileState, pending: PendingChange | None, first_touch: bool) -> None:
         known = self._files.get(state.inode)
         if known is None:
             return
-        content, where, links = known
+        content, where, links = known.content_id, known.where, known.links
         if where == _SETTLED or pending == ("attributes" if where == _IN_PROJECT else "delete"):
             return
         self._in_project -= where == _IN_PROJECT
         # A link of ours to a file that stays in the project would show in its count of links.
         if pending == "delete" and (first_touch or state.links == 1) and self._link(path, content):
-            self._files.put(state.inode, (content, _LINKED, links))
-            self._notes.append(journal.encode(journal.LINKED, content.encode(), state))
+            self._files.put(state.inode, _WatchedFile(content, _LINKED, links))
+            self._notes.append(SaveAttempt(SaveResult.LINKED, content, state).encode())
             return
         self._copy(path, state, content)
         if links > 1:
-            self._files.put(state.inode, (content, _SETTLED, links))  # its other names are yet to be met
+            # Its other names are yet to be met.
+            self._files.put(state.inode, _WatchedFile(content, _SETTLED, links))
         else:
             self._files.drop(state.inode)
 
-    def _link(self, path: str, content: str) -> bool:
+    def _link(self, path: str, content: ContentId) -> bool:
         """A link takes no more of the disk than the file did, so the budget does not count it."""
         if not self._may_link:
             return False
@@ -203,7 +223,7 @@ class Originals:
             return False
         return True
 
-    def _copy(self, path: str, state: FileState, content: str) -> None:
+    def _copy(self, path: str, state: FileState, content: ContentId) -> None:
         reason = OVER_BUDGET
         if state.size <= self._budget:
             self._open_files()
@@ -216,21 +236,23 @@ class Originals:
                     size = source.save_as(content, self._saved)
                 self._budget -= size
                 self._notes.append(
-                    journal.encode(journal.COPIED, content.encode(), state._replace(size=size))
+                    SaveAttempt(SaveResult.COPIED, content, replace(state, size=size)).encode()
                 )
                 return
-        self._notes.append(journal.encode(journal.LOST, content.encode(), state._replace(content=reason)))
+        self._notes.append(SaveAttempt(SaveResult.FAILED, content, state, reason).encode())
 
     def _open_files(self) -> None:
         if self._saved < 0:
-            os.makedirs(f"{self._home}/originals", 0o700, exist_ok=True)
-            self._saved = os.open(f"{self._home}/originals", os.O_PATH | os.O_DIRECTORY)
+            os.makedirs(f"{self._session_path}/originals", 0o700, exist_ok=True)
+            self._saved = os.open(f"{self._session_path}/originals", os.O_PATH | os.O_DIRECTORY)
 
     def _write_notes(self) -> None:
         if not self._notes:
             return
         if self._journal < 0:
-            self._journal = os.open(f"{self._home}/journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            self._journal = os.open(
+                f"{self._session_path}/journal", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
+            )
             self._notes.insert(0, journal.HEADER)
         data = b"".join(self._notes)
         self._notes.clear()

@@ -1,10 +1,11 @@
 """A mapping whose memory is bounded: past a limit, its entries move to a temporary database."""
 
-import marshal
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
+
+from msgspec import msgpack
 
 KeyT = TypeVar("KeyT", int, bytes)
 ValueT = TypeVar("ValueT")
@@ -13,9 +14,10 @@ IN_MEMORY = 40_000
 
 
 class SpillMap(Generic[KeyT, ValueT]):
-    """Values are plain ones that `marshal` takes, and never None."""
+    """`value_type` must fit MessagePack, so a path is bytes. What is read back is checked against it."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, value_type: object) -> None:
+        self._value_type = value_type
         self._folder = folder  # on a real disk, which /tmp may not be
         self._recent: dict[KeyT, ValueT] = {}
         self._database: sqlite3.Connection | None = None
@@ -23,10 +25,14 @@ class SpillMap(Generic[KeyT, ValueT]):
     def __bool__(self) -> bool:
         return bool(self._recent or self._database)
 
+    def __contains__(self, key: KeyT) -> bool:
+        return key in self._recent or bool(self._database and self._run("SELECT 1 FROM map WHERE k = ?", key))
+
     def get(self, key: KeyT) -> ValueT | None:
         value = self._recent.get(key)
-        if value is None and self._database and (rows := self._run("SELECT v FROM map WHERE k = ?", key)):
-            value = marshal.loads(rows[0][0])
+        if value is None and self._database and key not in self._recent:
+            for (packed,) in self._run("SELECT v FROM map WHERE k = ?", key):
+                value = self._decode(packed)
         return value
 
     def put(self, key: KeyT, value: ValueT) -> None:
@@ -53,6 +59,7 @@ class SpillMap(Generic[KeyT, ValueT]):
     def _spill(self) -> None:
         try:
             if not self._database:
+                self._decode: Callable[[bytes], ValueT] = msgpack.Decoder(self._value_type).decode
                 path = f"{self._folder}/spill-{os.urandom(4).hex()}"
                 self._database = sqlite3.connect(path, isolation_level=None)
                 self._database.executescript(
@@ -60,8 +67,7 @@ class SpillMap(Generic[KeyT, ValueT]):
                     "BEGIN; CREATE TABLE map (k PRIMARY KEY, v) WITHOUT ROWID;"
                 )
                 os.unlink(path)
-            recent: dict[KeyT, Any] = self._recent
-            rows = ((key, marshal.dumps(recent[key])) for key in sorted(self._recent))
+            rows = ((key, msgpack.encode(self._recent[key])) for key in sorted(self._recent))
             self._database.executemany("INSERT OR REPLACE INTO map VALUES (?, ?)", rows)
         except sqlite3.Error as error:
             raise OSError(f"cannot write to {self._folder}: {error}") from None

@@ -4,7 +4,7 @@ import os
 from typing import Any, Literal, NamedTuple
 
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.tree import FileState
+from sandbox.changes.versions.state import FileState, from_stored, to_stored
 from sandbox.core import versioned
 from sandbox.record.sessions import SessionFolder
 
@@ -36,6 +36,7 @@ class Transaction(NamedTuple):
     def save(self) -> None:
         fields = self._asdict()
         del fields["path"]
+        fields["steps"] = [(p, to_stored(c), to_stored(w), *rest) for p, c, w, *rest in self.steps]
         versioned.save(f"{self.path}/plan.json", VERSION, fields)
 
 
@@ -68,7 +69,7 @@ def standing(folder: SessionFolder) -> list[LedgerEntry]:
 
 def _load(path: str) -> Transaction:
     def build(steps: list[list[Any]], **fields: Any) -> Transaction:
-        found = [RestoreStep(p, c and FileState(*c), w and FileState(*w), *rest) for p, c, w, *rest in steps]
+        found = [RestoreStep(p, from_stored(c), from_stored(w), *rest) for p, c, w, *rest in steps]
         return Transaction(path, steps=found, **fields)
 
     return versioned.load(f"{path}/plan.json", VERSION, build)

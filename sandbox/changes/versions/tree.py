@@ -4,8 +4,9 @@ import errno
 import os
 from collections.abc import Iterator
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
-from typing import NamedTuple, Self
+from typing import Self
 
+from sandbox.changes.versions.state import NO_CONTENT, FileState
 from sandbox.core.linux.beneath import open_beneath
 
 TOP = "."
@@ -14,28 +15,6 @@ READ, WRITE = 0o500, 0o700
 _OPEN_FOLDERS = 64
 _FOLDER = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-
-
-class FileState(NamedTuple):
-    """What a path holds at one moment."""
-
-    mode: int  # with the type
-    size: int
-    mtime: int  # nanoseconds
-    inode: int
-    links: int
-    uid: int
-    gid: int
-    # A link's target, or the name of a file's bytes. Names of one file, hard links, share it.
-    content: str = ""
-
-
-def is_file(state: FileState | None) -> bool:
-    return state is not None and S_ISREG(state.mode)
-
-
-def is_folder(state: FileState | None) -> bool:
-    return state is not None and S_ISDIR(state.mode)
 
 
 def split(path: str) -> tuple[str, str]:
@@ -124,18 +103,18 @@ class FileTree:
 
     def _state(self, path: str, status: os.stat_result) -> FileState | None:
         mode, inode, device, links, uid, gid, size = status[:7]
-        target = ""
+        target = b""
         if S_ISLNK(mode):
             fd, name = self.place(path)
             try:
-                target = os.readlink(name, dir_fd=fd)
+                target = os.readlink(os.fsencode(name), dir_fd=fd)
             except OSError:
                 return None  # it was replaced just now
         elif path in self.owed_modes and S_ISDIR(mode):
             mode = mode & ~0o7777 | self.owed_modes[path]
         if device != self._device or inode >> 63:
             inode = self.inode(status)
-        return FileState._make((mode, size, status.st_mtime_ns, inode, links, uid, gid, target))
+        return FileState(mode, size, status.st_mtime_ns, inode, links, uid, gid, NO_CONTENT, target)
 
     def names(self, path: str) -> list[str]:
         """Empty for what is no folder, or belongs to someone who keeps us out."""

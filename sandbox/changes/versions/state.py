@@ -1,0 +1,89 @@
+"""What a path holds at one moment, and the names by which a file's bytes are found again."""
+
+import os
+from collections.abc import Sequence
+from stat import S_IFMT, S_ISDIR, S_ISLNK, S_ISREG
+from typing import Any, NewType
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+# Names one version of a file's bytes within a session, and the file in which we keep them, if we do.
+# Hard links share it. It is only compared and looked up: its letter merely keeps the four series apart.
+ContentId = NewType("ContentId", str)
+
+NO_CONTENT = ContentId("")
+
+
+def original_id(number: int) -> ContentId:
+    """What a file held before the session."""
+    return ContentId(f"o{number}")
+
+
+def carried_id(inode: int) -> ContentId:
+    """The same, for a file that only went along with a moved folder."""
+    return ContentId(f"m{inode}")
+
+
+def result_id(inode: int) -> ContentId:
+    """What the session left."""
+    return ContentId(f"a{inode}")
+
+
+def displaced_id(token: str, inode: int) -> ContentId:
+    """What someone wrote since, and a restore is about to replace."""
+    return ContentId(f"c{token}-{inode}")
+
+
+class FileState(Struct, frozen=True, gc=False, array_like=True):
+    mode: int  # with the type
+    size: int
+    mtime: int  # nanoseconds
+    inode: int
+    links: int
+    uid: int
+    gid: int
+    content_id: ContentId = NO_CONTENT  # a regular file's, once it has been given one
+    target: bytes = b""  # a symbolic link's
+
+    def holding(self, content_id: ContentId) -> "FileState":
+        return replace(self, content_id=content_id)
+
+
+def to_stored(state: FileState | None) -> tuple[Any, ...] | None:
+    """On disk one text follows the numbers: a link's target, or else the content's id."""
+    if state is None:
+        return None
+    text = os.fsdecode(state.target) if state.target else state.content_id
+    return state.mode, state.size, state.mtime, state.inode, state.links, state.uid, state.gid, text
+
+
+def from_stored(fields: Sequence[Any] | None) -> FileState | None:
+    if not fields:
+        return None
+    mode, size, mtime, inode, links, uid, gid, text = fields
+    if S_ISLNK(mode):
+        return FileState(mode, size, mtime, inode, links, uid, gid, NO_CONTENT, os.fsencode(text))
+    return FileState(mode, size, mtime, inode, links, uid, gid, text)
+
+
+def is_file(state: FileState | None) -> bool:
+    return state is not None and S_ISREG(state.mode)
+
+
+def is_folder(state: FileState | None) -> bool:
+    return state is not None and S_ISDIR(state.mode)
+
+
+def same_type(one: FileState | None, other: FileState | None) -> bool:
+    return one is not None and other is not None and S_IFMT(one.mode) == S_IFMT(other.mode)
+
+
+def same_content(one: FileState, other: FileState) -> bool:
+    """Known without reading: files with different ids may still be equal."""
+    return one.content_id == other.content_id and one.target == other.target
+
+
+def same_stamp(one: FileState, other: FileState) -> bool:
+    """The very same file, and by its size and time not written in between."""
+    return (one.inode, one.size, one.mtime) == (other.inode, other.size, other.mtime)
