@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.figures import Figures, expect, judge
 from bench.peers import SANDBOX
 from sandbox.changes.versions import ledger
-from sandbox.core.ipc.events import event
+from sandbox.core.ipc.events import Actor, Exec, Exit, FileEvent
 from sandbox.record import sessions
 from sandbox.record.writer import Writer
 
@@ -49,18 +49,12 @@ def _write_session(bench, count):
     folder, lock = sessions.create(bench.folders)
     writer, project, began = Writer(folder.store, folder.id), str(bench.project), time.time()
     for number in range(count // 10):
-        actor = (number, number + 2, "/usr/bin/sh")
+        actor = Actor(number, number + 2, "/usr/bin/sh")
         parent = None if number == 0 else number - number % 100 if number % 100 else 0
-        writer.add(
-            event(
-                "process", "exec", actor=actor, argv=["sh", "-c", f"job {number}"], cwd=project, parent=parent
-            )
-        )
+        writer.add(Exec(actor=actor, argv=["sh", "-c", f"job {number}"], cwd=project, parent=parent))
         for file in range(8):
-            writer.add(
-                event("file", "write", actor=actor, path=f"{project}/{number}/{file}.o", area="project")
-            )
-        writer.add(event("process", "exit", actor=actor, status=0))
+            writer.add(FileEvent("write", actor=actor, path=f"{project}/{number}/{file}.o", area="project"))
+        writer.add(Exit(actor=actor, status=0))
         if number % 1000 == 0:
             writer.commit()
     writer.close()

@@ -17,8 +17,9 @@ from typing import IO, Any, NamedTuple, Self
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.ipc.events import Reply
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected, Message, connect
-from sandbox.core.ipc.requests import Reply, Request, Scope
+from sandbox.core.ipc.requests import Request, Scope
 from sandbox.core.linux import locks
 from sandbox.core.policy.options import Options
 from sandbox.record import sessions

@@ -4,11 +4,14 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sandbox.core.ipc.events import Event
+from sandbox.core.policy.reasons import Reason
+
 _SHORTEST_SECRET = 6
 _SECRET_WORDS = r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|AUTH)S?|PASS|PAT|DSN"
 _is_secret_name = re.compile(rf"(?:\A|_|API|PG)(?:{_SECRET_WORDS})(?:\Z|_)", re.IGNORECASE).search
 _NAMES_A_PLACE = ("_SOCK", "_FILE", "_PATH", "_DIR")
-_PLACES = ("cwd", "project", "plan")  # the fields that stay whole
+_KEPT_WHOLE = {"cwd", "project", "plan", "action", "about", "answer", "time_ns", "outcome", "actor"}
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s@]+)(?=@)")
 _ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]{0,80})=("[^"$]+"|'[^']+'|[^\s'"$;&|]+)""")
 
@@ -42,17 +45,19 @@ class Redactor:
             text = text.replace(value, replacement)
         return text
 
-    def clean(self, fields: dict[str, Any]) -> None:
+    def clean(self, event: Event) -> None:
         """In place. Not for file events: their paths stay whole, because `undo` needs them."""
-        for key, value in fields.items():
-            if key not in _PLACES:
-                fields[key] = self._value(value)
+        for name in event.__struct_fields__:
+            if name not in _KEPT_WHOLE:
+                setattr(event, name, self._value(getattr(event, name)))
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value)
-        if isinstance(value, (list, tuple)):
+        if isinstance(value, Reason):
+            return value._replace(pattern=self.text(value.pattern))
+        if isinstance(value, list | tuple):
             return list(map(self._value, value))
         if isinstance(value, dict):
-            self.clean(value := dict(value))
+            return {key: self._value(each) for key, each in value.items()}
         return value

@@ -12,9 +12,10 @@ from typing import NamedTuple
 from sandbox.core import globs
 from sandbox.core.folders import Folders
 from sandbox.core.policy.command_pattern import END, covers, parse_command_rule, surely_matches
-from sandbox.core.policy.commands import DEFAULT_RULE, grant_for
+from sandbox.core.policy.commands import BY_DEFAULT, grant_for
 from sandbox.core.policy.hosts import parse_host, parse_host_rule, rule_for
 from sandbox.core.policy.invocation import read_command
+from sandbox.core.policy.reasons import UNTRACKED_ENV_FILES, Reason
 from sandbox.core.policy.shapes import check_grant
 from sandbox.core.text import plural
 from sandbox.drafts.draft import Draft, Value, storable
@@ -29,7 +30,7 @@ MOST_EVIDENCE = 3  # lines for one suggestion
 MOST_EXACT_FORMS = 3  # of one command, before its rule is widened to the program and verbs
 LONGEST_EXACT_RULE = 120
 UNHELPED = "Nothing to add for these"
-_ENV_FILES = "untracked .env files"
+
 _WRITABLE_MOUNTS = ("write", "overlay", "scratch")
 
 
@@ -119,10 +120,10 @@ class _Learner:
     def _for_command(self, event: Record, rule: str) -> list[_Suggestion]:
         if rule in self.commands.get("deny", ()):
             return [_Suggestion("", f'a deny always wins; remove the rule "{rule}"')]
-        if rule != DEFAULT_RULE and rule not in self.commands.get("ask", ()):
+        if rule != str(BY_DEFAULT) and rule not in self.commands.get("ask", ()):
             return [_Suggestion("", rule)]
         argv = _as_executed(event)
-        grant = grant_for(read_command(argv[0], argv[1:])) if rule == DEFAULT_RULE else rule
+        grant = grant_for(read_command(argv[0], argv[1:])) if rule == str(BY_DEFAULT) else rule
         parse_command_rule(storable(grant))
         return [_Suggestion("commands.allow", grant, caution_for_command(argv))]
 
@@ -131,28 +132,29 @@ class _Learner:
             caution = "nothing inside listened there; this opens a service of the host's own"
             return [_Suggestion("network.host_ports", event["port"], caution)]
         # With the network off there is no gateway to say whether a rule would help.
-        if event.get("host") and ("allow" in event or rule == "no network"):
+        if event.get("host") and ("allow" in event or Reason.read(rule).kind == "no network"):
             value = rule_for(parse_host(event["host"]), event.get("port"))
             parse_host_rule(value)
-            return [_Suggestion("network.allow", value, caution_for_host(event["host"], rule))]
+            return [_Suggestion("network.allow", value, caution_for_host(event["host"], Reason.read(rule)))]
         return [_Suggestion("", rule)]
 
     def _for_file(self, event: Record, rule: str) -> list[_Suggestion]:
-        reason, _, detail = rule.partition(": ")
-        if reason == "hidden":
-            if detail != _ENV_FILES:
+        reason = Reason.read(rule)
+        detail = reason.pattern
+        if reason.kind == "hidden":
+            if reason != UNTRACKED_ENV_FILES:
                 return [_Suggestion("", f"CAUTION: it may hold credentials, and is hidden by {detail}")]
             key = "filesystem.read" if event["action"] == "read" else "filesystem.write"
             return [_Suggestion(key, self._spelled(event["path"]), ".env files hold credentials")]
         paths = [event["path"], *([event["target"]] if event["action"] == "rename" else [])]
-        if reason in ("protected", "git config"):
+        if reason.is_protection or reason.kind == "git config":
             # A read-only mount is lifted whole or not at all.
             walls = [m["path"] for m in map(self._mount_at, paths) if m.get("rule") == rule]
             path = walls[0] if walls else next((p for p in paths if globs.within(p, detail)), paths[-1])
-            setting = f" ({detail})" if reason == "git config" else ""
+            setting = f" ({detail})" if reason.kind == "git config" else ""
             caution = f"a protected path{setting}: what is written there can run on the host later"
             return [_Suggestion("filesystem.unprotect", self._spelled(path), caution)]
-        if reason not in ("outside the project", "read-only"):
+        if reason.kind != "outside" and not reason.is_read_only:
             return [_Suggestion("", rule)]
         refused = [path for path in paths if self._mount_at(path).get("kind") not in _WRITABLE_MOUNTS]
         return [self._write_grant(path, event["action"]) for path in refused or paths]
@@ -197,7 +199,7 @@ def _exact_rule(event: Record) -> str | None:
     except ValueError:
         return None
     # An alias would not lift the rule that asked about what it stands for.
-    asked = None if event["rule"] == DEFAULT_RULE else parse_command_rule(event["rule"])
+    asked = None if event["rule"] == str(BY_DEFAULT) else parse_command_rule(event["rule"])
     if asked and not covers(asked, pattern):
         return None
     return rule if any(surely_matches(pattern, each) for each in read_command(argv[0], argv[1:])) else None

@@ -6,6 +6,7 @@ import re
 from sandbox.core import globs
 from sandbox.core.policy.hosts import apparent_scope, parse_host
 from sandbox.core.policy.invocation import read_command
+from sandbox.core.policy.reasons import Reason
 
 _CREDENTIAL_NAMES = re.compile(
     r"\.(?:ssh|gnupg|aws|azure|kube|docker|netrc|npmrc|pypirc|pgpass|password-store|env(?:\..*)?)"
@@ -48,7 +49,11 @@ def caution_for_command(argv: list[str]) -> str | None:
     return None
 
 
-def caution_for_host(host: str, rule: str) -> str | None:
-    if apparent_scope(parse_host(host)) != "public" or rule.endswith("address"):
+def caution_for_host(host: str, reason: Reason) -> str | None:
+    if apparent_scope(parse_host(host)) != "public" or reason.kind in (
+        "address",
+        "private address",
+        "own address",
+    ):
         return "an address in a private network, where services may hand out credentials"
     return None

@@ -1,11 +1,21 @@
-"""Joins who tried (paused calls) with what happened (inotify). It does no I/O."""
+"""Joins who tried (paused calls) with what happened (inotify). It does no I/O.
+
+A paused call names the process and not the result. inotify names the result and no process. Both give a
+folder's watch and a name in it, and an attempt always arrives before its effect or in the same batch.
+So an effect confirms the oldest open attempt on that name that could have caused it.
+
+For `sed -i f`, the attempts `create sedX` and `rename sedX f` meet CREATE, MODIFY, CLOSE_WRITE, MOVED_FROM
+and MOVED_TO, and become the events create, write and rename, each `done` by sed.
+
+An attempt with no effect has `failed` once its thread has gone on, and is `unconfirmed` where the effect
+could have been missed. An effect with no attempt is recorded with no process: it may be the user's own.
+"""
 
 from collections.abc import Iterator
 from os import fsdecode
-from typing import Any
 
-from sandbox.core.ipc.events import Actor, Event, Outcome, gap
-from sandbox.core.ipc.notes import ACTIONS, EFFECTS, UNWATCHED, Batch, Watching
+from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap, Outcome
+from sandbox.core.ipc.notes import ACTS, UNWATCHED, Attempt, Batch, CallOver, Watching
 from sandbox.core.linux import inotify
 
 PATIENCE_NS = 2_000_000_000  # for the effect of a call whose thread has been silent since
@@ -13,37 +23,35 @@ _OVERFLOWED = -2  # in place of a watch
 _ECHO_NS = 500_000_000
 _MOST_OPEN = 20_000
 
-WatchedName = tuple[int, bytes]  # a watch and a name
+WatchedName = tuple[int, str]  # a watch and a name
 
 
-class _Attempt:
-    __slots__ = ("act", "actor", "area", "extra", "key", "likely", "outcome", "path", "time", "wrote")
+class _Pending:
+    """An attempt, and what has become of it so far."""
 
-    def __init__(self, note: tuple[Any, ...]) -> None:
-        self.time: int = note[0]
-        self.actor: Actor | None = note[2]
-        self.act: str = note[3]
-        self.key: WatchedName = note[4:6]
-        self.path: str = fsdecode(note[6])
-        self.area: str = note[7]
-        self.likely: bool = note[8]
-        self.extra: dict[str, Any] = note[9] or {}
+    __slots__ = ("act", "is_folder", "key", "likely", "note", "outcome", "path", "told", "wrote")
+
+    def __init__(self, note: Attempt) -> None:
+        self.note, self.act, self.likely, self.path = note, note.act, note.likely, note.path
+        self.key: WatchedName = (note.watch, "" if note.watches_itself else note.path.rpartition("/")[2])
         self.outcome: Outcome | None = None
-        self.wrote = False
+        self.wrote = self.is_folder = False
+        self.told = False  # its event has gone out, so a later write is an event of its own
 
-    def event(self, action: str, outcome: Outcome, time: int) -> Event:
-        return Event(
-            time, "file", action, outcome, self.actor, {"path": self.path, "area": self.area, **self.extra}
-        )
+    def event(self, action: FileAction, outcome: Outcome, time: int) -> FileEvent:
+        note = self.note
+        event = FileEvent(action, self.path, note.area, time_ns=time, outcome=outcome, actor=note.actor)
+        event.folder = self.is_folder or None
+        return note.target.added_to(event) if note.target else event
 
 
 class Correlator:
     def __init__(self) -> None:
         self.folders: dict[int, str] = {}  # the project's, by watch
-        self._waiting: list[_Attempt] = []
-        self._by_key: dict[WatchedName, list[_Attempt]] = {}
-        self._last_of_thread: dict[int, _Attempt] = {}
-        self._writers: dict[WatchedName, list[_Attempt]] = {}  # who has each file open for writing
+        self._waiting: list[_Pending] = []
+        self._by_key: dict[WatchedName, list[_Pending]] = {}
+        self._last_of_thread: dict[int, _Pending] = {}
+        self._writers: dict[WatchedName, list[_Pending]] = {}  # who has each file open for writing
         self._altered: set[WatchedName] = (
             set()
         )  # by calls whose merged or repeated events may still be on their way
@@ -64,39 +72,39 @@ class Correlator:
 
     def feed(self, batch: Batch, now: int) -> Iterator[Event]:
         """Events come in the order of their attempts, as soon as the outcome is known."""
-        line: list[_Attempt | Event] = [*self._waiting]
+        line: list[_Pending | Event] = [*self._waiting]
         # A run of changes can be confirmed by one event while its last call has yet to cause its own.
         recent = self._altered = {key for key, time in self._unfinished if now - time < _ECHO_NS}
         last, by_key = self._last_of_thread, self._by_key
         for note in batch.notes:
-            if type(note) is tuple:
-                line.append(attempt := _Attempt(note))
+            if isinstance(note, Attempt):
+                line.append(attempt := _Pending(note))
                 by_key.setdefault(attempt.key, []).append(attempt)
                 if attempt.act == "attributes":
                     recent.add(attempt.key)
-                last[note[1]] = attempt
-            elif type(note) is int:
-                last.pop(note, None)
-            elif type(note) is Watching:
-                self.folders[note.watch] = fsdecode(note.folder)
+                last[note.thread] = attempt
+            elif isinstance(note, CallOver):
+                last.pop(note.thread, None)
+            elif isinstance(note, Watching):
+                self.folders[note.watch] = note.folder
             else:
                 line.append(note)
         for watch, mask, cookie, name in inotify.parse(batch.effects):
-            self._effect((watch, name), mask, cookie, now)
+            self._effect((watch, fsdecode(name)), mask, cookie, now)
         if not batch.effects:
             self._moved_away(now)
 
         # Only the last call of a thread can still be under way.
-        self._unfinished = [(a.key, a.time) for a in last.values() if a.act == "attributes"]
+        self._unfinished = [(a.key, a.note.time_ns) for a in last.values() if a.act == "attributes"]
         self._last_of_thread = {
-            tid: a for tid, a in last.items() if not a.outcome and now - a.time < PATIENCE_NS
+            tid: a for tid, a in last.items() if not a.outcome and now - a.note.time_ns < PATIENCE_NS
         }
         under_way, slow = set(self._last_of_thread.values()), set(last.values())
         self._waiting, self._by_key = [], {}
         yield from self._overdue
         self._overdue, self._any_moved = [], False
         for item in line:
-            if not isinstance(item, _Attempt):
+            if not isinstance(item, _Pending):
                 yield item
             elif item in under_way:
                 self._waiting.append(item)
@@ -109,13 +117,13 @@ class Correlator:
 
     def finish(self, now: int) -> Iterator[Event]:
         self._last_of_thread.clear()
-        yield from self.feed(Batch([], b""), now)
+        yield from self.feed(Batch([]), now)
         if self._without_watch:
-            yield gap(
+            yield Gap(
                 "file calls are unconfirmed, because their folder had no inotify watch", self._without_watch
             )
 
-    def _conclude(self, attempt: _Attempt, slow: bool) -> Iterator[Event]:
+    def _conclude(self, attempt: _Pending, slow: bool) -> Iterator[Event]:
         outcome = attempt.outcome
         if outcome is None:
             # An open for writing may have its effect much later, or through mmap. Setting the
@@ -129,10 +137,10 @@ class Correlator:
             if attempt.act == "write" and attempt.likely:
                 self._opened(attempt)
         attempt.outcome = outcome
-        yield attempt.event(ACTIONS[attempt.act], outcome, attempt.time)
+        yield attempt.event(ACTS[attempt.act][0], outcome, attempt.note.time_ns)
         if attempt.wrote and attempt.act == "create":
-            yield attempt.event("write", "done", attempt.time)
-        attempt.time = 0  # it has been told, so a later write is an event of its own
+            yield attempt.event("write", "done", attempt.note.time_ns)
+        attempt.told = True
 
     def _effect(self, key: WatchedName, mask: int, cookie: int, now: int) -> None:
         if self._moving and cookie != self._moving[0]:
@@ -157,7 +165,7 @@ class Correlator:
             self._writers.pop(key, None)
             self._last_unclaimed.pop(key, None)
             if attempt := self._claim(key, inotify.DELETE):
-                attempt.extra = {"folder": True} if is_folder else attempt.extra
+                attempt.is_folder = is_folder
             else:
                 self._unclaimed(key, "delete", now, is_folder)
         elif mask & inotify.MOVED_FROM:
@@ -167,10 +175,10 @@ class Correlator:
         elif mask & (inotify.IGNORED | inotify.OVERFLOW):
             self._lost(key[0], bool(mask & inotify.OVERFLOW))
 
-    def _claim(self, key: WatchedName, mask: int, every: bool = False) -> _Attempt | None:
+    def _claim(self, key: WatchedName, mask: int, every: bool = False) -> _Pending | None:
         claimed = doubtful = None
         for attempt in self._by_key.get(key, ()):
-            if attempt.outcome is None and EFFECTS[attempt.act] == mask:
+            if attempt.outcome is None and ACTS[attempt.act][1] == mask:
                 if attempt.likely:
                     attempt.outcome, claimed = "done", attempt
                     if not every:
@@ -181,7 +189,7 @@ class Correlator:
             doubtful.outcome, claimed = "done", doubtful
         return claimed
 
-    def _opened(self, attempt: _Attempt) -> None:
+    def _opened(self, attempt: _Pending) -> None:
         writers = self._writers.setdefault(attempt.key, [])
         writers[:] = [*writers[-7:], attempt]
         if len(self._writers) > _MOST_OPEN:
@@ -189,7 +197,7 @@ class Correlator:
 
     def _modified(self, key: WatchedName, now: int) -> None:
         writer = self._writers[key][-1] if key in self._writers else None
-        if writer and writer.time:  # opened in this very batch, and not closed since
+        if writer and not writer.told:  # opened in this very batch, and not closed since
             writer.wrote = True
         elif attempt := self._claim(key, inotify.MODIFY):
             attempt.wrote = True
@@ -204,7 +212,7 @@ class Correlator:
 
     def _closed(self, key: WatchedName) -> None:
         writers = self._writers.get(key)
-        if not (writers and writers[-1].time):
+        if not (writers and not writers[-1].told):
             # Opened and closed with no write(2) between: left alone, or changed through mmap.
             for attempt in self._by_key.get(key, ()):
                 if attempt.outcome is None and attempt.act == "write" and attempt.likely:
@@ -227,23 +235,26 @@ class Correlator:
             return
         old, new = self._path(source), self._path(key)
         attempt = self._claim_move(source, key[1], new)
-        exchange = attempt is not None and "exchange" in attempt.extra
+        exchange = bool(attempt and attempt.note.target and attempt.note.target.exchange)
         self._coming_back = (key, source) if exchange else None
         if (writers := self._writers.pop(source, None)) and new:
             self._writers[key] = writers
             for writer in writers:
-                writer.path = writer.path if writer.time else new
+                writer.path = new if writer.told else writer.path
         if old and new and (is_folder or exchange):
             self._folders_moved({old: new, new: old} if exchange else {old: new})
         if not attempt:  # with no new path, it has left the project
             self._unclaimed(source, "rename" if new else "delete", now, is_folder, new)
 
-    def _claim_move(self, source: WatchedName, name: bytes, new: str | None) -> _Attempt | None:
+    def _claim_move(self, source: WatchedName, name: str, new: str | None) -> _Pending | None:
         """By its target too: an earlier rename of the same source may have failed."""
-        ending = "/" + fsdecode(name)
-        renames = [a for a in self._by_key.get(source, ()) if a.outcome is None and a.act == "rename"]
-        fitting = [a for a in renames if a.extra["target"].endswith(ending)]
-        attempt = min(fitting, key=lambda a: (a.extra["target"] != new, not a.likely), default=None)
+        targets = {
+            a: a.note.target.path
+            for a in self._by_key.get(source, ())
+            if a.outcome is None and a.act == "rename" and a.note.target
+        }
+        fitting = [a for a, target in targets.items() if target.endswith("/" + name)]
+        attempt = min(fitting, key=lambda a: (targets[a] != new, not a.likely), default=None)
         if attempt:
             attempt.outcome = "done"
         return attempt
@@ -267,19 +278,24 @@ class Correlator:
         if overflow:
             unknown = [a for attempts in self._by_key.values() for a in attempts if a.outcome is None]
             for attempt in unknown:
-                attempt.key = (_OVERFLOWED, b"")
+                attempt.key = (_OVERFLOWED, "")
             self._found.append(
-                gap("the inotify queue overflowed, so some file calls are unconfirmed", len(unknown))
+                Gap("the inotify queue overflowed, so some file calls are unconfirmed", len(unknown))
             )
         else:
             self._unwatched.add(watch)
 
     def _path(self, key: WatchedName) -> str | None:
         folder = self.folders.get(key[0])
-        return None if folder is None else f"{folder}/{fsdecode(key[1])}" if key[1] else folder
+        return None if folder is None else f"{folder}/{key[1]}" if key[1] else folder
 
     def _unclaimed(
-        self, key: WatchedName, action: str, now: int, is_folder: bool = False, target: str | None = None
+        self,
+        key: WatchedName,
+        action: FileAction,
+        now: int,
+        is_folder: bool = False,
+        target: str | None = None,
     ) -> None:
         """The user's own edit, or a call that raced the observer. Only the project's are recorded."""
         path = self._path(key)
@@ -291,9 +307,6 @@ class Correlator:
             if len(self._last_unclaimed) > _MOST_OPEN:
                 self._last_unclaimed.clear()
             self._last_unclaimed[key] = action
-        fields: dict[str, Any] = {"path": path, "area": "project"}
-        if target:
-            fields["target"] = target
-        if is_folder:
-            fields["folder"] = True
-        self._found.append(Event(now, "file", action, "done", None, fields))
+        self._found.append(
+            FileEvent(action, path, "project", target=target, folder=is_folder or None, time_ns=now)
+        )

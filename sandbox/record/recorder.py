@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import Event, event, gap
+from sandbox.core.ipc.events import Event, FileEvent, Gap, SessionEnd
 from sandbox.core.ipc.messages import Ended, Entered, Ready
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import process
 from sandbox.core.linux.process import pidfd_open
 from sandbox.core.policy.model import Level
 from sandbox.core.redact import Redactor
+from sandbox.core.supervisor.repair import Repairs
 from sandbox.core.walls.plan import MountPlan
-from sandbox.core.walls.repair import Repairs
 from sandbox.core.walls.search import is_env_file
 from sandbox.record.correlate import Correlator
 from sandbox.record.sessions import SessionFolder
@@ -131,7 +131,7 @@ class Recorder:
         if self._level in _MISSED:
             from sandbox.record.tree_watch import TreeWatch
 
-            self.add([gap(_MISSED[self._level])])
+            self.add([Gap(_MISSED[self._level], None)])
             self._tree_watch = TreeWatch(self._plan.project, self._root)
             self._poller.register(self._tree_watch, select.POLLIN)
         if self._level == "basic":
@@ -149,7 +149,7 @@ class Recorder:
             time.sleep(0.005)  # lets the kernel merge a burst of writes
             self.add(self._tree_watch.events(time.time_ns()))
         if self._correlator.is_waiting and not ready:
-            self.add(self._correlator.feed(Batch([], b""), time.time_ns()))
+            self.add(self._correlator.feed(Batch([]), time.time_ns()))
         if (now := time.monotonic()) >= self._next_look and self._sampler:
             spent = time.process_time()
             self.add(self._sampler.changes())
@@ -170,10 +170,10 @@ class Recorder:
 
     def add(self, events: Iterable[Event]) -> None:
         for each in events:
-            if each.kind != "file":
-                self._redactor.clean(each.fields)
+            if not isinstance(each, FileEvent):
+                self._redactor.clean(each)
             elif each.outcome in ("done", "unconfirmed") and each.action != "read":
-                if each.fields["area"] == "project":
+                if each.area == "project":
                     self._touched.add(each)
                     self.has_unexplained = self.has_unexplained or each.actor is None
                 self._quarantine.consider(each)
@@ -192,11 +192,10 @@ class Recorder:
         try:
             self.add(self._sweep())
         except OSError as error:
-            self.add([gap(f"the closing pass could not read {plan.project}: {error.strerror}")])
+            self.add([Gap(f"the closing pass could not read {plan.project}: {error.strerror}", None)])
         self.add(self._quarantine.act(final=True))
         cpu, peak = round(max(self._cpu, ended.cpu), 3), max(self._peak_memory, ended.peak_memory)
-        how = {"status": ended.status, "reason": ended.reason or "interrupted", "message": ended.message}
-        self.add([event("session", "end", "done", None, **how, cpu=cpu, peak_memory=peak)])
+        self.add([SessionEnd(ended.status, ended.reason or "interrupted", ended.message, cpu, peak)])
         self.writer.commit()
 
     def _sweep(self) -> Iterator[Event]:
@@ -209,6 +208,6 @@ class Recorder:
             if action == "env":
                 self.env_files += [path] * is_env_file(path)
             elif not plan.overlay and not self._touched.explains(top + path):
-                yield event("file", action, path=top + path, area="project", found="closing pass")
+                yield FileEvent(action, top + path, "project", found="closing pass")
             if count % 5000 == 0:
                 self.writer.commit()

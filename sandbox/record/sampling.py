@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import psutil
 
-from sandbox.core.ipc.events import Actor, Event, event
+from sandbox.core.ipc.events import Actor, Event, Exec, Exit, NetworkEvent
 from sandbox.record.rows import Sample
 
 _LISTENING = "0A"
@@ -42,15 +42,15 @@ class Sampler:
                 above = known or self._running.get(process.ppid())
                 is_ours = process.pid == 1 or argv[1:2] in (["--args"], ["-ISc"])
                 if argv and not is_ours and not (above and above[1] == argv):
-                    actor = (next(self._numbers), process.pid, process.exe())
-                    fields = {"argv": argv, "cwd": process.cwd(), "parent": above and above[0][0]}
+                    actor = Actor(next(self._numbers), process.pid, process.exe())
+                    cwd, parent = process.cwd(), above[0].exec_number if above else None
                     self._running[process.pid] = actor, argv
-                    yield event("process", "exec", "done", actor, **fields)
+                    yield Exec(argv, cwd, parent, actor=actor)
         for pid, (actor, _) in gone.items():
             del self._running[pid]
-            yield event("process", "exit", "done", actor, status=None)
+            yield Exit(None, actor=actor)
         ports = set(self._listening())
-        yield from (event("network", "listen", host=host, port=port) for host, port in ports - self._ports)
+        yield from (NetworkEvent("listen", host, port) for host, port in ports - self._ports)
         self._ports = ports
 
     def _processes(self) -> Iterator[psutil.Process]:

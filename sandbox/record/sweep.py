@@ -4,8 +4,9 @@ import os
 import pickle
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from sandbox.core.ipc.events import FileAction
 from sandbox.core.linux.beneath import open_beneath
 from sandbox.core.linux.process import memfd_create
 from sandbox.core.linux.statx import birth_time_ns
@@ -15,7 +16,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Found(NamedTuple):
-    action: str  # create, mkdir, write or attributes; `env` for a name that starts with .env, changed or not
+    action: Literal[FileAction, "env"]  # `env` for a name that starts with .env, changed or not
     path: str  # relative to the project
 
 
@@ -79,7 +80,7 @@ def _walk(
             os.close(fd)
 
 
-def _action(fd: int, name: str, status: os.stat_result, is_folder: bool, since: int) -> str | None:
+def _action(fd: int, name: str, status: os.stat_result, is_folder: bool, since: int) -> FileAction | None:
     if (birth_time_ns(fd, name) or 0) >= since:
         return "mkdir" if is_folder else "create"
     if status.st_mtime_ns >= since:

@@ -3,7 +3,7 @@
 import sqlite3
 
 from sandbox.core.globs import lineage
-from sandbox.core.ipc.events import Event
+from sandbox.core.ipc.events import FileEvent
 
 _MOST_IN_MEMORY = 50_000
 
@@ -14,15 +14,14 @@ class Touched:
         self._table: sqlite3.Connection | None = None
         self._any_folder_moved = False
 
-    def add(self, event: Event) -> None:
-        fields = event.fields
-        self._recent.add(hash(fields["path"]))
-        if "target" in fields and not fields.get("symbolic"):
-            self._recent.add(hash(fields["target"]))
+    def add(self, event: FileEvent) -> None:
+        self._recent.add(hash(event.path))
+        if event.target and not event.symbolic:
+            self._recent.add(hash(event.target))
             # What was changed in a folder before it moved is on record under its old name.
-            if "folder" in fields or "exchange" in fields:
-                self._recent.add(hash(fields["target"] + "/"))
-                self._recent.update([hash(fields["path"] + "/")] if "exchange" in fields else [])
+            if event.folder or event.exchange:
+                self._recent.add(hash(event.target + "/"))
+                self._recent.update([hash(event.path + "/")] if event.exchange else [])
                 self._any_folder_moved = True
         if len(self._recent) > _MOST_IN_MEMORY:
             self._spill()

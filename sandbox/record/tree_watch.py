@@ -3,11 +3,10 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from sandbox.core.guards.watches import Watches
-from sandbox.core.ipc.events import Event, event, gap
-from sandbox.core.ipc.notes import UNWATCHED, Batch
+from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap
+from sandbox.core.ipc.notes import UNWATCHED, Batch, Note
 from sandbox.core.linux import inotify
 from sandbox.core.linux.beneath import open_beneath
 from sandbox.record.correlate import Correlator
@@ -18,7 +17,7 @@ _MOST_WATCHES = 50_000
 class TreeWatch:
     def __init__(self, project: str, root: int) -> None:
         self._root = root
-        self._notes: list[Any] = []
+        self._notes: list[Note] = []
         self._watches = Watches(root, inotify.CHANGES, _MOST_WATCHES, self._notes.append)
         self._correlator = Correlator()
         for _ in self._watch_all(project):
@@ -32,19 +31,19 @@ class TreeWatch:
         self._notes.clear()
         for found in list(self._correlator.feed(batch, now)):
             yield found
-            if found.action == "mkdir":
+            if isinstance(found, FileEvent) and found.action == "mkdir":
                 # What was made in it before its watch was in place has caused no event.
-                for action, path in self._watch_all(found.fields["path"]):
-                    yield event("file", action, path=path, area="project")
+                for action, path in self._watch_all(found.path):
+                    yield FileEvent(action, path, "project")
         self._watches.by_path.clear()
 
     def finish(self, now: int) -> Iterator[Event]:
         yield from self.events(now)
         yield from self._correlator.finish(now)
         if self._watches.missed:
-            yield gap("folders had no watch, so deletions in them went unseen", self._watches.missed)
+            yield Gap("folders had no watch, so deletions in them went unseen", self._watches.missed)
 
-    def _watch_all(self, top: str) -> Iterator[tuple[str, str]]:
+    def _watch_all(self, top: str) -> Iterator[tuple[FileAction, str]]:
         pending = [top]
         while pending:
             folder = pending.pop()

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii as _quote
 
-from sandbox.core.ipc.events import Actor, Event
+from sandbox.core.ipc.events import Actor, Event, Exec, Exit, FileEvent
 from sandbox.record.rows import Change, Sample
 
 STORE_VERSION = 1
@@ -60,25 +60,25 @@ class Writer:
         return self._seq_of_exec[exec_number] or None
 
     def add(self, event: Event) -> None:
-        """An exec's actor is the new process itself, and its `parent` is an exec's number."""
-        time_ns, kind, action, outcome, actor, fields = event
+        actor = event.actor
         self.count += 1
-        if action == "exec" and actor:
-            self._seq_of_exec.extend([0] * (actor[0] + 1 - len(self._seq_of_exec)))
-            self._seq_of_exec[actor[0]] = self.count
-            fields = fields | {"parent": self.seq_of(fields["parent"])}
+        if isinstance(event, Exec) and actor:
+            self._seq_of_exec.extend([0] * (actor.exec_number + 1 - len(self._seq_of_exec)))
+            self._seq_of_exec[actor.exec_number] = self.count
         # Put together by hand, because this runs for every event and most of a line repeats.
         if actor != self._actor:
             self._actor, self._actor_json = actor, self._spell(actor)
-        if kind == "file" and len(fields) == 2:
-            rest = f',"path":{_quote(fields["path"])},"area":"{fields["area"]}"}}'
-        elif action == "exit" and len(fields) == 1 and fields["status"] is not None:
-            rest = f',"status":{fields["status"]:d}}}'
+        if isinstance(event, FileEvent) and not (event.rule or event.target or event.folder or event.found):
+            rest = f',"path":{_quote(event.path)},"area":"{event.area}"}}'
+        elif isinstance(event, Exit) and event.status is not None:
+            rest = f',"status":{event.status:d}}}'
+        elif isinstance(event, Exec):
+            rest = "," + _encode(event.details() | {"parent": self.seq_of(event.parent)})[1:]
         else:
-            rest = "," + _encode(fields)[1:] if fields else "}"
+            rest = "," + _encode(event.details())[1:]
         line = (
-            f'{{"seq":{self.count},"time":"{self._timestamp(time_ns)}","kind":"{kind}","action":"{action}",'
-            f'"outcome":"{outcome}",{self._actor_json}{rest}'
+            f'{{"seq":{self.count},"time":"{self._timestamp(event.time_ns)}","kind":"{event.kind}",'
+            f'"action":"{event.action}","outcome":"{event.outcome}",{self._actor_json}{rest}'
         )
         self.head = chain_next(self.head, line)
         self._rows.append((self.count, line, self.head))

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from sandbox.core.globs import within
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import printable
 from sandbox.record.rows import Change, Record
 from sandbox.report import wording
@@ -31,6 +32,7 @@ KINDS = (
 ITEMS_OF_A_SORT = 50
 ITEMS_OF_A_KIND = 500
 PATHS_NAMED = 5
+_BYTECODE_RULE = "read-only"
 
 _INSTRUCTIONS = re.compile(
     r"(^|/)(agents(\.override)?\.md|claude(\.local)?\.md|\.goosehints|skill\.md)$", re.IGNORECASE
@@ -68,7 +70,7 @@ class Attention:
         """A refused write to a folder that is merely read-only is the commonest item, and says least."""
         return sorted(
             self._items.values(),
-            key=lambda item: (KINDS.index(item["kind"]), (item["rule"] or "").startswith("read-only")),
+            key=lambda item: (KINDS.index(item["kind"]), _is_merely_read_only(item)),
         )
 
     def note(self, kind: str, subject: str, hint: str | None = None, count: int = 1) -> None:
@@ -76,7 +78,7 @@ class Attention:
 
     def add_blocked(self, record: Record) -> None:
         if wording.is_bytecode_noise(record):
-            self._add("blocked", (), subject="writes to Python's __pycache__ folders", rule="read-only")
+            self._add("blocked", (), subject="writes to Python's __pycache__ folders", rule=_BYTECODE_RULE)
             return
         subject = wording.subject(record["kind"], record, self._project, 500)
         action, rule, program = record["action"], record.get("rule"), record["program"]
@@ -135,6 +137,10 @@ class Attention:
         return item
 
 
+def _is_merely_read_only(item: Item) -> bool:
+    return item["rule"] == _BYTECODE_RULE or Reason.read(item["rule"]).is_read_only
+
+
 def _kinds_of(change: Change) -> list[str]:
     if change.type == "folder":
         return []
@@ -161,7 +167,7 @@ def _remedy(record: Record, project: str) -> str | None:
         return f"to allow it: {printable(record['allow'])}"
     if record["action"] == "resolve" and not record.get("host"):
         return "to allow one: --allow-host NAME"
-    if rule.startswith("protected: "):
+    if Reason.read(rule).is_protection:
         return f"to allow it, {wording.how_to_unprotect(record, project)}"
     if record["kind"] == "file" and record["action"] != "read":
         return f"why: sandbox explain --path {printable(shlex.quote(record['path']))}" if rule else None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from sandbox.core.ipc.events import Event
+from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap
 from sandbox.core.text import plural, printable, shorten, size
 from sandbox.record.rows import Change
 from sandbox.record.sessions import Info
@@ -43,16 +43,16 @@ class Tally:
 
     def add(self, event: Event) -> None:
         if event.kind == "network":
-            program = event.actor[2] if event.actor else None
+            program = event.actor.program if event.actor else None
             self._traffic.add(
-                event.fields | {"action": event.action, "outcome": event.outcome, "program": program}
+                event.details() | {"action": event.action, "outcome": event.outcome, "program": program}
             )
         if event.outcome == "blocked":
             self._add_blocked(event)
-        elif event.action == "exec":
+        elif isinstance(event, Exec):
             self._commands += event.outcome != "failed"
-        elif event.action == "gap":
-            self._gaps.add(event.fields["missed"], event)
+        elif isinstance(event, Gap):
+            self._gaps.add(event.missed, event)
 
     def counting(self, changes: Iterable[Change]) -> Iterator[Change]:
         """Passes them on."""
@@ -62,18 +62,22 @@ class Tally:
 
     def summary(self, info: Info) -> str:
         def named(event: Event) -> str:
-            return wording.subject(event.kind, event.fields, info.project, 60)
+            return wording.subject(event.kind, event.details(), info.project, 60)
 
         def act(event: Event) -> str:
-            by = f" ({wording.base_name(event.actor[2])})" if event.actor and event.action != "exec" else ""
+            by = (
+                f" ({wording.base_name(event.actor.program)})"
+                if event.actor and event.action != "exec"
+                else ""
+            )
             return f"{event.action} {named(event)}{by}"
 
         def remedy(event: Event) -> str:
-            return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.fields, info.project)}"
+            return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.details(), info.project)}"
 
         changed, unsaved, hosts = str(self._changes), self._changes.unsaved, self._traffic.hosts()
         volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
-        gaps = (shorten(printable(gap.fields["missed"]), 100) for gap in self._gaps.kept.values())
+        gaps = (shorten(printable(str(missed)), 100) for missed in self._gaps.kept)
         moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
         review = " | diff | apply | discard" if info.stage else " | diff | undo"
         rows = [
@@ -95,17 +99,17 @@ class Tally:
         return "\n".join([title, *(f"  {label:<10}{text}" for label, text in rows if text)])
 
     def _add_blocked(self, event: Event) -> None:
-        fields = event.fields
+        fields = event.details()
         if event.kind == "policy":
             return  # the refused command or connection is an event too
         if wording.is_bytecode_noise(fields):
             return
         key = (event.action, fields.get("path"), fields.get("host"), tuple(fields.get("argv", ())))
         self._blocked.add(key, event)
-        if fields.get("moved_to"):
-            self._quarantined.add(fields["path"], event)
-        elif (fields.get("rule") or "").startswith("protected: "):
-            self._protected.add(fields["rule"], event)
+        if isinstance(event, FileEvent) and event.moved_to:
+            self._quarantined.add(event.path, event)
+        elif isinstance(event, FileEvent) and event.rule and event.rule.is_protection:
+            self._protected.add(event.rule, event)
 
 
 class ChangeTotals:

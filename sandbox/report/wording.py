@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import command_line, duration, printable, shorten
 from sandbox.record.sessions import Info
 
@@ -74,16 +75,16 @@ def listed(texts: Sequence[str], shown: int, others: int = 0) -> str:
 
 def how_to_unprotect(fields: Mapping[str, Any], project: str) -> str:
     """For a refusal by a `protected:` rule. git's own files have a role in place of a pattern."""
-    pattern = fields["rule"].removeprefix("protected: ")
-    if pattern.startswith("git "):
+    kind, pattern, _ = Reason.read(fields["rule"])
+    if kind == "git file":
         path = fields["target"] if ".git" in (fields.get("target") or "") else fields["path"]
         folder, hooks, _ = path.rpartition("/hooks/")
-        pattern = f"{folder}/hooks" if hooks and pattern == "git hooks" else path
+        pattern = f"{folder}/hooks" if hooks and pattern == "hooks" else path
     quoted = json.dumps(in_project(pattern, project), ensure_ascii=False)
     return printable(f"add unprotect = [{quoted}] under [filesystem] in a profile")
 
 
 def is_bytecode_noise(fields: Mapping[str, Any]) -> bool:
     """Python tries to cache bytecode beside whatever it imports, and goes on quietly if it cannot."""
-    rule = fields.get("rule") or ""
-    return rule.startswith(("read-only", "outside")) and "/__pycache__/" in f"{fields.get('path')}/"
+    reason = Reason.read(fields.get("rule"))
+    return (reason.is_read_only or reason.kind == "outside") and "/__pycache__/" in f"{fields.get('path')}/"

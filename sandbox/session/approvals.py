@@ -3,12 +3,12 @@
 import itertools
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.events import Event, event
+from sandbox.core.ipc.events import Ask, AskAnswered, Event, Outcome, Reply
 from sandbox.core.ipc.messages import Answered, Question
-from sandbox.core.ipc.requests import REASONS, Reply, Request
+from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.core.policy.model import Verdict
 from sandbox.core.supervisor.workers import Worker
 from sandbox.core.text import duration, shorten
@@ -40,7 +40,15 @@ class _OpenRequest:
         pid, program = actor[1:] if actor else (None, None)
         subject = shorten(subject, LONGEST_SUBJECT)
         return Request(
-            self.number, kind, subject, verdict.rule, verdict.source, grant, program, pid, len(self.askers)
+            self.number,
+            kind,
+            subject,
+            str(verdict.reason),
+            verdict.reason.source,
+            grant,
+            program,
+            pid,
+            len(self.askers),
         )
 
 
@@ -68,7 +76,9 @@ class Approvals:
                 each.askers.append(asker)
                 return
         opened = _OpenRequest(next(self._numbers), asker, patience)
-        self._note("ask", opened)
+        self._record(
+            Ask(opened.number, question.kind, question.subject, question.verdict.reason, actor=question.actor)
+        )
         if patience == 0:
             self._settle(opened, "no", NOBODY)
         elif len(self._open) >= MOST_REQUESTS:
@@ -85,9 +95,9 @@ class Approvals:
             if verdict is None:
                 self._settle(each, "no", "the process that asked is gone")
             elif verdict.decision == "allow":
-                self._settle(each, "session", f"the policy now allows it ({verdict.rule})")
+                self._settle(each, "session", f"the policy now allows it ({verdict.reason})")
             else:
-                self._settle(each, "no", f"the policy now denies it ({verdict.rule})")
+                self._settle(each, "no", f"the policy now denies it ({verdict.reason})")
 
     def answer(self, number: int | None, reply: Reply, by: str) -> Request:
         if reply not in REASONS:
@@ -133,17 +143,17 @@ class Approvals:
         return next(iter(self._open.values())) if number is None else self._open[number]
 
     def _settle(self, settled: _OpenRequest, reply: Reply, reason: str, by: str | None = None) -> None:
-        self._note("answer", settled, answer=reply, message=reason, by=by)
+        _, kind, subject, verdict, _, actor = settled.question
+        outcome: Outcome = "blocked" if reply == "no" else "done"
+        self._record(
+            AskAnswered(
+                settled.number, kind, subject, verdict.reason, reply, reason, by, outcome=outcome, actor=actor
+            )
+        )
         for asker in settled.askers:
             asker.tell(reply != "no", reason)
         if self._open.pop(settled.number, None):
             self._announce("settled", number=settled.number, reason=reason)
-
-    def _note(self, action: str, about: _OpenRequest, **fields: Any) -> None:
-        question = about.question
-        fields |= {"about": question.kind, "subject": question.subject, "rule": question.verdict.rule}
-        outcome: Any = "blocked" if fields.get("answer") == "no" else "done"
-        self._record(event("policy", action, outcome, question.actor, request=about.number, **fields))
 
 
 def _are_equal(first: Question, second: Question) -> bool:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import protocol
+from sandbox.core.ipc.events import About
 from sandbox.core.ipc.protocol import Message
 from sandbox.core.supervisor.peer import ControlPeer
-from sandbox.session.live_policy import About
 from sandbox.session.run import Cause
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from sandbox.core.policy.commands import judge_text
 from sandbox.core.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
 from sandbox.core.policy.model import Verdict
 from sandbox.core.policy.protection import Protection
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.supervisor import limits
 from sandbox.core.text import duration, size
 from sandbox.core.walls.mounts import OURS, Mount, follow
@@ -44,7 +45,7 @@ def overview(prepared: Prepared, plan: MountPlan) -> list[Section]:
         ),
         (
             "Files (wall); the rest of the host is absent",
-            [f"{_access(m):9} {m.path}  ({m.rule})" for m in mounts],
+            [f"{_access(m):9} {m.path}  ({m.reason})" for m in mounts],
         ),
         (
             f"Protected paths that no mount covers ({guard})",
@@ -91,32 +92,32 @@ def path_verdict(prepared: Prepared, plan: MountPlan, named: str) -> str:
     path = follow(absolute(named, prepared.cwd, plan.home)).real
     mount, rules = plan.view.at(path), prepared.policy.filesystem
 
-    def with_source(rule: str) -> str:
+    def with_source(rule: Reason) -> str:
         texts = (
             (r.text, absolute_pattern(r.text, plan.project, plan.home), r.source)
             for r in rules.hide + rules.protect
         )
-        source = next((source for *spellings, source in texts if rule.partition(": ")[2] in spellings), None)
-        return f"{rule} ({source})" if source else rule
+        source = next((source for *spellings, source in texts if rule.pattern in spellings), None)
+        return f"{rule} ({source})" if source else str(rule)
 
     if mount.hidden:
-        return f"{path}: hidden, by a wall. Rule: {with_source(mount.rule)}"
+        return f"{path}: hidden, by a wall. Rule: {with_source(mount.reason)}"
     if not mount.is_host:
         place = "the private home" if mount.area == "home" else "scratch space"
         what = f"the host's is absent, and writes go to {place}"
         what = what if mount.writable else "generated, read-only" if mount.kind == "data" else "absent"
-        return f"{path}: {what}, by a wall. Rule: {mount.rule}"
+        return f"{path}: {what}, by a wall. Rule: {mount.reason}"
     if not mount.writable:
-        return f"{path}: read-only, by a wall. Rule: {with_source(mount.rule)}"
+        return f"{path}: read-only, by a wall. Rule: {with_source(mount.reason)}"
     if pattern := Protection(plan.hide, ()).pattern_for(path):
-        return f"{path}: cannot be created, by a guard. Rule: {with_source(f'hidden: {pattern}')}"
+        return f"{path}: cannot be created, by a guard. Rule: {with_source(Reason('hidden', pattern))}"
     if plan.overlay and mount.kind == "overlay":
-        return f"{path}: writable, in the stage. Rule: {mount.rule}"
-    if (rule := plan.protection.rule_for(path)) and not (path.endswith("/.git") and os.path.isdir(path)):
+        return f"{path}: writable, in the stage. Rule: {mount.reason}"
+    if (rule := plan.protection.reason_for(path)) and not (path.endswith("/.git") and os.path.isdir(path)):
         guarded = prepared.policy.session.observe in _GUARDED
         how = "not writable, by a guard" if guarded else "moved aside if it appears"
-        return f"{path}: {how}. Rule: {with_source(f'protected: {rule}')}"
-    return f"{path}: writable. Rule: {mount.rule}"
+        return f"{path}: {how}. Rule: {with_source(rule)}"
+    return f"{path}: writable. Rule: {mount.reason}"
 
 
 def host_verdict(prepared: Prepared, target: str) -> str:
@@ -162,5 +163,5 @@ def _unless_substituting(quoted: re.Match[str]) -> str:
 
 
 def _worded(subject: str, verdict: Verdict, kind: str) -> str:
-    source = f" ({verdict.source})" if verdict.source else ""
-    return f"{subject}: {verdict.decision}, by a {kind}. Rule: {verdict.rule}{source}"
+    source = f" ({verdict.reason.source})" if verdict.reason.source else ""
+    return f"{subject}: {verdict.decision}, by a {kind}. Rule: {verdict.reason}{source}"

@@ -7,15 +7,16 @@ from typing import Literal
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import within
-from sandbox.core.ipc.events import event
+from sandbox.core.ipc.events import About, Reload, RuleChange
 from sandbox.core.ipc.messages import PolicyChanged, Question
-from sandbox.core.policy.commands import GRANTED, parse_command_rule
+from sandbox.core.policy.command_pattern import parse_command_rule
+from sandbox.core.policy.commands import GRANTED
 from sandbox.core.policy.model import Policy, Rule, Rules
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.session.prepare import Prepared, current_policy
 from sandbox.session.run import Run
 
-About = Literal["command", "host"]
 REVOKED = "revoked in this session"
 
 # Which file a path leads to, and when that last changed. No program can set a change time back.
@@ -48,7 +49,7 @@ class LivePolicy:
             check(about, text)
         for about, text in rules:
             apply(about, text)
-            self._run.record(event("policy", action, about=about, subject=text, rule=text))
+            self._run.record(RuleChange(action, about, text, Reason("rule", text)))
         self._publish()
 
     def grant_answer(self, about: About, text: str, always: bool) -> None:
@@ -106,7 +107,7 @@ class LivePolicy:
         restart: list[str] | None = None,
         quietly: bool = False,
     ) -> None:
-        self._run.record(event("policy", "reload", outcome, message=message, restart=restart or []))
+        self._run.record(Reload(message, restart or [], outcome=outcome))
         if not quietly:
             self._notify(message, outcome == "failed" or bool(restart))
 
@@ -173,7 +174,7 @@ class LivePolicy:
             return tuple(rule for rule in rules if not revoked or _parse(about, rule.text) not in revoked)
 
         def granted(about: About) -> Rules:
-            return tuple(Rule(text, GRANTED) for text in self._granted[about].values())
+            return tuple(Rule(text, GRANTED, "answer") for text in self._granted[about].values())
 
         commands, network = self._loaded.commands, self._loaded.network
         if network.mode == "none" and self._granted["host"]:
@@ -226,7 +227,7 @@ def _allow_rules(policy: Policy, about: About) -> Rules:
 
 def _rules_of(policy: Policy) -> list[object]:
     def without_answers(rules: Rules) -> list[Rule]:
-        return [rule for rule in rules if rule.source != "answers.toml"]
+        return [rule for rule in rules if rule.origin != "answer"]
 
     sections = (policy.commands._replace(allow=()), policy.network._replace(allow=()))
     return [*sections, without_answers(policy.commands.allow + policy.network.allow)]

@@ -13,7 +13,8 @@ from sandbox.core.policy.layers import load_policy
 from sandbox.core.policy.model import Policy
 from sandbox.core.policy.options import Options
 from sandbox.core.policy.project import find_project
-from sandbox.core.walls.plan import MountPlan, PlanInputs, build_plan
+from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.planning import PlanInputs, build_plan
 
 
 class Prepared(NamedTuple):

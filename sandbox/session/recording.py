@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from sandbox.changes.diff import closing
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import Event, event
+from sandbox.core.ipc.events import Event, SessionStart
 from sandbox.core.ipc.protocol import SOCKET_NAME
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.redact import Redactor
@@ -68,18 +68,16 @@ def _start_event(prepared: Prepared, info: Info, plan: MountPlan) -> Event:
         key: value if key == "default" else [rule.text for rule in value]
         for key, value in policy.commands._asdict().items()
     }
-    return event(
-        "session",
-        "start",
+    return SessionStart(
         command=prepared.launched,
         cwd=plan.cwd,
         project=prepared.project,
         observe=policy.session.observe,
-        agent=policy.agent,
+        agent=dict(policy.agent),
         stage=info.stage,
         plan=plan.for_record(),
         network=prepared.network.describe(),
         commands=rules,
-        layers=policy.layers,
+        layers=list(policy.layers),
         originals_budget=policy.history.originals_budget,
     )

@@ -2,7 +2,8 @@
 
 import re
 
-from sandbox.core.ipc.requests import Reply, Request
+from sandbox.core.ipc.events import Reply
+from sandbox.core.ipc.requests import Request
 from sandbox.core.text import printable, shorten
 
 # The choices appear, and count, only once the keyboard has been quiet for this long.

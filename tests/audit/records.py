@@ -4,13 +4,27 @@ import os
 import sqlite3
 import time
 from contextlib import closing
+from typing import get_args
+
+from msgspec import structs
 
 from sandbox.changes.versions import ledger
 from sandbox.core.folders import Folders
-from sandbox.core.ipc.events import Event
+from sandbox.core.ipc.events import Actor, Event
+from sandbox.core.policy.reasons import Reason
 from sandbox.record import sessions
 from sandbox.record.writer import Writer, replace_changes
 from sandbox.report.summary import Tally
+
+
+def typed_event(kind, action, **fields):
+    """From fields as they are stored. The required ones that a test does not care about are empty."""
+    of_kind = [each for each in get_args(Event) if each.kind == kind]
+    named = [each for each in of_kind if each.action == action]
+    (type_,) = named or [each for each in of_kind if "action" in each.__struct_fields__]
+    empty = {field.name: None for field in structs.fields(type_) if field.required}
+    rule = {"rule": Reason.read(fields["rule"])} if fields.get("rule") else {}
+    return type_(**empty | fields | rule | ({} if named else {"action": action}))
 
 
 class Recording:
@@ -25,17 +39,17 @@ class Recording:
         self.writer = Writer(self.folder.store, self.id)
         self.tally = Tally()
         self._execs = 0
-        self.add("session", "start", command=list(command), agent=agent or {})
+        self.add("session", "start", command=list(command), agent=agent or {}, plan={}, commands={})
         self.root = self.exec(*command, parent=None)
 
     def add(self, kind, action, outcome="done", by=None, **fields):
         self.now += 0.0001
-        event = Event(int(self.now * 1e9), kind, action, outcome, by, fields)
+        event = typed_event(kind, action, time_ns=int(self.now * 1e9), outcome=outcome, actor=by, **fields)
         self.writer.add(event)
         self.tally.add(event)
 
     def exec(self, *argv, parent=(0,), outcome="done", program=None, **fields):
-        actor = (self._execs, self._execs + 2, program or f"/usr/bin/{argv[0]}")
+        actor = Actor(self._execs, self._execs + 2, program or f"/usr/bin/{argv[0]}")
         self._execs += 1
         self.add(
             "process",

@@ -2,15 +2,15 @@
 
 import struct
 
-from sandbox.core.ipc.notes import Batch, Watching
+from sandbox.core.ipc.notes import Attempt, Batch, Target, Watching
 from sandbox.core.linux.inotify import CREATE, MODIFY, MOVED_FROM, MOVED_TO
 from sandbox.record.correlate import Correlator
 
 WATCH = 1
 
 
-def attempt(act, name, extra=None):
-    return (1, 7, (1, 2, "/bin/sed"), act, WATCH, name, b"/app/" + name, "project", True, extra)
+def attempt(act, name, target=None):
+    return Attempt(1, 7, None, act, WATCH, f"/app/{name.decode()}", "project", True, target)
 
 
 def effect(mask, name, cookie=0):
@@ -22,10 +22,10 @@ MOVE = effect(MOVED_FROM, b"new", 5) + effect(MOVED_TO, b"final", 5)
 
 def renamed_while_open(effects):
     correlator = Correlator()
-    opening = Batch([Watching(WATCH, b"/app"), attempt("create", b"new")], effect(CREATE, b"new"))
+    opening = Batch([Watching(WATCH, "/app"), attempt("create", b"new")], effect(CREATE, b"new"))
     assert [event.action for event in correlator.feed(opening, 2)] == ["create"]
-    renaming = Batch([attempt("rename", b"new", {"target": "/app/final"})], effects)
-    return [(event.action, event.fields["path"]) for event in correlator.feed(renaming, 3)]
+    renaming = Batch([attempt("rename", b"new", Target("/app/final"))], effects)
+    return [(event.action, event.path) for event in correlator.feed(renaming, 3)]
 
 
 def test_a_write_before_a_rename_in_one_batch():

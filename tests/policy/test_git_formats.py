@@ -94,7 +94,8 @@ def test_the_index(tmp_path, version):
 )
 def test_protection(path, rule):
     protection = Protection(["/p/.envrc", "/p/**/*.yml"], [])
-    assert protection.rule_for(path) == rule
+    reason = protection.reason_for(path)
+    assert (reason and str(reason)) == (rule and f"protected: {rule}")
     assert not rule or protection.concerns(os.path.dirname(path))
 
 

@@ -16,7 +16,7 @@ from sandbox.changes.versions import spill, transactions
 from sandbox.changes.versions.originals import Originals
 from sandbox.cli.undo_flow import undo
 from sandbox.core.folders import Folders
-from sandbox.core.ipc.events import event
+from sandbox.core.ipc.events import Actor, Exec, FileEvent
 from sandbox.core.policy.model import History
 from sandbox.record import sessions
 from sandbox.record.writer import Writer
@@ -40,23 +40,25 @@ def play(host, seed, **options):
     linked = {
         path: os.lstat(f"{project}/{path}") for paths, n in link_groups(project) if n > 1 for path in paths
     }
-    actor = (0, 2, "operations")
-    writer.add(event("process", "exec", "done", actor, argv=info.command, parent=None))
+    actor = Actor(0, 2, "operations")
+    writer.add(Exec(info.command, str(project), None, actor=actor))
 
     @contextlib.contextmanager
     def announce(action, path, target):
         originals.before(action, path, target, os.path.lexists(path))
-        fields = {"folder": os.path.isdir(path), "exchange": action == "exchange"}
+        fields = {"folder": os.path.isdir(path) or None, "exchange": action == "exchange" or None}
         fields |= {key: f"{project}/{os.fsdecode(p)}" for key, p in (("path", path), ("target", target)) if p}
         yield
-        writer.add(event("file", "rename" if fields["exchange"] else action, "done", actor, **fields))
+        writer.add(
+            FileEvent("rename" if fields["exchange"] else action, area="project", actor=actor, **fields)
+        )
 
     with contextlib.chdir(project):
         Operations(seed, announce, **options).run(5 + seed % 50)
     # As the closing pass would: a file that was changed through another of its names.
     found = [path for path, status in linked.items() if _was_changed(f"{project}/{path}", status)]
     for path in found:
-        writer.add(event("file", "write", path=f"{project}/{path}", area="project", found="closing pass"))
+        writer.add(FileEvent("write", path=f"{project}/{path}", area="project", found="closing pass"))
     writer.close()
     changes = [change._asdict() for change in closing.close(folder, History(), bool(found))]
     folder.save(info._replace(ended=time.time(), reason="exited"))

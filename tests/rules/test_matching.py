@@ -15,14 +15,22 @@ from sandbox.core.folders import shipped
 from sandbox.core.guards import command_guard
 from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.policy import programs
-from sandbox.core.policy.command_pattern import may_match, surely_matches
-from sandbox.core.policy.commands import GRANTED, judge_text, parse_command_rule
+from sandbox.core.policy.command_pattern import may_match, parse_command_rule, surely_matches
+from sandbox.core.policy.commands import GRANTED, judge_text
 from sandbox.core.policy.invocation import fits, read_command
 from sandbox.core.policy.model import Commands, Rule
 
 
+def origin_of(source):
+    known = {"irreversible": "shipped", GRANTED: "answer", "answers.toml": "answer"}
+    return "flag" if source.startswith("--") else known.get(source, "profile")
+
+
 def rules(default="allow", source="config.toml", **lists):
-    return Commands(default, **{key: tuple(Rule(t, source) for t in texts) for key, texts in lists.items()})
+    return Commands(
+        default,
+        **{key: tuple(Rule(t, source, origin_of(source)) for t in texts) for key, texts in lists.items()},
+    )
 
 
 def profile(*names):
@@ -36,7 +44,9 @@ def profile(*names):
 
 
 def with_rules(commands, key, source, *texts):
-    return commands._replace(**{key: getattr(commands, key) + tuple(Rule(t, source) for t in texts)})
+    return commands._replace(
+        **{key: getattr(commands, key) + tuple(Rule(t, source, origin_of(source)) for t in texts)}
+    )
 
 
 def decide(commands, line):
@@ -287,7 +297,8 @@ def test_the_default_profile_is_silent_through_ordinary_work_and_asks_before_the
         line for line in ORDINARY.replace("\n", ";").split(";") if decide(commands, line) != "allow"
     ] == []
     for rule in commands.ask:
-        assert judge_text(commands, shlex.split(rule.text.replace("*", "x")))[:2] == ("ask", rule.text)
+        decision, reason = judge_text(commands, shlex.split(rule.text.replace("*", "x")))
+        assert (decision, reason.pattern) == ("ask", rule.text)
 
 
 def test_strict_lets_shells_run_without_vouching():
@@ -396,8 +407,8 @@ def test_each_grant_ends_its_question(argv, data):
     commands, asked = data.draw(rules_about(argv)), []
     while (judgement := judge(commands, argv)).verdict.decision == "ask":
         assume(judgement.grant)  # no rule can name a script called *
-        assert judgement.verdict.rule not in asked
-        asked.append(judgement.verdict.rule)
+        assert judgement.verdict.reason.pattern not in asked
+        asked.append(judgement.verdict.reason.pattern)
         commands = with_rules(commands, "allow", GRANTED, judgement.grant)
 
 

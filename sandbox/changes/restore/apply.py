@@ -44,8 +44,8 @@ class ClaimedStage:
         """The rule that protects the path, if any does."""
         project = self._review.info.project
         path = project if entry.path == TOP else f"{project}/{entry.path}"
-        if rule := self._protection.rule_for(path):
-            return rule
+        if reason := self._protection.reason_for(path):
+            return reason.pattern if reason.kind == "protected" else f"git {reason.pattern}"
         if entry.after and S_ISLNK(entry.after.mode) and self._protection.leads_to_protected(path):
             return "a link on the way to a protected path"
         return None

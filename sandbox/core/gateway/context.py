@@ -16,6 +16,7 @@ from sandbox.core.ipc.events import Actor
 from sandbox.core.ipc.gateway_messages import PortOwner
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules
+from sandbox.core.policy.reasons import Reason
 
 MAX_CONNECTIONS = 2048
 _SPARE_DESCRIPTORS = 512
@@ -93,7 +94,9 @@ class GatewayContext:
                 else:
                     address, port = client.getsockname()[:2]
                     host = self.names.host_at(parse_address(address))
-                    self.record.refusal(actor, host, port, f"limit: {self.max_connections} connections")
+                    self.record.refusal(
+                        actor, host, port, Reason("limit", f"{self.max_connections} connections")
+                    )
                     reset(client)
 
         listener.listen(socket.SOMAXCONN)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from sandbox.core.policy.commands import DEFAULT_RULE, Match, RuleBook, grant_for
+from sandbox.core.policy.commands import BY_DEFAULT, Match, RuleBook, grant_for
 from sandbox.core.policy.invocation import Invocation, read_command, spellings
 from sandbox.core.policy.model import Commands, Verdict
 
@@ -14,7 +14,7 @@ Cleared = frozenset[Hashable]
 MAX_REMEMBERED = 1024  # programs that no rule names
 MAX_REMEMBERED_LENGTH = 1024  # of one's names together: argv[0] alone can take 128 kB
 
-_UNJUDGED = Verdict("allow", DEFAULT_RULE)
+_UNJUDGED = Verdict("allow", BY_DEFAULT)
 
 
 class Judgement(NamedTuple):

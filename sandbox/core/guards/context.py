@@ -1,10 +1,11 @@
 """What the observer's handlers share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.guards.tasks import Task
+from sandbox.core.ipc.notes import Note
 from sandbox.core.linux.memory import Memory
 from sandbox.core.linux.notify import Listener
 from sandbox.core.walls.plan import MountPlan
@@ -23,5 +24,5 @@ class CallContext(NamedTuple):
     listener: Listener
     memory: Memory
     paths: PathResolver
-    batch: list[Any]  # for the recorder, in order
+    batch: list[Note]  # for the recorder, in order
     flush: Callable[[], None]  # sends the batch now

@@ -17,19 +17,21 @@ from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.exits import Exits
 from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import FORKED, Image, Process, Task, Tasks
-from sandbox.core.ipc.events import Event, Outcome, gap
+from sandbox.core.ipc.events import Actor, Exec, Gap, Outcome
 from sandbox.core.ipc.messages import Answered, Question, Withdrawn
+from sandbox.core.ipc.notes import CallOver
 from sandbox.core.linux import process as calls
 from sandbox.core.linux.memory import Pages
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.model import Commands, Verdict
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.redact import Redactor
 from sandbox.core.text import command_line
 
 _COMMAND_PID = 2
 
 
-class _Exec(NamedTuple):
+class _PausedExec(NamedTuple):
     time_ns: int
     call: int
     task: Task
@@ -51,9 +53,9 @@ class Execs:
     ) -> None:
         self.tasks = Tasks(init_pid, self.settle)
         self.exits = Exits(context.batch.append, self.settle)
-        self.asking: dict[int, tuple[_Exec, Judgement]] = {}
+        self.asking: dict[int, tuple[_PausedExec, Judgement]] = {}
         # With whether it vouches for what it starts, and its image before the exec.
-        self.starting: dict[Process, tuple[_Exec, Judgement, bool, Image]] = {}
+        self.starting: dict[Process, tuple[_PausedExec, Judgement, bool, Image]] = {}
         self._context, self._redactor, self._tell = context, redactor, tell
         self._guard = CommandGuard(commands)
         self._numbers = itertools.count(1)
@@ -67,7 +69,7 @@ class Execs:
 
     def _exiting(self, task: Task, call: Call) -> int:
         self.tasks.adopt_children(task)
-        self._context.batch.append(task.tid)
+        self._context.batch.append(CallOver(task.tid))
         self.exits.record(task.process, call[3] & 0xFF)
         self.tasks.forget(task)
         return CONTINUE
@@ -83,14 +85,14 @@ class Execs:
             return CONTINUE
         cwd = fsdecode(paths.of_descriptor(task, AT_FDCWD))
         argv = list(map(fsdecode, pages.strings(arguments)))
-        wanted = _Exec(
+        wanted = _PausedExec(
             time.time_ns(), call[0], task, fsdecode(program), fsdecode(named), argv, cwd, environment
         )
         if task.process.refused == (wanted.program, argv):
             return errno.EPERM  # the same search goes on, through /bin to /usr/bin
         return self._decide(wanted, self._judge(wanted))
 
-    def _judge(self, wanted: _Exec) -> Judgement:
+    def _judge(self, wanted: _PausedExec) -> Judgement:
         def environ() -> dict[str, str]:
             with contextlib.suppress(OSError):
                 pairs = Pages(self._context.memory, wanted.task.tid).strings(wanted.environment)
@@ -104,7 +106,7 @@ class Execs:
             wanted.program, wanted.named, wanted.argv, wanted.cwd, vouched, environ, read, process.cleared
         )
 
-    def _decide(self, wanted: _Exec, judgement: Judgement) -> int | None:
+    def _decide(self, wanted: _PausedExec, judgement: Judgement) -> int | None:
         if judgement.verdict.decision == "allow":
             return self._go_ahead(wanted, judgement, judgement.vouches)
         if judgement.verdict.decision == "deny":
@@ -135,7 +137,7 @@ class Execs:
                 self._withdraw(number, judgement.verdict)
                 self._answer(wanted, lambda: self._decide(wanted, judgement))  # noqa: B023
 
-    def _answer(self, wanted: _Exec, conclude: Callable[[], int | None]) -> None:
+    def _answer(self, wanted: _PausedExec, conclude: Callable[[], int | None]) -> None:
         listener = self._context.listener
         with contextlib.suppress(ProcessLookupError, FileNotFoundError):
             if listener.is_waiting(wanted.call) and (answer := conclude()) is not None:
@@ -145,7 +147,7 @@ class Execs:
         del self.asking[number]
         self._tell(Withdrawn(number, verdict))
 
-    def _go_ahead(self, wanted: _Exec, judgement: Judgement, vouches: bool) -> int:
+    def _go_ahead(self, wanted: _PausedExec, judgement: Judgement, vouches: bool) -> int:
         task, process = wanted.task, wanted.task.process
         self.tasks.adopt_children(task)
         self.exits.follow(process)
@@ -153,11 +155,11 @@ class Execs:
         process.starting = True
         return CONTINUE
 
-    def _refuse(self, wanted: _Exec, judgement: Judgement, why: str) -> int:
+    def _refuse(self, wanted: _PausedExec, judgement: Judgement, why: str) -> int:
         process, verdict = wanted.task.process, judgement.verdict
         process.refused = (wanted.program, wanted.argv)
-        self._record(wanted, "blocked", rule=verdict.rule)
-        line = f'sandbox: blocked `{command_line(wanted.argv)}` (rule "{verdict.rule}" {why})'
+        self._record(wanted, "blocked", verdict.reason)
+        line = f'sandbox: blocked `{command_line(wanted.argv)}` (rule "{verdict.reason}" {why})'
         if judgement.grant:
             line += f"; to allow it: --allow {shlex.quote(judgement.grant)}"
         with contextlib.suppress(OSError):
@@ -198,7 +200,7 @@ class Execs:
             if leader and any(image[1:]):
                 self._compare(leader, wanted)
 
-    def _compare(self, task: Task, judged: _Exec) -> None:
+    def _compare(self, task: Task, judged: _PausedExec) -> None:
         """The kernel read the arguments again after our answer. Scripts and retitled programs differ too."""
         running = task.running()
         if running is None or running == (judged.program, judged.argv) or not running[1]:
@@ -212,25 +214,22 @@ class Execs:
         swapped = program != judged.program and judged.named not in argv and judged.named != ""
         if verdict.decision == "deny" or (swapped and verdict.decision == "ask"):
             calls.kill(process.pidfd)
-            self._record(real, "blocked", rule=verdict.rule)
+            self._record(real, "blocked", verdict.reason)
         elif swapped and len(argv) == len(judged.argv) and not self._is_script(judged.program):
             self._context.batch.append(
-                gap(f"{program} ran in place of the program that was judged", 1, process.actor)
+                Gap(f"{program} ran in place of the program that was judged", 1, actor=process.actor)
             )
 
     def _is_script(self, program: str) -> bool:
         return (self._context.paths.read(program) or b"").startswith(b"#!")
 
-    def _record(self, wanted: _Exec, outcome: Outcome, **extra: str) -> tuple[int, int, str]:
+    def _record(self, wanted: _PausedExec, outcome: Outcome, rule: Reason | None = None) -> Actor:
         process = wanted.task.process
-        actor = (next(self._numbers), process.inner_pid, wanted.program)
-        fields = {
-            "argv": wanted.argv,
-            "cwd": wanted.cwd,
-            "parent": process.actor and process.actor[0],
-            **extra,
-        }
-        self._context.batch.append(Event(wanted.time_ns, "process", "exec", outcome, actor, fields))
+        actor = Actor(next(self._numbers), process.inner_pid, wanted.program)
+        parent = process.actor.exec_number if process.actor else None
+        self._context.batch.append(
+            Exec(wanted.argv, wanted.cwd, parent, rule, time_ns=wanted.time_ns, outcome=outcome, actor=actor)
+        )
         return actor
 
     def tick(self) -> None:

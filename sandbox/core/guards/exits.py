@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from sandbox.core.guards.tasks import Process
-from sandbox.core.ipc.events import Event, event
+from sandbox.core.ipc.events import Event, Exit
 from sandbox.core.linux.process import pidfd_open, wait_status
 
 _REAPING_TIME = 0.5  # the kernel tells the status only once the parent has collected it
@@ -36,7 +36,7 @@ class Exits:
             process.close()
             # After nothing but failed execs, it is still a plain fork of its parent's command.
             if process.executed:
-                self._note(event("process", "exit", "done", process.actor, status=status))
+                self._note(Exit(status, actor=process.actor))
 
     def tick(self, final: bool = False) -> None:
         while self._young:

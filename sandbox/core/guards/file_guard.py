@@ -3,21 +3,22 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sandbox.core.globs import within
 from sandbox.core.guards.paths import PathResolver
+from sandbox.core.ipc.notes import Act, Target
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.protection import Protection
-from sandbox.core.walls.mounts import OUTSIDE
+from sandbox.core.policy.reasons import OUTSIDE, Reason
 from sandbox.core.walls.plan import MountPlan
 
 _MOST_MOVED = 200_000  # entries looked at in a folder that moves to a sensitive place
 
 
 class FileRefusal(NamedTuple):
-    rule: str
+    reason: Reason
     answer: int = errno.EROFS  # or CONTINUE, which leaves the refusing to the kernel
 
 
@@ -38,51 +39,49 @@ class FileGuard:
         return folder not in self._with_mounts and folder[-5:].lower() != "/.git"
 
     def judge(
-        self, act: str, path: str, exists: bool, likely: bool, extra: Mapping[str, Any]
+        self, act: Act, path: str, exists: bool, likely: bool, target: Target | None
     ) -> FileRefusal | None:
         if exists and not likely and act in ("mkdir", "create", "node", "link"):
             return None  # EEXIST comes first, and `mkdir -p` relies on it
-        target = extra.get("target", "")
-        if act == "rename":
+        if act == "rename" and target:
             if not exists:
                 return self._missing(act, path)
-            refusal = self._leaving(path) or self._arriving(path, target)
-            return refusal or (self._arriving(target, path) if "exchange" in extra else None)
+            refusal = self._leaving(path) or self._arriving(path, target.path)
+            return refusal or (self._arriving(target.path, path) if target.exchange else None)
         if not exists and not likely:
             return self._missing(act, path)
         if act == "attributes" and not self._paths.exists(os.fsencode(path)):
             return None  # an inherited descriptor, such as a redirected standard output
-        if act == "link" and not extra["symbolic"] and (rule := self._rule_for(target)):
-            return FileRefusal(rule)  # a second name would be a way to write to it
-        if act == "link" and extra["symbolic"] and self._diverts(path):
-            return FileRefusal(f"protected: {path}")
+        if target and not target.symbolic and (reason := self._reason_for(target.path)):
+            return FileRefusal(reason)  # a second name would be a way to write to it
+        if target and target.symbolic and self._diverts(path):
+            return FileRefusal(Reason("protected", path))
         return self._wall(path, act) or self._guard(act, path) or self._unshown_parent(act, path)
 
     def judge_read(self, path: str, exists: bool) -> FileRefusal | None:
         mount = self._view.at(path)
         if mount.hidden:
-            return FileRefusal(mount.rule, CONTINUE)
+            return FileRefusal(mount.reason, CONTINUE)
         # Elsewhere, programs probe for optional files all day.
         in_real_home = not mount.is_host and within(path, self._plan.home)
         unshown = not exists and in_real_home and "/.cache/" not in path and os.path.isfile(path)
         return FileRefusal(OUTSIDE, CONTINUE) if unshown else None
 
-    def _wall(self, path: str, act: str) -> FileRefusal | None:
+    def _wall(self, path: str, act: Act) -> FileRefusal | None:
         mount = self._view.at(path)
         if not mount.writable:
             # A mount on a file is lost when the host replaces that file, so the guard answers for it.
-            covers_host_files = mount.hidden or mount.rule.startswith("protected: ")
-            return FileRefusal(mount.rule, errno.EROFS if covers_host_files else CONTINUE)
+            covers_host_files = mount.hidden or mount.reason.is_protection
+            return FileRefusal(mount.reason, errno.EROFS if covers_host_files else CONTINUE)
         if act == "rename" and (path in self._plan.pins or mount.path == path):
             walls = (m for m in self._view.mounts.values() if within(m.path, path) and not m.writable)
-            return FileRefusal(next((wall.rule for wall in walls), OUTSIDE), CONTINUE)
+            return FileRefusal(next((wall.reason for wall in walls), OUTSIDE), CONTINUE)
         return None
 
-    def _rule_for(self, path: str) -> str | None:
+    def _reason_for(self, path: str) -> Reason | None:
         if self._view.shows(path) and (pattern := self._hidden.pattern_for(path)):
-            return f"hidden: {pattern}"
-        rule = self._protection.rule_for(path) if self._view.lets_write(path) else None
-        return rule and f"protected: {rule}"
+            return Reason("hidden", pattern)
+        return self._protection.reason_for(path) if self._view.lets_write(path) else None
 
     def _diverts(self, link: str) -> bool:
         """Git itself makes a link in each new git folder, to learn whether links work."""
@@ -90,17 +89,17 @@ class FileGuard:
         in_git_folder = self._protection.git_role(f"{folder}/config") and os.path.exists(f"{folder}/config")
         harmless = in_git_folder and name not in ("modules", "worktrees")
         leads = self._view.lets_write(link) and self._protection.leads_to_protected(link)
-        return leads and not harmless and not self._rule_for(link)
+        return leads and not harmless and not self._reason_for(link)
 
-    def _guard(self, act: str, path: str) -> FileRefusal | None:
-        rule = self._rule_for(path)
-        if rule is None:
+    def _guard(self, act: Act, path: str) -> FileRefusal | None:
+        reason = self._reason_for(path)
+        if reason is None:
             return None
-        if rule.startswith("protected: git ") and self._is_git_at_work(act, path):
+        if reason.kind == "git file" and self._is_git_at_work(act, path):
             return None
-        return FileRefusal(rule)
+        return FileRefusal(reason)
 
-    def _is_git_at_work(self, act: str, path: str) -> bool:
+    def _is_git_at_work(self, act: Act, path: str) -> bool:
         """Repositories come and go in a project. The pointer files that git writes are checked afterwards."""
         if path == f"{self._plan.project}/.git":
             return act == "mkdir" or stat.S_ISDIR(self._paths.mode(os.fsencode(path)))
@@ -115,12 +114,12 @@ class FileGuard:
 
     def _leaving(self, path: str) -> FileRefusal | None:
         refusal = self._wall(path, "rename") or self._guard("rename", path)
-        return refusal or (FileRefusal(f"protected: {path}") if self._holds_protected(path) else None)
+        return refusal or (FileRefusal(Reason("protected", path)) if self._holds_protected(path) else None)
 
     def _holds_protected(self, folder: str) -> bool:
         """A protected link, or a file that the user made since the start, has no pin above it."""
         return self._view.lets_write(folder) and any(
-            pattern.startswith(folder + "/") and os.path.lexists(pattern) and self._rule_for(pattern)
+            pattern.startswith(folder + "/") and os.path.lexists(pattern) and self._reason_for(pattern)
             for pattern in self._plan.protect
         )
 
@@ -130,27 +129,27 @@ class FileGuard:
         if not self._view.shows(target) or self._view.at(source) is not self._view.at(target):
             return self._unshown_parent("rename", target)
         mode = self._paths.mode(os.fsencode(source))
-        sensitive = self._protection.leads_to_protected(target) or self._rule_for(target)
+        sensitive = self._protection.leads_to_protected(target) or self._reason_for(target)
         if sensitive and stat.S_ISLNK(mode):
-            return FileRefusal(self._rule_for(target) or f"protected: {target}")
+            return FileRefusal(self._reason_for(target) or Reason("protected", target))
         may_bring_protected = stat.S_ISDIR(mode) and (sensitive or self._protection.concerns(target))
         for count, beneath in enumerate(everything_in(source) if may_bring_protected else [""]):
-            rule = self._rule_for(target + beneath)
+            reason = self._reason_for(target + beneath)
             # A git folder's files were guarded where they come from, if they had the same role there.
-            if rule and not (rule.startswith("protected: git ") and rule == self._rule_for(source + beneath)):
-                return FileRefusal(rule)
+            if reason and not (reason.kind == "git file" and reason == self._reason_for(source + beneath)):
+                return FileRefusal(reason)
             if count > _MOST_MOVED:
-                return FileRefusal(f"protected: {target}", errno.EXDEV)  # `mv` then copies, file by file
+                return FileRefusal(Reason("protected", target), errno.EXDEV)  # `mv` then copies, file by file
         return None
 
-    def _missing(self, act: str, path: str) -> FileRefusal | None:
+    def _missing(self, act: Act, path: str) -> FileRefusal | None:
         """The file is not there inside. If the host has it, that is a wall's doing."""
         mount = self._view.at(path)
         if (mount.is_host or not os.path.lexists(path)) or "/.cache/" in path:
             return None
-        return FileRefusal(mount.rule if mount.hidden else OUTSIDE, CONTINUE)
+        return FileRefusal(mount.reason if mount.hidden else OUTSIDE, CONTINUE)
 
-    def _unshown_parent(self, act: str, path: str) -> FileRefusal | None:
+    def _unshown_parent(self, act: Act, path: str) -> FileRefusal | None:
         parent = os.path.dirname(path)
         if act == "mkdir" or self._paths.exists(os.fsencode(parent)):
             return None

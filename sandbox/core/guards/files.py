@@ -8,7 +8,7 @@ import os
 import stat
 from os import fsdecode
 from time import time_ns
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.guards.context import CallContext
@@ -17,9 +17,11 @@ from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.paths import AtPath
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
-from sandbox.core.ipc.events import event
-from sandbox.core.ipc.notes import ACTIONS, EFFECTS
+from sandbox.core.ipc.events import FileEvent
+from sandbox.core.ipc.notes import ACTS, Act, Attempt, CallOver, Target
 from sandbox.core.linux.notify import CONTINUE
+from sandbox.core.policy.reasons import Reason
+from sandbox.core.walls.mounts import Area
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _CHANGING = _WRITING | os.O_CREAT
@@ -32,7 +34,7 @@ class VersionSaver(Protocol):
 
 
 class _Folder(NamedTuple):
-    area: str
+    area: Area
     plain: bool  # writable, with nothing protected or mounted in it
     recorded: bool
 
@@ -73,18 +75,18 @@ class Files:
             return self._attempt(task, "write", folder, name, mode != 0, mode & stat.S_IWUSR != 0)
         return self._read(task, folder, name, mode) if self._reads else CONTINUE
 
-    def make(self, task: Task, fd: int, raw: bytes, act: str, extra: dict[str, Any] | None = None) -> int:
+    def make(self, task: Task, fd: int, raw: bytes, act: Act, second: Target | None = None) -> int:
         folder, name, exists = self._locate(task, fd, raw)
         if not exists:
             self._watches.by_path.pop(folder + b"/" + name, None)  # it was on a folder that is gone
-        return self._attempt(task, act, folder, name, exists, not exists, extra)
+        return self._attempt(task, act, folder, name, exists, not exists, second)
 
     def delete(self, task: Task, fd: int, raw: bytes) -> int:
         folder, name, exists = self._locate(task, fd, raw)
         return self._attempt(task, "delete", folder, name, exists, exists)
 
     def alter(
-        self, task: Task, fd: int, raw: bytes, act: str, follow: bool, likely: bool, mode: int | None
+        self, task: Task, fd: int, raw: bytes, act: Act, follow: bool, likely: bool, mode: int | None
     ) -> int:
         folder, name, found = self._paths.look(task, *self._locate(task, fd, raw), follow)
         path = folder + b"/" + name
@@ -101,14 +103,14 @@ class Files:
         return self._attempt(task, "attributes", folder, name, True, likely)
 
     def symlink(self, task: Task, target: bytes, fd: int, raw: bytes) -> int:
-        return self.make(task, fd, raw, "link", {"target": fsdecode(target), "symbolic": True})
+        return self.make(task, fd, raw, "link", Target(fsdecode(target), symbolic=True))
 
     def link(self, task: Task, source: AtPath, new: AtPath, follow: bool) -> int:
         old_folder, old_name, (folder, name, exists) = self._paths.locate_both(task, source, new)
         existing = old_folder + b"/" + old_name
         existing = self._paths.real(task, existing) if follow else existing
-        extra = {"target": fsdecode(existing), "symbolic": False}
-        return self._attempt(task, "link", folder, name, exists, not exists, extra, existing)
+        second = Target(fsdecode(existing), symbolic=False)
+        return self._attempt(task, "link", folder, name, exists, not exists, second, existing)
 
     def rename(self, task: Task, source: AtPath, target: AtPath, exchange: bool, keep_target: bool) -> int:
         folder, name, (new_folder, new_name, is_taken) = self._paths.locate_both(task, source, target)
@@ -120,10 +122,9 @@ class Files:
             self._watches.by_path.clear()
         if new_folder not in self._watches.by_path:
             self._watches.add(new_folder, new_path.startswith(self._project))
-        extra: dict[str, Any] = {"target": fsdecode(new_path)} | ({"exchange": True} if exchange else {})
-        extra |= {"folder": True} if stat.S_ISDIR(mode) else {}
+        second = Target(fsdecode(new_path), None, exchange, stat.S_ISDIR(mode))
         likely = mode != 0 and not (keep_target and is_taken)
-        return self._attempt(task, "rename", folder, name, mode != 0, likely, extra, new_path)
+        return self._attempt(task, "rename", folder, name, mode != 0, likely, second, new_path)
 
     def _is_ordinary(self, path: bytes) -> bool:
         """In the project, and nothing guards it."""
@@ -133,12 +134,12 @@ class Files:
     def _attempt(
         self,
         task: Task,
-        act: str,
+        act: Act,
         folder: bytes,
         name: bytes,
         exists: bool,
         likely: bool,
-        extra: dict[str, Any] | None = None,
+        second: Target | None = None,
         other: bytes | None = None,
         guarded: bool = True,
     ) -> int:
@@ -146,44 +147,57 @@ class Files:
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)
         if not recorded:
             return CONTINUE
-        path = folder + b"/" + name
+        path, watches_itself = folder + b"/" + name, False
+        text = fsdecode(path)
         watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
         plain = plain and name.lower() != b".git" and (not other or self._is_ordinary(other))
         if not plain or watch < 0 or not (exists or likely):
-            text = fsdecode(path)
             area = self._plan.area_of(text)
-            if guarded and (refusal := self._guard.judge(act, text, exists, likely, extra or {})):
-                return self._refuse(task, act, text, refusal, extra)
+            if guarded and (refusal := self._guard.judge(act, text, exists, likely, second)):
+                return self._refuse(task, act, text, refusal, second)
             likely = likely and (watch >= 0 or self._exists(folder))
             if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
-                watch, name = self._watches.add(path, area == "project", kind=0), b""
+                watch, watches_itself = self._watches.add(path, area == "project", kind=0), True
         if area == "project" and self._saver:
             try:
                 if other:
-                    self._keep_both(self._saver, act, path, other, exists, extra or {})
+                    self._keep_both(self._saver, act, path, other, exists, bool(second and second.exchange))
                 else:
-                    self._saver.before(ACTIONS[act], path[len(self._project) :], None, exists)
+                    self._saver.before(ACTS[act][0], path[len(self._project) :], None, exists)
             except OSError as error:
                 raise SandboxError(
                     f"cannot save the original of {fsdecode(path)}: {error.strerror}"
                 ) from None
         if likely and act != "attributes":
             # Two calls that await one effect cannot be told apart, so the first is settled now.
-            if (awaited := (EFFECTS[act], path)) in self._awaited or awaited in self._awaited_before:
-                self._note(task.tid)
+            if (awaited := (ACTS[act][1], path)) in self._awaited or awaited in self._awaited_before:
+                self._note(CallOver(task.tid))
                 self._flush()
                 self._awaited, self._awaited_before = set(), set()
             self._awaited.add(awaited)
-        self._note((time_ns(), task.tid, task.process.actor, act, watch, name, path, area, likely, extra))
+        self._note(
+            Attempt(
+                time_ns(),
+                task.tid,
+                task.process.actor,
+                act,
+                watch,
+                text,
+                area,
+                likely,
+                second,
+                watches_itself,
+            )
+        )
         return CONTINUE
 
     def _keep_both(
-        self, saver: VersionSaver, act: str, path: bytes, other: bytes, exists: bool, extra: dict[str, Any]
+        self, saver: VersionSaver, act: Act, path: bytes, other: bytes, exists: bool, exchange: bool
     ) -> None:
         start = len(self._project)
-        second = other[start:] if other.startswith(self._project) else None
-        if second is not None or act != "rename":  # a rename out of the project fails with EXDEV
-            saver.before("exchange" if "exchange" in extra else act, path[start:], second, exists)
+        inside = other[start:] if other.startswith(self._project) else None
+        if inside is not None or act != "rename":  # a rename out of the project fails with EXDEV
+            saver.before("exchange" if exchange else act, path[start:], inside, exists)
 
     def _read(self, task: Task, folder: bytes, name: bytes, mode: int) -> int:
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)
@@ -198,7 +212,7 @@ class Files:
             watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
             likely = mode & 0o444 != 0
             self._note(
-                (time_ns(), task.tid, task.process.actor, "read", watch, name, path, area, likely, None)
+                Attempt(time_ns(), task.tid, task.process.actor, "read", watch, fsdecode(path), area, likely)
             )
         return CONTINUE
 
@@ -208,7 +222,11 @@ class Files:
             content, objection = self._configs.proposal(fsdecode(path))
             if objection:
                 return self._refuse(
-                    task, "write", fsdecode(path), FileRefusal(f"git config: {objection}", errno.EPERM), None
+                    task,
+                    "write",
+                    fsdecode(path),
+                    FileRefusal(Reason("git config", objection), errno.EPERM),
+                    None,
                 )
             exists = self._exists(path)
             self._attempt(task, "write" if exists else "create", folder, name, exists, True, guarded=False)
@@ -218,12 +236,12 @@ class Files:
             return error.errno or errno.EIO
         return 0
 
-    def _refuse(
-        self, task: Task, act: str, path: str, refusal: FileRefusal, extra: dict[str, Any] | None
-    ) -> int:
-        area = "outside" if refusal.rule == "outside the project" else self._plan.area_of(path)
-        fields = {"path": path, "area": area, **(extra or {}), "rule": refusal.rule}
-        self._note(event("file", ACTIONS[act], "blocked", task.process.actor, **fields))
+    def _refuse(self, task: Task, act: Act, path: str, refusal: FileRefusal, second: Target | None) -> int:
+        area = "outside" if refusal.reason.kind == "outside" else self._plan.area_of(path)
+        refused = FileEvent(
+            ACTS[act][0], path, area, refusal.reason, outcome="blocked", actor=task.process.actor
+        )
+        self._note(second.added_to(refused) if second else refused)
         return refusal.answer
 
     def _learn(self, folder: bytes) -> _Folder:
@@ -239,7 +257,7 @@ class Files:
         facts = (
             _Folder(self._plan.area_of(text), self._guard.is_plain(text), True)
             if recorded
-            else _Folder("", False, False)
+            else _Folder("outside", False, False)
         )
         self._folders[folder] = facts
         return facts

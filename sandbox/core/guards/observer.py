@@ -7,7 +7,6 @@ import select
 import signal
 from collections.abc import Callable
 from time import monotonic_ns
-from typing import Any
 
 from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import Execs
@@ -18,9 +17,9 @@ from sandbox.core.guards.sockets import Sockets
 from sandbox.core.guards.tasks import FRESH_NS
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import gap
+from sandbox.core.ipc.events import Gap
 from sandbox.core.ipc.messages import Answered, Entered, Finish, PolicyChanged, Ready
-from sandbox.core.ipc.notes import Batch
+from sandbox.core.ipc.notes import Batch, Note
 from sandbox.core.linux import inotify
 from sandbox.core.linux.memory import Memory
 from sandbox.core.linux.notify import CONTINUE, Listener
@@ -53,7 +52,7 @@ class Observer:
         self._plan, self._policy, self._numbers, self._redactor = plan, policy, filters.numbers, redactor
         self._supervisor, self._recorder, self._gateway = supervisor, recorder, gateway
         self._listener = Listener(listener)
-        self._batch: list[Any] = []
+        self._batch: list[Note] = []
         self._exit_group, self._exiting = filters.numbers["exit_group"], list[int]()
         self._next_tidy = 0
         self._finished = False
@@ -203,9 +202,9 @@ class Observer:
         if error.errno == errno.ENAMETOOLONG:
             if error.filename is None:
                 return errno.ENAMETOOLONG
-            self._batch.append(gap("a call on an open file whose path is too long to learn", 1))
+            self._batch.append(Gap("a call on an open file whose path is too long to learn", 1))
             return CONTINUE
-        self._batch.append(gap(f"a call was refused because it could not be read ({error.strerror})", 1))
+        self._batch.append(Gap(f"a call was refused because it could not be read ({error.strerror})", 1))
         return errno.EPERM
 
     def _tick(self) -> None:

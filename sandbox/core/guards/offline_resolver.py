@@ -6,9 +6,10 @@ from contextlib import closing, suppress
 
 from sandbox.core.gateway.dns import packets as dns
 from sandbox.core.gateway.dns.server import ClientAddress, DnsSocket
-from sandbox.core.ipc.events import Actor, Event, event
+from sandbox.core.ipc.events import Actor, Event, NetworkEvent
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
-from sandbox.core.policy.hosts import NETWORK_OFF, canonical_name
+from sandbox.core.policy.hosts import canonical_name
+from sandbox.core.policy.reasons import NO_NETWORK
 
 
 class OfflineResolver:
@@ -30,8 +31,10 @@ class OfflineResolver:
     def _record(self, client: ClientAddress, name: str) -> None:
         if name.endswith(dns.REVERSE_ZONES) or not self._server.is_new_lookup(client, name):
             return
-        fields = {"host": name, "rule": NETWORK_OFF.rule}
+        refusal = NetworkEvent(
+            "resolve", name, None, NO_NETWORK, outcome="blocked", actor=self.owners.get(client[1])
+        )
         with suppress(ValueError):
-            fields["host"] = canonical_name(name)
-            fields["allow"] = f"--allow-host {fields['host']}"
-        self._note(event("network", "resolve", "blocked", self.owners.get(client[1]), **fields))
+            refusal.host = canonical_name(name)
+            refusal.allow = f"--allow-host {refusal.host}"
+        self._note(refusal)

@@ -9,9 +9,10 @@ from sandbox.core.git import config as gitconfig
 from sandbox.core.git.repository import pointed_at, read_small
 from sandbox.core.globs import lineage
 from sandbox.core.guards.file_guard import everything_in
-from sandbox.core.ipc.events import Actor, Event, event, gap
+from sandbox.core.ipc.events import Actor, Event, FileEvent, Gap
 from sandbox.core.linux.beneath import folder_on_host, remove_tree
 from sandbox.core.linux.statx import birth_time_ns
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import follow
 from sandbox.core.walls.plan import MountPlan
 
@@ -28,8 +29,8 @@ class Quarantine:
         self._moved, self._since_ns = 0, since_ns
         self._there_before = {path for path in plan.protect if os.path.lexists(path)}
 
-    def consider(self, change: Event) -> None:
-        path = change.fields["target"] if change.action == "rename" else change.fields["path"]
+    def consider(self, change: FileEvent) -> None:
+        path = change.target if change.action == "rename" and change.target else change.path
         if self._guarded:
             suspect = change.actor and path.lower().endswith(_GIT_NAMES)
         else:
@@ -37,7 +38,7 @@ class Quarantine:
                 self._plan.protection.concerns(os.path.dirname(path)) or path.lower().endswith(_GIT_NAMES)
             )
         if suspect and change.action != "delete" and len(self._suspects) < _MOST_SUSPECTS:
-            if not self._guarded and (change.action == "rename" or change.fields.get("found")):
+            if not self._guarded and (change.action == "rename" or change.found):
                 self._suspects |= {path + beneath: None for beneath in self._moved_along(path)}
             is_head = path.endswith("/HEAD") and "/.git/" not in path
             self._suspects[path[: -len("HEAD")] + "config" if is_head else path] = change.actor
@@ -47,22 +48,32 @@ class Quarantine:
         if not os.path.islink(folder) and (
             protection.leads_to_protected(folder) or protection.git_role(folder)
         ):
-            yield from (beneath for beneath in everything_in(folder) if protection.rule_for(folder + beneath))
+            yield from (
+                beneath for beneath in everything_in(folder) if protection.reason_for(folder + beneath)
+            )
 
     def act(self, final: bool) -> Iterator[Event]:
         """A suspect stays one until the end, since it may change again."""
         for path, actor in list(self._suspects.items()):
             if not os.path.lexists(path):
                 del self._suspects[path]
-            elif self._plan.view.lets_write(path) and (rule := self._offence(path, final)):
+            elif self._plan.view.lets_write(path) and (reason := self._offence(path, final)):
                 del self._suspects[path]
-                fields = {"path": path, "area": self._plan.area_of(path), "rule": rule}
+                area = self._plan.area_of(path)
                 try:
-                    yield event("file", "create", "blocked", actor, **fields, moved_to=self._move(path))
+                    yield FileEvent(
+                        "create",
+                        path,
+                        area,
+                        reason,
+                        moved_to=self._move(path),
+                        outcome="blocked",
+                        actor=actor,
+                    )
                 except OSError as error:
-                    yield gap(f"{path} is unsafe and could not be moved: {error}", 1)
+                    yield Gap(f"{path} is unsafe and could not be moved: {error}", 1)
 
-    def _offence(self, path: str, final: bool) -> str | None:
+    def _offence(self, path: str, final: bool) -> Reason | None:
         plan, (folder, name) = self._plan, os.path.split(path)
         if not self._there_before.isdisjoint(lineage(path)) or plan.protection.is_unprotected(path):
             return None
@@ -70,13 +81,13 @@ class Quarantine:
         if name == "config" and not role and os.path.lexists(f"{folder}/HEAD") and final:
             role = "config"  # git takes any such folder for a repository
         if not self._guarded and (pattern := plan.protection.pattern_for(path)):
-            return f"protected: {pattern}"
+            return Reason("protected", pattern)
         if not self._guarded and is_link and plan.protection.leads_to_protected(path):
-            return f"protected: {path}"
+            return Reason("protected", path)
         if role is None or (os.path.isdir(path) and not is_link) or name == "gitdir":
             return None
         if role == "hooks" or is_link:
-            return f"protected: git {role}"
+            return Reason("git file", role)
         if role == "config":
             # A repository from before the session keeps its config: the user's own git may have written it.
             is_old = (birth_time_ns(_AT_FDCWD, folder) or 0) < self._since_ns and "/.git/" in path
@@ -86,8 +97,8 @@ class Quarantine:
                 if was_mediated
                 else gitconfig.objection(b"", read_small(path), lambda _: "/modules/" in path)
             )
-            return key and f"git config: {key}"
-        return None if self._is_sound_pointer(path, final) else "protected: git pointer"
+            return Reason("git config", key) if key else None
+        return None if self._is_sound_pointer(path, final) else Reason("git file", "pointer")
 
     def _is_sound_pointer(self, path: str, final: bool) -> bool:
         """It may lead only to a git folder that is guarded in turn."""

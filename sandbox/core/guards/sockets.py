@@ -12,10 +12,11 @@ from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import Task
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import event
+from sandbox.core.ipc.events import NetworkEvent
 from sandbox.core.ipc.gateway_messages import Leaving, PortOwner, Served
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.linux.process import pidfd_getfd
+from sandbox.core.policy.reasons import NO_NETWORK, OUTSIDE
 
 if TYPE_CHECKING:
     from sandbox.core.guards.offline_resolver import OfflineResolver
@@ -76,13 +77,13 @@ class Sockets:
                 self.waiting.add(call[0])
                 self._tell(self._gateway, Leaving(call[0], _owner(task, call), host, port))
                 return None
-            note(event("network", "connect", "blocked", actor, host=host, port=port, rule="no network"))
+            note(NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor))
         elif port in (self._served or ()):
             self._announce(task, _owner(task, call))
         elif port == _DNS_PORT and (owner := _owner(task, call)).kind == socket.SOCK_DGRAM:
             self._announce(task, owner)
         else:
-            note(event("network", "connect", "unconfirmed", actor, host=host, port=port))
+            note(NetworkEvent("connect", host, port, outcome="unconfirmed", actor=actor))
         return CONTINUE
 
     def _bind(self, task: Task, call: Call) -> int:
@@ -105,7 +106,7 @@ class Sockets:
             try:
                 self._resolver = OfflineResolver(task.tid, self._context.batch.append)
             except OSError:
-                lookup = event("network", "resolve", "blocked", owner.actor, host=None, rule="no network")
+                lookup = NetworkEvent("resolve", rule=NO_NETWORK, outcome="blocked", actor=owner.actor)
                 return self._context.batch.append(lookup)
             self._poller.register(self._resolver.socket, select.EPOLLIN)
         self._resolver.owners[owner.port] = owner.actor
@@ -129,12 +130,12 @@ class Sockets:
         mount = view.at(path)
         if not mode:
             if not mount.is_host and os.path.exists(path) and not path.endswith("/nscd/socket"):
-                note(event("network", "connect", "blocked", actor, path=path, rule="outside the project"))
+                note(NetworkEvent("connect", path=path, rule=OUTSIDE, outcome="blocked", actor=actor))
             return CONTINUE
         if mount.is_host and not mount.writable and mount.path != path:
-            note(event("network", "connect", "blocked", actor, path=path, rule=mount.rule))
+            note(NetworkEvent("connect", path=path, rule=mount.reason, outcome="blocked", actor=actor))
             return errno.EACCES
-        note(event("network", "connect", "unconfirmed", actor, path=path))
+        note(NetworkEvent("connect", path=path, outcome="unconfirmed", actor=actor))
         return CONTINUE
 
     def _listen(self, task: Task, call: Call) -> int:
@@ -152,9 +153,7 @@ class Sockets:
             except OSError as error:
                 return error.errno or errno.EINVAL
             host, port = theirs.getsockname()[:2]
-        self._context.batch.append(
-            event("network", "listen", "done", task.process.actor, host=host, port=port)
-        )
+        self._context.batch.append(NetworkEvent("listen", host, port, actor=task.process.actor))
         return 0
 
 

@@ -40,7 +40,7 @@ class Process:
     def __init__(self, pid: int, inner_pid: int, pidfd: int, parent: "Process | None") -> None:
         self.pid, self.inner_pid, self.pidfd = pid, inner_pid, pidfd
         inherited = parent.actor if parent else None
-        self.actor: Actor | None = inherited and (inherited[0], inner_pid, inherited[2])
+        self.actor: Actor | None = inherited and Actor(inherited.exec_number, inner_pid, inherited.program)
         self.vouched: bool = parent.vouched if parent else False
         self.cleared: frozenset[Hashable] = parent.cleared if parent else frozenset()
         self.starting = False  # an exec went ahead, and its result is not known yet

@@ -35,7 +35,7 @@ class Watches:
             os.close(fd)
         if watch != UNWATCHED:
             if self._live.pop(watch, None) != path and in_project:
-                self._announce(Watching(watch, path))
+                self._announce(Watching(watch, os.fsdecode(path)))
             self._live[watch] = path
             self.by_path[path] = watch
         return watch

@@ -1,31 +1,165 @@
 """Events as they are produced. docs/events.md describes them as they are stored."""
 
 import time
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from sandbox.core.policy.reasons import Reason
+from sandbox.core.walls.mounts import Area
 
 EventKind = Literal["process", "file", "network", "policy", "session"]
 Outcome = Literal["done", "blocked", "failed", "unconfirmed"]
-
-# The observer's number for an exec, the pid inside the sandbox, and the program.
-# A plain tuple, because one goes with every paused call.
-Actor = tuple[int, int, str]
-
-
-class Event(NamedTuple):
-    time_ns: int
-    kind: EventKind
-    action: str
-    outcome: Outcome
-    actor: Actor | None
-    fields: dict[str, Any]
+FileAction = Literal["create", "write", "delete", "rename", "mkdir", "link", "attributes", "read"]
+About = Literal["command", "host"]
+Reply = Literal["once", "session", "always", "no"]
 
 
-def event(
-    kind: EventKind, action: str, outcome: Outcome = "done", actor: Actor | None = None, **fields: Any
-) -> Event:
-    return Event(time.time_ns(), kind, action, outcome, actor, fields)
+class Actor(NamedTuple):
+    exec_number: int  # the observer's, of the exec that the process descends from
+    pid: int  # inside the sandbox
+    program: str
 
 
-def gap(missed: str, count: int | None = None, actor: Actor | None = None) -> Event:
+class _Event(Struct, kw_only=True, tag=True, omit_defaults=True, gc=False):
+    kind: ClassVar[EventKind]
+    time_ns: int = field(default_factory=time.time_ns)
+    outcome: Outcome = "done"
+    actor: Actor | None = None
+
+    def details(self) -> dict[str, Any]:
+        """Its own fields, as they are stored. An optional one is left out while it is None."""
+        names = self.__struct_fields__[: -len(_Event.__struct_fields__)]
+        required = len(self.__struct_fields__) - len(self.__struct_defaults__)
+        return {
+            name: str(value) if isinstance(value, Reason) else value
+            for index, name in enumerate(names)
+            if name != "action" and ((value := getattr(self, name)) is not None or index < required)
+        }
+
+
+class FileEvent(_Event):
+    kind = "file"
+    action: FileAction
+    path: str
+    area: Area
+    rule: Reason | None = None
+    target: str | None = None
+    symbolic: bool | None = None
+    exchange: Literal[True] | None = None
+    folder: Literal[True] | None = None
+    moved_to: str | None = None
+    found: Literal["closing pass"] | None = None
+
+
+class Exec(_Event):
+    """Its actor is the new process itself."""
+
+    kind, action = "process", "exec"
+    argv: list[str]
+    cwd: str
+    parent: int | None  # an exec's number
+    rule: Reason | None = None
+
+
+class Exit(_Event):
+    kind, action = "process", "exit"
+    status: int | None
+
+
+class NetworkEvent(_Event):
+    kind = "network"
+    action: Literal["resolve", "connect", "close", "listen"]
+    host: str | None = None
+    port: int | None = None
+    rule: Reason | None = None
+    address: str | None = None
+    path: str | None = None  # of a unix socket
+    inbound: Literal[True] | None = None
+    sent: int | None = None
+    received: int | None = None
+    error: str | None = None
+    allow: str | None = None  # the flag that would lift a refusal
+
+
+class BrokerRequest(_Event):
+    kind, action = "network", "request"
+    host: str
+    port: int
+    rule: Reason
+    method: str | None
+    path: str | None
+    status: int | None
+    error: str | None = None
+
+
+class Ask(_Event):
+    kind, action = "policy", "ask"
+    request: int
+    about: About
+    subject: str
+    rule: Reason
+    cwd: str | None = None
+
+
+class AskAnswered(_Event):
+    kind, action = "policy", "answer"
+    request: int
+    about: About
+    subject: str
+    rule: Reason
+    answer: Reply
+    message: str
+    by: str | None
+
+
+class RuleChange(_Event):
+    kind = "policy"
+    action: Literal["grant", "revoke"]
+    about: About
+    subject: str
+    rule: Reason
+
+
+class Reload(_Event):
+    kind, action = "policy", "reload"
+    message: str
+    restart: list[str]
+
+
+class SessionStart(_Event):
+    kind, action = "session", "start"
+    command: list[str]
+    cwd: str
+    project: str
+    observe: str
+    agent: dict[str, Any]
+    stage: str | None
+    plan: dict[str, Any]
+    network: list[str]
+    commands: dict[str, str | list[str]]
+    layers: list[str]
+    originals_budget: int
+
+
+class SessionEnd(_Event):
+    kind, action = "session", "end"
+    status: int
+    reason: str
+    message: str | None
+    cpu: float
+    peak_memory: int
+
+
+class Gap(_Event):
     """Says what the record lacks, and how much where that is known."""
-    return event("session", "gap", "done", actor, missed=missed, count=count)
+
+    kind, action = "session", "gap"
+    missed: str
+    count: int | None
+
+
+Event = (
+    FileEvent | Exec | Exit | NetworkEvent | BrokerRequest | Ask | AskAnswered | RuleChange | Reload
+    | SessionStart | SessionEnd | Gap
+)  # fmt: skip

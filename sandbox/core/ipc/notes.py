@@ -1,38 +1,77 @@
-"""What the observer tells the recorder about paused calls."""
+"""What the observer tells the recorder: who tried what, and then what inotify saw happen."""
 
-from typing import Any, NamedTuple
+from typing import Literal
 
+from msgspec import Struct
+
+from sandbox.core.ipc.events import Actor, Event, FileAction, FileEvent
 from sandbox.core.linux import inotify
+from sandbox.core.walls.mounts import Area
 
-# What the observer calls an act, and the action that is recorded. `create` and `write` are opens.
-ACTIONS = {act: act for act in ("create", "write", "delete", "rename", "mkdir", "link", "attributes", "read")}
-ACTIONS |= {"node": "create", "truncate": "write"}
+# What a paused call tries. `create` and `write` are opens, and `node` makes a FIFO or a socket.
+Act = Literal[FileAction, "node", "truncate"]
+UNWATCHED = -1  # in place of a watch
 
-EFFECTS = {
-    "create": inotify.CREATE,
-    "node": inotify.CREATE,
-    "link": inotify.CREATE,
-    "mkdir": inotify.CREATE | inotify.IS_FOLDER,
-    "delete": inotify.DELETE,
-    "rename": inotify.MOVED_FROM,
-    "attributes": inotify.ATTRIB,
-    "truncate": inotify.MODIFY,
-    "write": inotify.MODIFY,
-    "read": inotify.OPEN,
+# For each act, the action that is recorded and the inotify event that confirms it.
+ACTS: dict[Act, tuple[FileAction, int]] = {
+    "create": ("create", inotify.CREATE),
+    "node": ("create", inotify.CREATE),
+    "link": ("link", inotify.CREATE),
+    "mkdir": ("mkdir", inotify.CREATE | inotify.IS_FOLDER),
+    "delete": ("delete", inotify.DELETE),
+    "rename": ("rename", inotify.MOVED_FROM),
+    "attributes": ("attributes", inotify.ATTRIB),
+    "truncate": ("write", inotify.MODIFY),
+    "write": ("write", inotify.MODIFY),
+    "read": ("read", inotify.OPEN),
 }
 
-UNWATCHED = -1
+
+class Target(Struct, array_like=True, gc=False):
+    """The second path of a rename or a link."""
+
+    path: str
+    symbolic: bool | None = None  # None for a rename
+    exchange: bool = False
+    folder: bool = False  # what is renamed is one
+
+    def added_to(self, event: FileEvent) -> FileEvent:
+        event.target, event.symbolic = self.path, self.symbolic
+        event.exchange, event.folder = self.exchange or None, self.folder or None
+        return event
 
 
-class Watching(NamedTuple):
-    """Tells the recorder which of the project's folders a watch is on."""
+class Attempt(Struct, tag=True, omit_defaults=True, gc=False):
+    """A file call that was let through."""
+
+    time_ns: int
+    thread: int
+    actor: Actor | None
+    act: Act
+    watch: int  # on its folder or, if `watches_itself`, on the path
+    path: str
+    area: Area
+    likely: bool  # false for a call that will fail by itself
+    target: Target | None = None
+    watches_itself: bool = False
+
+
+class CallOver(Struct, tag=True, gc=False):
+    """This thread's last call has had all its effects."""
+
+    thread: int
+
+
+class Watching(Struct, tag=True, gc=False):
+    """Which of the project's folders a watch is on."""
 
     watch: int
-    folder: bytes
+    folder: str
 
 
-class Batch(NamedTuple):
-    """Notes are attempts (plain tuples), events, `Watching`s, and the ids of threads whose call is over."""
+Note = Attempt | CallOver | Watching | Event
 
-    notes: list[Any]
-    effects: bytes
+
+class Batch(Struct, tag=True):
+    notes: list[Note]
+    effects: bytes = b""  # inotify's events, read after the notes were taken

@@ -2,11 +2,11 @@
 
 from typing import Literal, NamedTuple
 
+from sandbox.core.ipc.events import Reply
 from sandbox.core.ipc.protocol import Message
 from sandbox.core.text import printable, shorten
 
 Scope = Literal["once", "session", "always"]
-Reply = Literal["once", "session", "always", "no"]
 
 REASONS: dict[Reply, str] = {
     "once": "allowed once",

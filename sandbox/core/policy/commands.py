@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from sandbox.core.policy.command_pattern import (
     CommandPattern,
@@ -14,13 +14,12 @@ from sandbox.core.policy.command_pattern import (
     verb_count,
 )
 from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, dashed_verb, inner_command, read_command
-from sandbox.core.policy.model import ANSWERS_FILE, Commands, Decision, Rule, Verdict
+from sandbox.core.policy.model import Commands, Decision, Rule, RuleOrigin, Verdict
 from sandbox.core.policy.programs import UNKNOWN, program_named
-
-__all__ = ["DEFAULT_RULE", "GRANTED", "RuleBook", "RuleEntry", "Ruling", "judge_text", "parse_command_rule"]
+from sandbox.core.policy.reasons import Reason
 
 GRANTED = "granted in this session"  # the source of a rule that an answer or `sandbox grant` added
-DEFAULT_RULE = "commands.default"
+BY_DEFAULT = Reason("default")
 
 
 class RuleEntry(NamedTuple):
@@ -32,7 +31,7 @@ class RuleEntry(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        return Verdict(self.decision, *self.rule)
+        return Verdict(self.decision, Reason("rule", self.rule.text, self.rule.source))
 
 
 class Match(NamedTuple):
@@ -47,28 +46,24 @@ class Ruling(NamedTuple):
     allows: list[Match]  # the most specific first
 
 
-def _standing(source: str) -> int:
+def _standing(rule: Rule) -> int:
     """An allow lifts an equal ask only from higher up. Between two of the user's profiles, a tie asks."""
-    if source in (GRANTED, ANSWERS_FILE):
-        return 3
-    if source.startswith("--"):
-        return 2
-    return 0 if source == "irreversible" else 1
+    return get_args(RuleOrigin).index(rule.origin)
 
 
 class RuleBook:
     def __init__(self, commands: Commands) -> None:
-        self.default = Verdict(commands.default, DEFAULT_RULE)
+        self.default = Verdict(commands.default, BY_DEFAULT)
         self._entries: dict[str, list[RuleEntry]] = {}
         for rule in commands.deny:
             self._add(RuleEntry("deny", rule, parse_command_rule(rule.text)))
         allows = [RuleEntry("allow", rule, parse_command_rule(rule.text), True) for rule in commands.allow]
         allows += [RuleEntry("allow", rule, parse_command_rule(rule.text)) for rule in commands.shallow]
-        highest = {entry.pattern: entry for entry in sorted(allows, key=lambda e: _standing(e.rule.source))}
+        highest = {entry.pattern: entry for entry in sorted(allows, key=lambda e: _standing(e.rule))}
         for rule in commands.ask:
             pattern = parse_command_rule(rule.text)
             equal = highest.get(pattern)
-            lifted = equal and _standing(equal.rule.source) > _standing(rule.source)
+            lifted = equal and _standing(equal.rule) > _standing(rule)
             self._add(equal._replace(lifts=True) if equal and lifted else RuleEntry("ask", rule, pattern))
         for entry in allows:
             self._add(entry)

@@ -18,15 +18,13 @@ from sandbox.core.policy.addresses import (
     scope_of,
 )
 from sandbox.core.policy.model import Network, Rule, Verdict
+from sandbox.core.policy.reasons import NO_NETWORK, Reason
 
 Host = str | Address  # a str is a canonical name
 
 WEB_PORTS = (80, 443)
 EVERY_PORT = range(1, 65536)
 
-NETWORK_OFF = Verdict("deny", "no network")
-NOT_LISTED = "not on the allowlist"
-OPEN = Verdict("allow", "the network is open")
 
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -171,27 +169,29 @@ class HostRules:
         for parsed, rule in self._deny:
             ports = parsed.ports or EVERY_PORT
             if parsed.covers(host) and (ports == EVERY_PORT if port is None else port in ports):
-                return Verdict("deny", f"deny: {rule.text}", rule.source)
+                return Verdict("deny", Reason("denied", rule.text, rule.source))
         return None
 
     def judge(self, host: Host, port: int | None) -> Verdict:
         """A connection as the client asks for it or, with no port, a lookup."""
         if self._network.mode == "none":
-            return NETWORK_OFF
+            return Verdict("deny", NO_NETWORK)
         if denial := self.denial(host, port):
             return denial
         scope = apparent_scope(host)
         if scope in ("loopback", "multicast"):
-            return Verdict("deny", f"{scope} address")
+            return _refused_scope(scope)
         for parsed, rule in self._allowing(host, port):
             # A wide range such as 0.0.0.0/0 does not open the metadata service by accident.
             if scope != "link-local" or _is_link_local(parsed.host):
-                return Verdict("allow", rule.text, rule.source)
+                return Verdict("allow", Reason("rule", rule.text, rule.source))
         if scope == "link-local":
-            return Verdict("deny", "link-local address")
+            return _refused_scope(scope)
         if self._network.mode == "open":
-            return OPEN if scope == "public" else Verdict(self._network.unlisted, "private address")
-        return Verdict(self._network.unlisted, NOT_LISTED)
+            if scope == "public":
+                return Verdict("allow", Reason("open"))
+            return Verdict(self._network.unlisted, Reason("private address"))
+        return Verdict(self._network.unlisted, Reason("not listed"))
 
     def refusal_of_address(
         self, host: Host, port: int, address: Address, is_own: Callable[[Address], bool], approved: bool
@@ -201,18 +201,22 @@ class HostRules:
             return denial
         scope = scope_of(address)
         if isinstance(host, str) and scope not in ("public", "private"):
-            return Verdict("deny", f"{scope} address")
+            return _refused_scope(scope)
         spelled_out = any(parsed.host == host for parsed, _ in self._allowing(host, port))
         if approved or spelled_out or any(self._allowing(address, port)):
             return None
         if scope != "public":
-            return Verdict("deny", f"{scope} address")
-        return Verdict("deny", "the host's own address") if is_own(address) else None
+            return _refused_scope(scope)
+        return Verdict("deny", Reason("own address")) if is_own(address) else None
 
     def _allowing(self, host: Host, port: int | None) -> Iterable[tuple[HostRule, Rule]]:
         for parsed, rule in self._allow:
             if parsed.covers(host) and (port is None or port in (parsed.ports or WEB_PORTS)):
                 yield parsed, rule
+
+
+def _refused_scope(scope: AddressScope) -> Verdict:
+    return Verdict("deny", Reason("private address") if scope == "private" else Reason("address", scope))
 
 
 def _is_link_local(pattern: str | Range) -> bool:
@@ -237,5 +241,5 @@ def judge_host(network: Network, target: str) -> Verdict:
     """The verdict on a target, without resolving it."""
     host, port = parse_target(target)
     if apparent_scope(host) == "loopback" and port in network.host_ports:
-        return Verdict("allow", f"host port {port}")
+        return Verdict("allow", Reason("host port", str(port)))
     return HostRules(network).judge(host, port)

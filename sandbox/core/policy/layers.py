@@ -92,7 +92,7 @@ def _merge(layers: list[Layer], options: Options) -> model.Policy:
         for name in SECTIONS.keys() & table.keys():
             for key, value in table[name].items():
                 if settings_of(SECTIONS[name])[key].holds_rules:
-                    table[name][key] = [model.Rule(text, layer.name) for text in value]
+                    table[name][key] = [model.Rule(text, layer.name, _origin(layer)) for text in value]
         _overlay(merged, table)
 
     network = merged.setdefault("network", {})
@@ -112,6 +112,11 @@ def _section(section: Any, table: dict[str, Any]) -> Any:
         key: tuple(dict.fromkeys(each)) if isinstance(each, list) else each for key, each in table.items()
     }
     return section(**{settings_of(section)[key].field: value for key, value in values.items()})
+
+
+def _origin(layer: Layer) -> model.RuleOrigin:
+    named: dict[str, model.RuleOrigin] = {"irreversible": "shipped", model.ANSWERS_FILE: "answer"}
+    return named.get(layer.name, "profile") if layer.path else "flag"
 
 
 def _overlay(below: dict[str, Any], above: dict[str, Any]) -> None:

@@ -14,9 +14,15 @@ Named tuples keep pydantic and dataclasses off the launch path.
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
+from sandbox.core.policy.reasons import Reason
+
 Decision = Literal["allow", "ask", "deny"]
 Level = Literal["basic", "light", "full", "reads"]
 NetworkMode = Literal["none", "allowlist", "open"]
+
+# Where a rule comes from, weakest first: the shipped list of irreversible commands, a profile, a flag,
+# and a person's answer or grant.
+RuleOrigin = Literal["shipped", "profile", "flag", "answer"]
 
 ANSWERS_FILE = "answers.toml"  # holds a project's "always" answers, and is the source of their rules
 
@@ -24,6 +30,7 @@ ANSWERS_FILE = "answers.toml"  # holds a project's "always" answers, and is the 
 class Rule(NamedTuple):
     text: str
     source: str  # the profile, file or flag that gave it
+    origin: RuleOrigin = "profile"
 
 
 Rules = tuple[Rule, ...]
@@ -31,8 +38,7 @@ Rules = tuple[Rule, ...]
 
 class Verdict(NamedTuple):
     decision: Decision
-    rule: str
-    source: str = ""
+    reason: Reason
 
 
 class ProfileKey(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from sandbox.core import globs
+from sandbox.core.policy.reasons import Reason
 
 GitRole = Literal["hooks", "config", "pointer"]
 
@@ -46,9 +47,11 @@ class Protection:
         self._unprotect = _Patterns(unprotect)
         self._git_dirs = [folder.lower() + "/" for folder in git_dirs]
 
-    def rule_for(self, path: str) -> str | None:
+    def reason_for(self, path: str) -> Reason | None:
         """A `.git` folder counts too, since the name alone does not tell it from a pointer file."""
-        return self.pattern_for(path) or (f"git {role}" if (role := self.git_role(path)) else None)
+        if pattern := self.pattern_for(path):
+            return Reason("protected", pattern)
+        return Reason("git file", role) if (role := self.git_role(path)) else None
 
     def is_unprotected(self, path: str) -> bool:
         return self._unprotect.covering(path) is not None

@@ -8,7 +8,8 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.cache import remembered
 from sandbox.core.walls.mounts import Mount
-from sandbox.core.walls.plan import DEFAULT_PATH, MountPlan
+from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.planning import DEFAULT_PATH
 
 INSTALL = "sudo apt install bubblewrap (or dnf install, or pacman -S)"
 

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from sandbox.core.git.config import quote
 from sandbox.core.git.repository import GitSettings, read_settings, read_small
 from sandbox.core.globs import absolute
-from sandbox.core.walls.mounts import OURS, OUTSIDE, Mount, View
+from sandbox.core.policy.reasons import OUTSIDE
+from sandbox.core.walls.mounts import OURS, Mount, View
 
 CONFIG = f"{OURS}/git/config"
 

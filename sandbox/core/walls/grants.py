@@ -7,21 +7,22 @@ from sandbox.core.folders import Folders
 from sandbox.core.git.repository import Repository
 from sandbox.core.globs import absolute, within
 from sandbox.core.policy.model import Filesystem
-from sandbox.core.walls.mounts import OURS, OUTSIDE, Area, Mount, MountKind, View, follow
+from sandbox.core.policy.reasons import OUTSIDE, Reason
+from sandbox.core.walls.mounts import OURS, Area, Mount, MountKind, View, follow
 
 SSH_AGENT = f"{OURS}/ssh-agent"
 
 
 def add_project(view: View, project: str, repository: Repository | None, kind: MountKind) -> None:
-    rule = 'read-only: filesystem.project = "read"' if kind == "read" else "the project"
-    view.add(Mount(project, kind, rule, project, "project"))
+    reason = Reason("read-only", 'filesystem.project = "read"') if kind == "read" else Reason("project")
+    view.add(Mount(project, kind, reason, project, "project"))
     # A `.git` that is a link has nothing pointing back at it, so it could name any repository.
     if repository and not within(repository.common_dir, project) and not os.path.islink(f"{project}/.git"):
         shared = repository.common_dir
         if kind == "write":
-            view.add(Mount(shared, "write", "the project's repository", shared, "granted"))
+            view.add(Mount(shared, "write", Reason("repository"), shared, "granted"))
         else:
-            view.add(Mount(shared, "read", "read-only: the project's repository", shared))
+            view.add(Mount(shared, "read", Reason("read-only", "the project's repository"), shared))
 
 
 def close_neighbourhood(view: View, project: str) -> None:
@@ -51,7 +52,7 @@ def add_grants(view: View, rules: Filesystem, project: str, folders: Folders) ->
                         f"If you mean {real}, grant that path"
                     )
             if not os.path.exists(real):
-                if rule.source.startswith("--"):
+                if rule.origin == "flag":
                     raise SandboxError(f"{name} does not exist")
                 notes.append(f"{name} does not exist, so it is not granted")
                 continue
@@ -62,9 +63,9 @@ def add_grants(view: View, rules: Filesystem, project: str, folders: Folders) ->
             view.add_links(trail)
             area: Area = "project" if within(real, project) else "granted"
             if kind == "read" and not view.shows(real):
-                view.add(Mount(real, "read", f"read-only: {rule.text} ({rule.source})", real, "granted"))
+                view.add(Mount(real, "read", Reason("read grant", rule.text, rule.source), real, "granted"))
             elif kind == "write" and not view.lets_write(real) and not (staged and area == "project"):
-                view.add(Mount(real, "write", f"granted: {rule.text} ({rule.source})", real, area))
+                view.add(Mount(real, "write", Reason("write grant", rule.text, rule.source), real, area))
     return notes
 
 
@@ -83,4 +84,12 @@ def refuse_ours(real: str, name: str, folders: Folders) -> None:
 def add_ssh_agent(view: View, socket: str | None) -> None:
     if not socket or not os.path.exists(socket):
         raise SandboxError("filesystem.ssh_agent is set, but SSH_AUTH_SOCK names no running agent")
-    view.add(Mount(SSH_AGENT, "read", "read-only: filesystem.ssh_agent", os.path.realpath(socket), "granted"))
+    view.add(
+        Mount(
+            SSH_AGENT,
+            "read",
+            Reason("read-only", "filesystem.ssh_agent"),
+            os.path.realpath(socket),
+            "granted",
+        )
+    )

@@ -8,6 +8,7 @@ from sandbox.core.git import index as gitindex
 from sandbox.core.git.repository import find_repository, read_small
 from sandbox.core.globs import within
 from sandbox.core.policy.project import find_project
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View, follow
 
 _INDEX_LIMIT = 1 << 29
@@ -20,7 +21,7 @@ class Masks:
         self._view, self._project, self._home = view, project, home
         self._indexes: dict[str, tuple[bytes, int]] = {}
 
-    def hide(self, path: str, why: str) -> None:
+    def hide(self, path: str, reason: Reason) -> None:
         real, view = follow(path).real, self._view
         if not os.path.exists(real):
             return
@@ -31,18 +32,17 @@ class Masks:
                 del view.mounts[mount.path]
         if not view.shows(real) or real == self._project:
             return
-        rule = f"hidden: {why}"
         if not os.path.isdir(real):
-            view.add(_file_mask(real, rule, tracked=self._blob(real) is not None))
+            view.add(_file_mask(real, reason, tracked=self._blob(real) is not None))
             return
         # Git takes the files of an empty folder for deleted, so the tracked ones get masks in it.
         tracked = list(itertools.islice(self._tracked_in(real), _MOST_STAND_INS + 1))
         are_plain_files = all(os.path.isfile(file) and not follow(file).links for file in tracked)
         if are_plain_files and len(tracked) <= _MOST_STAND_INS:
-            files = tuple(_file_mask(file, rule, tracked=True) for file in tracked)
-            view.add(Mount(real, "empty", rule, mode=0o555, files=files))
+            files = tuple(_file_mask(file, reason, tracked=True) for file in tracked)
+            view.add(Mount(real, "empty", reason, mode=0o555, files=files))
         else:
-            view.add(Mount(real, "empty", rule, mode=0))  # it takes those of a closed folder for unchanged
+            view.add(Mount(real, "empty", reason, mode=0))  # it takes those of a closed folder for unchanged
 
     def is_in_git(self, path: str) -> bool:
         """By content, because the sandbox can add any name to the index."""
@@ -75,8 +75,8 @@ class Masks:
         return *self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))
 
 
-def _file_mask(path: str, rule: str, tracked: bool) -> Mount:
+def _file_mask(path: str, reason: Reason, tracked: bool) -> Mount:
     """Git takes another size for a change without looking, so a tracked file's mask is padded."""
     status = os.stat(path)
     padding = b"\n" * status.st_size if tracked and status.st_size <= _PADDING_LIMIT else b""
-    return Mount(path, "data", rule, data=padding, mode=status.st_mode & 0o777 | 0o400)
+    return Mount(path, "data", reason, data=padding, mode=status.st_mode & 0o777 | 0o400)

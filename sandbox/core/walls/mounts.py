@@ -4,11 +4,11 @@ import os
 from typing import Literal, NamedTuple
 
 from sandbox.core.globs import lineage
+from sandbox.core.policy.reasons import OUTSIDE, Reason
 
 Area = Literal["project", "home", "scratch", "granted", "outside"]
 MountKind = Literal["read", "write", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"]
 
-OUTSIDE = "outside the project"
 OURS = "/run/sandbox"  # generated files, inside
 _MOST_LINKS = 40
 
@@ -16,7 +16,7 @@ _MOST_LINKS = 40
 class Mount(NamedTuple):
     path: str
     kind: MountKind  # `data` is a generated file and `empty` a folder, both read-only
-    rule: str  # why it is there; for a read-only one, what a refused write is told
+    reason: Reason  # why it is there; for a read-only one, what a refused write is told
     source: str = ""  # a host path, or a link's target
     area: Area = "outside"
     data: bytes = b""
@@ -34,7 +34,7 @@ class Mount(NamedTuple):
 
     @property
     def hidden(self) -> bool:
-        return self.rule.startswith("hidden: ")
+        return self.reason.kind == "hidden"
 
 
 class ResolvedPath(NamedTuple):
@@ -92,7 +92,7 @@ class View:
 
     def add_links(self, trail: ResolvedPath) -> None:
         for path, target in trail.links:
-            self.mounts.setdefault(path, Mount(path, "link", "leads to " + trail.real, target))
+            self.mounts.setdefault(path, Mount(path, "link", Reason("link", trail.real), target))
 
     def ordered(self) -> list[Mount]:
         """Parents first, without the links that the host's own folders bring along."""

@@ -1,37 +1,11 @@
 """The frozen plan. It feeds the launch, `explain` and the observer, so what is shown is what runs."""
 
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sandbox.core import globs
-from sandbox.core.folders import Folders
-from sandbox.core.git.repository import find_repository
-from sandbox.core.policy.cache import shipped_table
-from sandbox.core.policy.model import Policy, Rule
 from sandbox.core.policy.protection import Protection
-from sandbox.core.walls import git_inside, grants, protecting, search, system
-from sandbox.core.walls.hiding import Masks
-from sandbox.core.walls.mounts import Area, Mount, View, follow
-from sandbox.core.walls.toolchains import Toolchains
-
-DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
-OWN_FOLDERS = "the sandbox's own folders"
-
-
-class PlanInputs(NamedTuple):
-    policy: Policy
-    command: Sequence[str]
-    project: str
-    cwd: str
-    environ: Mapping[str, str]
-    folders: Folders
-    private_home: str
-    overlay: tuple[str, str] | None = None  # a stage's upper and work folders
-    terminal: bool = False
-    also_read: Sequence[str] = ()
-    also_set: Mapping[str, str] = {}
+from sandbox.core.walls.mounts import Area, View
 
 
 class MountPlan(NamedTuple):
@@ -60,138 +34,9 @@ class MountPlan(NamedTuple):
         mounts = self.view.ordered()
         return {
             "home": self.home,
-            "mounts": [{"kind": m.kind, "path": m.path, "rule": m.rule} for m in mounts],
+            "mounts": [{"kind": m.kind, "path": m.path, "rule": str(m.reason)} for m in mounts],
             "protect": self.protect,
             "unprotect": self.unprotect,
             "hidden": [mount.path for mount in mounts if mount.hidden],
             "environment": sorted(self.environment),
         }
-
-
-def build_plan(request: PlanInputs) -> MountPlan:
-    policy, command, project, cwd, environ, folders, private_home, overlay, *_ = request
-    rules, home, view = policy.filesystem, folders.home, View()
-    table = shipped_table(folders, "mounts.toml")
-    repository = find_repository(project)
-    git_settings = git_inside.user_settings(home, environ, repository.git_dir if repository else project)
-    environment = _environment(request)
-
-    system.add_system(view, table, rules.gpu)
-    view.add(Mount(home, "write", "the private home", private_home, "home"))
-    view.add_links(follow(environ.get("HOME") or home))
-    grants.refuse_ours(project, "the project", folders)
-    grants.add_project(
-        view, project, repository, "overlay" if overlay and rules.project == "write" else rules.project
-    )
-    notes = grants.add_grants(view, rules, project, folders)
-    if os.path.lexists(f"{project}/.git") and not (repository and view.shows(repository.common_dir)):
-        notes.append(".git names a folder that does not point back here; if it is yours, add: --write FOLDER")
-    if rules.ssh_agent:
-        grants.add_ssh_agent(view, environ.get("SSH_AUTH_SOCK"))
-    _add_programs(view, request, environment["PATH"])
-    grants.close_neighbourhood(view, project)
-    system.add_generated(view, table, home)
-
-    def patterns(given: Sequence[Rule]) -> list[str]:
-        return [globs.absolute_pattern(rule.text, project, home) for rule in given]
-
-    hide, protect, unprotect = patterns(rules.hide), patterns(rules.protect), patterns(rules.unprotect)
-    matches = search.expand(hide + protect)
-
-    ours = [*protecting.our_installation(), *policy.files, *_links_to_our_folders(environ, home)]
-    ours += protecting.user_settings(table["user_settings"], home)
-    implied = [*protecting.named_by_git(repository, git_settings, project, home), *ours]
-    protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(os.path.realpath(p))]
-    protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(p)]
-    git_dirs = [repository.common_dir] if repository and not repository.common_dir.endswith("/.git") else []
-    walled = [path for pattern in protect for path in matches.get(pattern) or [pattern]]
-    walled += protecting.git_files(repository, project) if repository else [f"{project}/.git"]
-    protect += protecting.add_walls(view, Protection(protect, unprotect, git_dirs), walled)
-    protect = list(dict.fromkeys(protect))
-    notes += protecting.open_exceptions(view, unprotect)
-
-    _add_masks(view, request, {rule.text: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
-    git_inside.add_git_settings(view, git_settings, project, home)
-    return MountPlan(
-        command=command,
-        project=project,
-        cwd=cwd if view.shows(cwd) else project,
-        home=home,
-        private_home=private_home,
-        overlay=overlay,
-        view=view,
-        pins=_pins(view),
-        protect=protect,
-        unprotect=unprotect,
-        git_dirs=git_dirs,
-        protection=Protection(protect, unprotect, git_dirs),
-        hide=hide,
-        environment=environment,
-        notes=notes,
-    )
-
-
-def _environment(request: PlanInputs) -> dict[str, str]:
-    policy, environ = request.policy, request.environ
-    names = {rule.text for rule in policy.environment.passed}
-    prefixes = tuple(name[:-1] for name in names if name.endswith("*"))
-    brokered = {credential.name for credential in policy.credentials}
-    passed = {
-        name: value
-        for name, value in environ.items()
-        if (name in names or name.startswith(prefixes)) and name not in brokered
-    }
-    fixed = {"HOME": request.folders.home, "GIT_CONFIG_SYSTEM": git_inside.CONFIG, "SANDBOX": "1"}
-    if policy.filesystem.ssh_agent:
-        fixed["SSH_AUTH_SOCK"] = grants.SSH_AGENT
-    return {"PATH": DEFAULT_PATH, **passed, **fixed, **policy.environment.set, **request.also_set}
-
-
-def _add_programs(view: View, request: PlanInputs, search_path: str) -> None:
-    folders = request.folders
-    toolchains = Toolchains(view, shipped_table(folders, "toolchains.toml"), folders, request.environ)
-    toolchains.add_path(search_path, request.project)
-    for name in request.command[:1]:
-        places = [""] if "/" in name else search_path.split(":")
-        candidates = (os.path.join(request.cwd, place, name) for place in places)
-        toolchains.add_program(next((path for path in candidates if os.access(path, os.X_OK)), "/"))
-    if request.terminal:
-        toolchains.add_program(os.path.realpath(sys.executable))
-    for path in request.also_read:
-        toolchains.show(path)
-
-
-def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
-    """A swapped link would give the next launch other profiles or other trust records."""
-    config = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    state = environ.get("XDG_STATE_HOME") or f"{home}/.local/state"
-    return [link for base in (config, state) for link, _ in follow(f"{base}/sandbox").links]
-
-
-def _add_masks(view: View, request: PlanInputs, hidden: Mapping[str, list[str]]) -> None:
-    folders, project, rules = request.folders, request.project, request.policy.filesystem
-    masks = Masks(view, project, folders.home)
-    for ours in (folders.state, folders.config):
-        if view.shows(ours):
-            os.makedirs(ours, 0o700, exist_ok=True)
-            masks.hide(ours, OWN_FOLDERS)
-    for rule, paths in hidden.items():
-        for path in paths:
-            masks.hide(path, rule)
-    if rules.hide_env_files:
-        wanted = {globs.absolute(rule.text, project, folders.home) for rule in (*rules.read, *rules.write)}
-        for path in search.env_files(folders, project):
-            if path not in wanted and not masks.is_in_git(path):
-                masks.hide(path, "untracked .env files")
-    for path in system.root_secrets() if os.geteuid() == 0 else ():
-        masks.hide(path, "root's secrets")
-
-
-def _pins(view: View) -> frozenset[str]:
-    pins: set[str] = set()
-    for mount in view.mounts.values():
-        parent = os.path.dirname(mount.path)
-        if mount.kind != "link" and view.lets_write(parent):
-            holder = view.at(parent).path
-            pins.update(folder for folder in globs.lineage(parent) if len(folder) > len(holder))
-    return frozenset(pins)

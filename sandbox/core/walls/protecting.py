@@ -9,6 +9,7 @@ from sandbox.core.folders import PACKAGE, shipped
 from sandbox.core.git.repository import GitSettings, Repository, git_dirs_under, pointed_at, work_tree_of
 from sandbox.core.globs import absolute
 from sandbox.core.policy.protection import Protection
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View, follow
 
 _GIT_FILES = ("hooks", "config", "config.worktree", "commondir", "gitdir")
@@ -57,10 +58,10 @@ def our_installation() -> list[str]:
 def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[str]:
     """Returns the links on the way and their targets, which are protected in turn."""
     further: list[str] = []
-    pending = [(path, rule) for path in paths if (rule := protection.rule_for(path))]
+    pending = [(path, reason) for path in paths if (reason := protection.reason_for(path))]
     seen = set()
     while pending:
-        path, rule = pending.pop()
+        path, reason = pending.pop()
         if path in seen or not any(map(view.is_plantable, (path, os.path.realpath(path)))):
             continue
         seen.add(path)
@@ -72,10 +73,8 @@ def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[
             further += [trail.real] if view.is_plantable(trail.real) else []
         if os.path.exists(trail.real) and view.is_plantable(trail.real):
             if view.lets_write(trail.real) and view.at(trail.real).path != trail.real:
-                view.add(
-                    Mount(trail.real, "read", f"protected: {rule}", trail.real, view.at(trail.real).area)
-                )
-            pending += [(link, rule) for link in _links_in(trail.real)]
+                view.add(Mount(trail.real, "read", reason, trail.real, view.at(trail.real).area))
+            pending += [(link, reason) for link in _links_in(trail.real)]
     return further
 
 
@@ -83,9 +82,9 @@ def open_exceptions(view: View, unprotect: Iterable[str]) -> Iterator[str]:
     """For a path inside a protected folder. Yields a note where there is nothing to mount."""
     for path in unprotect:
         wall = view.at(path)
-        if wall.rule.startswith("protected: ") and wall.path != path:
+        if wall.reason.is_protection and wall.path != path:
             if os.path.exists(path) and not follow(path).links:
-                view.add(Mount(path, "write", "unprotected", path, wall.area))
+                view.add(Mount(path, "write", Reason("unprotected"), path, wall.area))
             else:
                 yield f"{path} stays protected: create it first, or unprotect all of {wall.path}"
 

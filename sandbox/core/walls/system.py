@@ -8,16 +8,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.walls.mounts import OURS, OUTSIDE, Mount, View, follow
+from sandbox.core.policy.reasons import OUTSIDE, Reason
+from sandbox.core.walls.mounts import OURS, Mount, View, follow
 
 EMPTY_FILE = f"{OURS}/empty"
 
 
 def add_system(view: View, table: Mapping[str, Any], gpu: bool) -> None:
     for path in table["scratch"]:
-        view.add(Mount(path, "scratch", "private", area="scratch"))
-    view.add(Mount("/proc", "proc", "private"))
-    view.add(Mount("/dev", "dev", "private", area="scratch"))
+        view.add(Mount(path, "scratch", Reason("private"), area="scratch"))
+    view.add(Mount("/proc", "proc", Reason("private")))
+    view.add(Mount("/dev", "dev", Reason("private"), area="scratch"))
     view.add(Mount(EMPTY_FILE, "data", OUTSIDE))
     for path in (table["gpu_system"] if gpu else []) + table["system"] + table["linked"]:
         trail = follow(path)
@@ -27,7 +28,9 @@ def add_system(view: View, table: Mapping[str, Any], gpu: bool) -> None:
                 view.add(Mount(trail.real, "read", OUTSIDE, trail.real))
     for name in os.listdir("/dev") if gpu else ():
         if name.startswith(tuple(table["gpu_devices"])):
-            view.add(Mount(f"/dev/{name}", "device", "filesystem.gpu", f"/dev/{name}", "granted"))
+            view.add(
+                Mount(f"/dev/{name}", "device", Reason("rule", "filesystem.gpu"), f"/dev/{name}", "granted")
+            )
 
 
 def add_generated(view: View, table: Mapping[str, Any], home: str) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, within
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, ResolvedPath, View, follow
-
-RULE = "read-only: toolchain"
 
 
 class Toolchains:
@@ -53,7 +52,7 @@ class Toolchains:
         self._view.add_links(trail)
         if os.path.exists(f"{os.path.dirname(path)}/../pyvenv.cfg"):  # its python is a link out of it
             self._add_folder_of_programs(os.path.realpath(os.path.dirname(path)))
-        if self._view.shows(trail.real) and self._view.at(trail.real).rule != RULE:
+        if self._view.shows(trail.real) and self._view.at(trail.real).reason.kind != "toolchain":
             return
         before, found, _ = trail.real.partition("/node_modules/")
         if found:  # packages need their siblings
@@ -110,7 +109,7 @@ class Toolchains:
             return
         self._view.add_links(trail)
         if not self._view.shows(real):
-            self._view.add(Mount(real, "read", RULE, real))
+            self._view.add(Mount(real, "read", Reason("toolchain"), real))
 
 
 def _interpreter(script: str) -> str | None:

@@ -17,8 +17,9 @@ from sandbox.core.gateway.broker.rewriting import Rejected, client_response, pat
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import DIAL_SECONDS, reason_for
 from sandbox.core.gateway.relay.inspection import MAX_HEAD
-from sandbox.core.ipc.events import Actor, Outcome
+from sandbox.core.ipc.events import Actor, BrokerRequest, NetworkEvent, Outcome
 from sandbox.core.policy.addresses import Address, scope_of
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import shorten
 
 CLIENT_IDLE_SECONDS = 120.0  # for a request's head, and for each piece of its body
@@ -57,17 +58,17 @@ class Broker:
     def rejudge(self) -> None:
         for dialogue, task in self._dialogues.items():
             if task and (rule := self.denial(dialogue.address)):
-                dialogue.record("connect", "blocked", rule=f"revoked: {rule}")
+                dialogue.record(NetworkEvent("connect", rule=Reason("revoked", str(rule)), outcome="blocked"))
                 task.cancel()
 
-    def denial(self, address: Address | None) -> str | None:
+    def denial(self, address: Address | None) -> Reason | None:
         """The upstream needs no `allow` rule, but a `deny` rule wins here too."""
         upstream, rules = self.credential.upstream, self.context.rules
         for host in filter(None, (upstream.host, address)):
             if verdict := rules.denial(host, upstream.port):
-                return verdict.rule
+                return verdict.reason
         if address and not upstream.is_loopback and (scope := scope_of(address)) not in ("public", "private"):
-            return f"{scope} address"
+            return Reason("address", scope)
         return None
 
     def permitted(self, addresses: list[Address]) -> list[Address]:
@@ -121,12 +122,13 @@ class _Dialogue:
         client.writer.transport.set_write_buffer_limits(0)  # Closing then never has to wait for the client.
         self._upstream: _HttpConnection | None = None
         self._actor = actor
+        self._reason = Reason("credential", broker.credential.name)
         self._unrecorded: h11.Request | None = None
 
-    def record(self, action: str, outcome: Outcome, **fields: Any) -> None:
-        upstream = self._credential.upstream
-        fields = {"port": upstream.port, "rule": f"credentials.{self._credential.name}"} | fields
-        self._broker.context.record.add(action, outcome, self._actor, upstream.host, **fields)
+    def record(self, event: NetworkEvent) -> None:
+        event.host, event.port = str(self._credential.upstream.host), self._credential.upstream.port
+        event.rule, event.actor = event.rule or self._reason, self._actor
+        self._broker.context.record.add(event)
 
     async def run(self) -> None:
         try:
@@ -178,7 +180,7 @@ class _Dialogue:
         self._hang_up()
         broker, url = self._broker, self._credential.upstream
         if rule := broker.denial(None):
-            raise Rejected(403, rule)
+            raise Rejected(403, str(rule))
         secure: dict[str, Any] = {}
         if url.scheme == "https":
             secure = {
@@ -198,7 +200,7 @@ class _Dialogue:
         except OSError as error:
             reason = "the TLS handshake failed" if isinstance(error, ssl.SSLError) else reason_for(error)
             raise Rejected(502, f"cannot reach {url.authority}: {reason}") from None
-        self.record("connect", "done", **({"address": str(self.address)} if self.address else {}))
+        self.record(NetworkEvent("connect", address=str(self.address) if self.address else None))
         return self._upstream
 
     async def _upload(self, request: h11.Request, upstream: _HttpConnection) -> None:
@@ -263,7 +265,7 @@ class _Dialogue:
         if status >= 500 or (is_head and status == 401):
             self._record_request("failed", status, error=rejection.reason)
         else:
-            self._record_request("blocked", status, rule=rejection.reason)
+            self._record_request("blocked", status, Reason("protocol", rejection.reason))
         body = json.dumps({"error": {"type": "sandbox", "message": f"sandbox: {rejection.reason}"}}).encode()
         headers = {
             "Content-Type": "application/json",
@@ -278,11 +280,20 @@ class _Dialogue:
             while await self._client.read():
                 pass
 
-    def _record_request(self, outcome: Outcome, status: int | None, **fields: Any) -> None:
+    def _record_request(
+        self, outcome: Outcome, status: int | None, reason: Reason | None = None, error: str | None = None
+    ) -> None:
         request, self._unrecorded = self._unrecorded, None
         method = shorten(request.method.decode(), 32) if request else None
         path = shorten(path_of(request), 1024) if request else None
-        self.record("request", outcome, method=method, path=path, status=status, **fields)
+        host, port, reason = (
+            str(self._credential.upstream.host),
+            self._credential.upstream.port,
+            reason or self._reason,
+        )
+        self._broker.context.record.add(
+            BrokerRequest(host, port, reason, method, path, status, error, outcome=outcome, actor=self._actor)
+        )
 
     def _masker(self, harmless: int = 0) -> Masker:
         return Masker(self._credential.key.encode() if self._credential.is_secret else b"", harmless)
@@ -291,4 +302,4 @@ class _Dialogue:
         if upstream := self._upstream:
             self._upstream = None
             upstream.writer.transport.abort()
-            self.record("close", "done", sent=upstream.sent, received=upstream.received)
+            self.record(NetworkEvent("close", sent=upstream.sent, received=upstream.received))

@@ -4,16 +4,17 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Literal
 
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import reason_for
 from sandbox.core.gateway.pump import Flow, reset, run_both
 from sandbox.core.gateway.record import GAVE_UP, Refused
 from sandbox.core.gateway.relay.inspection import Inspector, Malformed
-from sandbox.core.ipc.events import Actor, Outcome
+from sandbox.core.ipc.events import Actor, NetworkEvent, Outcome
 from sandbox.core.policy.addresses import Address
 from sandbox.core.policy.hosts import Host
+from sandbox.core.policy.reasons import Reason
 
 OPENING_SECONDS = 30.0  # to finish a ClientHello or the head of a request, once it has begun
 
@@ -28,7 +29,7 @@ class RelayedConnection:
         self.actor = actor
         self.host = host
         self.port = port
-        self.rule = ""  # empty until it is allowed
+        self.reason: Reason | None = None  # set once it is allowed
         self.address: Address | None = None
         self.approved = False  # by a person, for this connection alone
         self.inbound = False  # through a published port, so the client is on the host
@@ -36,13 +37,13 @@ class RelayedConnection:
         self.delivered: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._context = context
         self._task = asyncio.current_task()
-        self._revoked_by: str | None = None
+        self._revoked_by: Reason | None = None
         self._opening = b""
         self._deadline: float | None = None
 
-    def revoke(self, rule: str) -> None:
+    def revoke(self, reason: Reason) -> None:
         assert self._task
-        self._revoked_by = rule
+        self._revoked_by = reason
         self._task.cancel()
 
     async def run(self, dial: Callable[[], Awaitable[socket.socket]]) -> None:
@@ -51,11 +52,13 @@ class RelayedConnection:
             if server := await self._reach(dial):
                 await self._carry(server)
         except Refused as refusal:
-            self._context.record.refusal(self.actor, refusal.host or self.host, self.port, refusal.rule)
+            self._context.record.refusal(self.actor, refusal.host or self.host, self.port, refusal.reason)
         finally:
             self._mark_delivered()
             if self._revoked_by:
-                self._context.record.refusal(self.actor, self.host, self.port, f"revoked: {self._revoked_by}")
+                self._context.record.refusal(
+                    self.actor, self.host, self.port, Reason("revoked", str(self._revoked_by))
+                )
             if self.client.fileno() >= 0:
                 reset(self.client)
 
@@ -74,7 +77,7 @@ class RelayedConnection:
             self._record("connect", "failed", error=reason_for(error))
             return None
         except asyncio.CancelledError:
-            if not self.rule:
+            if not self.reason:
                 self._context.record.refusal(self.actor, self.host, self.port, GAVE_UP)
             elif not self._revoked_by:
                 self._record("connect", "unconfirmed")
@@ -111,7 +114,7 @@ class RelayedConnection:
             async with asyncio.timeout_at(self._deadline):
                 data = await asyncio.get_running_loop().sock_recv(self.client, _READ_SIZE)
         except TimeoutError:
-            raise Refused(f"limit: {OPENING_SECONDS:g} s to name the server") from None
+            raise Refused(Reason("limit", f"{OPENING_SECONDS:g} s to name the server")) from None
         await up.send(self._inspect(data))
         return bool(data)
 
@@ -120,7 +123,7 @@ class RelayedConnection:
         try:
             released = self.inspector.feed(data)
         except Malformed as error:
-            raise Refused(str(error)) from None
+            raise Refused(Reason("protocol", str(error))) from None
         if not self.inspector.is_holding:
             self._deadline = None
         elif released or self._deadline is None:
@@ -131,9 +134,17 @@ class RelayedConnection:
         if not self.delivered.done():
             self.delivered.set_result(None)
 
-    def _record(self, action: str, outcome: Outcome, **fields: Any) -> None:
-        fields |= {"address": str(self.address)} if self.address else {}
-        fields |= {"inbound": True} if self.inbound else {}
-        self._context.record.add(
-            action, outcome, self.actor, self.host, port=self.port, rule=self.rule, **fields
+    def _record(
+        self,
+        action: Literal["connect", "close"],
+        outcome: Outcome,
+        error: str | None = None,
+        sent: int | None = None,
+        received: int | None = None,
+    ) -> None:
+        event = NetworkEvent(
+            action, str(self.host), self.port, self.reason, outcome=outcome, actor=self.actor
         )
+        event.address, event.inbound = str(self.address) if self.address else None, self.inbound or None
+        event.error, event.sent, event.received = error, sent, received
+        self._context.record.add(event)

@@ -10,6 +10,7 @@ from sandbox.core.ipc.events import Actor
 from sandbox.core.ipc.messages import Answered, Question, Withdrawn
 from sandbox.core.policy.hosts import Host, HostRules, join_port, rule_for
 from sandbox.core.policy.model import Verdict
+from sandbox.core.policy.reasons import Reason
 
 MAX_QUESTIONS = 32
 # A client that times out usually tries again, and then joins the question that is already shown.
@@ -38,7 +39,7 @@ class Questions:
         loop = asyncio.get_running_loop()
         if (host, port) not in self._open:
             if len(self._open) == MAX_QUESTIONS:
-                raise Refused(f"limit: {MAX_QUESTIONS} open questions")
+                raise Refused(Reason("limit", f"{MAX_QUESTIONS} open questions"))
             number = next(self._numbers)
             self._open[host, port] = _OpenQuestion(number, loop.create_future(), set())
             self._send(Question(number, "host", join_port(host, port), verdict, rule_for(host, port), actor))

@@ -23,6 +23,7 @@ from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.addresses import SYNTHETIC, Address, carried, parse_address
 from sandbox.core.policy.hosts import WEB_PORTS, Host, parse_host
 from sandbox.core.policy.model import Verdict
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import shorten
 
 MAX_PORTS = 256
@@ -73,10 +74,12 @@ class Relay:
         if owner.kind != socket.SOCK_STREAM:
             # The route refuses it. getaddrinfo connects UDP sockets only to sort the addresses of a name.
             if address not in SYNTHETIC:
-                self._context.record.refusal(owner.actor, host, port, "only TCP leaves the sandbox")
+                self._context.record.refusal(
+                    owner.actor, host, port, Reason("protocol", "only TCP leaves the sandbox")
+                )
             return 0
         if (verdict := self._judge(host, port)).decision == "deny":
-            self._context.record.refusal(owner.actor, host, port, verdict.rule)
+            self._context.record.refusal(owner.actor, host, port, verdict.reason)
             return errno.ECONNREFUSED
         self.listen_on(port)
         return 0
@@ -92,14 +95,15 @@ class Relay:
                 refusal = self._refusal_at(connection, connection.address)
             if refusal:
                 self._judged.remove(connection)
-                connection.revoke(refusal.rule)
+                connection.revoke(refusal.reason)
 
     async def forward(
         self, port: int, make: MakeSocket, inbound: bool, client: socket.socket, actor: Actor | None
     ) -> None:
         """Carries a connection between the two loopbacks. The other side may listen on either family."""
         connection = RelayedConnection(self._context, client, actor, "localhost", port)
-        connection.rule, connection.inbound = f"{'published' if inbound else 'host'} port {port}", inbound
+        connection.reason = Reason("published port" if inbound else "host port", str(port))
+        connection.inbound = inbound
         addresses = LOOPBACK if client.family == socket.AF_INET else LOOPBACK[::-1]
 
         async def dial() -> socket.socket:
@@ -141,7 +145,7 @@ class Relay:
             refusal := self._context.rules.denial(connection.address, connection.port)
         ):
             server.close()
-            raise Refused(refusal.rule)
+            raise Refused(refusal.reason)
         return server
 
     async def _admit(self, connection: RelayedConnection) -> None:
@@ -149,24 +153,24 @@ class Relay:
         while (verdict := self._judge(host, port)).decision == "ask" and not connection.approved:
             has_left = partial(_has_left, connection)
             if answer := await self._questions.ask(host, port, verdict, connection.actor, has_left):
-                connection.rule, connection.approved = f"asked: {answer.reason}", answer.allowed
+                connection.reason, connection.approved = Reason("asked", answer.reason), answer.allowed
                 if not answer.allowed:
-                    raise Refused(connection.rule)
+                    raise Refused(connection.reason)
         if verdict.decision == "deny":
-            raise Refused(verdict.rule)
+            raise Refused(verdict.reason)
         if verdict.decision == "allow":
-            connection.rule, connection.approved = verdict.rule, False
+            connection.reason, connection.approved = verdict.reason, False
 
     def _judge(self, host: Host, port: int) -> Verdict:
         if not isinstance(host, str) and host in SYNTHETIC:
-            return Verdict("deny", "no name resolved to this address")
+            return Verdict("deny", Reason("protocol", "no name resolved to this address"))
         return self._context.rules.judge(host, port)
 
     def _permitted(self, connection: RelayedConnection, addresses: list[Address]) -> list[Address]:
         refusals = {address: self._refusal_at(connection, address) for address in addresses}
         if permitted := [address for address, refusal in refusals.items() if not refusal]:
             return permitted
-        raise Refused(next(refusal.rule for refusal in refusals.values() if refusal))
+        raise Refused(next(refusal.reason for refusal in refusals.values() if refusal))
 
     def _refusal_at(self, connection: RelayedConnection, address: Address) -> Verdict | None:
         return self._context.rules.refusal_of_address(
@@ -178,11 +182,13 @@ class Relay:
         try:
             claimed = parse_host(text)
         except ValueError:
-            raise Refused(f"not a host name, sent to {connection.host}", shorten(text, 255)) from None
+            raise Refused(
+                Reason("protocol", f"not a host name, sent to {connection.host}"), shorten(text, 255)
+            ) from None
         if isinstance(connection.host, str) and claimed != connection.host:
-            raise Refused(f"server name differs from {connection.host}", str(claimed))
+            raise Refused(Reason("protocol", f"server name differs from {connection.host}"), str(claimed))
         if denial := self._context.rules.denial(claimed, connection.port):
-            raise Refused(denial.rule, str(claimed))
+            raise Refused(denial.reason, str(claimed))
 
     def _await_delivery(self, connection: RelayedConnection) -> None:
         self._sending.add(connection.delivered)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import is_glob
-from sandbox.core.ipc.events import Event, gap
+from sandbox.core.ipc.events import Event, Gap
 from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount
 from sandbox.core.walls.plan import MountPlan
 
@@ -29,7 +30,7 @@ class Repairs:
         # A hidden path that the user makes later is covered as soon as it is noticed.
         for path in plan.hide:
             if not is_glob(path) and view.shows(path) and not os.path.lexists(path):
-                self._walls[path] = Mount(path, "data", f"hidden: {path}")
+                self._walls[path] = Mount(path, "data", Reason("hidden", path))
         self.lost: list[Mount] = []
 
     def fileno(self) -> int:
@@ -53,7 +54,7 @@ class Repairs:
                 continue
             self.lost.remove(wall)
             if self._remount(wall):
-                yield gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1)
+                yield Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1)
             elif not os.path.exists(f"/proc/{self._init_pid}/root"):
                 return
             elif wall.hidden:
@@ -62,7 +63,7 @@ class Repairs:
                 )
             else:
                 del self._walls[wall.path]
-                yield gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
+                yield Gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
 
     def _remount(self, wall: Mount) -> bool:
         if helper := os.fork():

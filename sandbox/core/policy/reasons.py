@@ -1,0 +1,81 @@
+"""Why something is mounted, allowed or refused. Code decides by the kind, and never by the wording."""
+
+from typing import Literal, NamedTuple
+
+ReasonKind = Literal[
+    # Paths.
+    "outside", "hidden", "git file", "protected", "git config", "toolchain", "read grant", "read-only",
+    "write grant", "unprotected", "project", "repository", "private", "private home", "link", "flags",
+    # Commands and hosts.
+    "default", "denied", "no network", "not listed", "open", "private address", "own address", "address",
+    "host port", "published port", "credential", "asked", "revoked", "limit", "rule", "protocol",
+]  # fmt: skip
+
+# The record stores these words, so they are part of its format. `Reason.read` tries them in this order.
+_WORDING: dict[ReasonKind, str] = {
+    "outside": "outside the project",
+    "hidden": "hidden: {}",
+    "git file": "protected: git {}",  # hooks, config or pointer
+    "protected": "protected: {}",
+    "git config": "git config: {}",  # the key that could run code
+    "toolchain": "read-only: toolchain",
+    "read-only": "read-only: {}",
+    "read grant": "read-only: {}",
+    "write grant": "granted: {}",
+    "unprotected": "unprotected",
+    "project": "the project",
+    "repository": "the project's repository",
+    "private": "private",
+    "private home": "the private home",
+    "link": "leads to {}",
+    "flags": "inode flags cannot be changed",
+    "default": "commands.default",
+    "denied": "deny: {}",
+    "no network": "no network",
+    "not listed": "not on the allowlist",
+    "open": "the network is open",
+    "asked": "asked: {}",
+    "revoked": "revoked: {}",
+    "limit": "limit: {}",
+    "private address": "private address",
+    "own address": "the host's own address",
+    "address": "{} address",  # loopback, link-local or multicast
+    "host port": "host port {}",
+    "published port": "published port {}",
+    "credential": "credentials.{}",
+    "rule": "{}",  # as the user wrote it
+    "protocol": "{}",  # what is wrong with the client's own words
+}
+
+
+class Reason(NamedTuple):
+    kind: ReasonKind
+    pattern: str = ""  # the rule, path or detail that this kind speaks of
+    source: str = ""  # the profile, file or flag that gave it
+
+    def __str__(self) -> str:
+        text = _WORDING[self.kind].format(self.pattern)
+        return f"{text} ({self.source})" if self.kind in ("read grant", "write grant") else text
+
+    @classmethod
+    def read(cls, stored: str | None) -> "Reason":
+        """From a stored file or network event. Of kinds that are worded alike, it gives the first."""
+        stored = stored or ""
+        for kind, wording in _WORDING.items():
+            start, has_pattern, end = wording.partition("{}")
+            if stored == wording or (has_pattern and stored.startswith(start) and stored.endswith(end)):
+                return cls(kind, stored[len(start) : len(stored) - len(end)])
+        return cls("rule", stored)
+
+    @property
+    def is_protection(self) -> bool:
+        return self.kind in ("protected", "git file")
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.kind in ("read-only", "read grant", "toolchain")
+
+
+OUTSIDE = Reason("outside")
+UNTRACKED_ENV_FILES = Reason("hidden", "untracked .env files")
+NO_NETWORK = Reason("no network")
