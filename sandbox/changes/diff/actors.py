@@ -82,14 +82,14 @@ class _NewLinks:
 def file_operations(
     folder: SessionFolder, project: str, unexplained: bool = False
 ) -> Iterator[FileOperation]:
-    """`unexplained` keeps those with no known process. A damaged store gives those before the damage."""
+    """`unexplained` keeps those with no known process. DamagedError comes after those before the damage."""
     prefix = project.rstrip("/") + "/"
 
     def relative(path: str) -> str | None:
         return path[len(prefix) :] if path.startswith(prefix) else TOP if path == project else None
 
     last = None
-    with suppress(DamagedError, ValueError, msgspec.DecodeError), Store(folder) as store:
+    with Store(folder) as store:
         for event in _changes(store, unexplained):
             what = (event.action, event.process, event.path, event.found)
             if what == last and event.action in ("write", "attributes"):
@@ -110,7 +110,10 @@ def _changes(store: Store, unexplained: bool) -> Iterator[_EventFields]:
             events = _decode_events(batch)
         except msgspec.DecodeError:
             # A name that is not UTF-8 is stored with lone surrogates, which only Python's decoder takes.
-            events = msgspec.convert(json.loads(batch), list[_EventFields])
+            try:
+                events = msgspec.convert(json.loads(batch), list[_EventFields])
+            except (ValueError, msgspec.ValidationError):
+                raise DamagedError(store.folder, "an event cannot be read") from None
         yield from [
             event
             for event in events
@@ -123,31 +126,40 @@ def _changes(store: Store, unexplained: bool) -> Iterator[_EventFields]:
 
 def unexplained(folder: SessionFolder, project: str) -> Iterator[tuple[str, str]]:
     """Each change that has no known process, as an action and a path."""
-    for operation in file_operations(folder, project, unexplained=True):
-        yield operation.action, operation.path
-        if operation.action == "rename" and operation.target:
-            yield "create", operation.target
+    with suppress(DamagedError):  # `follow` tells of it
+        for operation in file_operations(folder, project, unexplained=True):
+            yield operation.action, operation.path
+            if operation.action == "rename" and operation.target:
+                yield "create", operation.target
 
 
-def follow(folder: SessionFolder, project: str, entries: list[LedgerEntry]) -> dict[str, PathHistory]:
-    """Sets each entry's `process`: the last to change the path, another name of it, or a folder above."""
+def follow(
+    folder: SessionFolder, project: str, entries: list[LedgerEntry]
+) -> tuple[dict[str, PathHistory], bool]:
+    """Sets each entry's `process`: the last to change the path, another name of it, or a folder above.
+
+    Returns what the events say of each path, and whether all of them could be read.
+    """
     wanted = {entry.path for entry in entries}
     above: set[str] = set()
     histories: dict[str, PathHistory] = {}
     moves: dict[str, tuple[int, int]] = {}
     links = _NewLinks(wanted)
-    for operation in file_operations(folder, project):
-        links.add(operation)
-        new_name = operation.target if operation.action == "rename" else None
-        for path in (operation.path, new_name) if new_name else (operation.path,):
-            if path in wanted:
-                if path not in histories:
-                    histories[path] = PathHistory(operation.action)
-                _extend(histories[path], operation)
-            if operation.moves_folder and operation.process is not None:
-                above = above or _folders_above(wanted)
-                if path in above:
-                    moves[path] = (operation.seq, operation.process)
+    is_whole = False
+    with suppress(DamagedError):
+        for operation in file_operations(folder, project):
+            links.add(operation)
+            new_name = operation.target if operation.action == "rename" else None
+            for path in (operation.path, new_name) if new_name else (operation.path,):
+                if path in wanted:
+                    if path not in histories:
+                        histories[path] = PathHistory(operation.action)
+                    _extend(histories[path], operation)
+                if operation.moves_folder and operation.process is not None:
+                    above = above or _folders_above(wanted)
+                    if path in above:
+                        moves[path] = (operation.seq, operation.process)
+        is_whole = True
     last_moves: dict[str, tuple[int, int]] = {}
     for entry in entries:
         history = histories.get(entry.path)
@@ -165,7 +177,7 @@ def follow(folder: SessionFolder, project: str, entries: list[LedgerEntry]) -> d
         by_inode = {state.inode: process for state, process in files if state and is_file(state)}
         for entry in nameless:
             entry.process = by_inode.get(entry.after.inode) if entry.after else None
-    return histories
+    return histories, is_whole
 
 
 def _folders_above(paths: set[str]) -> set[str]:

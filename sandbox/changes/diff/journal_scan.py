@@ -17,6 +17,8 @@ from sandbox.changes.versions.tree import TOP, FileTree, join, parents, split
 from sandbox.record.sessions import SessionFolder
 
 _UNKNOWN_FILE = FileState(S_IFREG | 0o644, 0, 0, 0, 1, 0, 0)
+# Stands for what we are not allowed to look at. No file matches it, so the path counts as changed.
+UNREADABLE = replace(_UNKNOWN_FILE, links=0)
 
 
 class _OriginalFile(Struct, gc=False, array_like=True):
@@ -86,7 +88,7 @@ class JournalScan:
         try:
             return self._project.state(path)
         except PermissionError:
-            return None
+            return UNREADABLE
 
     def _stayed(self, path: str, now: FileState) -> bool:
         return path == TOP or self._origin_of(now.inode) == path
@@ -106,7 +108,7 @@ class JournalScan:
         pending = [(top, self._origin_of(state.inode))]
         while pending:
             folder, folder_origin = pending.pop()
-            for path, state in self._project.children(folder):
+            for path, state in self._project.readable_children(folder):
                 origin = None
                 if folder_origin is not None:
                     origin = join(folder_origin, split(path)[1])
@@ -158,6 +160,8 @@ class JournalScan:
         before = self._before.get(key)
         if not before and not now:
             return None
+        if now is UNREADABLE and is_folder(before):
+            now = before
         return LedgerEntry(path, before and self._as_saved(before), now and self._named(path, now))
 
     def _as_saved(self, before: FileState) -> FileState:
@@ -166,7 +170,7 @@ class JournalScan:
 
     def _named(self, path: str, now: FileState) -> FileState:
         """A file that no call could write keeps the name of its original content."""
-        if not S_ISREG(now.mode):
+        if not S_ISREG(now.mode) or now is UNREADABLE:
             return now
         content = result_id(now.inode)
         if first := self._files.get(now.inode):

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from stat import S_ISLNK
 
 from sandbox.changes.diff import actors, lines, renames
-from sandbox.changes.diff.journal_scan import JournalScan
+from sandbox.changes.diff.journal_scan import UNREADABLE, JournalScan
 from sandbox.changes.diff.ownership import DirectOwners, StagedOwners
 from sandbox.changes.ignore import Ignores
 from sandbox.changes.stage import overlay, stages
@@ -19,6 +19,7 @@ from sandbox.changes.versions.state import (
     FileState,
     is_file,
     is_folder,
+    mtime_of,
     result_id,
     same_content,
     same_type,
@@ -30,6 +31,7 @@ from sandbox.record.sessions import SessionFolder
 BATCH = 40_000
 
 WRITTEN_UNSEEN = "it was written in a way that no paused call showed"
+COULD_NOT_LOOK = "it could not be read afterwards, so what it holds is not known"
 
 _LARGEST_IGNORED_COPY = 1 << 20
 
@@ -89,10 +91,12 @@ class _LedgerBuilder:
             entries = [entry for entry in entries if self._matters(entry)]
             if not entries:
                 return entries
-            histories = actors.follow(self._folder, self._info.project, entries)
+            histories, is_whole = actors.follow(self._folder, self._info.project, entries)
             for entry in entries:
                 entry.ignored = self._ignores.covers(entry.path, is_folder(entry.after or entry.before))
-                self._owners.judge(entry, histories.get(entry.path))
+                self._owners.judge(entry, histories.get(entry.path), is_whole)
+                if self._is_unreadable(entry):
+                    entry.unsaved = entry.unsaved or COULD_NOT_LOOK
             renames.pair(entries, contents.read)
             origins = {entry.path: entry for entry in entries if entry.moved_to}
             for entry in entries:
@@ -115,6 +119,11 @@ class _LedgerBuilder:
         with FileTree(self._folder.path) as saved:
             return saved.read(f"originals/{before.content_id}", limit)
 
+    def _is_unreadable(self, entry: LedgerEntry) -> bool:
+        if is_folder(entry.after):
+            return (self._upper or self._project).keeps_us_out(entry.path)
+        return entry.after is UNREADABLE
+
     def _check_original(self, entry: LedgerEntry, before: FileState, intact: set[ContentId]) -> None:
         if self._upper or not is_file(before):
             return
@@ -126,7 +135,7 @@ class _LedgerBuilder:
         elif save.result is SaveResult.LINKED:
             path = f"{self._folder.path}/originals/{before.content_id}"
             status = os.lstat(path) if os.path.lexists(path) else None
-            if not status or status.st_size != save.state.size or status.st_mtime_ns != save.state.mtime:
+            if not status or status.st_size != save.state.size or mtime_of(status) != save.state.mtime:
                 entry.unsaved = WRITTEN_UNSEEN
             if status and status.st_nlink > 1:
                 self._shared.add(entry.path)

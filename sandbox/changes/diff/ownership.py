@@ -28,12 +28,13 @@ class DirectOwners:
         self._died = _last_sign_of_life(folder) + _LAST_WORDS if state == "interrupted" else None
         self._reason = NO_PROCESS if level in ("full", "reads") else f"the level {level} pauses no file calls"
 
-    def judge(self, entry: LedgerEntry, history: PathHistory | None) -> None:
+    def judge(self, entry: LedgerEntry, history: PathHistory | None, record_is_whole: bool) -> None:
         if entry.owner != "unknown" and entry.changed:
             # A stranger's edit before the session's first is part of the saved original.
             stranger = history is not None and (
                 history.stranger_after or (history.stranger_before and (not entry.before or not history.seq))
             )
+            stranger |= not record_is_whole  # the lost events may have told of one
             if self._died and entry.after and not is_folder(entry.after):
                 stranger |= _changed_since(self._project, entry.path, self._died)
             if entry.process is not None:
@@ -55,7 +56,7 @@ class StagedOwners:
         self._session_started, self._stage_started = info.started, history.started
         self._earlier = _earlier_entries(folder, history.sessions[: history.sessions.index(folder.id)])
 
-    def judge(self, entry: LedgerEntry, history: PathHistory | None) -> None:
+    def judge(self, entry: LedgerEntry, history: PathHistory | None, record_is_whole: bool) -> None:
         before = entry.before
         if earlier := self._earlier.get(entry.path):
             moved_on = earlier.owner == "both" or _signature(before) != _signature(earlier.before)
@@ -77,7 +78,10 @@ class StagedOwners:
 
 
 def _changed_since(project: FileTree, path: str, time: float) -> bool:
-    status = project.status(path)
+    try:
+        status = project.status(path)
+    except PermissionError:
+        return True
     return status is not None and status.st_ctime > time
 
 

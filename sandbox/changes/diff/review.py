@@ -102,6 +102,8 @@ class SessionReview:
             tree.release()
 
     def _relative(self, given: str) -> str:
+        if not given:
+            raise SandboxError("--path is empty; name a file or folder, or leave it out to take them all")
         project = self.info.project
         inside = os.path.commonpath([os.getcwd(), project]) == project
         path = os.path.normpath(os.path.join(os.getcwd() if inside else project, given))

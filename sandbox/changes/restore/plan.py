@@ -68,7 +68,12 @@ class RestorePlanner:
             self._progress("comparing", done, len(self._requests))
             if not request.chosen and not _is_linked(request):
                 continue
-            now = self._now[request.path] = self._project.state(request.path)
+            try:
+                now = self._now[request.path] = self._project.state(request.path)
+            except PermissionError:
+                if request.chosen and not request.untouched:
+                    self.refuse(request.path, "its folder cannot be read")
+                continue
             if self._holds(request.path, now, request.wanted, request.expected) or (
                 self._is_refreshed(request.path, request.wanted)
                 and not self._holds(request.path, now, request.expected, request.wanted)
@@ -227,6 +232,8 @@ class RestorePlanner:
         return self._now[path]
 
     def _keeps_something(self, folder: str) -> bool:
+        if self._project.keeps_us_out(folder):
+            return True
         steps = (self.steps.get(join(folder, name)) for name in self._project.names(folder))
         return any(step is None or step.wanted is not None for step in steps)
 

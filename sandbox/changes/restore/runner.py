@@ -203,7 +203,8 @@ class _TransactionRunner:
             raise OSError(errno.ENOENT, "its content is no longer to be had")
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         with source, open(os.open(self._temporary, flags, 0o600, dir_fd=fd), "wb") as new:
-            source.copy_to(new.fileno())
+            if source.copy_to(new.fileno()) != wanted.size:
+                raise OSError(errno.ENODATA, "the saved content was cut short")
             _give_back(wanted, self._temporary, fd)
             os.chmod(new.fileno(), S_IMODE(wanted.mode))
             if not step.fresh:

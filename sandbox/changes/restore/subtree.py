@@ -1,5 +1,6 @@
 """The paths that one command and its descendants changed, if they can be undone apart from the rest."""
 
+import re
 from collections.abc import Callable
 
 from sandbox.changes.diff import actors
@@ -11,6 +12,12 @@ from sandbox.record.store import Store
 from sandbox.report.wording import NO_PROCESS
 
 _SHOWN = 5
+
+# The one gap in which no event is lost. A stored gap has no field for its kind, so these two sentences are
+# part of the format. Any other wording counts as a loss.
+_LIFTED_WALL = re.compile(
+    r"(?s)the host replaced /.*, which lifted its wall( for a moment|; only the guard is left)"
+)
 
 
 class _ChangedPaths:
@@ -71,7 +78,7 @@ def _family(review: SessionReview, seq: int) -> set[int]:
         for event in store.events():
             if event["action"] == "exec" and (event["seq"] == seq or event.get("parent") in family):
                 family.add(event["seq"])
-            elif event["action"] == "gap" and not event["missed"].startswith("the host replaced"):
+            elif event["action"] == "gap" and not _LIFTED_WALL.fullmatch(event["missed"]):
                 raise SandboxError(
                     f"the record has a gap ({event['missed']}), so who did what is not sure", 1
                 )

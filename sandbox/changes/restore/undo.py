@@ -104,9 +104,13 @@ def _repositories_in_use(review: SessionReview, entries: list[LedgerEntry]) -> s
     known = {entry.path: entry for entry in entries}
     in_use = set()
     for repository in filter(None, {git_folder_of(path) for path in known}):
-        files = [*review.project.children(repository)]
-        for part in ("refs", "logs", "worktrees"):
-            files += review.project.walk(f"{repository}/{part}")
+        try:
+            files = [*review.project.children(repository)]
+            for part in ("refs", "logs", "worktrees"):
+                files += review.project.walk(f"{repository}/{part}")
+        except PermissionError:
+            in_use.add(repository)
+            continue
         for path, now in files:
             entry = known.get(path)
             # One that the ledger lacks was as before when the session ended, even if it had been rewritten.

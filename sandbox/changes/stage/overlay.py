@@ -7,7 +7,7 @@ from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import ContentId, FileState, is_folder, original_id, result_id
-from sandbox.changes.versions.tree import TOP, WRITE, FileTree, join
+from sandbox.changes.versions.tree import TOP, WRITE, FileTree, split
 
 _OPAQUE = "user.overlay.opaque"
 
@@ -18,25 +18,31 @@ def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
     pending = [(TOP, False)]
     while pending:
         folder, opaque = pending.pop()
+        if upper.keeps_us_out(folder):
+            continue  # only while the session runs; the folder's own entry says so
+        opaque = opaque or (folder != TOP and _is_opaque(upper, folder))
         for path, staged in upper.children(folder):
-            after = (
-                None if S_ISCHR(staged.mode) else _named(result_id, staged)
-            )  # such a device marks a deletion
+            is_whiteout = S_ISCHR(staged.mode)
+            after = None if is_whiteout else _named(result_id, staged)
             before = _named(original_id, project.state(path))
             if before or after:
                 yield LedgerEntry(path, before, after)
             if is_folder(after):
-                pending.append((path, opaque or _is_opaque(upper, path)))
+                pending.append((path, opaque))
             elif is_folder(before):
                 yield from _deleted_below(project, path)
-        for name in set(project.names(folder)).difference(upper.names(folder)) if opaque else ():
-            if before := _named(original_id, project.state(join(folder, name))):
-                yield LedgerEntry(join(folder, name), before, None)
-                yield from _deleted_below(project, join(folder, name))
+        if opaque:
+            staged_names = set(upper.names(folder))
+            for path, state in project.readable_children(folder):
+                if split(path)[1] not in staged_names:
+                    yield LedgerEntry(path, _named(original_id, state), None)
+                    yield from _deleted_below(project, path)
 
 
 def _deleted_below(project: FileTree, folder: str) -> Iterator[LedgerEntry]:
-    return (LedgerEntry(path, _named(original_id, state), None) for path, state in project.walk(folder))
+    """What we cannot list is not deleted, and `apply` refuses to remove the folder that holds it."""
+    for path, state in project.walk(folder, skip_closed=True):
+        yield LedgerEntry(path, _named(original_id, state), None)
 
 
 def _named(make_id: Callable[[int], ContentId], state: FileState | None) -> FileState | None:

@@ -44,7 +44,12 @@ class Stage(NamedTuple):
         return f"{self.path}/index"
 
     def exists(self) -> bool:
-        return os.path.exists(f"{self.path}/stage.json")
+        """True also if we cannot look, so that nothing takes the stage for gone."""
+        try:
+            os.lstat(f"{self.path}/stage.json")
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError | NotADirectoryError)
+        return True
 
     def history(self) -> "StageHistory":
         return versioned.load(f"{self.path}/stage.json", VERSION, StageHistory)

@@ -8,7 +8,7 @@ from typing import BinaryIO, Self
 
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.state import ContentId, FileState, is_file
+from sandbox.changes.versions.state import ContentId, FileState, is_file, mtime_of
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
@@ -89,7 +89,7 @@ class ContentFinder:
                 continue
             status = os.fstat(fd)
             # One that has another name can have been written through that.
-            if status.st_size == state.size and (status.st_nlink == 1 or status.st_mtime_ns == state.mtime):
+            if status.st_size == state.size and (status.st_nlink == 1 or mtime_of(status) == state.mtime):
                 return FileSlice(fd, state.size)
             os.close(fd)
         return None
@@ -144,7 +144,7 @@ def open_unchanged(tree: FileTree, path: str, state: FileState) -> FileSlice | N
     except OSError:
         return None
     status = os.fstat(fd)
-    if (tree.inode(status), status.st_size, status.st_mtime_ns) == (state.inode, state.size, state.mtime):
+    if (tree.inode(status), status.st_size, mtime_of(status)) == (state.inode, state.size, state.mtime):
         return FileSlice(fd, state.size)
     os.close(fd)
     return None

@@ -186,7 +186,11 @@ class Originals:
         origin = self._folders.get(state.inode)
         if origin is None:
             return
-        if all(self._noted.get(origin + os.fsencode(name)) for name in self._tree.names(os.fsdecode(path))):
+        try:
+            names = self._tree.names(os.fsdecode(path))
+        except PermissionError:
+            return
+        if all(self._noted.get(origin + os.fsencode(name)) for name in names):
             self._folders.drop(state.inode)
             self._origins.pop(path, None)
             self._notes.append(FolderEmptied(state).encode())

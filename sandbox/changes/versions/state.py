@@ -14,6 +14,8 @@ ContentId = NewType("ContentId", str)
 
 NO_CONTENT = ContentId("")
 
+_LATEST = 2**63 - 1
+
 
 def original_id(number: int) -> ContentId:
     """What a file held before the session."""
@@ -48,6 +50,12 @@ class FileState(Struct, frozen=True, gc=False, array_like=True):
 
     def holding(self, content_id: ContentId) -> "FileState":
         return replace(self, content_id=content_id)
+
+
+def mtime_of(status: os.stat_result) -> int:
+    """Within the 64 bits that the journal has for it, which end in the year 2262."""
+    mtime = status.st_mtime_ns
+    return mtime if -_LATEST <= mtime <= _LATEST else _LATEST if mtime > 0 else -_LATEST
 
 
 def to_stored(state: FileState | None) -> tuple[Any, ...] | None:

@@ -3,10 +3,11 @@
 import errno
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Self
 
-from sandbox.changes.versions.state import NO_CONTENT, FileState
+from sandbox.changes.versions.state import NO_CONTENT, FileState, mtime_of
 from sandbox.core.linux.beneath import open_beneath
 
 TOP = "."
@@ -108,20 +109,22 @@ class FileTree:
             fd, name = self.place(path)
             try:
                 target = os.readlink(os.fsencode(name), dir_fd=fd)
-            except OSError:
+            except OSError as error:
+                if error.errno not in (*_GONE, errno.EINVAL):
+                    raise
                 return None  # it was replaced just now
         elif path in self.owed_modes and S_ISDIR(mode):
             mode = mode & ~0o7777 | self.owed_modes[path]
         if device != self._device or inode >> 63:
             inode = self.inode(status)
-        return FileState(mode, size, status.st_mtime_ns, inode, links, uid, gid, NO_CONTENT, target)
+        return FileState(mode, size, mtime_of(status), inode, links, uid, gid, NO_CONTENT, target)
 
     def names(self, path: str) -> list[str]:
-        """Empty for what is no folder, or belongs to someone who keeps us out."""
+        """Empty for what is no folder. PermissionError if we are kept out."""
         try:
             fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.folder(path))
         except OSError as error:
-            if error.errno in (*_GONE, errno.EACCES):
+            if error.errno in _GONE:
                 return []
             raise
         try:
@@ -135,17 +138,29 @@ class FileTree:
             try:
                 state = self._state(path := prefix + name, os.lstat(name, dir_fd=self.folder(folder)))
             except OSError as error:
-                if error.errno not in (*_GONE, errno.EACCES):
+                if error.errno not in _GONE:
                     raise
             else:
                 if state:
                     yield path, state
 
-    def walk(self, top: str) -> Iterator[tuple[str, FileState]]:
+    def readable_children(self, folder: str) -> Iterator[tuple[str, FileState]]:
+        """For a caller that must go on, and that tells of a closed folder by way of `keeps_us_out`."""
+        with suppress(PermissionError):
+            yield from self.children(folder)
+
+    def keeps_us_out(self, folder: str) -> bool:
+        try:
+            os.close(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.folder(folder)))
+        except OSError as error:
+            return error.errno not in _GONE
+        return False
+
+    def walk(self, top: str, skip_closed: bool = False) -> Iterator[tuple[str, FileState]]:
         """Everything below `top`, each folder before what it holds."""
-        pending = [top]
+        pending, children = [top], self.readable_children if skip_closed else self.children
         while pending:
-            for path, state in self.children(pending.pop()):
+            for path, state in children(pending.pop()):
                 if S_ISDIR(state.mode):
                     pending.append(path)
                 yield path, state
