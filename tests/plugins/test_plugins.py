@@ -110,7 +110,7 @@ def test_a_plugin_finishes_when_the_supervisor_is_killed(host):
     noting = COPYING.replace('print("noise")', 'open(f"{OUT}/supervisor", "w").write(str(os.getppid()))')
     install(host, copying=noting)
     noted = host.root / "supervisor"
-    with host.start("run", "sleep", "100") as running:
+    with host.start("run", "sleep", "100", aborted=True) as running:
         psutil.Process(int(eventually(lambda: noted.exists() and noted.read_text()))).kill()
         running.communicate(timeout=60)
     eventually(lambda: list(host.root.glob("*.json")))
