@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from sandbox.changes import index
 from sandbox.changes.versions.tree import TOP, join, parents, split
-from sandbox.core.folders import Folders
-from sandbox.core.git import config as gitconfig
 from sandbox.core.linux.beneath import read_file
 from sandbox.report.summary import is_gits
 
@@ -32,7 +30,8 @@ class _Rules(NamedTuple):
 
 
 class Ignores:
-    def __init__(self, read: Reader, project: str) -> None:
+    def __init__(self, read: Reader, project: str, global_excludes: bytes) -> None:
+        self._global_excludes = global_excludes
         self._read = read
         self._project = project
         self._folders: dict[str, tuple[_Rules, ...] | None] = {}  # None: the folder is ignored
@@ -51,7 +50,10 @@ class Ignores:
         if len(self._folders) > _CACHED_FOLDERS:
             self._folders.clear()
         if TOP not in self._folders:
-            shared = (_compile(self._read(".git/info/exclude", LARGEST_FILE), 0), _compile(_users_rules(), 0))
+            shared = (
+                _compile(self._read(".git/info/exclude", LARGEST_FILE), 0),
+                _compile(self._global_excludes, 0),
+            )
             self._folders[TOP] = tuple(filter(None, (self._own_rules(TOP), *shared)))
         unknown = []
         for known in (folder, *parents(folder), TOP):
@@ -91,22 +93,6 @@ def _ignores(files: tuple[_Rules, ...], path: str, is_folder: bool) -> bool:
         if match := rules.expression.fullmatch(subject, rules.base):
             return rules.ignores[(match.lastindex or 1) - 1]
     return False
-
-
-def _users_rules() -> bytes:
-    home = Folders.of().home
-    config = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    path = f"{config}/git/ignore"
-    for settings in (f"{config}/git/config", f"{home}/.gitconfig"):
-        try:
-            keys = {key.lower(): value for key, value in gitconfig.parse(read_file(settings, LARGEST_FILE))}
-        except (OSError, ValueError):
-            continue
-        path = os.path.expanduser(keys.get("core.excludesfile") or path)
-    try:
-        return read_file(path, LARGEST_FILE)
-    except OSError:
-        return b""
 
 
 def _compile(data: bytes | None, base: int) -> _Rules | None:

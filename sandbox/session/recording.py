@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from sandbox.changes.diff import closing
+from sandbox.changes.diff.closing_inputs import gather
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import Event, SessionStart
 from sandbox.core.ipc.protocol import SOCKET_NAME
@@ -33,6 +34,7 @@ def record(
     """Returns the closing summary."""
     policy, tally = prepared.policy, Tally()
     try:
+        closing_inputs = gather(folder, info, prepared.folders.home, prepared.environ)
         # File times come from a coarse clock, so the start is read from that clock too.
         recorder = Recorder(
             folder, plan, policy.session.observe, redactor, os.stat(folder.lock).st_ctime_ns, tally.add
@@ -52,7 +54,7 @@ def record(
         events=writer.count,
         head=writer.head.hex(),
     )
-    changes = closing.close(folder, policy.history, recorder.has_unexplained)
+    changes = closing.close(folder, policy.history, recorder.has_unexplained, closing_inputs)
     replace_changes(writer.database, tally.counting(changes))
     summary = tally.summary(info)
     writer.close()

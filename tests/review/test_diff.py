@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.changes.diff import lines
+from sandbox.changes.diff.closing_inputs import global_excludes
 from sandbox.changes.ignore import Ignores
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import TOP, FileTree
@@ -121,7 +122,7 @@ def test_ignore_rules_agree_with_git(host, seed, monkeypatch):
         write(host.project / place, choose(["", "\ufeff"]) + text)
     expected = set(host.git("ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1])
     with FileTree(str(host.project)) as tree:
-        ignores = Ignores(tree.read, str(host.project))
+        ignores = Ignores(tree.read, str(host.project), global_excludes(str(host.home), host.env))
         assert {
             p for p, state in tree.walk(TOP) if not is_folder(state) and not ignores.covers(p, False)
         } == expected
@@ -129,7 +130,7 @@ def test_ignore_rules_agree_with_git(host, seed, monkeypatch):
 
 def test_an_ignore_rule_made_to_backtrack_is_answered():
     rules = b"*a" * 60 + b"b\n" + b"**/a/" * 40 + b"b\n"
-    ignores = Ignores(lambda path, _: rules if path == ".gitignore" else None, "/nonexistent")
+    ignores = Ignores(lambda path, _: rules if path == ".gitignore" else None, "/nonexistent", b"")
     assert not ignores.covers("a/" * 100 + "a" * 200, False)
     assert ignores.covers("a" * 200 + "b", False)
 

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from sandbox.changes.diff import closing, ledger_builder
+from sandbox.changes.diff.closing_inputs import ClosingInputs
 from sandbox.changes.diff.patch import Patcher
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.versions import spill, transactions
@@ -60,7 +61,9 @@ def play(host, seed, **options):
     for path in found:
         writer.add(FileEvent("write", path=f"{project}/{path}", area="project", found="closing pass"))
     writer.close()
-    changes = [change._asdict() for change in closing.close(folder, History(), bool(found))]
+    changes = [
+        change._asdict() for change in closing.close(folder, History(), bool(found), ClosingInputs(b"", {}))
+    ]
     folder.save(info._replace(ended=time.time(), reason="exited"))
     os.close(lock)
     return folder, changes

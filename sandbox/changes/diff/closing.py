@@ -6,9 +6,11 @@ import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+from sandbox.changes.diff.closing_inputs import ClosingInputs, gather
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
 from sandbox.core.linux import locks
 from sandbox.core.policy.model import History
 from sandbox.record.rows import Change
@@ -16,12 +18,14 @@ from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.writer import replace_changes
 
 
-def close(folder: SessionFolder, history: History, has_unexplained: bool) -> Iterator[Change]:
+def close(
+    folder: SessionFolder, history: History, has_unexplained: bool, inputs: ClosingInputs
+) -> Iterator[Change]:
     """The ledger is written as this is read. The session's events must all be committed."""
     if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
         ledger.write(folder, ())
         return
-    batches = _build_ledger(folder, "ended", history.originals_budget, has_unexplained)
+    batches = _build_ledger(folder, "ended", history.originals_budget, has_unexplained, inputs)
     gc.disable()  # entries hold no cycles, and searching them for some takes a fifth of the time
     try:
         yield from _changes(ledger.writing(folder, batches))
@@ -50,7 +54,7 @@ def ensure_changes(folder: SessionFolder) -> None:
 def batches(folder: SessionFolder) -> Iterable[list[LedgerEntry]]:
     """The ledger; for a running session, what it would be now."""
     if not os.path.exists(ledger.location(folder)) and folder.state() == "running":
-        return _build_ledger(folder, "running", 0)
+        return _build_from_outside(folder, "running", 0)
     ensure_ledger(folder)
     return ledger.read_batches(folder)
 
@@ -64,16 +68,24 @@ def ensure_ledger(folder: SessionFolder) -> None:
     budget = start_event(folder).get("originals_budget", History().originals_budget)
     with open(locks.hold(f"{folder.path}/ledger.lock")):
         if not os.path.exists(ledger.location(folder)):
-            ledger.write(folder, _build_ledger(folder, "interrupted", budget))
+            ledger.write(folder, _build_from_outside(folder, "interrupted", budget))
+
+
+def _build_from_outside(
+    folder: SessionFolder, state: SessionState, budget: int
+) -> Iterator[list[LedgerEntry]]:
+    """In a later command, in place of the session's own recorder."""
+    inputs = gather(folder, folder.info(), Folders.of().home, os.environ)
+    return _build_ledger(folder, state, budget, True, inputs)
 
 
 def _build_ledger(
-    folder: SessionFolder, state: SessionState, budget: int, has_unexplained: bool = True
+    folder: SessionFolder, state: SessionState, budget: int, has_unexplained: bool, inputs: ClosingInputs
 ) -> Iterator[list[LedgerEntry]]:
     # A session that changed nothing is spared these imports.
     from sandbox.changes.diff.ledger_builder import build_ledger
 
-    return build_ledger(folder, state, budget, has_unexplained)
+    return build_ledger(folder, state, budget, has_unexplained, inputs)
 
 
 def _changes(found: Iterable[list[LedgerEntry]]) -> Iterator[Change]:

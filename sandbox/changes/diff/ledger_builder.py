@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from stat import S_ISLNK
 
 from sandbox.changes.diff import actors, lines, renames
+from sandbox.changes.diff.closing_inputs import ClosingInputs
 from sandbox.changes.diff.journal_scan import UNREADABLE, JournalScan
 from sandbox.changes.diff.ownership import DirectOwners, StagedOwners
 from sandbox.changes.ignore import Ignores
@@ -37,7 +38,11 @@ _LARGEST_IGNORED_COPY = 1 << 20
 
 
 def build_ledger(
-    folder: SessionFolder, state: sessions.SessionState, budget: int, has_unexplained: bool
+    folder: SessionFolder,
+    state: sessions.SessionState,
+    budget: int,
+    has_unexplained: bool,
+    inputs: ClosingInputs,
 ) -> Iterator[list[LedgerEntry]]:
     info = folder.info()
     staged = stages.stage_of(folder, info.stage) if info.stage else None
@@ -50,7 +55,7 @@ def build_ledger(
         upper = exits.enter_context(FileTree(staged.upper, needed)) if staged else None
         scan = JournalScan(folder, project)
         pack = exits.enter_context(closing(PackWriter(folder, budget - scan.spent if needed else -1)))
-        builder = _LedgerBuilder(folder, state, project, upper, scan, pack)
+        builder = _LedgerBuilder(folder, state, project, upper, scan, pack, inputs)
         unexplained = actors.unexplained(folder, info.project) if has_unexplained else ()
         batch: list[LedgerEntry] = []
         for entry in overlay.entries(upper, project) if upper else scan.entries(unexplained):
@@ -72,12 +77,17 @@ class _LedgerBuilder:
         upper: FileTree | None,
         scan: JournalScan,
         pack: PackWriter,
+        inputs: ClosingInputs,
     ) -> None:
         self._folder, self._info, self._state = folder, folder.info(), state
         self._project, self._upper, self._scan, self._pack = project, upper, scan, pack
         self._shared: set[str] = set()  # the paths whose saved original has another name
-        self._ignores = Ignores(self._read_rules, self._info.project)
-        self._owners = StagedOwners(folder, project) if upper else DirectOwners(folder, project, state)
+        self._ignores = Ignores(self._read_rules, self._info.project, inputs.global_excludes)
+        self._owners = (
+            StagedOwners(folder, project, inputs.staged_earlier)
+            if upper
+            else DirectOwners(folder, project, state)
+        )
 
     def complete(self, entries: list[LedgerEntry]) -> list[LedgerEntry]:
         self._shared.clear()

@@ -7,10 +7,8 @@ from contextlib import suppress
 from sandbox.changes import index
 from sandbox.changes.diff.actors import PathHistory
 from sandbox.changes.stage import stages
-from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_folder
-from sandbox.changes.versions.transactions import standing
 from sandbox.changes.versions.tree import FileTree
 from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.store import DamagedError, Store
@@ -48,13 +46,12 @@ class DirectOwners:
 class StagedOwners:
     """The owner is `both` if the project's file is no longer the one that the staged change began from."""
 
-    def __init__(self, folder: SessionFolder, project: FileTree) -> None:
+    def __init__(self, folder: SessionFolder, project: FileTree, earlier: dict[str, LedgerEntry]) -> None:
         info = folder.info()
         self._stage = stages.stage_of(folder, info.stage or "")
-        history = self._stage.history()
         self._project = project
-        self._session_started, self._stage_started = info.started, history.started
-        self._earlier = _earlier_entries(folder, history.sessions[: history.sessions.index(folder.id)])
+        self._session_started, self._stage_started = info.started, self._stage.history().started
+        self._earlier = earlier
 
     def judge(self, entry: LedgerEntry, history: PathHistory | None, record_is_whole: bool) -> None:
         before = entry.before
@@ -89,16 +86,6 @@ def _signature(state: FileState | None) -> tuple[object, ...]:
     if state is None or is_folder(state):
         return (state and state.mode,)
     return state.mode, state.size, state.mtime, state.inode
-
-
-def _earlier_entries(folder: SessionFolder, session_ids: list[str]) -> dict[str, LedgerEntry]:
-    """The stage as its last run left it. What was applied since is the new starting point."""
-    for session_id in reversed(session_ids):
-        earlier = stages.sibling(folder, session_id)
-        if os.path.exists(ledger.location(earlier)):
-            entries = {entry.path: entry for entry in ledger.read(earlier)}
-            return entries | {e.path: LedgerEntry(e.path, e.after, e.after) for e in standing(earlier)}
-    return {}
 
 
 def _last_sign_of_life(folder: SessionFolder) -> float:

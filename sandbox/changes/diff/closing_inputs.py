@@ -1,0 +1,63 @@
+"""What the closing pass needs from outside the project, the stage and the session's own folder.
+
+The recorder gathers it before it gives up its environment and its view of the home. One thing is left to be
+read at the end, since the session changes it: the index of a linked worktree, in its repository's folder.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sandbox.changes.versions import ledger
+from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.core.git import config as gitconfig
+from sandbox.core.linux.beneath import read_file
+from sandbox.record.sessions import Info, SessionFolder
+
+_LARGEST_FILE = 1 << 20
+
+
+class ClosingInputs(NamedTuple):
+    global_excludes: bytes  # the user's own ignore rules
+    staged_earlier: dict[str, LedgerEntry]  # by path: a stage that goes on, as its last run left it
+
+
+def gather(folder: SessionFolder, info: Info, home: str, environ: Mapping[str, str]) -> ClosingInputs:
+    return ClosingInputs(
+        global_excludes(home, environ), _staged_earlier(folder, info.stage) if info.stage else {}
+    )
+
+
+def global_excludes(home: str, environ: Mapping[str, str]) -> bytes:
+    """Rules that cannot be read ignore nothing, so they hide no change."""
+    config = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    path = f"{config}/git/ignore"
+    for settings in (f"{config}/git/config", f"{home}/.gitconfig"):
+        try:
+            keys = {key.lower(): value for key, value in gitconfig.parse(read_file(settings, _LARGEST_FILE))}
+        except (OSError, ValueError):
+            continue
+        path = keys.get("core.excludesfile") or path
+    try:
+        return read_file(
+            home + path[1:] if path.startswith("~/") else os.path.expanduser(path), _LARGEST_FILE
+        )
+    except OSError:
+        return b""
+
+
+def _staged_earlier(folder: SessionFolder, stage_name: str) -> dict[str, LedgerEntry]:
+    """What was applied since the last run is the new starting point."""
+    from sandbox.changes.stage import stages
+    from sandbox.changes.versions.transactions import standing
+
+    stage = stages.stage_of(folder, stage_name)
+    if not stage.exists():
+        return {}
+    session_ids = stage.history().sessions
+    for session_id in reversed(session_ids[: session_ids.index(folder.id)]):
+        earlier = stages.sibling(folder, session_id)
+        if os.path.exists(ledger.location(earlier)):
+            entries = {entry.path: entry for entry in ledger.read(earlier)}
+            return entries | {e.path: LedgerEntry(e.path, e.after, e.after) for e in standing(earlier)}
+    return {}
