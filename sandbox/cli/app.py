@@ -1,13 +1,16 @@
 """Gathers the commands. Each module in `commands/` offers its own as `app`."""
 
+import functools
 import importlib
 import pkgutil
+import sys
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from sandbox.cli import commands
+from sandbox.core.errors import SandboxError
 
 _PANELS = {
     "Run": ("run", "attach", "stop", "compare"),
@@ -19,8 +22,8 @@ _PANELS = {
 _PANEL_OF = {name: panel for panel, names in _PANELS.items() for name in names}
 
 
-class _Commands(TyperGroup):
-    """Lays out the help: commands by topic, and no Python types beside the options."""
+class _CommandGroup(TyperGroup):
+    """Lays out the help: commands by topic, and no Python types beside the options. Checks every value."""
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(dict.fromkeys([*_PANEL_OF, *self.commands]))
@@ -29,11 +32,35 @@ class _Commands(TyperGroup):
         if isinstance(command := super().get_command(ctx, cmd_name), TyperCommand):
             command.rich_help_panel = _PANEL_OF.get(cmd_name)
             _hide_types(command, ctx)
+            for parameter in command.params:
+                vars(parameter)["process_value"] = functools.partial(_checked_value, parameter)
         return command
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_types(self, ctx)
         super().format_help(ctx, formatter)
+
+
+def _checked_value(parameter: Any, ctx: Any, given: Any) -> Any:
+    """An unset shell variable gives an empty string, which must never pass for "all" or "the default"."""
+    name = (
+        parameter.opts[0]
+        if isinstance(parameter, TyperOption)
+        else parameter.metavar or parameter.name.upper()
+    )
+    is_a_command = parameter.nargs == -1  # whose own arguments may be anything
+    if not is_a_command and "" in (given if isinstance(given, list | tuple) else [given]):
+        raise SandboxError(f"{name}: cannot be empty")
+    too_large = SandboxError(f"{name}: the number is too large")
+    try:
+        value = type(parameter).process_value(parameter, ctx, given)
+    except typer.BadParameter:
+        if isinstance(given, str) and given.isdecimal() and len(given) > len(str(sys.maxsize)):
+            raise too_large from None
+        raise
+    if isinstance(value, int) and abs(value) > sys.maxsize:
+        raise too_large
+    return value
 
 
 def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:
@@ -56,7 +83,7 @@ def _print_version(wanted: bool) -> None:
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=_CommandGroup,
     help="Contain a coding agent, record what it really did, and undo it.",
     epilog="Example: sandbox run claude, then sandbox report",
     no_args_is_help=True,

@@ -74,6 +74,7 @@ def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], 
         for (verb, name), kinds in ordered
     ]
     print_some(lines, whole)
+    sys.stdout.flush()  # a plan that cannot be shown is not carried out
 
 
 def show_left(heading: str, left: Iterable[RestoreRefusal], whole: bool = False) -> None:

@@ -1,5 +1,6 @@
 """The entry point. `run` starts without typer, whose import would double its start-up time."""
 
+import contextlib
 import os
 import sys
 
@@ -12,17 +13,21 @@ def main() -> None:
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])
         from sandbox.cli.app import app
+        from sandbox.cli.streams import set_up_streams
 
+        set_up_streams()
         try:
             app(prog_name="sandbox")
         finally:
-            print(end="", flush=True)  # at exit, a closed pipe would be beyond the handler below
+            sys.stdout.flush()  # at exit, a failure would be beyond the handler below
     except BrokenPipeError:
         os._exit(128 + 13)
     except KeyboardInterrupt:
         sys.exit(128 + 2)
     except (SandboxError, OSError) as error:
-        print("sandbox:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        lines = "\n".join(map(printable, str(error).split("\n")))
+        with contextlib.suppress(OSError):  # with no standard error, the status must do
+            os.write(2, f"sandbox: {lines}\n".encode(sys.getfilesystemencoding(), "backslashreplace"))
         sys.exit(error.status if isinstance(error, SandboxError) else REFUSED)
 
 

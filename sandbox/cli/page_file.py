@@ -1,23 +1,27 @@
-"""Opens the file that `--html` names."""
+"""Writes the file that `--html` names."""
 
 import contextlib
 import os
-import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from sandbox.cli.streams import open_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import open_beneath
 
 
-def open_page(name: str, projects: set[str]) -> TextIO:
+def write_page(name: str, projects: set[str], parts: Iterable[str]) -> None:
     """`-` is standard output. In a project, a link or FIFO may be planted at the name or above it."""
     if name == "-":
-        return open(sys.stdout.fileno(), "w", encoding="utf-8", closefd=False)
+        with open_output("utf-8") as output:
+            output.writelines(parts)
+        return
     path = Path(os.path.abspath(name))
     project = next((above for above in reversed(path.parents) if os.path.realpath(above) in projects), None)
     try:
-        return _replace(project, path) if project else open(path, "w", encoding="utf-8")
+        with _replace(project, path) if project else open(path, "w", encoding="utf-8") as file:
+            file.writelines(parts)
     except OSError as error:
         links = " (links in the project are not followed)" if project else ""
         raise SandboxError(f"cannot write {name}: {error.strerror}{links}") from None

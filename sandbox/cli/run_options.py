@@ -33,6 +33,10 @@ def parse(words: list[str]) -> tuple[Options, list[str]] | None:
             rest.insert(0, f"-{text}")  # as in -dq
     if not rest:
         raise SandboxError("run needs a command, as in `sandbox run claude`; see `sandbox run --help`")
+    if given.get("detach"):
+        from sandbox.cli.streams import require_output
+
+        require_output()  # for the session's id
     return Options(**given), rest
 
 

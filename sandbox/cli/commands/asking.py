@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument
+from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import printable
 
@@ -58,6 +59,7 @@ def approve(
     if once + for_session + always > 1:
         raise SandboxError("give only one of --once, --session and --always")
     scope: Scope = "always" if always else "session" if for_session else "once"
+    require_output()
     answered = _find(session).approve(request, scope)
     effect = answered.effect_of(scope)
     rule = f" (rule {printable(answered.grant)!r})" if effect != "once" else ""
@@ -75,6 +77,7 @@ def grant(
     session: SessionArgument = None, hosts: HostsOption = None, commands: CommandsOption = None
 ) -> None:
     """Allow a host or a command in a running session."""
+    require_output()
     found = _find(session)
     found.grant(hosts=hosts or (), commands=commands or ())
     print(f"granted in session {found.id}: {_listed(hosts, commands)}")

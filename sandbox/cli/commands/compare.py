@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from sandbox.cli.streams import require_output
 from sandbox.cli.typer_options import with_run_options
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.options import Options
@@ -48,15 +49,17 @@ def compare(
 
     # Found out now, and not after an hour's work.
     if html is not None and (
-        html in ("", "-") or os.path.isdir(html) or not os.access(os.path.dirname(html) or ".", os.W_OK)
+        html == "-" or os.path.isdir(html) or not os.access(os.path.dirname(html) or ".", os.W_OK)
     ):
         raise SandboxError(f"--html {html}: cannot write a file there")
+    require_output()
     result = comparison.compare(agent, prompt, check, options, require, jobs, announce)
     print(json.dumps(result.as_json(), indent=2) if as_json else render_table(result), flush=True)
     if html is not None:
-        from sandbox.cli.page_file import open_page
+        from sandbox.cli.page_file import write_page
         from sandbox.compare.page import render_page
 
-        with open_page(html, {os.path.realpath(options.project or find_project(os.getcwd()))}) as file:
-            file.write(render_page(result))
+        write_page(
+            html, {os.path.realpath(options.project or find_project(os.getcwd()))}, [render_page(result)]
+        )
     raise typer.Exit(0 if result.ok else 1)

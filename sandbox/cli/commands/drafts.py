@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.project import find_project
@@ -56,6 +57,7 @@ def init(
     folders = Folders.of()
     folder = choose_project(project, os.getcwd(), folders)
     path, content = os.path.join(folder, PROJECT_FILE), starter_profile(folder).encode()
+    require_output()
     try:
         with open(path, "xb") as file:
             file.write(content)

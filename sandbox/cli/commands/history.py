@@ -3,15 +3,15 @@
 import json
 import os
 import time
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from sandbox.cli.progress import progress
+from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.policy.units import parse_duration, parse_size
+from sandbox.core.policy.settings import KINDS
 from sandbox.core.text import command_line, duration, plural, printable, size
 from sandbox.record import sessions
 from sandbox.report.wording import UNDONE
@@ -57,9 +57,10 @@ def gc(
     folders = Folders.of()
     limits = history.configured_limits(folders)
     limits = limits._replace(
-        max_age=_parse("--max-age", max_age, parse_duration, limits.max_age),
-        max_size=int(_parse("--max-size", max_size, parse_size, limits.max_size)),
+        max_age=_parse("--max-age", max_age, "duration", limits.max_age),
+        max_size=int(_parse("--max-size", max_size, "size", limits.max_size)),
     )
+    require_output()
     with history.locked(folders):
         with progress("Measuring sessions") as show:
             entries = history.survey(folders, {}, show)
@@ -77,9 +78,9 @@ def gc(
     print(f"{verb} {plural(len(surplus), 'session')}, {size(freed)}; {kept}")
 
 
-def _parse(option: str, text: str | None, parser: Callable[[str], float], default: float) -> float:
+def _parse(option: str, text: str | None, kind: str, default: float) -> float:
     try:
-        return default if text is None else parser(text)
+        return default if text is None else float(KINDS[kind].checked(text))
     except ValueError as error:
         raise SandboxError(f"{option}: {error}") from None
 

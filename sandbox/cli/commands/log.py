@@ -1,12 +1,12 @@
 """`sandbox log`."""
 
 import json
-import sys
 from typing import Annotated, get_args
 
 import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.streams import open_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.events import EventKind
 
@@ -36,10 +36,7 @@ def log(
     folder = find_session(session)
     project = folder.info().project
     # Buffered even where PYTHONUNBUFFERED is set: a write for each of a million lines is slow.
-    with (
-        Store(folder) as store,
-        open(sys.stdout.fileno(), "w", errors="backslashreplace", closefd=False) as out,
-    ):
+    with Store(folder) as store, open_output() as out:
         for item in store.follow() if follow else store.lines():
             if item is None:
                 out.flush()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sandbox.cli.streams import require_output
 from sandbox.cli.typer_options import with_run_options
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -61,6 +62,8 @@ def _take(words: list[str], option: str) -> list[str]:
         if not joined and at == len(words):
             raise SandboxError(f"{option} needs a value")
         values.append(value if joined else words.pop(at))
+    if "" in values:
+        raise SandboxError(f"{option}: cannot be empty")
     return values
 
 
@@ -103,6 +106,7 @@ def trust(
     if content is None:
         raise SandboxError(f"there is no {path}; `sandbox init` writes one")
     table = known.parse_layer(folders, records.PROJECT_FILE, path, content).table
+    require_output()
     records.trust(folders, project, content)
     print(printable(f"Trusted {path}, until it changes. It sets:"))
     for section, value in table.items():

@@ -42,11 +42,14 @@ def report(
     with contextlib.closing(reading):
         if html is not None:
             from sandbox.changes.diff.patch import file_patches
-            from sandbox.cli.page_file import open_page
+            from sandbox.cli.page_file import write_page
             from sandbox.report.page import render_page
 
-            with open_page(html, {reading.info.project, find_project(os.getcwd())}) as file:
-                file.writelines(render_page(reading, file_patches(folder)))
+            write_page(
+                html,
+                {reading.info.project, find_project(os.getcwd())},
+                render_page(reading, file_patches(folder)),
+            )
         elif as_json:
             json.dump(reading.report(), sys.stdout, indent=1)
             print()
@@ -84,5 +87,4 @@ def verify(
 
 
 def _print(lines: Iterable[str]) -> None:
-    encoding = sys.stdout.encoding
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    print("\n".join(lines))

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument, StageArgument, find_session, find_staged
+from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 
 app = typer.Typer()
@@ -57,6 +58,7 @@ def undo(
 
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
+    require_output()
     with opened(find_session(session)) as review:
         status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run)
     raise typer.Exit(status)
@@ -88,6 +90,7 @@ def apply(
     options = apply_flow.ApplyOptions(
         paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
     )
+    require_output()
     with opened(find_staged(session)) as review:
         status = apply_flow.apply(review, options)
     raise typer.Exit(status)
@@ -105,5 +108,6 @@ def discard(session: StageArgument = None, yes: Yes = False) -> None:
     if not yes:
         shared = f", with the changes of {', '.join(sessions)}" if len(sessions) > 1 else ""
         confirm(f"Drop the stage of session {folder.id}{shared}?")
+    require_output()
     apply.discard(folder)
     print(f"Dropped the stage of session {folder.id}.")

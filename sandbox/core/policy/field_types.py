@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
-from sandbox.core.policy.settings import KINDS
+from sandbox.core.policy.settings import KINDS, ValueKind
 
 
 class ProfileTable(BaseModel):
@@ -14,12 +14,7 @@ class ProfileTable(BaseModel):
 
 def checked_by(check: Callable[[str], object]) -> AfterValidator:
     """`check` raises ValueError. The text stays as it was written."""
-
-    def validate(text: str) -> str:
-        check(text)
-        return text
-
-    return AfterValidator(validate)
+    return AfterValidator(ValueKind(check, may_be_empty=True).checked)
 
 
 HeaderName = Annotated[str, AfterValidator(KINDS["header"].checked)]

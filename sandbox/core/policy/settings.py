@@ -24,15 +24,14 @@ class ValueKind(NamedTuple):
     def checked(self, value: Any) -> Any:
         """What the policy holds for one value, be it from a flag, the API or a profile."""
         value = str(value) if self.has_unit else value
+        if value == "" and not self.may_be_empty:
+            raise ValueError("cannot be empty")
         try:
             result = self.check(value)
         except ValueError as error:
-            raise ValueError(str(error).replace(str(value), text.shorten(str(value), 200))) from None
-        if isinstance(value, str):
-            if not value and not self.may_be_empty:
-                raise ValueError("cannot be empty")
-            if b"\0" in os.fsencode(value):
-                raise ValueError("a value cannot hold a NUL byte")
+            raise ValueError(str(error).replace(str(value), text.shorten(str(value), 100))) from None
+        if isinstance(value, str) and b"\0" in os.fsencode(value):
+            raise ValueError("a value cannot hold a NUL byte")
         return result if self.has_unit else value
 
 
