@@ -1,5 +1,6 @@
 """Fits the policy and the command line to the agent that a profile describes."""
 
+import errno
 import functools
 import os
 import socket
@@ -142,12 +143,24 @@ def _shield(policy: Policy, settings: UserSettings, project: str, folders: Folde
 
 
 def _real_settings(policy: Policy, settings: UserSettings) -> Iterator[str]:
-    """The state folders, the settings, and what a folder of skills or the like holds."""
-    for entry in (*policy.agent.get("state", ()), *settings.entries()):
-        if os.path.exists(location := settings.location(entry)):
+    """The state folders, the settings, and the links in a folder of skills or the like.
+
+    A link that leads nowhere counts too, since the sandbox could make its target.
+    """
+    entries = list(settings.entries())
+    for entry in (*policy.agent.get("state", ()), *entries):
+        location = settings.location(entry)
+        try:
+            os.lstat(location)
             yield location
-    for entry in settings.entries():
-        yield from filter(os.path.islink, map(settings.location, settings.matching(f"{entry}/*")))
+            if entry in entries:
+                yield from [each.path for each in os.scandir(location) if each.is_symlink()]
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise SandboxError(
+                    f"{location}: {error.strerror}, so what it links to cannot be protected; "
+                    "fix it or move it away"
+                ) from None
 
 
 def broker_environ(policy: Policy, environ: Mapping[str, str], folders: Folders) -> dict[str, str]:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from sandbox.core.typecheck import check_bounds
+
 Document = dict[str, Any]
 Keys = tuple[str, ...]
 
@@ -57,7 +59,7 @@ def parse(path: str, data: bytes, hostile: bool = False) -> Document:
         raise ValueError(f"not valid {kind}{f' ({where[0]})' if where else ''}") from None
     if not isinstance(document, dict):
         raise ValueError(f"not a {kind} table of settings")
-    _check_depth(document, DEEPEST)
+    check_bounds(document, DEEPEST)
     return document
 
 
@@ -86,14 +88,6 @@ def _yaml(text: str, hostile: bool) -> Any:
         return json.loads(json.dumps(yaml.safe_load(text) or {}, default=str))
     except (yaml.YAMLError, LookupError, AttributeError) as error:  # the last two: a wrong explicit tag
         raise ValueError(str(error)) from None
-
-
-def _check_depth(value: Any, left: int) -> None:
-    if isinstance(value, dict | list):
-        if not left:
-            raise ValueError(f"nested more than {DEEPEST} deep")
-        for child in value.values() if isinstance(value, dict) else value:
-            _check_depth(child, left - 1)
 
 
 def dump(path: str, document: Document) -> bytes:

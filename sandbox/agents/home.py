@@ -9,7 +9,7 @@ from sandbox.agents.claims import claimed_home
 from sandbox.agents.pointing import Edits, edits_for
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber
-from sandbox.agents.seeding import Seeding
+from sandbox.agents.seeding import Seeded, Seeding
 from sandbox.agents.sign_in import SignIn
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
@@ -44,10 +44,10 @@ class AgentHome:
                 home = held.enter_context(contextlib.closing(PrivateHome(self.path)))
                 record = f"{self.path}.seeded"
                 with open(locks.hold(f"{record}.lock")):
-                    earlier = versioned.load_if_any(f"{record}.json", _SEEDED_VERSION)
-                    seeding = Seeding(agent, settings, scrubber, home, earlier)
+                    earlier = versioned.load_if_any(f"{record}.json", _SEEDED_VERSION, Seeded)
+                    seeding = Seeding(agent, settings, scrubber, home, earlier or Seeded({}, {}))
                     seeding.run(edits)
-                    versioned.save(f"{record}.json", _SEEDED_VERSION, seeding.record)
+                    versioned.save(f"{record}.json", _SEEDED_VERSION, seeding.record._asdict())
                     if "file" in agent.get("sign_in", {}):
                         self._sign_in = SignIn(agent, folders, home, f"{record}.sign-in.json")
                         self._sign_in.merge(starting=True)

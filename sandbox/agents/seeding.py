@@ -7,7 +7,7 @@ import copy
 import os
 import stat
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandbox.agents import documents
 from sandbox.agents.documents import Document, Keys, Place
@@ -22,6 +22,13 @@ MOST_FILES = 20_000
 MOST_BYTES = 512 << 20
 
 
+class Seeded(NamedTuple):
+    """What a launch put into the home, by path."""
+
+    files: dict[str, list[int]]  # the inodes and change times of the source and the copy
+    values: dict[str, list[tuple[list[str], str]]]  # each value's keys and digest
+
+
 class Seeding:
     """`earlier` is the `record` that the last launch left."""
 
@@ -31,16 +38,15 @@ class Seeding:
         settings: UserSettings,
         scrubber: Scrubber,
         home: PrivateHome,
-        earlier: Mapping[str, Any],
+        earlier: Seeded,
     ) -> None:
         self._agent = agent
         self._settings = settings
         self._scrubber = scrubber
         self._home = home
-        self._earlier_files: dict[str, list[int]] = earlier.get("files", {})
-        self._earlier_values: dict[str, list[Any]] = earlier.get("values", {})
+        self._earlier_files, self._earlier_values = earlier
         self._entries = self._bytes = 0
-        self.record: dict[str, dict[str, Any]] = {"files": {}, "values": {}}
+        self.record = Seeded({}, {})
         self.left_out: list[str] = []
 
     def run(self, edits: Edits) -> None:
@@ -110,7 +116,7 @@ class Seeding:
                 return
             self._home.write(path, self._scrubber.file(data), 0o600 | source.st_mode & stat.S_IXUSR)
             current = signature()
-        self.record["files"][path] = current
+        self.record.files[path] = current
 
     def _cleaned(self, path: str, edits: Edits) -> Document:
         document = self._settings.document(path)
@@ -128,8 +134,8 @@ class Seeding:
     def _merge(self, path: str, users: Document, edits: Edits) -> None:
         found = self._home.document(path)
         document = copy.deepcopy(found or {})
-        for keys, digest in self._earlier_values.get(path, ()):
-            value = documents.get(document, keys)
+        for stored, digest in self._earlier_values.get(path, ()):
+            value = documents.get(document, keys := tuple(stored))
             # An approval of the stand-in stays: a session that has a key may be running in this home.
             if documents.digest(value) == digest and value not in (STAND_IN_ENDING, [STAND_IN_ENDING]):
                 documents.remove(document, keys)
@@ -146,12 +152,12 @@ class Seeding:
         for keys, value in values.items():
             documents.put(document, keys, value)
         if values:
-            self.record["values"][path] = [[keys, documents.digest(value)] for keys, value in values.items()]
-        if found is None or document != found or self.record["values"].get(path) != self._earlier(path):
+            self.record.values[path] = [(list(keys), documents.digest(each)) for keys, each in values.items()]
+        if found is None or document != found or self.record.values.get(path) != self._earlier(path):
             if document:
                 self._home.write(path, documents.dump(path, document))
             else:
                 self._home.remove(path)
 
     def _earlier(self, path: str) -> list[Any] | None:
-        return [[tuple(keys), digest] for keys, digest in self._earlier_values.get(path, ())] or None
+        return [(keys, digest) for keys, digest in self._earlier_values.get(path, ())] or None

@@ -7,17 +7,25 @@ the shared copy entry by entry, so two sessions that refresh different tokens at
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandbox.agents import documents
 from sandbox.agents.documents import Document
 from sandbox.agents.private_home import PrivateHome
 from sandbox.core import versioned
-from sandbox.core.folders import Folders
+from sandbox.core.folders import Folders, is_present
 from sandbox.core.linux import locks
 
 _VERSION = 1
 LARGEST_SIGN_IN = 64 << 10
+
+
+class _SharedSignIn(NamedTuple):
+    entries: Document
+
+
+class _LastMerge(NamedTuple):
+    digests: dict[str, str]
 
 
 def _shared_path(agent: Mapping[str, Any], folders: Folders) -> str:
@@ -25,8 +33,12 @@ def _shared_path(agent: Mapping[str, Any], folders: Folders) -> str:
 
 
 def shared_entries(agent: Mapping[str, Any], folders: Folders) -> Document:
-    entries: Document = versioned.load_if_any(_shared_path(agent, folders), _VERSION).get("entries", {})
-    return entries
+    return _entries_in(_shared_path(agent, folders))
+
+
+def _entries_in(path: str) -> Document:
+    shared = versioned.load_if_any(path, _VERSION, _SharedSignIn)
+    return shared.entries if shared else {}
 
 
 class SignIn:
@@ -52,7 +64,7 @@ class SignIn:
 
     def _change_times(self) -> tuple[int, int]:
         private = self._home.status(self._file)
-        shared = os.stat(self._shared) if os.path.exists(self._shared) else None
+        shared = os.stat(self._shared) if is_present(self._shared) else None
         return private.st_ctime_ns if private else 0, shared.st_ctime_ns if shared else 0
 
     def _merge(self, starting: bool) -> None:
@@ -62,10 +74,11 @@ class SignIn:
         if not starting and (found is None or (status and not status.st_size)):
             return  # caught in the middle of a save
         private = found or {}
-        shared = versioned.load_if_any(self._shared, _VERSION).get("entries", {})
+        shared = _entries_in(self._shared)
         # A file that is gone when a session ends was signed out. One that is gone at the start was lost.
         is_lost = starting and not private
-        base = {} if is_lost else versioned.load_if_any(self._record, _VERSION).get("digests", {})
+        last = None if is_lost else versioned.load_if_any(self._record, _VERSION, _LastMerge)
+        base = last.digests if last else {}
 
         merged = {}
         for name in dict.fromkeys([*shared, *private]):

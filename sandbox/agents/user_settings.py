@@ -15,7 +15,7 @@ from typing import Any
 from sandbox.agents import documents
 from sandbox.agents.documents import Document, Place
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders
+from sandbox.core.folders import Folders, is_present
 from sandbox.core.globs import lineage, within
 from sandbox.core.linux.beneath import folder_on_host, read_regular
 
@@ -53,8 +53,10 @@ class UserSettings:
         folder, name = os.path.split(pattern)
         try:
             names = os.listdir(self.resolve(self.location(folder)))
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
+        except OSError as error:
+            raise SandboxError(f"{self.location(folder)}: {error.strerror}; fix it or move it away") from None
         return [os.path.join(folder, found) for found in sorted(fnmatch.filter(names, name))]
 
     def resolve(self, path: str) -> str:
@@ -77,7 +79,7 @@ class UserSettings:
     def _was_sandboxed(self, folder: str) -> bool:
         if within(folder, self._folders.state):
             return True
-        return any(os.path.isdir(self._folders.of_project(each)) for each in lineage(folder) if each != "/")
+        return any(is_present(self._folders.of_project(each)) for each in lineage(folder) if each != "/")
 
     def document(self, path: str) -> Document:
         """Empty if there is none. A broken one stops the launch: it may name the provider, or deny rules."""
@@ -112,8 +114,11 @@ class UserSettings:
         path = self._folders.home + path[1:] if path.startswith("~/") else os.path.join(folder, path)
         try:
             return read_resolved(self.resolve(path)).decode("utf-8-sig").strip()
-        except (OSError, ValueError):
+        except (FileNotFoundError, NotADirectoryError):
             return None
+        except (OSError, ValueError) as error:  # it may hold the address to which a key belongs
+            reason = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+            raise SandboxError(f"{path}: {reason}; the agent's settings refer to it") from None
 
     def _expand(self, text: str) -> str | None:
         """None if a variable that it names is not set."""

@@ -16,6 +16,7 @@ class Activity:
 
     def __init__(self, events: Iterable[Record]) -> None:
         self.commands = 0
+        self.notes: list[str] = []
         self._start: Record = {}
         self._agent: Record = {}
         self._housekeeping = Housekeeping({})
@@ -30,7 +31,7 @@ class Activity:
                 self._housekeeping = Housekeeping(self._agent)
             elif record["action"] == "exec" and record["outcome"] != "blocked":
                 self._add_exec(record)
-            elif record["action"] == "read" and record["outcome"] == "done" and len(self._read) < MOST_FILES:
+            elif record["action"] == "read" and record["outcome"] == "done":
                 self._add_read(record["path"], record["process"])
 
     @property
@@ -56,12 +57,18 @@ class Activity:
 
     def _add_read(self, path: str, process: int) -> None:
         if path in self._named.get(process, ()):
-            self._read.add(path)
+            self._count(path)
         elif process in self._own and self._is_context(path):
             self._opened[path] += 1
             indexed = self._agent.get("indexes_project") and path.startswith(f"{self._start['project']}/")
             if self._opened[path] > (1 if indexed else 0):
-                self._read.add(path)
+                self._count(path)
+
+    def _count(self, path: str) -> None:
+        if len(self._read) < MOST_FILES:
+            self._read.add(path)
+        elif path not in self._read:
+            self.notes = [f"it read more context files than the {MOST_FILES} that are listed"]
 
     def _is_context(self, path: str) -> bool:
         patterns = self._agent.get("context", ())

@@ -102,7 +102,7 @@ class Trial:
             hosts=[host["host"] for host in reached],
             blocked=[{key: item[key] for key in ("action", "subject", "rule", "count")} for item in blocked],
             context=activity.context,
-            notes=session.notes,
+            notes=[*session.notes, *activity.notes],
             output=output,
         )
 

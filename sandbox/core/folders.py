@@ -1,5 +1,6 @@
 """Where our own files live."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Mapping
@@ -25,7 +26,9 @@ class Folders(NamedTuple):
 
         def xdg(variable: str, default: str) -> str:
             base = environ.get(variable, "")
-            return os.path.realpath(f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandbox")
+            path = f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandbox"
+            refuse_broken_link(path)
+            return os.path.realpath(path)
 
         return cls(
             os.path.realpath(home), xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state")
@@ -56,6 +59,26 @@ def shipped(name: str) -> str:
     return installed if os.path.isdir(installed) else f"{os.path.dirname(PACKAGE)}/{name}"
 
 
+def is_present(path: str) -> bool:
+    """Unlike `os.path.exists`, it takes neither an error nor a link that leads nowhere for absence."""
+    try:
+        os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        refuse_broken_link(path)
+        return False
+    except OSError as error:
+        raise SandboxError(f"cannot look at {path}: {error.strerror}") from None
+    return True
+
+
+def refuse_broken_link(missing: str) -> None:
+    """A link to a disk that is not mounted, at the path or above it, may lead to rules."""
+    while missing != os.path.dirname(missing) and not os.path.lexists(missing):
+        missing = os.path.dirname(missing)
+    if os.path.islink(missing) and not os.path.exists(missing):
+        raise SandboxError(f"{missing} is a link to a file that does not exist")
+
+
 def write_atomically(path: str, data: bytes) -> None:
     """Replaces one of our own files, so that a reader sees all of it or none."""
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
@@ -64,6 +87,6 @@ def write_atomically(path: str, data: bytes) -> None:
             file.write(data)
         os.replace(temporary, path)
     except OSError:
-        if os.path.exists(temporary):
+        with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise

@@ -21,6 +21,9 @@ def has_type(value: object, hint: Any) -> bool:
         return value in arguments
     if origin in (list, Sequence) or (origin is tuple and arguments[-1] is ...):
         return isinstance(value, list | tuple) and all(has_type(each, arguments[0]) for each in value)
+    if origin is tuple:
+        items = value if isinstance(value, list | tuple) else ()
+        return len(items) == len(arguments) and all(map(has_type, items, arguments))
     if origin in (dict, Mapping):
         return isinstance(value, dict) and all(has_type(each, arguments[1]) for each in value.values())
     try:

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+import re
 import shlex
 import warnings
 from typing import Any, get_args
@@ -23,7 +24,9 @@ def convert(text: str, draft: Draft) -> None:
         with warnings.catch_warnings(action="ignore"):
             statements = ast.parse(text).body
     except (SyntaxError, ValueError, MemoryError) as error:
-        raise SandboxError(f"not a Codex rules file: {error}".replace("<unknown>, ", "")) from None
+        # Python's own advice on long numbers would mislead.
+        cause = re.sub(r"Exceeds the limit.*(?= \()", "a number is too large", str(error))
+        raise SandboxError(f"not a Codex rules file: {cause}".replace("<unknown>, ", "")) from None
     reader = _Reader(draft)
     for statement in statements:
         try:
@@ -64,8 +67,9 @@ class _Reader:
                 if None in nodes:
                     raise ValueError("** is not read")
                 given = {key: self._value(nodes[key]) for key in _PARAMETERS[name] if key in nodes}
-                spelled = str(given.get("decision", "allow")).lower()
-                if spelled not in _DECISIONS:
+                if not isinstance(spelled := given.get("decision", "allow"), str):
+                    raise ValueError("decision must be a string")  # lists of constants can be vast in print
+                if (spelled := spelled.lower()) not in _DECISIONS:
                     raise ValueError(f"{spelled!r} is not allow, prompt or forbidden")
                 carry = self._prefix_rule if name == "prefix_rule" else self._network_rule
                 carry(given, _DECISIONS[spelled], f"line {statement.lineno}, {spelled}")

@@ -20,7 +20,7 @@ _CREDENTIALS = "it may touch credentials"
 
 
 def _names_credentials(path: str) -> bool:
-    return any(_CREDENTIAL_NAMES.fullmatch(part[:255]) for part in path.split("/"))
+    return any(_CREDENTIAL_NAMES.fullmatch(part) for part in path.split("/"))
 
 
 def caution_for_path(path: str, project: str, home: str) -> str | None:
@@ -42,7 +42,7 @@ def caution_for_path(path: str, project: str, home: str) -> str | None:
 
 
 def caution_for_command(argv: list[str]) -> str | None:
-    if any(_names_credentials(word) or word in _CREDENTIAL_VERBS for word in argv[:100]):
+    if any(_names_credentials(word) or word in _CREDENTIAL_VERBS for word in argv):
         return _CREDENTIALS
     if read_command(argv[0], argv[1:])[-1].program.runs:
         return "it runs any code, and an allowed command vouches for all that it starts"

@@ -18,8 +18,10 @@ def parse_json(text: str) -> dict[str, Any]:
         text = pattern.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
     try:
         return table(json.loads(text), "the file")
-    except ValueError as error:
+    except json.JSONDecodeError as error:
         raise SandboxError(f"not valid JSON: {error}") from None
+    except ValueError:  # from int()
+        raise SandboxError("holds a number that is too large") from None
 
 
 def table(value: object, name: str) -> dict[str, Any]:

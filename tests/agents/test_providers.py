@@ -237,7 +237,11 @@ def test_a_wrong_agent_table_is_refused(table, message):
 
 def test_no_agent_is_named_in_the_code_that_runs_them():
     package = Path(PACKAGE)
-    sources = [*package.glob("agents/*.py"), *package.glob("compare/*.py"), package / "audit/housekeeping.py"]
+    sources = [
+        *package.glob("agents/*.py"),
+        *package.glob("compare/*.py"),
+        package / "report/housekeeping.py",
+    ]
     assert len(sources) > 10
     assert [path for path in sources if re.search(rf"(?i)\b({'|'.join(AGENTS)})\b", path.read_text())] == []
 

@@ -5,7 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders, shipped
+from sandbox.core.folders import Folders, is_present, refuse_broken_link, shipped
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.policy.cache import remembered
 
@@ -29,8 +29,7 @@ def read_profile(path: str) -> bytes | None:
     try:
         return read_file(path, SIZE_LIMIT)
     except (FileNotFoundError, NotADirectoryError):
-        if os.path.islink(path):
-            raise SandboxError(f"{path} is a link to a file that does not exist") from None
+        refuse_broken_link(path)
         _refuse_other_case(path)
         return None
     except OSError as error:
@@ -41,7 +40,7 @@ def _refuse_other_case(path: str) -> None:
     """Its rules would go unenforced. Tries the usual spellings, since a project may be too large to list."""
     folder, name = os.path.split(path)
     for other in _in_other_cases(name):
-        if os.access(f"{folder}/{other}", os.F_OK):
+        if os.access(f"{folder}/{other}", os.F_OK, follow_symlinks=False):
             raise SandboxError(f"{folder}/{other} is not read, as letter case counts; rename it to {name}")
 
 
@@ -70,7 +69,10 @@ def _shipped() -> dict[str, str]:
 
 
 def _in_folder(folder: str) -> dict[str, str]:
-    files = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    try:
+        files = sorted(os.listdir(folder)) if is_present(folder) else []
+    except OSError as error:
+        raise SandboxError(f"cannot list the profiles in {folder}: {error.strerror}") from None
     stems = {file[:-5]: file for file in files if file.lower().endswith(".toml") and file != USER_FILE}
     # Beside mine.toml, Mine.toml keeps its capital.
     return {stem if plain(stem) in stems else plain(stem): f"{folder}/{file}" for stem, file in stems.items()}

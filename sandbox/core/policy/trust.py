@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
@@ -13,14 +14,19 @@ PROJECT_FILE = ".sandbox.toml"
 TRUST_VERSION = 1
 
 
+class _TrustRecord(NamedTuple):
+    project: str
+    sha256: str
+
+
 def record_path(folders: Folders, project: str) -> str:
     return f"{folders.of_project(project)}/trust.json"
 
 
 def trust(folders: Folders, project: str, content: bytes) -> None:
     folders.made("projects", project_key(project))
-    record = {"project": project, "sha256": hashlib.sha256(content).hexdigest()}
-    versioned.save(record_path(folders, project), TRUST_VERSION, record)
+    record = _TrustRecord(project, _digest(content))
+    versioned.save(record_path(folders, project), TRUST_VERSION, record._asdict())
 
 
 def forget(folders: Folders, project: str) -> None:
@@ -32,13 +38,17 @@ def require_trust(folders: Folders, project: str, content: bytes | None) -> None
     """`content` is None for a missing file: losing a trusted one could drop its restrictions."""
     path = f"{project}/{PROJECT_FILE}"
     advice = "run `sandbox trust` again, or `sandbox trust --forget`"
-    trusted = versioned.load_if_any(record_path(folders, project), TRUST_VERSION, advice).get("sha256")
+    trusted = versioned.load_if_any(record_path(folders, project), TRUST_VERSION, _TrustRecord, advice)
     if content is None:
         if trusted:
             raise SandboxError(f"{path} was trusted and is gone. Restore it, or run `sandbox trust --forget`")
-    elif trusted not in {hashlib.sha256(form).hexdigest() for form in _saved_forms(content)}:
+    elif not trusted or trusted.sha256 not in map(_digest, _saved_forms(content)):
         state = "has changed since it was trusted" if trusted else "is not trusted yet"
         raise SandboxError(f"{path} {state}. Read it, then run `sandbox trust` in the project")
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _saved_forms(content: bytes) -> Iterator[bytes]:
