@@ -49,15 +49,14 @@ def assert_one_line(result, cause):
 
 
 @pytest.mark.parametrize(("command", "parameter"), VALUES)
-def test_no_value_of_any_command_may_be_empty(host, refusal, command, parameter):
+def test_no_value_of_any_command_may_be_empty(refusal, command, parameter):
     words = [parameter.opts[0], ""] if parameter.opts[0].startswith("-") else [""]
     assert refusal(command, *words).endswith(": cannot be empty")
-    assert not host.state.exists()
 
 
 def test_an_empty_path_does_not_undo_everything(host):
     host.run("touch made", check=True)
-    assert_one_line(host.sandbox("undo", "--yes", "--path", ""), "--path: cannot be empty")
+    assert_one_line(host.sandbox("undo", "--yes", "--path", "", refused=True), "--path: cannot be empty")
     assert (host.project / "made").exists()
 
 
@@ -115,7 +114,7 @@ def test_in_a_profile(text, cause):
 
 def test_a_huge_number_in_a_profile_stops_the_launch(host):
     write(host.config / "config.toml", f"[limits]\nprocesses = {HUGE}")
-    assert_one_line(host.run("touch ran"), "config.toml: holds a number that is too large")
+    assert_one_line(host.run("touch ran", refused=True), "config.toml: holds a number that is too large")
     assert not (host.project / "ran").exists()
 
 
@@ -137,7 +136,7 @@ def test_in_imported_settings(host, refusal, name, text, cause):
 @pytest.mark.parametrize("value", [HUGE, f"0x{HUGE}", "[" * 100 + "]" * 100], ids=lambda value: value[:4])
 def test_in_an_agents_settings(host, value):
     write(host.home / ".codex/config.toml", f"model = {value}")
-    assert_one_line(host.run("touch ran", "-p", "codex"), "config.toml")
+    assert_one_line(host.run("touch ran", "-p", "codex", refused=True), "config.toml")
 
 
 def test_in_what_we_stored(host, refusal):

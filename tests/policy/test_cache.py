@@ -70,6 +70,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_is_computed_again_and_replaced(host, damage):
     folders = Folders.of(host.env)
@@ -82,6 +83,7 @@ def test_a_damaged_entry_is_computed_again_and_replaced(host, damage):
     assert remembered(folders, b"rules", pytest.fail) == {"deny": ["curl"]}
 
 
+@pytest.mark.cold
 def test_rules_outlast_a_cache_full_of_empty_tables(host):
     write(host.config / "config.toml", '[commands]\ndeny = ["touch"]')
     host.run("true", check=True)

@@ -4,21 +4,21 @@ import json
 
 import pytest
 
-from tests.support.host import SANDBOX, write
+from tests.support.host import write
 
 DENYING = '[commands]\ndeny = ["touch"]\n'
 
 
-def run(host, *flags):
+def run(host, *flags, **options):
     """With no capabilities, so that a file's mode binds root too."""
     drop = (
         ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if host.root.stat().st_uid == 0 else []
     )
-    return host.outside(*drop, SANDBOX, "run", "-q", *flags, "sh", "-c", "touch ran; echo started")
+    return host.run("touch ran; echo started", "-q", *flags, under=drop, **options)
 
 
 def assert_refused(host, cause, *flags):
-    result = run(host, *flags)
+    result = run(host, *flags, refused=True)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (125, "", 1), result.stderr
     assert cause in result.stderr and not (host.project / "ran").exists()
 
@@ -34,6 +34,7 @@ def test_a_closed_config_folder(host, folder, mode):
         assert_refused(host, "Permission denied")
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize("folder", [".config", ".config/sandbox", ".local/state"])
 def test_a_link_to_a_folder_that_is_gone(host, folder):
     (host.root / "disk").mkdir()

@@ -23,6 +23,6 @@ def test_compare_says_when_its_list_of_context_files_is_cut():
 
 
 def test_import_does_not_spell_out_constants_that_double():
-    rules = "A = ['x']\n" + "A = [A, A]\n" * 20 + "prefix_rule(['ls'], A)"
+    rules = "A = ['x']\n" + "B = [A, A]\nA = [B, B]\n" * 10 + "prefix_rule(['ls'], A)"
     draft = import_settings(rules.encode(), "x.rules", None, "/p", "/home/u")
     assert "decision must be a string" in draft.text()
