@@ -44,7 +44,7 @@ class _CommandGroup(TyperGroup):
 def _checked_value(parameter: Any, ctx: Any, given: Any) -> Any:
     """An unset shell variable gives an empty string, which must never pass for "all" or "the default"."""
     name = (
-        parameter.opts[0]
+        max(parameter.opts, key=len)
         if isinstance(parameter, TyperOption)
         else parameter.metavar or parameter.name.upper()
     )

@@ -3,29 +3,30 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import absolute, absolute_pattern, within
 from sandbox.core.policy.commands import judge_text
 from sandbox.core.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
 from sandbox.core.policy.model import Verdict
+from sandbox.core.policy.options import Options, given_options
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.settings import SECTIONS, settings_of
 from sandbox.core.supervisor import limits
-from sandbox.core.text import duration, size
 from sandbox.core.walls.mounts import OURS, Mount, follow
 from sandbox.core.walls.plan import MountPlan
 from sandbox.session.prepare import Prepared
-
-Section = tuple[str, list[str]]
 
 _GUARDED = ("full", "reads")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[;&|<>()`\n]|^\s*(\w+=|[!{]\s)")
 
 
-def overview(prepared: Prepared, plan: MountPlan) -> list[Section]:
+def overview(prepared: Prepared, plan: MountPlan) -> list[tuple[str, list[str]]]:
+    """Titles, each with its lines."""
     policy = prepared.policy
     mounts = [mount for mount in plan.view.ordered() if not within(mount.path, OURS) or mount.source]
     absent = [path for path in plan.protect if path not in plan.view.mounts]
@@ -34,6 +35,7 @@ def overview(prepared: Prepared, plan: MountPlan) -> list[Section]:
         "guard" if policy.session.observe in _GUARDED else "moved aside afterwards; this level has no guard"
     )
     guard = "`apply` asks first" if plan.overlay else guard
+    others = [name for name in SECTIONS if name not in ("commands", "limits")]
     return [
         (
             "Run",
@@ -41,6 +43,7 @@ def overview(prepared: Prepared, plan: MountPlan) -> list[Section]:
                 f"project   {plan.project}",
                 f"layers    {', '.join(policy.layers)}",
                 f"observe   {policy.session.observe}",
+                *_flag_lines(prepared.options),
             ],
         ),
         (
@@ -57,8 +60,9 @@ def overview(prepared: Prepared, plan: MountPlan) -> list[Section]:
             ["no capabilities, no new privileges, no namespaces, and the seccomp deny list"],
         ),
         ("Environment (wall)", [" ".join(sorted(plan.environment))]),
-        ("Commands (guard)", list(_commands(prepared))),
-        ("Limits", list(_limits(prepared))),
+        ("Commands (guard)", list(_setting_lines(policy.commands))),
+        ("Limits", [*_setting_lines(policy.limits), f"method    {limits.method()}"]),
+        ("Other settings", [line for name in others for line in _setting_lines(getattr(policy, name), name)]),
         ("Notes", [*prepared.notes, *plan.notes]),
     ]
 
@@ -71,21 +75,26 @@ def _access(mount: Mount) -> str:
     return {"data": "generated", "overlay": "staged"}.get(mount.kind, mount.kind)
 
 
-def _commands(prepared: Prepared) -> Iterator[str]:
-    rules = prepared.policy.commands
-    yield f"default   {rules.default}"
-    for decision in ("deny", "ask", "allow", "shallow"):
-        for source in dict.fromkeys(rule.source for rule in getattr(rules, decision)):
-            texts = [rule.text for rule in getattr(rules, decision) if rule.source == source]
-            yield f"{decision:9} {', '.join(texts)}  ({source})"
+def _flag_lines(options: Options) -> Iterator[str]:
+    """Those that set no key. The others show as their keys do."""
+    for option, given in given_options(options):
+        for value in () if option.setting else given if option.repeatable else [given]:
+            yield f"flag      {option.name}" + ("" if value is True else f" {option.kind.show(value)}")
 
 
-def _limits(prepared: Prepared) -> Iterator[str]:
-    wanted = prepared.policy.limits
-    yield f"timeout   {duration(wanted.timeout) if wanted.timeout else 'none'}"
-    yield f"memory    {size(wanted.memory) if wanted.memory else 'none'}"
-    yield f"processes {wanted.processes or 'none'}"
-    yield f"method    {limits.method()}"
+def _setting_lines(section: Any, name: str = "") -> Iterator[str]:
+    """A line for each key, or for each layer that gave it rules. An empty list gets none."""
+    for key, setting in settings_of(section.__class__).items():
+        label, value = f"{f'{name}.{key}':28}" if name else f"{key:9}", getattr(section, setting.field)
+        if setting.holds_rules:
+            for source in dict.fromkeys(rule.source for rule in value):
+                yield f"{label} {', '.join(rule.text for rule in value if rule.source == source)}  ({source})"
+        elif isinstance(value, tuple | Mapping):  # of variables only the names, since values may be secret
+            yield from [f"{label} {', '.join(map(setting.kind.show, value))}"] if value else []
+        elif value is None or isinstance(value, bool):
+            yield f"{label} {str(value).lower()}"
+        else:
+            yield f"{label} {setting.kind.show(value)}"
 
 
 def path_verdict(prepared: Prepared, plan: MountPlan, named: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sandbox.cli.arguments import find_session
 from sandbox.cli.streams import require_output
 from sandbox.cli.typer_options import with_run_options
 from sandbox.core.errors import SandboxError
@@ -21,7 +22,7 @@ app = typer.Typer()
     epilog="Examples: sandbox explain claude | sandbox explain --path .envrc --command 'git push'",
     context_settings={"allow_interspersed_args": False},
 )
-@with_run_options(but=("detach", "name", "quiet", "in_stage"))
+@with_run_options()
 def explain(
     options: Options,
     words: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="What would be run.")] = None,
@@ -42,7 +43,10 @@ def explain(
     prepared = survey(words, options, os.getcwd(), dict(os.environ))
     if note := explanation.profile_note(prepared):
         typer.echo(f"sandbox: {printable(note)}", err=True)
-    plan = make_plan(prepared, private_home(prepared), ("", "") if options.stage else None, terminal=False)
+    if options.in_stage:
+        find_session(options.in_stage)
+    overlay = ("", "") if options.stage or options.in_stage else None
+    plan = make_plan(prepared, private_home(prepared), overlay, terminal=False)
     verdicts = [explanation.path_verdict(prepared, plan, each) for each in path]
     verdicts += [explanation.host_verdict(prepared, each) for each in host]
     verdicts += [explanation.command_verdict(prepared, each) for each in command]

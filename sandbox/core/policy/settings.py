@@ -71,7 +71,11 @@ KINDS = {
     "command": ValueKind(parse_command_rule),
     "variable": ValueKind(shapes.check_variable),
     "variables": ValueKind(lambda name: shapes.check_variable(name.removesuffix("*"))),
-    "assignment": ValueKind(lambda word: shapes.check_variable(word.partition("=")[0]), example="NAME=value"),
+    "assignment": ValueKind(
+        lambda word: shapes.check_variable(word.partition("=")[0]),
+        show=lambda word: word.partition("=")[0],  # the value may be secret
+        example="NAME=value",
+    ),
     "count": ValueKind(shapes.check_count),
     "duration": ValueKind(parse_duration, has_unit=True, show=text.duration, example="90s"),
     "size": ValueKind(parse_size, has_unit=True, show=text.size),
