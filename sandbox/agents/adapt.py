@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from sandbox.agents import sign_in
 from sandbox.agents.pointing import edits_for, variables_of
-from sandbox.agents.providers import Provider, find_providers, is_set, needs_sign_in
+from sandbox.agents.providers import ModelProvider, find_providers, is_set, needs_sign_in
 from sandbox.agents.user_settings import UserSettings
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.globs import absolute, within
 from sandbox.core.policy.hosts import judge_host, rule_for
-from sandbox.core.policy.model import Credential, Policy, Rule
+from sandbox.core.policy.model import CredentialSettings, Policy, Rule
 from sandbox.core.policy.options import Options
 
 
@@ -28,7 +28,7 @@ class AgentLaunch(NamedTuple):
 
 def survey(
     policy: Policy, environ: Mapping[str, str], folders: Folders
-) -> tuple[UserSettings, list[Provider]]:
+) -> tuple[UserSettings, list[ModelProvider]]:
     if "name" not in policy.agent:
         raise SandboxError('the [agent] table needs a name, such as name = "my-agent"')
     settings = UserSettings(policy.agent, {**environ, **policy.environment.set}, folders)
@@ -71,7 +71,9 @@ def adapt_policy(
     credentials = {credential.name: credential for credential in policy.credentials}
     for provider in in_use:
         if provider.is_brokered and (key := provider.key):
-            credentials.setdefault(key.variable, Credential(key.variable, str(provider.url), key.header))
+            credentials.setdefault(
+                key.variable, CredentialSettings(key.variable, str(provider.url), key.header)
+            )
     shielded = _shield(policy._replace(network=network), settings, project, folders)
     return shielded._replace(credentials=tuple(credentials.values()))
 
@@ -100,7 +102,7 @@ def _asks_to_sign_in(policy: Policy, command: Sequence[str]) -> bool:
     return any(text.split() == list(command[1 : 1 + len(text.split())]) for text in words)
 
 
-def _is_server_inside(policy: Policy, command: Sequence[str], provider: Provider) -> bool:
+def _is_server_inside(policy: Policy, command: Sequence[str], provider: ModelProvider) -> bool:
     """A script that was handed a loopback URL by --env may mean to listen there itself."""
     return is_set(policy, provider.url_place) and not _is_the_agent(policy, command)
 
@@ -198,7 +200,7 @@ def adapt_launch(
     return AgentLaunch(arguments, own, [*notes, *_notes(policy, command, providers)])
 
 
-def _keys_inside(policy: Policy, providers: list[Provider], settings: UserSettings) -> set[str]:
+def _keys_inside(policy: Policy, providers: list[ModelProvider], settings: UserSettings) -> set[str]:
     places = [place for provider in providers for place in provider.places("key")]
     places += [provider.key.place for provider in providers if provider.key]
     names = {place.keys[0] for place in places if place.file is None and settings.value(place)}
@@ -210,7 +212,7 @@ def _holds(command: Sequence[str], group: list[str]) -> bool:
     return any(list(command[start : start + len(group)]) == group for start in range(1, len(command)))
 
 
-def _notes(policy: Policy, command: Sequence[str], providers: list[Provider]) -> Iterator[str]:
+def _notes(policy: Policy, command: Sequence[str], providers: list[ModelProvider]) -> Iterator[str]:
     name, how = policy.agent["name"], policy.agent.get("sign_in", {})
     if policy.network.switched_off:
         return

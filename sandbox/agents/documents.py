@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from sandbox.core.typecheck import check_bounds
 
-Document = dict[str, Any]
-Keys = tuple[str, ...]
+SettingsDocument = dict[str, Any]
+KeyPath = tuple[str, ...]
 
 _FORMATS = {"json": "JSON", "jsonc": "JSON", "toml": "TOML", "yaml": "YAML", "yml": "YAML"}
 _STRING = r'("(?:[^"\\]|\\.)*+"?)'
@@ -22,14 +22,14 @@ _LARGEST_HOSTILE = {"JSON": 4 << 20, "TOML": 256 << 10, "YAML": 64 << 10}
 _LONGEST_HOSTILE_LINE = 8192
 
 
-class Place(NamedTuple):
+class SettingPath(NamedTuple):
     """Where a value lives: a variable (`NAME`), or a key in a settings file (`FILE#a.b`)."""
 
     file: str | None
-    keys: Keys
+    keys: KeyPath
 
     @classmethod
-    def of(cls, text: str, name: str = "*") -> "Place":
+    def of(cls, text: str, name: str = "*") -> "SettingPath":
         """`name` takes the place of each `*`."""
         file, _, keys = text.partition("#")
         if not keys:
@@ -41,7 +41,7 @@ def format_of(path: str) -> str | None:
     return _FORMATS.get(path.rpartition(".")[2].lower())
 
 
-def parse(path: str, data: bytes, hostile: bool = False) -> Document:
+def parse(path: str, data: bytes, hostile: bool = False) -> SettingsDocument:
     """Raises ValueError, whose message quotes nothing: the file may hold keys."""
     kind = format_of(path) or "JSON"
     if hostile and len(data) > _LARGEST_HOSTILE[kind]:
@@ -90,7 +90,7 @@ def _yaml(text: str, hostile: bool) -> Any:
         raise ValueError(str(error)) from None
 
 
-def dump(path: str, document: Document) -> bytes:
+def dump(path: str, document: SettingsDocument) -> bytes:
     if format_of(path) == "TOML":
         import tomlkit
 
@@ -102,13 +102,13 @@ def dump(path: str, document: Document) -> bytes:
     return json.dumps(document, indent=2).encode() + b"\n"
 
 
-def get(document: Any, keys: Keys) -> Any:
+def get(document: Any, keys: KeyPath) -> Any:
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document
 
 
-def put(document: Document, keys: Keys, value: Any) -> None:
+def put(document: SettingsDocument, keys: KeyPath, value: Any) -> None:
     for key in keys[:-1]:
         if not isinstance(document.get(key), dict):
             document[key] = {}
@@ -117,7 +117,7 @@ def put(document: Document, keys: Keys, value: Any) -> None:
         document[keys[-1]] = value
 
 
-def remove(document: Document, keys: Keys) -> None:
+def remove(document: SettingsDocument, keys: KeyPath) -> None:
     """Also removes the tables that this leaves empty."""
     if len(keys) == 1:
         document.pop(keys[0], None)
@@ -127,7 +127,7 @@ def remove(document: Document, keys: Keys) -> None:
             del document[keys[0]]
 
 
-def leaves(document: Document, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+def leaves(document: SettingsDocument, above: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     """A list and an empty table each count as one value."""
     for key, value in document.items():
         if isinstance(value, dict) and value:

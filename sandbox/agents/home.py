@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from sandbox.agents import documents
 from sandbox.agents.adapt import survey
 from sandbox.agents.claims import claimed_home
-from sandbox.agents.pointing import Edits, edits_for
+from sandbox.agents.pointing import SettingEdits, edits_for
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber
 from sandbox.agents.seeding import Seeded, Seeding
-from sandbox.agents.sign_in import SignIn
+from sandbox.agents.sign_in import SignInMerger
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -49,7 +49,7 @@ class AgentHome:
                     seeding.run(edits)
                     versioned.save(f"{record}.json", _SEEDED_VERSION, seeding.record._asdict())
                     if "file" in agent.get("sign_in", {}):
-                        self._sign_in = SignIn(agent, folders, home, f"{record}.sign-in.json")
+                        self._sign_in = SignInMerger(agent, folders, home, f"{record}.sign-in.json")
                         self._sign_in.merge(starting=True)
                 self._held = held.pop_all()
         except OSError as error:
@@ -74,7 +74,7 @@ class AgentHome:
         self._held.close()
 
 
-def _needs(edits: Edits, network: NetworkPlan) -> str:
+def _needs(edits: SettingEdits, network: NetworkPlan) -> str:
     """Stands for the settings that lead to the broker."""
     brokers = network.base_urls.values()
     in_files = [f"{place.file} {place.keys} {value}" for place, value in edits.set.items() if place.file]

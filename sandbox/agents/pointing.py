@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from sandbox.agents.documents import Place
-from sandbox.agents.providers import Provider, chosen_provider
+from sandbox.agents.documents import SettingPath
+from sandbox.agents.providers import ModelProvider, chosen_provider
 from sandbox.agents.scrub import REMOVED
 from sandbox.agents.user_settings import UserSettings
 from sandbox.core.gateway.plan import NetworkPlan
@@ -13,15 +13,15 @@ from sandbox.core.gateway.plan import NetworkPlan
 _PLACEHOLDER = r"\{(url|variable|key|key_tail)\}"
 
 
-class Edits(NamedTuple):
-    set: dict[Place, Any]  # None removes the user's value
-    default: dict[Place, Any]  # only where there is no value yet
+class SettingEdits(NamedTuple):
+    set: dict[SettingPath, Any]  # None removes the user's value
+    default: dict[SettingPath, Any]  # only where there is no value yet
 
 
 def edits_for(
-    agent: Mapping[str, Any], providers: list[Provider], settings: UserSettings, network: NetworkPlan
-) -> Edits:
-    edits = Edits(_fill(agent.get("set", {})), {})
+    agent: Mapping[str, Any], providers: list[ModelProvider], settings: UserSettings, network: NetworkPlan
+) -> SettingEdits:
+    edits = SettingEdits(_fill(agent.get("set", {})), {})
     in_use = [provider for provider in providers if provider.in_use]
     nothing_chosen = chosen_provider(agent, settings) is None
     for provider in in_use:
@@ -37,7 +37,7 @@ def edits_for(
     return edits
 
 
-def _words(provider: Provider, network: NetworkPlan) -> dict[str, str]:
+def _words(provider: ModelProvider, network: NetworkPlan) -> dict[str, str]:
     words = {"url": str(provider.url)}
     if key := provider.key:
         words["variable"] = key.variable
@@ -50,15 +50,15 @@ def _words(provider: Provider, network: NetworkPlan) -> dict[str, str]:
 
 
 def _in_place_of_the_users(
-    provider: Provider, settings: UserSettings, words: dict[str, str]
-) -> dict[Place, str | None]:
-    def written(field: str) -> list[Place]:
+    provider: ModelProvider, settings: UserSettings, words: dict[str, str]
+) -> dict[SettingPath, str | None]:
+    def written(field: str) -> list[SettingPath]:
         return [place for place in provider.places(field) if place.file and settings.written(place)]
 
-    changed: dict[Place, str | None] = dict.fromkeys(written("base_url"), words["url"])
+    changed: dict[SettingPath, str | None] = dict.fromkeys(written("base_url"), words["url"])
     if (key := provider.key) and key.value:
         # Sessions share the files but not a stand-in, so the files only name its variable.
-        changed[Place(None, (key.variable,))] = words["key"]
+        changed[SettingPath(None, (key.variable,))] = words["key"]
         reference = provider.table.get("key_reference", "").replace("{variable}", key.variable)
         changed |= dict.fromkeys(written("key"), reference or None)
         names = provider.places("key_name") if key.place.file else written("key_name")
@@ -66,7 +66,9 @@ def _in_place_of_the_users(
     return changed
 
 
-def _fill(values: Mapping[str, Any], name: str = "*", words: Mapping[str, str] = {}) -> dict[Place, Any]:
+def _fill(
+    values: Mapping[str, Any], name: str = "*", words: Mapping[str, str] = {}
+) -> dict[SettingPath, Any]:
     """Fills in {url} and its like. An entry that needs a word which is missing is left out."""
 
     def filled(value: Any) -> Any:
@@ -77,11 +79,11 @@ def _fill(values: Mapping[str, Any], name: str = "*", words: Mapping[str, str] =
     result = {}
     for text, value in values.items():
         try:
-            result[Place.of(text, name)] = filled(value)
+            result[SettingPath.of(text, name)] = filled(value)
         except KeyError:
             continue
     return result
 
 
-def variables_of(edits: Mapping[Place, Any]) -> dict[str, str]:
+def variables_of(edits: Mapping[SettingPath, Any]) -> dict[str, str]:
     return {place.keys[0]: str(value) for place, value in edits.items() if place.file is None}

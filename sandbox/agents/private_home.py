@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 
 from sandbox.agents import documents
-from sandbox.agents.documents import Document
+from sandbox.agents.documents import SettingsDocument
 from sandbox.core.linux.beneath import open_beneath, read_regular, remove_tree
 
 _LARGEST_DOCUMENT = 4 << 20
@@ -30,7 +30,7 @@ class PrivateHome:
         finally:
             os.close(fd)
 
-    def document(self, path: str) -> Document | None:
+    def document(self, path: str) -> SettingsDocument | None:
         """Empty if there is nothing at the path. None if what is there is no readable settings file."""
         try:
             return documents.parse(path, read_regular(self._fd, path, _LARGEST_DOCUMENT), hostile=True)

@@ -4,29 +4,29 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sandbox.agents.documents import Place
+from sandbox.agents.documents import SettingPath
 from sandbox.agents.user_settings import UserSettings
 from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.policy.model import Policy
 
 
-class Key(NamedTuple):
+class ApiKey(NamedTuple):
     variable: str  # holds it, or its stand-in, inside
     value: str | None  # None where the user passes it in, so that the broker has no part
-    place: Place
+    place: SettingPath
     header: str
 
     def __repr__(self) -> str:
-        return f"Key({self.variable})"
+        return f"ApiKey({self.variable})"
 
 
-class Provider(NamedTuple):
+class ModelProvider(NamedTuple):
     name: str
     table: Mapping[str, Any]  # the profile's, over its `every_provider`
     url: Url
-    url_place: Place | None  # where the user set the URL
-    key: Key | None
+    url_place: SettingPath | None  # where the user set the URL
+    key: ApiKey | None
     signed_in: bool
     chosen: bool
 
@@ -44,11 +44,11 @@ class Provider(NamedTuple):
         """The broker sends no key over plain HTTP, except on loopback."""
         return bool(self.key and self.key.value) and (self.url.scheme == "https" or self.url.is_loopback)
 
-    def places(self, field: str) -> list[Place]:
+    def places(self, field: str) -> list[SettingPath]:
         return _places(self.table, field, self.name)
 
 
-def find_providers(policy: Policy, settings: UserSettings, signed_in: Collection[str]) -> list[Provider]:
+def find_providers(policy: Policy, settings: UserSettings, signed_in: Collection[str]) -> list[ModelProvider]:
     """Every provider that the profile or the user's settings name, in use or not."""
     chosen = chosen_provider(policy.agent, settings)
     found = []
@@ -65,16 +65,16 @@ def find_providers(policy: Policy, settings: UserSettings, signed_in: Collection
             if str(url) == table.get("url") and not url.is_loopback:
                 url_place = None  # some agents write the usual address into their settings
             has_account = any(entry in signed_in for entry in (name, *table.get("signed_in_as", ())))
-            found.append(Provider(name, table, url, url_place, key, has_account, name == chosen))
+            found.append(ModelProvider(name, table, url, url_place, key, has_account, name == chosen))
     return found
 
 
-def is_set(policy: Policy, place: Place | None) -> bool:
+def is_set(policy: Policy, place: SettingPath | None) -> bool:
     """Whether it is a variable that --env or a profile gives a value."""
     return place is not None and place.file is None and place.keys[0] in policy.environment.set
 
 
-def needs_sign_in(providers: list[Provider]) -> bool:
+def needs_sign_in(providers: list[ModelProvider]) -> bool:
     wanted = [provider for provider in providers if provider.chosen] or providers
     return not any(provider.is_ready for provider in wanted)
 
@@ -97,22 +97,22 @@ def _tables(agent: Mapping[str, Any], settings: UserSettings) -> Iterator[tuple[
         yield name, table
 
 
-def _places(table: Mapping[str, Any], field: str, name: str) -> list[Place]:
-    return [Place.of(text, name) for text in table.get(field, ())]
+def _places(table: Mapping[str, Any], field: str, name: str) -> list[SettingPath]:
+    return [SettingPath.of(text, name) for text in table.get(field, ())]
 
 
-def _first(settings: UserSettings, places: list[Place]) -> tuple[Place, str] | tuple[None, None]:
+def _first(settings: UserSettings, places: list[SettingPath]) -> tuple[SettingPath, str] | tuple[None, None]:
     for place in places:
         if value := settings.value(place):
             return place, value
     return None, None
 
 
-def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSettings) -> Key | None:
+def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSettings) -> ApiKey | None:
     places = _places(table, "key", name)
     variables = [place.keys[0] for place in places if place.file is None]
     _, named = _first(settings, _places(table, "key_name", name))
-    place, value = _first(settings, [Place(None, (named,)), *places] if named else places)
+    place, value = _first(settings, [SettingPath(None, (named,)), *places] if named else places)
     if place is None:
         return None
     variable = place.keys[-1]
@@ -127,10 +127,10 @@ def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSett
         variable = variables[0] if variables else f"SANDBOX_{re.sub('[^A-Z0-9]', '_', name.upper())}_KEY"
     kind = f"{variable} {_first(settings, _places(table, 'api', name))[1]}"
     headers = [header for word, header in table.get("headers", {}).items() if word in kind]
-    return Key(variable, value, place, headers[0] if headers else table.get("header", "authorization"))
+    return ApiKey(variable, value, place, headers[0] if headers else table.get("header", "authorization"))
 
 
-def _url(name: str, text: str, place: Place | None, usual: str) -> Url:
+def _url(name: str, text: str, place: SettingPath | None, usual: str) -> Url:
     bare = "://" not in text
     text = re.sub(r"^(https?://)0\.0\.0\.0\b", r"\g<1>127.0.0.1", f"http://{text}" if bare else text)
     where = "#".join(filter(None, (place.file, ".".join(place.keys)))) if place else f"the URL of {name}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sandbox.agents import documents
-from sandbox.agents.documents import Document, Keys
+from sandbox.agents.documents import KeyPath, SettingsDocument
 from sandbox.core.gateway.broker.credentials import SHORTEST_SECRET
 
 REMOVED = "removed-by-sandbox"
@@ -44,7 +44,7 @@ class Scrubber:
             data = data.replace(key.encode(errors="surrogateescape"), REMOVED.encode())
         return data
 
-    def document(self, document: Document) -> tuple[Document, list[Keys]]:
+    def document(self, document: SettingsDocument) -> tuple[SettingsDocument, list[KeyPath]]:
         """A clean copy, and the keys whose values were removed or changed."""
         clean = self._value(document, "")
         changed = [keys for keys, value in documents.leaves(document) if documents.get(clean, keys) != value]

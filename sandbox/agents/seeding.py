@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sandbox.agents import documents
-from sandbox.agents.documents import Document, Keys, Place
-from sandbox.agents.pointing import Edits
+from sandbox.agents.documents import KeyPath, SettingPath, SettingsDocument
+from sandbox.agents.pointing import SettingEdits
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber, is_secret_file
 from sandbox.agents.user_settings import UserSettings, read_resolved
@@ -49,7 +49,7 @@ class Seeding:
         self.record = Seeded({}, {})
         self.left_out: list[str] = []
 
-    def run(self, edits: Edits) -> None:
+    def run(self, edits: SettingEdits) -> None:
         entries = list(self._settings.entries())
         own = [entry for entry in entries if documents.format_of(entry)]
         edited = [place.file for place in (*edits.set, *edits.default) if place.file]
@@ -118,20 +118,20 @@ class Seeding:
             current = signature()
         self.record.files[path] = current
 
-    def _cleaned(self, path: str, edits: Edits) -> Document:
+    def _cleaned(self, path: str, edits: SettingEdits) -> SettingsDocument:
         document = self._settings.document(path)
         only = self._agent.get("only", {}).get(path)
         document = copy.deepcopy({key: value for key, value in document.items() if not only or key in only})
-        for file, keys in map(Place.of, self._agent.get("leave_out", ())):
+        for file, keys in map(SettingPath.of, self._agent.get("leave_out", ())):
             if file == path:
                 documents.remove(document, keys)
         document, changed = self._scrubber.document(document)
         self.left_out += [
-            f"{'.'.join(keys)} in ~/{path}" for keys in changed if Place(path, keys) not in edits.set
+            f"{'.'.join(keys)} in ~/{path}" for keys in changed if SettingPath(path, keys) not in edits.set
         ]
         return document
 
-    def _merge(self, path: str, users: Document, edits: Edits) -> None:
+    def _merge(self, path: str, users: SettingsDocument, edits: SettingEdits) -> None:
         found = self._home.document(path)
         document = copy.deepcopy(found or {})
         for stored, digest in self._earlier_values.get(path, ()):
@@ -139,7 +139,7 @@ class Seeding:
             # An approval of the stand-in stays: a session that has a key may be running in this home.
             if documents.digest(value) == digest and value not in (STAND_IN_ENDING, [STAND_IN_ENDING]):
                 documents.remove(document, keys)
-        values: dict[Keys, Any] = dict(documents.leaves(users))
+        values: dict[KeyPath, Any] = dict(documents.leaves(users))
         values |= {place.keys: value for place, value in edits.set.items() if place.file == path}
         for place, value in edits.default.items():
             if place.file == path and documents.get(document, place.keys) is None:

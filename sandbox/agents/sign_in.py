@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sandbox.agents import documents
-from sandbox.agents.documents import Document
+from sandbox.agents.documents import SettingsDocument
 from sandbox.agents.private_home import PrivateHome
 from sandbox.core import versioned
 from sandbox.core.folders import Folders, is_present
@@ -21,7 +21,7 @@ LARGEST_SIGN_IN = 64 << 10
 
 
 class _SharedSignIn(NamedTuple):
-    entries: Document
+    entries: SettingsDocument
 
 
 class _LastMerge(NamedTuple):
@@ -32,16 +32,16 @@ def _shared_path(agent: Mapping[str, Any], folders: Folders) -> str:
     return f"{folders.state}/sign-ins/{agent['name']}.json"
 
 
-def shared_entries(agent: Mapping[str, Any], folders: Folders) -> Document:
+def shared_entries(agent: Mapping[str, Any], folders: Folders) -> SettingsDocument:
     return _entries_in(_shared_path(agent, folders))
 
 
-def _entries_in(path: str) -> Document:
+def _entries_in(path: str) -> SettingsDocument:
     shared = versioned.load_if_any(path, _VERSION, _SharedSignIn)
     return shared.entries if shared else {}
 
 
-class SignIn:
+class SignInMerger:
     def __init__(self, agent: Mapping[str, Any], folders: Folders, home: PrivateHome, record: str) -> None:
         self._table = agent["sign_in"]
         self._file: str = self._table["file"]

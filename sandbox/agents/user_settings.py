@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sandbox.agents import documents
-from sandbox.agents.documents import Document, Place
+from sandbox.agents.documents import SettingPath, SettingsDocument
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, is_present
 from sandbox.core.globs import lineage, within
@@ -35,7 +35,7 @@ class UserSettings:
         self._agent = agent
         self._environ = environ
         self._folders = folders
-        self._documents: dict[str, Document] = {}
+        self._documents: dict[str, SettingsDocument] = {}
 
     def location(self, path: str) -> str:
         """Where it is on the host, since a variable such as XDG_CONFIG_HOME may have moved it."""
@@ -81,7 +81,7 @@ class UserSettings:
             return True
         return any(is_present(self._folders.of_project(each)) for each in lineage(folder) if each != "/")
 
-    def document(self, path: str) -> Document:
+    def document(self, path: str) -> SettingsDocument:
         """Empty if there is none. A broken one stops the launch: it may name the provider, or deny rules."""
         if path not in self._documents:
             location = self.location(path)
@@ -94,12 +94,12 @@ class UserSettings:
                 raise SandboxError(f"{location}: {reason}; fix it or move it away") from None
         return self._documents[path]
 
-    def written(self, place: Place) -> Any:
+    def written(self, place: SettingPath) -> Any:
         if place.file is None:
             return self._environ.get(place.keys[0])
         return documents.get(self.document(place.file), place.keys)
 
-    def value(self, place: Place) -> str | None:
+    def value(self, place: SettingPath) -> str | None:
         """With references to variables and files resolved. A command (`!…`) is never run."""
         text = self.written(place)
         if not isinstance(text, str):
@@ -128,12 +128,12 @@ class UserSettings:
 
     def names_at(self, pattern: str) -> list[str]:
         """What the `*` of a place can stand for: keys of a table, or parts of file names."""
-        file, keys = Place.of(pattern)
+        file, keys = SettingPath.of(pattern)
         if file and "*" in file:
             before, _, after = file.partition("*")
             return [path.removeprefix(before).removesuffix(after) for path in self.matching(file)]
         if file and "*" in keys:
-            table = self.written(Place(file, keys[: keys.index("*")]))
+            table = self.written(SettingPath(file, keys[: keys.index("*")]))
             return list(table) if isinstance(table, dict) else []
         return []
 

@@ -21,7 +21,7 @@ INCOMPLETE = 1
 _LINES = 30
 
 
-class _Meter:
+class _ProgressLine:
     """One line of progress, for whichever stage of the work is going on."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class _Meter:
 
 @contextmanager
 def opened(folder: SessionFolder) -> Iterator[SessionReview]:
-    meter = _Meter()
+    meter = _ProgressLine()
     try:
         with SessionReview(folder, meter) as review:
             yield review

@@ -11,7 +11,7 @@ from sandbox.report.housekeeping import Housekeeping
 MOST_FILES = 500
 
 
-class Activity:
+class AgentActivity:
     """A file counts if the agent opened it, or a command that names it did: not `git add` or a search."""
 
     def __init__(self, events: Iterable[Record]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any, NamedTuple
 
-from sandbox.compare.trial import Outcome, Trial
+from sandbox.compare.trial import Trial, TrialResult
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.options import Options
 
@@ -16,7 +16,7 @@ class Comparison(NamedTuple):
     prompt: str
     check: str
     required: int
-    outcomes: list[Outcome]
+    outcomes: list[TrialResult]
 
     @property
     def passed(self) -> int:
@@ -49,7 +49,7 @@ def compare(
     options: Options,
     required: int | None = None,
     jobs: int | None = None,
-    on_outcome: Callable[[Outcome], None] = lambda _: None,
+    on_outcome: Callable[[TrialResult], None] = lambda _: None,
 ) -> Comparison:
     """Unless told otherwise, all run at once and all must pass."""
     required = len(agents) if required is None else required

@@ -10,7 +10,7 @@ from sandbox.changes.diff.patch import file_patches
 from sandbox.compare import table
 from sandbox.compare.activity import nearest_first
 from sandbox.compare.comparison import Comparison
-from sandbox.compare.trial import Outcome
+from sandbox.compare.trial import TrialResult
 from sandbox.core.text import printable
 from sandbox.report.page import style_sheet
 
@@ -36,7 +36,7 @@ def _lines(text: str) -> list[str]:
     return [printable(line.expandtabs(4)) for line in re.sub(_COLOURS, "", text).strip("\n").splitlines()]
 
 
-def _patch(outcome: Outcome) -> str:
+def _patch(outcome: TrialResult) -> str:
     whole = ""
     for _, patch in file_patches(api.find(outcome.session).folder) if outcome.session else ():
         whole += patch

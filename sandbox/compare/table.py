@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from sandbox.compare.comparison import Comparison
-from sandbox.compare.trial import Outcome
+from sandbox.compare.trial import TrialResult
 from sandbox.core.text import duration, printable, shorten
 from sandbox.report.wording import listed
 
@@ -12,7 +12,7 @@ NUMERIC = HEADINGS[2:-1]
 _LISTED = 6
 
 
-def cells(outcome: Outcome) -> list[str]:
+def cells(outcome: TrialResult) -> list[str]:
     row = [shorten(printable(outcome.agent), 40), outcome.result]
     if outcome.session is None:
         return [*row, *["-"] * (len(HEADINGS) - len(row))]
@@ -47,7 +47,7 @@ def render_table(comparison: Comparison) -> str:
     return "\n".join(lines)
 
 
-def _details(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def _details(outcome: TrialResult) -> Iterator[tuple[str, str]]:
     yield "why", shorten(printable(outcome.reason or ""), 300)
     for note in outcome.notes if not outcome.passed else ():
         yield "note", printable(note)

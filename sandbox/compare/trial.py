@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from sandbox import api
 from sandbox.changes.stage import stages
-from sandbox.compare.activity import Activity
+from sandbox.compare.activity import AgentActivity
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.layers import load_policy
@@ -18,14 +18,14 @@ from sandbox.session.prepare import choose_project
 
 OUTPUT_KEPT = 4000  # bytes, from the end
 
-Verdict = Literal["passed", "check failed", "agent failed", "not run"]
+TrialStatus = Literal["passed", "check failed", "agent failed", "not run"]
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     """One row of the comparison, as `compare --json` prints it."""
 
     agent: str
-    result: Verdict
+    result: TrialStatus
     reason: str | None = None
     session: str | None = None
     status: int | None = None
@@ -66,8 +66,8 @@ class Trial:
         self._session: api.Session | None = None
         self._stopped = False
 
-    def run(self) -> Outcome:
-        outcome = Outcome(self._agent, "not run")
+    def run(self) -> TrialResult:
+        outcome = TrialResult(self._agent, "not run")
         try:
             outcome = self._run_agent()
             return outcome if outcome.result == "agent failed" else self._run_check(outcome)
@@ -80,14 +80,14 @@ class Trial:
         if self._session:
             self._session.stop()
 
-    def _run_agent(self) -> Outcome:
+    def _run_agent(self) -> TrialResult:
         command, auto = self._command()
         session, ending, output = self._complete(command, self._options._replace(auto=auto, observe="reads"))
-        report, activity = session.report(), Activity(session.events())
+        report, activity = session.report(), AgentActivity(session.events())
         totals = report["totals"]
         reached = [host for host in report["hosts"] if host["sent"] or host["requests"]]
         blocked = [item for item in report["attention"] if item["kind"] in ("blocked", "quarantined")]
-        return Outcome(
+        return TrialResult(
             self._agent,
             "agent failed" if ending.status else "check failed",
             reason=_failure("the agent", ending, output),
@@ -123,7 +123,7 @@ class Trial:
         words = [word.replace("{prompt}", self._prompt) for word in headless]
         return [program, *words[:verbs], *arguments, *words[verbs:]], "auto" in agent
 
-    def _run_check(self, outcome: Outcome) -> Outcome:
+    def _run_check(self, outcome: TrialResult) -> TrialResult:
         assert outcome.session
         stages.keep_apart(self._folders, api.find(outcome.session).info().stage or "")
         options = self._options._replace(in_stage=outcome.session)

@@ -14,12 +14,12 @@ from sandbox.drafts.draft import Draft, storable
 MAX_ALTERNATIVES = 64  # from the braces of one pattern
 
 
-class Origin(NamedTuple):
+class ImportedValue(NamedTuple):
     value: str
     origin: str  # as the source wrote it
 
 
-class Paths:
+class PathImporter:
     """Paths are as a profile writes them: absolute, from `~/`, or from the project."""
 
     def __init__(self, draft: Draft, project: str, home: str) -> None:
@@ -85,7 +85,7 @@ def _alternatives(pattern: str) -> list[str]:
     return [each for each in patterns if not re.search(r"\{[^{}]*,[^{}]*\}", each)]
 
 
-def carry_hosts(draft: Draft, allowed: Iterable[Origin], denied: Iterable[Origin]) -> None:
+def carry_hosts(draft: Draft, allowed: Iterable[ImportedValue], denied: Iterable[ImportedValue]) -> None:
     denials, uncarried = [], []
     for host in denied:
         try:

@@ -26,7 +26,7 @@ class TextRule(NamedTuple):
     origin: str  # as the source wrote it
 
 
-class _Carried(NamedTuple):
+class _CarriedRule(NamedTuple):
     source: TextRule
     text: str
     pattern: CommandPattern
@@ -36,9 +36,9 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
     """The last rule that matches decides, and `default` if none does."""
     if len(rules) > MAX_RULES:
         raise SandboxError(f"more than {MAX_RULES:,} command rules")
-    carried: list[_Carried] = []
+    carried: list[_CarriedRule] = []
 
-    def drop(doomed: list[_Carried], reason: str) -> None:
+    def drop(doomed: list[_CarriedRule], reason: str) -> None:
         for each in doomed:
             carried.remove(each)
             draft.note(DROPPED, f"{each.source.origin}: {reason}")
@@ -81,8 +81,8 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
         draft.add(f"commands.{each.source.decision}", each.text)
 
 
-def _carry(rule: TextRule, text: str) -> _Carried:
-    return _Carried(rule, text, parse_command_rule(storable(text)))
+def _carry(rule: TextRule, text: str) -> _CarriedRule:
+    return _CarriedRule(rule, text, parse_command_rule(storable(text)))
 
 
 def _first_command(glob: str) -> str:
@@ -111,7 +111,7 @@ def _allowing(glob: str) -> str:
     return _joined(tokens, exact=not glob.endswith("*"))
 
 
-def _restricting(draft: Draft, rule: TextRule, glob: str) -> Iterator[_Carried]:
+def _restricting(draft: Draft, rule: TextRule, glob: str) -> Iterator[_CarriedRule]:
     """Rules that together match all that the glob does, as far as it names a program."""
     command = _first_command(glob).lstrip("* ")
     try:

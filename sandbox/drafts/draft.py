@@ -8,10 +8,10 @@ from sandbox.core.text import printable, shorten
 COMMENT_WIDTH = 300
 _SECTIONS = ("", "filesystem", "network", "commands")
 
-Value = str | int
+TomlValue = str | int
 
 
-class _Item(NamedTuple):
+class _DraftEntry(NamedTuple):
     comments: Sequence[str]
     active: bool  # one that is not is printed as a comment
 
@@ -22,14 +22,14 @@ class Draft:
     def __init__(self, *heading: str) -> None:
         self.heading = list(heading)
         self.notes: dict[str, list[str]] = {}  # by title; printed last
-        self._lists: dict[str, dict[Value, _Item]] = {}
-        self._values: dict[str, tuple[Value, _Item]] = {}
+        self._lists: dict[str, dict[TomlValue, _DraftEntry]] = {}
+        self._values: dict[str, tuple[TomlValue, _DraftEntry]] = {}
 
-    def add(self, key: str, value: Value, *comments: str, active: bool = True) -> None:
-        self._lists.setdefault(key, {}).setdefault(value, _Item(comments, active))
+    def add(self, key: str, value: TomlValue, *comments: str, active: bool = True) -> None:
+        self._lists.setdefault(key, {}).setdefault(value, _DraftEntry(comments, active))
 
-    def set(self, key: str, value: Value, *comments: str) -> None:
-        self._values[key] = (value, _Item(comments, active=True))
+    def set(self, key: str, value: TomlValue, *comments: str) -> None:
+        self._values[key] = (value, _DraftEntry(comments, active=True))
 
     def note(self, title: str, line: str) -> None:
         self.notes.setdefault(title, []).append(line)
@@ -64,7 +64,7 @@ def storable(text: str) -> str:
     return text
 
 
-def _lines(setting: str, item: _Item, indent: str) -> Iterator[str]:
+def _lines(setting: str, item: _DraftEntry, indent: str) -> Iterator[str]:
     yield from (indent + _comment(comment) for comment in item.comments)
     yield f"{indent}{'' if item.active else '# '}{setting}"
 
@@ -73,7 +73,7 @@ def _comment(text: str) -> str:
     return f"# {shorten(printable(text[: COMMENT_WIDTH + 1]), COMMENT_WIDTH)}".rstrip()
 
 
-def _literal(value: Value) -> str:
+def _literal(value: TomlValue) -> str:
     if not isinstance(value, str):
         return str(value)
     escaped = value.replace("\\", "\\\\").replace('"', '\\"')

@@ -5,7 +5,7 @@ import re
 from typing import Any, Literal, NamedTuple, get_args
 
 from sandbox.core.policy.model import Decision
-from sandbox.drafts.carried_access import Origin, Paths, carry_hosts
+from sandbox.drafts.carried_access import ImportedValue, PathImporter, carry_hosts
 from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_commands
 from sandbox.drafts.from_srt import carry_sandbox
 from sandbox.drafts.settings_json import strings, table
@@ -16,14 +16,14 @@ _READERS = ("read", "grep", "glob")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
 
 
-class _Rule(NamedTuple):
+class _ClaudeRule(NamedTuple):
     decision: Decision
     tool: str
     detail: str  # `*` for the whole tool
     origin: str
 
 
-def convert(settings: dict[str, Any], paths: Paths, file: str) -> None:
+def convert(settings: dict[str, Any], paths: PathImporter, file: str) -> None:
     draft = paths.draft
     permissions = dict(table(settings.get("permissions"), "permissions"))
     given = str(permissions.pop("defaultMode", None) or "default")
@@ -59,7 +59,7 @@ def convert(settings: dict[str, Any], paths: Paths, file: str) -> None:
     allowed, denied = carry_sandbox(table(settings.get("sandbox"), "sandbox"), paths)
     for rule in rules:
         if rule.tool == "webfetch":
-            host = Origin(rule.detail.removeprefix("domain:").strip(), rule.origin)
+            host = ImportedValue(rule.detail.removeprefix("domain:").strip(), rule.origin)
             (allowed if rule.decision == "allow" else denied).append(host)
             if rule.decision == "ask":
                 draft.note(STRICTER, f"{rule.origin}: refused, since a single host cannot be set to ask")
@@ -71,16 +71,16 @@ def convert(settings: dict[str, Any], paths: Paths, file: str) -> None:
         draft.note(DROPPED, "hooks: they are programs, and stay with the agent")
 
 
-def _parse(decision: Decision, text: str) -> list[_Rule]:
+def _parse(decision: Decision, text: str) -> list[_ClaudeRule]:
     parts = re.fullmatch(r"([^(]*)\((.*)\)", text, re.DOTALL)
     tool, detail = (parts[1].strip(), parts[2].strip()) if parts else (text, "*")
     if parts and not detail:
         detail = "*" if decision != "allow" else "''"
     tools = ("bash", "read", "edit", "webfetch") if tool == "*" and decision != "allow" else (tool.lower(),)
-    return [_Rule(decision, name, detail, f"{decision} {text}") for name in tools]
+    return [_ClaudeRule(decision, name, detail, f"{decision} {text}") for name in tools]
 
 
-def _carry_path(rule: _Rule, paths: Paths, root: str) -> None:
+def _carry_path(rule: _ClaudeRule, paths: PathImporter, root: str) -> None:
     path = "." if rule.detail == "*" else rule.detail
     if path.startswith("!"):
         paths.draft.note(DROPPED, f"{rule.origin}: a path rule has no exceptions here")

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.model import Decision
-from sandbox.drafts.carried_access import Origin, carry_hosts
+from sandbox.drafts.carried_access import ImportedValue, carry_hosts
 from sandbox.drafts.carried_commands import DROPPED, MAX_RULES, STRICTER, TextRule, carry_commands
 from sandbox.drafts.draft import Draft
 
@@ -27,7 +27,7 @@ def convert(text: str, draft: Draft) -> None:
         # Python's own advice on long numbers would mislead.
         cause = re.sub(r"Exceeds the limit.*(?= \()", "a number is too large", str(error))
         raise SandboxError(f"not a Codex rules file: {cause}".replace("<unknown>, ", "")) from None
-    reader = _Reader(draft)
+    reader = _StarlarkReader(draft)
     for statement in statements:
         try:
             reader.read(statement)
@@ -36,7 +36,7 @@ def convert(text: str, draft: Draft) -> None:
             origin = f"line {statement.lineno}"
             draft.note(DROPPED, f"{origin}: {error}; unlisted commands ask, and nothing is allowed")
             reader.commands.append(TextRule("ask", "*", origin))
-            reader.denied.append(Origin("*", origin))
+            reader.denied.append(ImportedValue("*", origin))
     order = get_args(Decision)
     # A blanket ask comes before the other asks and the denials, so that it overrides only the allows.
     rules = sorted(reader.commands, key=lambda rule: (order.index(rule.decision), rule.glob != "*"))
@@ -44,13 +44,13 @@ def convert(text: str, draft: Draft) -> None:
     carry_hosts(draft, reader.allowed, reader.denied)
 
 
-class _Reader:
+class _StarlarkReader:
     def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self.constants: dict[str, Any] = {}
         self.commands: list[TextRule] = []
-        self.allowed: list[Origin] = []
-        self.denied: list[Origin] = []
+        self.allowed: list[ImportedValue] = []
+        self.denied: list[ImportedValue] = []
 
     def read(self, statement: ast.stmt) -> None:
         match statement:
@@ -108,10 +108,10 @@ class _Reader:
             raise ValueError("network_rule needs a host and a protocol")
         origin = f"{origin} {protocol} {host}"
         if decision != "allow":
-            self.denied.append(Origin(host, origin))
+            self.denied.append(ImportedValue(host, origin))
             if decision == "ask":
                 self.draft.note(STRICTER, f"{origin}: refused, since a single host cannot be set to ask")
         elif port := _PORTS.get(protocol.lower().removesuffix("_connect")):
-            self.allowed.append(Origin(host + port, origin))
+            self.allowed.append(ImportedValue(host + port, origin))
         else:
             self.draft.note(DROPPED, f"{origin}: a host rule needs a TCP port; add HOST:PORT by hand")

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.invocation import fits
 from sandbox.core.policy.model import Decision
-from sandbox.drafts.carried_access import Paths
+from sandbox.drafts.carried_access import PathImporter
 from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_commands
 from sandbox.drafts.settings_json import table
 
@@ -15,14 +15,14 @@ _SAME_TOOL = {"shell": "bash", "write": "edit", "patch": "edit"}
 _CARRIED_TOOLS = ("bash", "read", "edit", "external_directory")
 
 
-class _Rule(NamedTuple):
+class _OpenCodeRule(NamedTuple):
     decision: Decision
     tool: str  # may hold wildcards
     glob: str
     origin: str
 
 
-def convert(settings: dict[str, Any], paths: Paths) -> None:
+def convert(settings: dict[str, Any], paths: PathImporter) -> None:
     draft = paths.draft
     rules = list(_rules(settings))
     commands = [TextRule(r.decision, r.glob, r.origin) for r in rules if fits(r.tool, "bash")]
@@ -50,7 +50,7 @@ def convert(settings: dict[str, Any], paths: Paths) -> None:
                 draft.note(DROPPED, f"{key}.{name}: the sandbox cannot tell OpenCode's agents apart")
 
 
-def _rules(settings: dict[str, Any]) -> Iterator[_Rule]:
+def _rules(settings: dict[str, Any]) -> Iterator[_OpenCodeRule]:
     for tool, enabled in table(settings.get("tools"), "tools").items():
         yield _rule(tool, "*", "allow" if enabled is True else "deny")
     permission = settings.get("permission")
@@ -66,22 +66,22 @@ def _rules(settings: dict[str, Any]) -> Iterator[_Rule]:
         yield _rule(str(fields.get("action")), str(fields.get("resource", "*")), fields.get("effect"))
 
 
-def _rule(tool: str, glob: str, given: object) -> _Rule:
+def _rule(tool: str, glob: str, given: object) -> _OpenCodeRule:
     for decision in get_args(Decision):
         if str(given).strip().lower() == decision:
             origin = f"{decision} {tool} {json.dumps(glob, ensure_ascii=False)}"
             wide = glob if decision == "allow" else glob.replace("?", "*")
-            return _Rule(decision, _SAME_TOOL.get(tool.lower(), tool.lower()), wide or "''", origin)
+            return _OpenCodeRule(decision, _SAME_TOOL.get(tool.lower(), tool.lower()), wide or "''", origin)
     raise SandboxError(f"{tool} {glob!r}: {json.dumps(given):.60} is not allow, ask or deny")
 
 
-def _in_force(rules: list[_Rule], tool: str) -> list[_Rule]:
+def _in_force(rules: list[_OpenCodeRule], tool: str) -> list[_OpenCodeRule]:
     """From the last rule that matches everything."""
     own = [rule for rule in rules if fits(rule.tool, tool)]
     return own[max((index for index, rule in enumerate(own) if rule.glob == "*"), default=0) :]
 
 
-def _restrict(paths: Paths, key: Literal["hide", "protect"], rules: list[_Rule]) -> None:
+def _restrict(paths: PathImporter, key: Literal["hide", "protect"], rules: list[_OpenCodeRule]) -> None:
     draft, restricted = paths.draft, False
     for rule in rules:
         if rule.decision == "allow":

@@ -4,32 +4,34 @@ import json
 from typing import Any
 
 from sandbox.core import globs
-from sandbox.drafts.carried_access import Origin, Paths, carry_hosts
+from sandbox.drafts.carried_access import ImportedValue, PathImporter, carry_hosts
 from sandbox.drafts.carried_commands import DROPPED
 from sandbox.drafts.settings_json import strings, table
 
 
-def convert(settings: dict[str, Any], paths: Paths) -> None:
+def convert(settings: dict[str, Any], paths: PathImporter) -> None:
     writable = strings(table(settings.get("filesystem"), "filesystem").get("allowWrite"), "allowWrite")
     if not any(globs.within(paths.project, paths.absolute(path)) for path in writable):
         paths.make_read_only("allowWrite does not hold the project")
     carry_hosts(paths.draft, *carry_sandbox(settings, paths))
 
 
-def carry_sandbox(settings: dict[str, Any], paths: Paths) -> tuple[list[Origin], list[Origin]]:
+def carry_sandbox(
+    settings: dict[str, Any], paths: PathImporter
+) -> tuple[list[ImportedValue], list[ImportedValue]]:
     """Carries the paths, and returns the allowed and the denied hosts."""
     rest = dict(settings)
     sections = {name: dict(table(rest.pop(name, None), name)) for name in ("filesystem", "network")}
 
-    def take(section: str, key: str) -> list[Origin]:
+    def take(section: str, key: str) -> list[ImportedValue]:
         values = strings(sections[section].pop(key, None), f"{section}.{key}")
-        return [Origin(value, f"{key} {value}") for value in values if value]
+        return [ImportedValue(value, f"{key} {value}") for value in values if value]
 
     hidden = take("filesystem", "denyRead")
     credentials = table(rest.get("credentials"), "credentials").get("files")
     for entry in credentials if isinstance(credentials, list) else ():
         if isinstance(path := table(entry, "credentials.files").get("path"), str):
-            hidden.append(Origin(path, f"credentials.files {path}"))
+            hidden.append(ImportedValue(path, f"credentials.files {path}"))
     for path, origin in hidden:
         paths.restrict("hide", path, origin)
     for path, origin in take("filesystem", "denyWrite"):

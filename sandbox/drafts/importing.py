@@ -5,22 +5,27 @@ from typing import Any, Literal
 
 from sandbox.core.errors import SandboxError
 from sandbox.drafts import from_claude, from_codex, from_opencode, from_srt
-from sandbox.drafts.carried_access import Paths
+from sandbox.drafts.carried_access import PathImporter
 from sandbox.drafts.draft import Draft
 from sandbox.drafts.settings_json import parse_json
 
 SIZE_LIMIT = 1 << 20
 
-Format = Literal["claude", "codex", "opencode", "srt"]
+SettingsFormat = Literal["claude", "codex", "opencode", "srt"]
 
-_TITLES: dict[Format, str] = {"claude": "Claude Code", "codex": "Codex", "opencode": "OpenCode", "srt": "srt"}
+_TITLES: dict[SettingsFormat, str] = {
+    "claude": "Claude Code",
+    "codex": "Codex",
+    "opencode": "OpenCode",
+    "srt": "srt",
+}
 
 
-def import_settings(data: bytes, file: str, wanted: Format | None, project: str, home: str) -> Draft:
+def import_settings(data: bytes, file: str, wanted: SettingsFormat | None, project: str, home: str) -> Draft:
     try:
         if len(data) > SIZE_LIMIT:
             raise SandboxError(f"larger than the limit of {SIZE_LIMIT:,} bytes")
-        return _convert(data.decode("utf-8-sig"), file, wanted, Paths(Draft(), project, home))
+        return _convert(data.decode("utf-8-sig"), file, wanted, PathImporter(Draft(), project, home))
     except UnicodeDecodeError:
         raise SandboxError(f"{file}: not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
@@ -29,7 +34,7 @@ def import_settings(data: bytes, file: str, wanted: Format | None, project: str,
         raise SandboxError(f"{file}: {error}") from None
 
 
-def _convert(text: str, file: str, wanted: Format | None, paths: Paths) -> Draft:
+def _convert(text: str, file: str, wanted: SettingsFormat | None, paths: PathImporter) -> Draft:
     if not text.strip():
         raise SandboxError("it is empty")
     is_json = text.lstrip().startswith(("{", "/"))
@@ -51,7 +56,7 @@ def _convert(text: str, file: str, wanted: Format | None, paths: Paths) -> Draft
     return paths.draft
 
 
-def _recognise(settings: dict[str, Any]) -> Format:
+def _recognise(settings: dict[str, Any]) -> SettingsFormat:
     if isinstance(settings.get("permissions"), list) or settings.keys() & {"permission", "tools"}:
         return "opencode"
     if settings.keys() & {"permissions", "sandbox"}:

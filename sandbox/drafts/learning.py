@@ -18,7 +18,7 @@ from sandbox.core.policy.invocation import read_command
 from sandbox.core.policy.reasons import UNTRACKED_ENV_FILES, Reason
 from sandbox.core.policy.shapes import check_grant
 from sandbox.core.text import plural
-from sandbox.drafts.draft import Draft, Value, storable
+from sandbox.drafts.draft import Draft, TomlValue, storable
 from sandbox.drafts.sensitive import caution_for_command, caution_for_host, caution_for_path
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
@@ -36,7 +36,7 @@ _WRITABLE_MOUNTS = ("write", "overlay", "scratch")
 
 class _Suggestion(NamedTuple):
     key: str  # of the profile; empty where nothing can be added, and `value` says why
-    value: Value
+    value: TomlValue
     caution: str | None = None
 
 

@@ -11,7 +11,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, write_atomically
 from sandbox.core.linux import locks
 from sandbox.core.linux.beneath import remove_tree
-from sandbox.core.policy.model import History
+from sandbox.core.policy.model import HistorySettings
 from sandbox.record import sessions
 from sandbox.record.sessions import Info, SessionFolder
 
@@ -27,7 +27,7 @@ class HistoryEntry(NamedTuple):
     stage: str | None
 
 
-def collect(folders: Folders, history: History) -> None:
+def collect(folders: Folders, history: HistorySettings) -> None:
     """For the end of a session, which it never fails or holds up. It measures each session only once."""
     with contextlib.suppress(OSError, SandboxError), locked(folders, wait=False):
         known = _load_index(folders)
@@ -41,7 +41,7 @@ def collect(folders: Folders, history: History) -> None:
                 remove(folders, entry)
 
 
-def configured_limits(folders: Folders) -> History:
+def configured_limits(folders: Folders) -> HistorySettings:
     """The user's own: history is shared by all projects, so the one that we stand in has no say."""
     from sandbox.core.policy.layers import load_policy
     from sandbox.core.policy.options import Options
@@ -87,7 +87,7 @@ def survey(
 
 
 def surplus(
-    folders: Folders, entries: dict[str, HistoryEntry], history: History
+    folders: Folders, entries: dict[str, HistoryEntry], history: HistorySettings
 ) -> Iterator[tuple[HistoryEntry, str]]:
     """The sessions to remove, oldest first, each with the limit that it breaks."""
     total = sum(entry.size for entry in entries.values())

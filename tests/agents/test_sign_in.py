@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from sandbox.agents.private_home import PrivateHome
-from sandbox.agents.sign_in import SignIn, shared_entries
+from sandbox.agents.sign_in import SignInMerger, shared_entries
 from sandbox.core.folders import Folders
 from tests.support.host import eventually, write
 
@@ -91,7 +91,7 @@ def test_two_sessions_that_refresh_different_entries_both_keep_theirs(host):
     agent, folders = {"name": "mine", "sign_in": {"file": "auth.json"}}, Folders.of(host.env)
     files = [write(host.root / name / "auth.json", '{"a": 1, "b": 1}') for name in ("one", "two")]
     sessions = [
-        SignIn(agent, folders, PrivateHome(str(file.parent)), f"{file.parent}.json") for file in files
+        SignInMerger(agent, folders, PrivateHome(str(file.parent)), f"{file.parent}.json") for file in files
     ]
     for session in sessions:
         session.merge(starting=True)

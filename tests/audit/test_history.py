@@ -2,7 +2,7 @@ import json
 import os
 from pathlib import Path
 
-from sandbox.core.policy.model import History
+from sandbox.core.policy.model import HistorySettings
 from sandbox.record import sessions
 from sandbox.session import history
 from tests.audit.records import Recording, with_writes
@@ -46,16 +46,16 @@ def test_ls_gives_states_and_sizes_newest_first(host):
 def test_the_end_of_a_session_removes_old_ones_but_never_a_running_one(host):
     running, old, recent = Recording(host, age=90 * DAY), padded(host, 31 * DAY), padded(host, 29 * DAY)
     os.utime(running.folder.path, (0, 0))
-    history.collect(old.folders, History())
+    history.collect(old.folders, HistorySettings())
     assert kept(old) == {running.id, recent.id}
     running.interrupt()
 
 
 def test_the_size_limit_removes_the_oldest_and_spares_the_latest(host):
     recordings = [padded(host, age) for age in (40, 30, 20, 10)]
-    history.collect(recordings[0].folders, History(max_size=2_500_000))
+    history.collect(recordings[0].folders, HistorySettings(max_size=2_500_000))
     assert kept(recordings[0]) == {recording.id for recording in recordings[2:]}
-    history.collect(recordings[0].folders, History(max_size=1))
+    history.collect(recordings[0].folders, HistorySettings(max_size=1))
     assert kept(recordings[0]) == {recordings[3].id}
 
 
@@ -63,10 +63,10 @@ def test_a_session_is_measured_once_and_a_ruined_index_is_made_again(host, monke
     recording, measured = padded(host, 10), []
     monkeypatch.setattr(sessions, "disk_usage", lambda path: measured.append(path) or 1)
     for _ in range(3):
-        history.collect(recording.folders, History())
+        history.collect(recording.folders, HistorySettings())
     assert measured == [recording.folder.path]
     (host.state / "history.json").write_text("[")
-    history.collect(recording.folders, History())
+    history.collect(recording.folders, HistorySettings())
     assert len(measured) == 2
 
 

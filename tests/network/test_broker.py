@@ -10,7 +10,7 @@ import pytest
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import plan_network
-from sandbox.core.policy.model import Credential, Policy
+from sandbox.core.policy.model import CredentialSettings, Policy
 from tests.network.inside import at, fields, profile, python
 
 KEY = "made-up-key-0123456789abcdef"
@@ -209,7 +209,10 @@ def test_net_none_or_a_deny_rule_turns_the_broker_off(host, internet):
 def plan(host, upstream="https://api.test", header="x-api-key", key=KEY):
     environ = host.env | {"API_KEY": key}
     policy = Policy(
-        credentials=(Credential("API_KEY", upstream, header), Credential("UNSET", upstream, header))
+        credentials=(
+            CredentialSettings("API_KEY", upstream, header),
+            CredentialSettings("UNSET", upstream, header),
+        )
     )
     return plan_network(policy, environ, Folders.of(environ))
 

@@ -13,12 +13,12 @@ from sandbox.core.gateway.proxy_settings import Proxies
 from sandbox.core.gateway.urls import parse_url
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules, canonical_name, judge_host, parse_host, parse_host_rule
-from sandbox.core.policy.model import Network, Rule
+from sandbox.core.policy.model import NetworkSettings, Rule
 
 
 def network(*allow, deny=(), mode="allowlist", **more):
     allow, deny = (tuple(Rule(text, "test") for text in texts) for texts in (allow, deny))
-    return Network(mode, allow, deny, **more)
+    return NetworkSettings(mode, allow, deny, **more)
 
 
 @pytest.mark.parametrize(

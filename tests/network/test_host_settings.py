@@ -10,7 +10,7 @@ import pytest
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import plan_network
-from sandbox.core.policy.model import Network, Policy, Rule
+from sandbox.core.policy.model import NetworkSettings, Policy, Rule
 from tests.network.inside import echo, profile, python
 from tests.support.host import SANDBOX, write
 from tests.support.isolation import RESOLVER_ADDRESS
@@ -98,7 +98,7 @@ def test_resolv_conf_and_the_ca_bundle_are_links_over_two_hops_into_run(host, in
 
 
 def plan(host, *registries, **environ):
-    network = Network("allowlist", registries=tuple(Rule(name, "test") for name in registries))
+    network = NetworkSettings("allowlist", registries=tuple(Rule(name, "test") for name in registries))
     environ = host.env | environ
     return plan_network(Policy(network=network), environ, Folders.of(environ), str(host.project))
 

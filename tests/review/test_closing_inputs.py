@@ -7,7 +7,7 @@ from sandbox.changes.diff import closing
 from sandbox.changes.diff.closing_inputs import gather
 from sandbox.changes.versions import ledger
 from sandbox.core.folders import Folders
-from sandbox.core.policy.model import History
+from sandbox.core.policy.model import HistorySettings
 from sandbox.record import sessions
 from tests.support.host import write
 
@@ -27,6 +27,6 @@ def test_closing_needs_nothing_more_once_its_inputs_are_gathered(host, monkeypat
         (shutil.rmtree if os.path.isdir(gone) else os.unlink)(gone)
     with monkeypatch.context() as patched:
         patched.setattr(os, "environ", {})
-        list(closing.close(folder, History(), False, inputs))
+        list(closing.close(folder, HistorySettings(), False, inputs))
     found = {entry.path: (entry.owner, entry.ignored) for entry in ledger.read(folder) if entry.changed}
     assert found == {"a": ("both", False), "b.log": ("session", True)}

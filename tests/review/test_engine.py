@@ -18,7 +18,7 @@ from sandbox.changes.versions.originals import Originals
 from sandbox.cli.undo_flow import undo
 from sandbox.core.folders import Folders
 from sandbox.core.ipc.events import Actor, Exec, FileEvent
-from sandbox.core.policy.model import History
+from sandbox.core.policy.model import HistorySettings
 from sandbox.record import sessions
 from sandbox.record.writer import Writer
 from tests.review.operations import Operations
@@ -62,7 +62,8 @@ def play(host, seed, **options):
         writer.add(FileEvent("write", path=f"{project}/{path}", area="project", found="closing pass"))
     writer.close()
     changes = [
-        change._asdict() for change in closing.close(folder, History(), bool(found), ClosingInputs(b"", {}))
+        change._asdict()
+        for change in closing.close(folder, HistorySettings(), bool(found), ClosingInputs(b"", {}))
     ]
     folder.save(info._replace(ended=time.time(), reason="exited"))
     os.close(lock)

@@ -15,7 +15,7 @@ from sandbox.core.folders import Folders
 from sandbox.core.policy.commands import judge_text
 from sandbox.core.policy.hosts import judge_host
 from sandbox.core.policy.layers import check_profile, load_policy
-from sandbox.core.policy.model import Commands, Rule
+from sandbox.core.policy.model import CommandSettings, Rule
 from sandbox.core.policy.options import Options
 from sandbox.drafts.importing import import_settings
 from tests.support.host import write
@@ -318,5 +318,7 @@ def test_what_the_source_restricts_is_never_allowed(argv, data):
     ):
         table = tomllib.loads(convert(settings)).get("commands", {})
         default = table.pop("default", "allow")
-        commands = Commands(default, **{k: tuple(Rule(t, "imported") for t in v) for k, v in table.items()})
+        commands = CommandSettings(
+            default, **{k: tuple(Rule(t, "imported") for t in v) for k, v in table.items()}
+        )
         assert theirs == "allow" or judge_text(commands, argv).decision != "allow", (settings, table)

@@ -18,7 +18,7 @@ from sandbox.core.policy import programs
 from sandbox.core.policy.command_pattern import may_match, parse_command_rule, surely_matches
 from sandbox.core.policy.commands import GRANTED, judge_text
 from sandbox.core.policy.invocation import fits, read_command
-from sandbox.core.policy.model import Commands, Rule
+from sandbox.core.policy.model import CommandSettings, Rule
 
 
 def origin_of(source):
@@ -27,14 +27,14 @@ def origin_of(source):
 
 
 def rules(default="allow", source="config.toml", **lists):
-    return Commands(
+    return CommandSettings(
         default,
         **{key: tuple(Rule(t, source, origin_of(source)) for t in texts) for key, texts in lists.items()},
     )
 
 
 def profile(*names):
-    merged = Commands()
+    merged = CommandSettings()
     for name in names:
         table = tomllib.loads(Path(shipped("profiles"), f"{name}.toml").read_text())["commands"]
         merged = merged._replace(default=table.pop("default", merged.default))

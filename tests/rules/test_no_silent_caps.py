@@ -1,6 +1,6 @@
 """A check looks at all of its input, or says that it did not."""
 
-from sandbox.compare.activity import MOST_FILES, Activity
+from sandbox.compare.activity import MOST_FILES, AgentActivity
 from sandbox.drafts.importing import import_settings
 from sandbox.drafts.sensitive import caution_for_command
 
@@ -16,7 +16,7 @@ def test_compare_says_when_its_list_of_context_files_is_cut():
         start = {"action": "start", "agent": {"context": ["*.md"]}}
         agent = {"action": "exec", "outcome": "done", "seq": 1, "parent": 0, "argv": ["agent"]}
         read = {"action": "read", "outcome": "done", "process": 1}
-        return Activity([start, agent, *(read | {"path": f"/p/{n}.md"} for n in [*range(files), 0])])
+        return AgentActivity([start, agent, *(read | {"path": f"/p/{n}.md"} for n in [*range(files), 0])])
 
     assert not activity(MOST_FILES).notes
     assert "more context files" in activity(MOST_FILES + 1).notes[0]

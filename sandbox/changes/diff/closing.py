@@ -12,14 +12,14 @@ from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.linux import locks
-from sandbox.core.policy.model import History
+from sandbox.core.policy.model import HistorySettings
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.writer import replace_changes
 
 
 def close(
-    folder: SessionFolder, history: History, has_unexplained: bool, inputs: ClosingInputs
+    folder: SessionFolder, history: HistorySettings, has_unexplained: bool, inputs: ClosingInputs
 ) -> Iterator[Change]:
     """The ledger is written as this is read. The session's events must all be committed."""
     if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
@@ -65,7 +65,7 @@ def ensure_ledger(folder: SessionFolder) -> None:
         return
     from sandbox.record.store import start_event
 
-    budget = start_event(folder).get("originals_budget", History().originals_budget)
+    budget = start_event(folder).get("originals_budget", HistorySettings().originals_budget)
     with open(locks.hold(f"{folder.path}/ledger.lock")):
         if not os.path.exists(ledger.location(folder)):
             ledger.write(folder, _build_from_outside(folder, "interrupted", budget))

@@ -41,9 +41,9 @@ def compare(
     """Give one task to several agents, each in its own stage, and check each result."""
     from sandbox.compare import comparison
     from sandbox.compare.table import render_table
-    from sandbox.compare.trial import Outcome
+    from sandbox.compare.trial import TrialResult
 
-    def announce(outcome: Outcome) -> None:
+    def announce(outcome: TrialResult) -> None:
         if not options.quiet:
             print(f"sandbox: {printable(outcome.agent)}: {outcome.result}", file=sys.stderr)
 

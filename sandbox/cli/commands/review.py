@@ -10,18 +10,20 @@ from sandbox.core.errors import SandboxError
 
 app = typer.Typer()
 
-Paths = Annotated[
+PathsOption = Annotated[
     list[str] | None,
     typer.Option("--path", metavar="PATH", help="Only this file or folder. Repeatable.", show_default=False),
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Skip the question.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", "-n", help="Show the whole plan and change nothing.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Skip the question.")]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", "-n", help="Show the whole plan and change nothing.")
+]
 
 
 @app.command(epilog="Example: sandbox diff --stat, or sandbox diff > change.patch")
 def diff(
     session: SessionArgument = None,
-    paths: Paths = None,
+    paths: PathsOption = None,
     stat: Annotated[
         bool, typer.Option("--stat", help="List the paths, with the command behind each.")
     ] = False,
@@ -40,7 +42,7 @@ def diff(
 @app.command(epilog="Example: sandbox undo --path src/main.py")
 def undo(
     session: SessionArgument = None,
-    paths: Paths = None,
+    paths: PathsOption = None,
     process: Annotated[
         int | None,
         typer.Option(
@@ -49,8 +51,8 @@ def undo(
     ] = None,
     redo: Annotated[bool, typer.Option("--redo", help="Take back the session's latest undo.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Also files that have changed since.")] = False,
-    yes: Yes = False,
-    dry_run: DryRun = False,
+    yes: YesOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Put the project back as it was before a session."""
     from sandbox.cli import undo_flow
@@ -67,7 +69,7 @@ def undo(
 @app.command(epilog="Example: sandbox run --stage claude, then sandbox apply -i")
 def apply(
     session: StageArgument = None,
-    paths: Paths = None,
+    paths: PathsOption = None,
     interactive: Annotated[bool, typer.Option("--interactive", "-i", help="Ask file by file.")] = False,
     protected: Annotated[
         bool,
@@ -80,8 +82,8 @@ def apply(
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite conflicting edits in the project.")
     ] = False,
-    yes: Yes = False,
-    dry_run: DryRun = False,
+    yes: YesOption = False,
+    dry_run: DryRunOption = False,
 ) -> None:
     """Write a staged session's changes to the project."""
     from sandbox.cli import apply_flow
@@ -97,7 +99,7 @@ def apply(
 
 
 @app.command(epilog="Example: sandbox discard --yes")
-def discard(session: StageArgument = None, yes: Yes = False) -> None:
+def discard(session: StageArgument = None, yes: YesOption = False) -> None:
     """Drop a staged session's changes. Its record stays."""
     from sandbox.changes.restore import apply
     from sandbox.changes.stage import stages

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.policy.model import Network, Policy, Rules
+from sandbox.core.policy.model import NetworkSettings, Policy, Rules
 
 if TYPE_CHECKING:
     from sandbox.core.gateway.broker.credentials import Brokered
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class NetworkPlan(NamedTuple):
-    network: Network  # the policy's table, with the registries' hosts and ports added
+    network: NetworkSettings  # the policy's table, with the registries' hosts and ports added
     environment: dict[str, str]  # set inside, over the profile's
     read: tuple[str, ...] = ()  # host files to show read-only
     brokered: tuple["Brokered", ...] = ()
@@ -43,7 +43,7 @@ class NetworkPlan(NamedTuple):
     def base_urls(self) -> dict[str, str]:
         return {credential.name: credential.base_url for credential in self.brokered}
 
-    def with_registries(self, network: Network) -> Network:
+    def with_registries(self, network: NetworkSettings) -> NetworkSettings:
         """A reloaded table, with the registries that were found at launch."""
         return network._replace(allow=network.allow + self.registry_rules)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sandbox.core.policy.commands import BY_DEFAULT, Match, RuleBook, grant_for
 from sandbox.core.policy.invocation import Invocation, read_command, spellings
-from sandbox.core.policy.model import Commands, Verdict
+from sandbox.core.policy.model import CommandSettings, Verdict
 
 # What a command that went ahead settles for the execs that follow from it.
 Cleared = frozenset[Hashable]
@@ -27,7 +27,7 @@ class Judgement(NamedTuple):
 class CommandGuard:
     """For one set of rules. A change of rules takes a new guard, and so forgets what this one remembers."""
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: CommandSettings) -> None:
         self._book = RuleBook(commands)
         self._unnamed: set[tuple[str, str, str]] = set()
 

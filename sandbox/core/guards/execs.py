@@ -23,7 +23,7 @@ from sandbox.core.ipc.notes import CallOver
 from sandbox.core.linux import process as calls
 from sandbox.core.linux.memory import Pages
 from sandbox.core.linux.notify import CONTINUE
-from sandbox.core.policy.model import Commands, Verdict
+from sandbox.core.policy.model import CommandSettings, Verdict
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.redact import Redactor
 from sandbox.core.text import command_line
@@ -47,7 +47,7 @@ class Execs:
         self,
         context: CallContext,
         init_pid: int,
-        commands: Commands,
+        commands: CommandSettings,
         redactor: Redactor,
         tell: Callable[[object], None],
     ) -> None:
@@ -130,7 +130,7 @@ class Execs:
             else:
                 self._answer(wanted, lambda: self._refuse(wanted, judgement, f"asks, and {answer.reason}"))
 
-    def change_rules(self, commands: Commands) -> None:
+    def change_rules(self, commands: CommandSettings) -> None:
         self._guard = CommandGuard(commands)
         for number, (wanted, _) in list(self.asking.items()):
             if (judgement := self._judge(wanted)).verdict.decision != "ask":

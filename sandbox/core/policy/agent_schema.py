@@ -71,19 +71,19 @@ def _checked_values(values: dict[str, Any]) -> dict[str, Any]:
 PlainName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
 HomePath = Annotated[str, checked_by(_check_below_home)]
 DocumentPath = Annotated[str, checked_by(_check_document)]
-SettingAddress = Annotated[str, checked_by(_check_place)]
-SettingValues = Annotated[dict[SettingAddress, JsonValue], AfterValidator(_checked_values)]
+SettingPathText = Annotated[str, checked_by(_check_place)]
+SettingValues = Annotated[dict[SettingPathText, JsonValue], AfterValidator(_checked_values)]
 RegexText = Annotated[str, checked_by(_compile)]
 
 
 class _ProviderTable(ProfileTable):
     url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
-    base_url: list[SettingAddress] = []
-    key: list[SettingAddress] = []
-    key_name: list[SettingAddress] = []
+    base_url: list[SettingPathText] = []
+    key: list[SettingPathText] = []
+    key_name: list[SettingPathText] = []
     key_reference: str | None = None
     header: HeaderName | None = None
-    api: list[SettingAddress] = []
+    api: list[SettingPathText] = []
     headers: dict[str, HeaderName] = {}
     hosts: list[HostRuleText] = []
     signed_in_as: list[str] = []
@@ -115,11 +115,11 @@ class AgentTable(ProfileTable):
     state: dict[HomePath, str] = {}
     settings: list[HomePath] = []
     only: dict[DocumentPath, list[str]] = {}
-    leave_out: list[SettingAddress] = []
+    leave_out: list[SettingPathText] = []
     set: SettingValues = {}
     files: dict[HomePath, str] = {}
     unneeded_hosts: list[HostRuleText] = []
-    chosen_provider: list[SettingAddress] = []
+    chosen_provider: list[SettingPathText] = []
     every_provider: _ProviderTable | None = None
     providers: dict[PlainName, _ProviderTable] = {}
     sign_in: _SignInTable | None = None

@@ -14,7 +14,7 @@ from sandbox.core.policy.command_pattern import (
     verb_count,
 )
 from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, dashed_verb, inner_command, read_command
-from sandbox.core.policy.model import Commands, Decision, Rule, RuleOrigin, Verdict
+from sandbox.core.policy.model import CommandSettings, Decision, Rule, RuleOrigin, Verdict
 from sandbox.core.policy.programs import UNKNOWN, program_named
 from sandbox.core.policy.reasons import Reason
 
@@ -52,7 +52,7 @@ def _standing(rule: Rule) -> int:
 
 
 class RuleBook:
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: CommandSettings) -> None:
         self.default = Verdict(commands.default, BY_DEFAULT)
         self._entries: dict[str, list[RuleEntry]] = {}
         for rule in commands.deny:
@@ -134,7 +134,7 @@ def grant_for(readings: Iterable[Invocation]) -> str:
     return ""
 
 
-def judge_text(commands: Commands, argv: list[str]) -> Verdict:
+def judge_text(commands: CommandSettings, argv: list[str]) -> Verdict:
     """The verdict on a command as typed, and on what a wrapper such as `env` would go on to execute."""
     book = RuleBook(commands)
     verdict = book.default

@@ -17,7 +17,7 @@ from sandbox.core.policy.addresses import (
     parse_address,
     scope_of,
 )
-from sandbox.core.policy.model import Network, Rule, Verdict
+from sandbox.core.policy.model import NetworkSettings, Rule, Verdict
 from sandbox.core.policy.reasons import NO_NETWORK, Reason
 
 Host = str | Address  # a str is a canonical name
@@ -156,7 +156,7 @@ def _obstacle(pattern: str | Range) -> str | None:
 class HostRules:
     """The rules of one `[network]` table, parsed once."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: NetworkSettings) -> None:
         self._network = network
         self._allow = [(parse_host_rule(rule.text), rule) for rule in network.allow]
         self._deny = [(parse_host_rule(rule.text, denying=True), rule) for rule in network.deny]
@@ -237,7 +237,7 @@ def parse_target(target: str) -> tuple[Host, int]:
     return host, ports[0]
 
 
-def judge_host(network: Network, target: str) -> Verdict:
+def judge_host(network: NetworkSettings, target: str) -> Verdict:
     """The verdict on a target, without resolving it."""
     host, port = parse_target(target)
     if apparent_scope(host) == "loopback" and port in network.host_ports:

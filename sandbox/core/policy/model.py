@@ -55,7 +55,7 @@ class Flag(NamedTuple):
     short: str = ""
 
 
-class Filesystem(NamedTuple):
+class FilesystemSettings(NamedTuple):
     project: Annotated[Literal["write", "read"], ProfileKey()] = "write"
     read: Annotated[Rules, ProfileKey("grant")] = ()
     write: Annotated[Rules, ProfileKey("grant")] = ()
@@ -67,7 +67,7 @@ class Filesystem(NamedTuple):
     ssh_agent: Annotated[bool, ProfileKey()] = False
 
 
-class Network(NamedTuple):
+class NetworkSettings(NamedTuple):
     mode: Annotated[NetworkMode, ProfileKey()] = "none"
     allow: Annotated[Rules, ProfileKey("host")] = ()
     deny: Annotated[Rules, ProfileKey("denied host")] = ()
@@ -78,7 +78,7 @@ class Network(NamedTuple):
     switched_off: bool = False  # by an explicit `--net none`, which turns the broker off too
 
 
-class Commands(NamedTuple):
+class CommandSettings(NamedTuple):
     default: Annotated[Decision, ProfileKey()] = "allow"
     allow: Annotated[Rules, ProfileKey("command")] = ()
     shallow: Annotated[Rules, ProfileKey("command")] = ()  # allowed, but `default` judges what they start
@@ -86,19 +86,19 @@ class Commands(NamedTuple):
     deny: Annotated[Rules, ProfileKey("command")] = ()
 
 
-class Environment(NamedTuple):
+class EnvironmentSettings(NamedTuple):
     passed: Annotated[Rules, ProfileKey("variables", spelled="pass")] = ()
     set: Annotated[Mapping[str, str], ProfileKey("text")] = {}  # by variable
 
 
-class Credential(NamedTuple):
+class CredentialSettings(NamedTuple):
     name: str
     upstream: Annotated[str, ProfileKey("upstream")]
     header: Annotated[str, ProfileKey("header")]
     base_url_variable: Annotated[str | None, ProfileKey("variable")] = None
 
 
-class Limits(NamedTuple):
+class LimitSettings(NamedTuple):
     timeout: Annotated[float | None, ProfileKey("duration")] = None  # seconds
     memory: Annotated[int | None, ProfileKey("memory")] = None  # bytes
     processes: Annotated[int | None, ProfileKey("count")] = None
@@ -113,21 +113,21 @@ class SessionSettings(NamedTuple):
     plugins: Annotated[Rules, ProfileKey()] = ()
 
 
-class History(NamedTuple):
+class HistorySettings(NamedTuple):
     originals_budget: Annotated[int, ProfileKey("size")] = 2 * 1024**3  # for one session
     max_age: Annotated[float, ProfileKey("duration")] = 30 * 86400
     max_size: Annotated[int, ProfileKey("size")] = 10 * 1024**3
 
 
 class Policy(NamedTuple):
-    filesystem: Filesystem = Filesystem()
-    network: Network = Network()
-    commands: Commands = Commands()
-    environment: Environment = Environment()
-    credentials: tuple[Credential, ...] = ()
-    limits: Limits = Limits()
+    filesystem: FilesystemSettings = FilesystemSettings()
+    network: NetworkSettings = NetworkSettings()
+    commands: CommandSettings = CommandSettings()
+    environment: EnvironmentSettings = EnvironmentSettings()
+    credentials: tuple[CredentialSettings, ...] = ()
+    limits: LimitSettings = LimitSettings()
     session: SessionSettings = SessionSettings()
-    history: History = History()
+    history: HistorySettings = HistorySettings()
     agent: Mapping[str, Any] = {}  # the validated [agent] table
     layers: tuple[str, ...] = ()  # the names of the layers, earliest first
     files: tuple[str, ...] = ()  # the files that a live reload watches, present or not
@@ -154,22 +154,26 @@ class Options(NamedTuple):
     ] = ()
     net: Annotated[
         NetworkMode | None,
-        Flag("Network", "Default: {default}, unless a host is allowed.", sets="network.mode"),
+        Flag("NetworkSettings", "Default: {default}, unless a host is allowed.", sets="network.mode"),
     ] = None
     allow_host: Annotated[
-        Sequence[str], Flag("Network", "A name, *.name, address or range.", "HOST[:PORT]", "network.allow")
+        Sequence[str],
+        Flag("NetworkSettings", "A name, *.name, address or range.", "HOST[:PORT]", "network.allow"),
     ] = ()
     host_port: Annotated[
-        Sequence[int], Flag("Network", "Reach one port of the host's loopback.", "PORT", "network.host_ports")
+        Sequence[int],
+        Flag("NetworkSettings", "Reach one port of the host's loopback.", "PORT", "network.host_ports"),
     ] = ()
     publish: Annotated[
-        Sequence[int], Flag("Network", "Offer one port on the host's loopback.", "PORT", "network.publish")
+        Sequence[int],
+        Flag("NetworkSettings", "Offer one port on the host's loopback.", "PORT", "network.publish"),
     ] = ()
     allow: Annotated[
-        Sequence[str], Flag("Commands", "Run without asking, such as 'git push'.", "RULE", "commands.allow")
+        Sequence[str],
+        Flag("CommandSettings", "Run without asking, such as 'git push'.", "RULE", "commands.allow"),
     ] = ()
-    ask: Annotated[Sequence[str], Flag("Commands", "Ask first.", "RULE", "commands.ask")] = ()
-    deny: Annotated[Sequence[str], Flag("Commands", "Refuse.", "RULE", "commands.deny")] = ()
+    ask: Annotated[Sequence[str], Flag("CommandSettings", "Ask first.", "RULE", "commands.ask")] = ()
+    deny: Annotated[Sequence[str], Flag("CommandSettings", "Refuse.", "RULE", "commands.deny")] = ()
     observe: Annotated[
         Level | None, Flag("Policy", "How much is recorded. Default: {default}.", sets="session.observe")
     ] = None
@@ -180,13 +184,13 @@ class Options(NamedTuple):
     auto: Annotated[bool, Flag("Policy", "Add the agent's own flag for working without its prompts.")] = False
     fresh_home: Annotated[bool, Flag("Files", "Use a throw-away home.")] = False
     timeout: Annotated[
-        str | None, Flag("Limits", "Such as {example} or 2h.", "DURATION", "limits.timeout")
+        str | None, Flag("LimitSettings", "Such as {example} or 2h.", "DURATION", "limits.timeout")
     ] = None
     memory: Annotated[
-        str | None, Flag("Limits", "For the whole tree, such as {example}.", "SIZE", "limits.memory")
+        str | None, Flag("LimitSettings", "For the whole tree, such as {example}.", "SIZE", "limits.memory")
     ] = None
     max_processes: Annotated[
-        int | None, Flag("Limits", "For the whole tree, such as 512.", "N", "limits.processes")
+        int | None, Flag("LimitSettings", "For the whole tree, such as 512.", "N", "limits.processes")
     ] = None
     detach: Annotated[
         bool, Flag("Session", "Run in the background, and print the session's id.", short="-d")

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.agent_schema import AgentTable
 from sandbox.core.policy.field_types import ProfileTable, VariableName
-from sandbox.core.policy.model import Credential
+from sandbox.core.policy.model import CredentialSettings
 from sandbox.core.policy.settings import KINDS, SECTIONS, Setting, item_type, settings_of
 from sandbox.core.typecheck import check_bounds
 
@@ -34,7 +34,7 @@ def _table_of(section: Any, **more: Any) -> Any:
     return create_model(section.__name__, __base__=ProfileTable, **fields, **more)
 
 
-_CredentialTable: Any = _table_of(Credential)
+_CredentialTable: Any = _table_of(CredentialSettings)
 _TOP_LEVEL: dict[str, Any] = {
     "version": Literal[1],
     "description": str,

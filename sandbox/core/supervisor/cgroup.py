@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from sandbox.core.policy.model import Limits
+from sandbox.core.policy.model import LimitSettings
 
 ROOT = "/sys/fs/cgroup"
 OWN = "/proc/self/cgroup"
@@ -37,7 +37,7 @@ def _is_delegated(folder: str) -> bool:
 
 
 class Cgroup:
-    def __init__(self, parent: str, limits: Limits, pids: Iterable[int]) -> None:
+    def __init__(self, parent: str, limits: LimitSettings, pids: Iterable[int]) -> None:
         _remove_abandoned(parent)
         self._path = f"{parent}/{PREFIX}{os.getpid()}-{os.urandom(3).hex()}"
         os.mkdir(self._path)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.process import children
-from sandbox.core.policy.model import Limits
+from sandbox.core.policy.model import LimitSettings
 from sandbox.core.supervisor import cgroup
 from sandbox.core.text import size
 
@@ -26,7 +26,7 @@ def method() -> str:
     return f"psutil, sampled every {SAMPLE_SECONDS}s (a guard): no cgroup is delegated here"
 
 
-def start_meter(limits: Limits, init_pid: int) -> LimitMeter:
+def start_meter(limits: LimitSettings, init_pid: int) -> LimitMeter:
     """Call it while the command is still held."""
     try:
         if parent := cgroup.find_parent():
@@ -37,7 +37,7 @@ def start_meter(limits: Limits, init_pid: int) -> LimitMeter:
         raise SandboxError(f"cannot set up the limits on memory and processes: {error}") from None
 
 
-def describe(limits: Limits, reason: str) -> str:
+def describe(limits: LimitSettings, reason: str) -> str:
     if reason == "memory":
         return f"it reached its memory limit of {size(limits.memory or 0)}"
     return f"it reached its limit of {limits.processes} processes"
@@ -46,7 +46,7 @@ def describe(limits: Limits, reason: str) -> str:
 class _ProcMeter:
     """Reads the sandbox's own /proc, which lists the whole tree and nothing else."""
 
-    def __init__(self, limits: Limits, init_pid: int) -> None:
+    def __init__(self, limits: LimitSettings, init_pid: int) -> None:
         import psutil
 
         self._limits = limits

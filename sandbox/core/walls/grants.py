@@ -6,7 +6,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git.repository import Repository
 from sandbox.core.globs import absolute, within
-from sandbox.core.policy.model import Filesystem
+from sandbox.core.policy.model import FilesystemSettings
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 from sandbox.core.walls.mounts import OURS, Area, Mount, MountKind, View, follow
 
@@ -34,7 +34,7 @@ def close_neighbourhood(view: View, project: str) -> None:
         view.add(Mount(parent, "empty", OUTSIDE, mode=0o755))
 
 
-def add_grants(view: View, rules: Filesystem, project: str, folders: Folders) -> list[str]:
+def add_grants(view: View, rules: FilesystemSettings, project: str, folders: Folders) -> list[str]:
     """Returns notes on the grants that name nothing."""
     notes = []
     staged = view.mounts[project].kind == "overlay"

@@ -12,7 +12,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.linux.locks import hold
-from sandbox.core.policy.model import Credential
+from sandbox.core.policy.model import CredentialSettings
 
 # The sandbox's network namespace is new, so any port is free. These lie above the ephemeral range.
 FIRST_PORT = 61001
@@ -53,7 +53,10 @@ class Brokered(NamedTuple):
 
 
 def plan_credentials(
-    credentials: Iterable[Credential], environ: Mapping[str, str], folders: Folders, taken_ports: set[int]
+    credentials: Iterable[CredentialSettings],
+    environ: Mapping[str, str],
+    folders: Folders,
+    taken_ports: set[int],
 ) -> tuple[Brokered, ...]:
     """Agents save stand-ins and base URLs in their settings, so both are the same in every session."""
     seed, planned = _seed(folders), []
@@ -76,7 +79,7 @@ def _seed(folders: Folders) -> bytes:
     return seed
 
 
-def _plan(credential: Credential, key: str, stand_in: str, port: int) -> Brokered:
+def _plan(credential: CredentialSettings, key: str, stand_in: str, port: int) -> Brokered:
     where = f"credentials.{credential.name}"
     try:
         upstream = parse_url(credential.upstream)
