@@ -9,7 +9,9 @@ import typer
 from sandbox.cli.arguments import SessionArgument
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
 from sandbox.core.text import printable
+from sandbox.record import sessions
 
 if TYPE_CHECKING:
     from sandbox.api import Scope, Session
@@ -91,9 +93,7 @@ def revoke(
 
     An "always" answer needs no running session. A host's open connections are closed.
     """
-    from sandbox.core.folders import Folders
     from sandbox.core.supervisor.standing_answers import forget
-    from sandbox.record import sessions
 
     rules = [("host", rule) for rule in hosts or ()] + [("command", rule) for rule in commands or ()]
     if not rules:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from sandbox.cli.page_file import write_page
 from sandbox.cli.streams import require_output
 from sandbox.cli.typer_options import with_run_options
 from sandbox.core.errors import SandboxError
@@ -56,7 +57,6 @@ def compare(
     result = comparison.compare(agent, prompt, check, options, require, jobs, announce)
     print(json.dumps(result.as_json(), indent=2) if as_json else render_table(result), flush=True)
     if html is not None:
-        from sandbox.cli.page_file import write_page
         from sandbox.compare.page import render_page
 
         write_page(

@@ -10,8 +10,11 @@ from sandbox.cli.arguments import SessionArgument, find_session
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.linux.beneath import read_file
 from sandbox.core.policy.project import find_project
+from sandbox.core.policy.trust import PROJECT_FILE, trust
 from sandbox.core.text import plural, printable
+from sandbox.drafts.starter import starter_profile
 
 app = typer.Typer()
 
@@ -25,7 +28,6 @@ def import_(
     ] = None,
 ) -> None:
     """Print a profile made from Claude Code, Codex, OpenCode or srt settings."""
-    from sandbox.core.linux.beneath import read_file
     from sandbox.drafts.carried_commands import DROPPED
     from sandbox.drafts.importing import SIZE_LIMIT, import_settings
 
@@ -50,8 +52,6 @@ def init(
     ] = None,
 ) -> None:
     """Write a short, commented .sandbox.toml for this project."""
-    from sandbox.core.policy.trust import PROJECT_FILE, trust
-    from sandbox.drafts.starter import starter_profile
     from sandbox.session.prepare import choose_project
 
     folders = Folders.of()

@@ -15,6 +15,7 @@ from sandbox.core.policy.settings import KINDS
 from sandbox.core.text import command_line, duration, plural, printable, size
 from sandbox.record import sessions
 from sandbox.report.wording import UNDONE
+from sandbox.session import history
 
 app = typer.Typer()
 
@@ -25,15 +26,13 @@ def ls(
     everywhere: Annotated[bool, typer.Option("--all", "-a", help="Of every project.")] = False,
 ) -> None:
     """List this project's sessions, newest first."""
-    from sandbox.session.history import describe
-
     folders = Folders.of()
     project = sessions.project_at(folders, os.getcwd())
     found = [pair for pair in sessions.every(folders) if everywhere or pair[1].project == project]
     rows: list[dict[str, Any]] = []
     with progress("Measuring sessions", len(found)) as show:
         for folder, info in found:
-            rows.append(describe(folders, folder, info))
+            rows.append(history.describe(folders, folder, info))
             show(len(rows))
     if as_json:
         print(json.dumps(rows, indent=1))
@@ -52,8 +51,6 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
 ) -> None:
     """Remove the oldest sessions of all projects. Running ones and unapplied stages stay."""
-    from sandbox.session import history
-
     folders = Folders.of()
     limits = history.configured_limits(folders)
     limits = limits._replace(

@@ -9,6 +9,7 @@ from sandbox.cli.arguments import SessionArgument, find_session
 from sandbox.cli.streams import open_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.events import EventKind
+from sandbox.report.log import log_line
 
 app = typer.Typer()
 
@@ -28,7 +29,6 @@ def log(
 ) -> None:
     """Print a session's events."""
     from sandbox.record.store import Store
-    from sandbox.report.log import log_line
 
     kinds = {word.lower() for word in kind or KINDS}
     if unknown := kinds.difference(KINDS):

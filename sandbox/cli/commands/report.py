@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.page_file import write_page
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.project import find_project
@@ -42,7 +43,6 @@ def report(
     with contextlib.closing(reading):
         if html is not None:
             from sandbox.changes.diff.patch import file_patches
-            from sandbox.cli.page_file import write_page
             from sandbox.report.page import render_page
 
             write_page(
