@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.linux.links import real_path
 
-PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+PACKAGE = os.path.dirname(os.path.dirname(real_path(__file__)))
 
 
 class Folders(NamedTuple):
@@ -28,11 +29,9 @@ class Folders(NamedTuple):
             base = environ.get(variable, "")
             path = f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandbox"
             refuse_broken_link(path)
-            return os.path.realpath(path)
+            return real_path(path)
 
-        return cls(
-            os.path.realpath(home), xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state")
-        )
+        return cls(real_path(home), xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"))
 
     def made(self, *parts: str) -> str:
         """A folder in the state folder, created with mode 0700 all the way."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import absolute, absolute_pattern, within
+from sandbox.core.linux.links import follow
 from sandbox.core.policy.commands import judge_text
 from sandbox.core.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
 from sandbox.core.policy.model import Verdict
@@ -16,7 +17,7 @@ from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.settings import SECTIONS, settings_of
 from sandbox.core.supervisor import limits
-from sandbox.core.walls.mounts import OURS, Mount, follow
+from sandbox.core.walls.mounts import OURS, Mount
 from sandbox.core.walls.plan import MountPlan
 from sandbox.session.prepare import Prepared
 

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sandbox.core.linux.links import real_path
+
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
 # The broker trusts these. The others are one tool's, and vouch for nothing that carries a key.
 GENERAL_VARIABLES = (
@@ -47,8 +49,8 @@ def find_authorities(environ: Mapping[str, str]) -> Authorities:
     for variable, value in settings.items():
         if not value:
             continue
-        paths = [os.path.realpath(path) for path in value.split(":")]
         try:
+            paths = [real_path(path) for path in value.split(":")]
             read = [needed for path in paths for needed in _needed_for(path)]
         except (OSError, ValueError) as error:
             found.notes.append(f"{variable} is not passed in: {error}")
@@ -61,7 +63,7 @@ def find_authorities(environ: Mapping[str, str]) -> Authorities:
 def _displaced_bundle() -> str:
     """The system's bundle, if it is a link that would dangle inside."""
     path = next(filter(os.path.exists, SYSTEM_BUNDLES), None)
-    return path if path and not os.path.realpath(path).startswith(_SHOWN_ANYWAY) else ""
+    return path if path and not real_path(path).startswith(_SHOWN_ANYWAY) else ""
 
 
 def _needed_for(path: str) -> list[str]:
@@ -71,7 +73,7 @@ def _needed_for(path: str) -> list[str]:
     if not os.path.isdir(path):
         _check_certificates(path)
         return [path]
-    files = sorted({os.path.realpath(f"{path}/{name}") for name in os.listdir(path)})
+    files = sorted({real_path(f"{path}/{name}") for name in os.listdir(path)})
     for file in files:
         _check_certificates(file)
     return [path, *(file for file in files if os.path.dirname(file) != path)]

@@ -11,6 +11,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.globs import within
+from sandbox.core.linux.links import real_path
 from sandbox.core.policy.cache import remembered
 from sandbox.core.policy.hosts import join_port, parse_host_rule
 from sandbox.core.policy.model import Rule, Rules
@@ -49,7 +50,10 @@ class HostSettings(NamedTuple):
     project: str | None
 
     def is_outside_project(self, path: str) -> bool:
-        spellings = (os.path.normpath(path), os.path.realpath(os.path.dirname(path)), os.path.realpath(path))
+        try:
+            spellings = (os.path.normpath(path), real_path(os.path.dirname(path)), real_path(path))
+        except OSError:
+            return False
         inside = self.project and any(within(each, self.project) for each in spellings)
         return os.path.isabs(path) and not inside
 
@@ -169,7 +173,7 @@ def _npm_settings(host: HostSettings) -> dict[str, str]:
         for name, value in host.environ.items()
         if name.lower().startswith("npm_config_") and value
     }
-    prefixes = [os.path.dirname(os.path.dirname(os.path.realpath(node))) for node in host.programs("node")]
+    prefixes = [os.path.dirname(os.path.dirname(real_path(node))) for node in host.programs("node")]
     installation = ["/etc/npmrc", *(f"{prefix}/etc/npmrc" for prefix in prefixes[:1])]
     files = [variables["globalconfig"]] if "globalconfig" in variables else installation
     settings = {}

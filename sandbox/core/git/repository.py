@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sandbox.core.git import config as gitconfig
 from sandbox.core.globs import absolute
 from sandbox.core.linux.beneath import read_file
+from sandbox.core.linux.links import real_path
 
 _MOST_INCLUDES = 10
 
@@ -39,13 +40,13 @@ def pointed_at(pointer: str, prefix: str = "") -> str | None:
     text = os.fsdecode(read_small(pointer, 8192)).rstrip("\r\n")
     if not text or not text.startswith(prefix) or "\0" in text:
         return None
-    return os.path.realpath(os.path.join(os.path.dirname(pointer), text[len(prefix) :]))
+    return real_path(os.path.join(os.path.dirname(pointer), text[len(prefix) :]))
 
 
 def find_repository(work_tree: str) -> Repository | None:
     dot_git = f"{work_tree}/.git"
     if os.path.isdir(dot_git):
-        return Repository(os.path.realpath(dot_git), os.path.realpath(dot_git))
+        return Repository(real_path(dot_git), real_path(dot_git))
     git_dir = pointed_at(dot_git, "gitdir: ")
     if git_dir is None:
         return None
@@ -61,7 +62,7 @@ def find_repository(work_tree: str) -> Repository | None:
 def work_tree_of(git_dir: str) -> str | None:
     """A submodule's work tree."""
     named = read_settings([f"{git_dir}/config"], "/", None).values.get("core.worktree")
-    return os.path.realpath(os.path.join(git_dir, named)) if named else None
+    return real_path(os.path.join(git_dir, named)) if named else None
 
 
 def git_dirs_under(git_dir: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ import stat
 
 from sandbox.core.git import config as gitconfig
 from sandbox.core.linux.beneath import folder_on_host, open_beneath, read_regular
+from sandbox.core.linux.links import real_path
 from sandbox.core.walls.plan import MountPlan
 
 
@@ -56,7 +57,7 @@ class GitConfigs:
                 old = b""
 
         def may_be_work_tree(named: str) -> bool:
-            real = os.path.realpath(os.path.join(parent, named))
+            real = real_path(os.path.join(parent, named))
             return "/modules/" in path and self._plan.view.lets_write(real)
 
         return new, gitconfig.objection(old, new, may_be_work_tree)

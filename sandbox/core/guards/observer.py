@@ -33,7 +33,7 @@ TICK_NS = 10_000_000  # the most that an event waits for the recorder
 _MOST_WATCHES = 4096
 _MOST_SERVED_FIRST = 16
 _TIDY_NS = 250_000_000
-_BAD_ARGUMENT = (errno.EFAULT, errno.E2BIG)
+_BAD_ARGUMENT = (errno.EFAULT, errno.ELOOP, errno.E2BIG)
 _FAILS_BY_ITSELF = (errno.ENOENT, errno.EBADF, errno.ESRCH, errno.ENOTDIR)
 
 

@@ -9,12 +9,12 @@ import stat
 
 from sandbox.core.guards.tasks import Task
 from sandbox.core.linux.beneath import exists_plainly, open_beneath, open_in_root, read_in_root
+from sandbox.core.linux.links import resolve
 from sandbox.core.linux.process import pidfd_getfd
 
 AT_FDCWD = 0xFFFFFF9C  # -100, as the low 32 bits of an argument
 LONG = 4000
 
-_MOST_LINKS = 40
 _SLASH = ord("/")  # `in` finds a number several times sooner than a string
 _NO_NAMES = frozenset((b"", b".", b".."))
 _DESCRIPTOR = re.compile(rb"/proc/(\d+)/fd/(\d+)")
@@ -99,20 +99,7 @@ class PathResolver:
 
     def real(self, task: Task, path: bytes, follow: bool = True) -> bytes:
         """One name at a time. What is missing is kept as spelled."""
-        real, links, pending = b"", 0, path.rstrip(b"/").split(b"/")[::-1]
-        while pending:
-            name = pending.pop()
-            if name == b"..":
-                real = real.rpartition(b"/")[0]
-            elif name not in (b"", b"."):
-                wanted = (pending or follow) and links < _MOST_LINKS
-                if target := self._target(task, real + b"/" + name) if wanted else None:
-                    links += 1
-                    pending += target.split(b"/")[::-1]
-                    real = b"" if target.startswith(b"/") else real
-                else:
-                    real += b"/" + name
-        return real or b"/"
+        return resolve(path, functools.partial(self._target, task), follow)
 
     def mode(self, path: bytes) -> int:
         """Of the path itself, or 0 where there is none."""

@@ -11,9 +11,9 @@ from sandbox.core.globs import lineage
 from sandbox.core.guards.file_guard import everything_in
 from sandbox.core.ipc.events import Actor, Event, FileEvent, Gap
 from sandbox.core.linux.beneath import folder_on_host, remove_tree
+from sandbox.core.linux.links import follow
 from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.policy.reasons import Reason
-from sandbox.core.walls.mounts import follow
 from sandbox.core.walls.plan import MountPlan
 
 _GIT_NAMES = ("/.git", "/commondir", "/config", "/config.worktree", "/head")

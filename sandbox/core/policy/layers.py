@@ -6,6 +6,7 @@ from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.linux.links import real_path
 from sandbox.core.policy import model, profiles, trust
 from sandbox.core.policy.options import Options, flag_layers
 from sandbox.core.policy.profiles import Layer, check_profile
@@ -71,7 +72,7 @@ def _with_bases(
     layer: Layer, folders: Folders, project_file: str | None, chain: tuple[str, ...]
 ) -> Iterator[Layer]:
     path = layer.path or ""
-    if os.path.realpath(path) in chain or len(chain) > _DEEPEST_EXTENDS:
+    if real_path(path) in chain or len(chain) > _DEEPEST_EXTENDS:
         raise SandboxError(f"{path}: `extends` goes in a circle, or more than {_DEEPEST_EXTENDS} deep")
     for wanted in dict.fromkeys(layer.table.get("extends", ())):
         if path == project_file and profiles.is_file_name(wanted):
@@ -79,7 +80,7 @@ def _with_bases(
                 f"{path}: extends {wanted!r}: trust covers this file alone, so extend a profile by name"
             )
         base = profiles.load(folders, wanted, os.path.dirname(path), extended_by=path)
-        yield from _with_bases(base, folders, project_file, (*chain, os.path.realpath(path)))
+        yield from _with_bases(base, folders, project_file, (*chain, real_path(path)))
     yield layer
 
 

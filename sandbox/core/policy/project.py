@@ -4,6 +4,7 @@ import os
 from collections.abc import Container
 
 from sandbox.core.globs import lineage, within
+from sandbox.core.linux.links import real_path
 
 
 def find_project(start: str, home: str = "/", known: Container[str] = ()) -> str:
@@ -11,7 +12,7 @@ def find_project(start: str, home: str = "/", known: Container[str] = ()) -> str
 
     A home that is itself a repository, for dotfiles, does not make its folders one project.
     """
-    start = os.path.realpath(start)
+    start = real_path(start)
     for folder in lineage(start):
         if within(home, folder):
             break

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.linux.links import real_path
 from sandbox.core.policy.cache import remembered
 from sandbox.core.walls.mounts import Mount
 from sandbox.core.walls.plan import MountPlan
@@ -26,10 +27,12 @@ class Bubblewrap(NamedTuple):
 
 def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str]) -> Bubblewrap:
     for folder in environ.get("PATH", DEFAULT_PATH).split(":"):
-        path = os.path.realpath(f"{folder}/bwrap")
+        if not (folder.startswith("/") and os.access(f"{folder}/bwrap", os.X_OK)):
+            continue
+        path = real_path(f"{folder}/bwrap")
         # It runs on the host, so a copy that a sandbox could have written is never used.
-        planted = plan.view.is_plantable(path) or plan.view.is_plantable(os.path.realpath(folder))
-        if folder.startswith("/") and os.access(path, os.X_OK) and not (planted and plan.project != "/"):
+        planted = plan.view.is_plantable(path) or plan.view.is_plantable(real_path(folder))
+        if not (planted and plan.project != "/"):
             break
     else:
         raise SandboxError(f"bubblewrap (bwrap) is not on PATH. Install it: {INSTALL}")

@@ -6,9 +6,10 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git.repository import Repository
 from sandbox.core.globs import absolute, within
+from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.model import FilesystemSettings
 from sandbox.core.policy.reasons import OUTSIDE, Reason
-from sandbox.core.walls.mounts import OURS, Area, Mount, MountKind, View, follow
+from sandbox.core.walls.mounts import OURS, Area, Mount, MountKind, View
 
 SSH_AGENT = f"{OURS}/ssh-agent"
 
@@ -89,7 +90,7 @@ def add_ssh_agent(view: View, socket: str | None) -> None:
             SSH_AGENT,
             "read",
             Reason("read-only", "filesystem.ssh_agent"),
-            os.path.realpath(socket),
+            real_path(socket),
             "granted",
         )
     )

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from sandbox.core.git import index as gitindex
 from sandbox.core.git.repository import find_repository, read_small
 from sandbox.core.globs import within
+from sandbox.core.linux.links import follow
 from sandbox.core.policy.project import find_project
 from sandbox.core.policy.reasons import Reason
-from sandbox.core.walls.mounts import Mount, View, follow
+from sandbox.core.walls.mounts import Mount, View
 
 _INDEX_LIMIT = 1 << 29
 _PADDING_LIMIT = 1 << 20

@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from sandbox.core.errors import CANNOT_RUN, REFUSED, SandboxError
 from sandbox.core.linux import notify, process
+from sandbox.core.linux.links import real_path
 from sandbox.core.linux.process import memfd_create, pidfd_open
 from sandbox.core.walls import mount_points
 from sandbox.core.walls.bubblewrap import Bubblewrap, arguments
@@ -100,7 +101,7 @@ class ProcessTree:
             words.append("--new-session")
         else:
             inherited.append(os.dup(self._program))
-            python = os.path.realpath(sys.executable)
+            python = real_path(sys.executable)
             command[:0] = [python, "-ISc", _TAKE_FOREGROUND, str(inherited[-1])]
         packed = descriptor_of(b"".join(os.fsencode(word) + b"\0" for word in words))
         argv = [bubblewrap.path, "--args", str(packed), "--", *command]

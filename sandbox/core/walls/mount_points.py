@@ -10,6 +10,7 @@ import stat
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
+from sandbox.core.linux.links import real_path
 from sandbox.core.walls.mounts import Mount
 from sandbox.core.walls.plan import MountPlan
 
@@ -61,7 +62,7 @@ def check_stage(plan: MountPlan) -> None:
     for mount in plan.view.ordered():
         if mount.path.startswith(plan.project + "/") and mount.kind != "link":
             staged = plan.overlay[0] + mount.path[len(plan.project) :]
-            if os.path.realpath(staged) != os.path.realpath(plan.overlay[0]) + staged[len(plan.overlay[0]) :]:
+            if real_path(staged) != real_path(plan.overlay[0]) + staged[len(plan.overlay[0]) :]:
                 raise SandboxError(
                     f"the stage holds a link on the way to {mount.path}; apply or discard it first"
                 )

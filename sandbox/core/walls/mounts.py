@@ -1,16 +1,15 @@
 """The file system as the sandbox will see it."""
 
-import os
 from typing import Literal, NamedTuple
 
 from sandbox.core.globs import lineage
+from sandbox.core.linux.links import ResolvedPath
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 
 Area = Literal["project", "home", "scratch", "granted", "outside"]
 MountKind = Literal["read", "write", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"]
 
 OURS = "/run/sandbox"  # generated files, inside
-_MOST_LINKS = 40
 
 
 class Mount(NamedTuple):
@@ -35,32 +34,6 @@ class Mount(NamedTuple):
     @property
     def hidden(self) -> bool:
         return self.reason.kind == "hidden"
-
-
-class ResolvedPath(NamedTuple):
-    real: str
-    links: list[tuple[str, str]]  # each link on the way, with its target
-
-
-def follow(path: str) -> ResolvedPath:
-    """Resolves a host path. What is missing is kept as spelled."""
-    real, links, pending = "", list[tuple[str, str]](), path.split("/")[::-1]
-    while pending:
-        name = pending.pop()
-        if name == "..":
-            real = real.rpartition("/")[0]
-        elif name not in ("", "."):
-            try:
-                target = os.readlink(f"{real}/{name}") if len(links) < _MOST_LINKS else None
-            except OSError:
-                target = None
-            if target is None:
-                real += "/" + name
-            else:
-                links.append((f"{real}/{name}", target))
-                pending += target.split("/")[::-1]
-                real = "" if target.startswith("/") else real
-    return ResolvedPath(real or "/", links)
 
 
 class View:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from sandbox.core import globs
 from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
+from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Policy, Rule
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import UNTRACKED_ENV_FILES, Reason
 from sandbox.core.walls import git_inside, grants, protecting, search, system
 from sandbox.core.walls.hiding import Masks
-from sandbox.core.walls.mounts import Mount, View, follow
+from sandbox.core.walls.mounts import Mount, View
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.toolchains import Toolchains
 
@@ -68,7 +69,7 @@ def build_plan(request: PlanInputs) -> MountPlan:
     ours = [*protecting.our_installation(), *policy.files, *_links_to_our_folders(environ, home)]
     ours += protecting.user_settings(table["user_settings"], home)
     implied = [*protecting.named_by_git(repository, git_settings, project, home), *ours]
-    protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(os.path.realpath(p))]
+    protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(real_path(p))]
     protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(p)]
     git_dirs = [repository.common_dir] if repository and not repository.common_dir.endswith("/.git") else []
     walled = [path for pattern in protect for path in matches.get(pattern) or [pattern]]
@@ -123,7 +124,7 @@ def _add_programs(view: View, request: PlanInputs, search_path: str) -> None:
         candidates = (os.path.join(request.cwd, place, name) for place in places)
         toolchains.add_program(next((path for path in candidates if os.access(path, os.X_OK)), "/"))
     if request.terminal:
-        toolchains.add_program(os.path.realpath(sys.executable))
+        toolchains.add_program(real_path(sys.executable))
     for path in request.also_read:
         toolchains.show(path)
 

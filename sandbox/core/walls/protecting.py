@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from sandbox.core.folders import PACKAGE, shipped
 from sandbox.core.git.repository import GitSettings, Repository, git_dirs_under, pointed_at, work_tree_of
 from sandbox.core.globs import absolute
+from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
-from sandbox.core.walls.mounts import Mount, View, follow
+from sandbox.core.walls.mounts import Mount, View
 
 _GIT_FILES = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 _MOST_ENTRIES = 2000  # looked at for links, in one protected folder
@@ -62,7 +63,7 @@ def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[
     seen = set()
     while pending:
         path, reason = pending.pop()
-        if path in seen or not any(map(view.is_plantable, (path, os.path.realpath(path)))):
+        if path in seen or not any(map(view.is_plantable, (path, real_path(path)))):
             continue
         seen.add(path)
         trail = follow(path)

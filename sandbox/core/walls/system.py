@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sandbox.core.linux.beneath import read_file
+from sandbox.core.linux.links import follow_if_reachable
 from sandbox.core.policy.reasons import OUTSIDE, Reason
-from sandbox.core.walls.mounts import OURS, Mount, View, follow
+from sandbox.core.walls.mounts import OURS, Mount, View
 
 EMPTY_FILE = f"{OURS}/empty"
 
@@ -21,8 +22,8 @@ def add_system(view: View, table: Mapping[str, Any], gpu: bool) -> None:
     view.add(Mount("/dev", "dev", Reason("private"), area="scratch"))
     view.add(Mount(EMPTY_FILE, "data", OUTSIDE))
     for path in (table["gpu_system"] if gpu else []) + table["system"] + table["linked"]:
-        trail = follow(path)
-        if os.path.exists(trail.real):
+        trail = follow_if_reachable(path)
+        if trail and os.path.exists(trail.real):
             view.add_links(trail)
             if not view.shows(trail.real):
                 view.add(Mount(trail.real, "read", OUTSIDE, trail.real))
@@ -47,9 +48,9 @@ def add_generated(view: View, table: Mapping[str, Any], home: str) -> None:
                 if entry.stat().st_mode & stat.S_IROTH:
                     files[entry.path] = read_file(entry.path, 1 << 20)
     for path, data in files.items():
-        trail = follow(path)
+        trail = follow_if_reachable(path)
         # A mount needs a file to cover, unless the folder is one of ours.
-        if os.path.isfile(trail.real) or not view.shows(trail.real):
+        if trail and (os.path.isfile(trail.real) or not view.shows(trail.real)):
             view.add_links(trail)
             view.add(Mount(trail.real, "data", OUTSIDE, data=data))
 

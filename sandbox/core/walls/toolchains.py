@@ -1,4 +1,7 @@
-"""Finds the programs on PATH and the command's own installation, and shows them read-only."""
+"""Finds the programs on PATH and the command's own installation, and shows them read-only.
+
+What cannot be looked at is not shown, so here an error may count as absence.
+"""
 
 import itertools
 import os
@@ -7,8 +10,9 @@ from typing import Any
 
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, within
+from sandbox.core.linux.links import ResolvedPath, follow_if_reachable, real_path
 from sandbox.core.policy.reasons import Reason
-from sandbox.core.walls.mounts import Mount, ResolvedPath, View, follow
+from sandbox.core.walls.mounts import Mount, View
 
 
 class Toolchains:
@@ -22,12 +26,13 @@ class Toolchains:
 
     def _root_of(self, manager: Mapping[str, Any]) -> str:
         root = self._environ.get(manager.get("variable", "")) or manager["root"]
-        return os.path.realpath(absolute(root, "/", self._folders.home))
+        path = absolute(root, "/", self._folders.home)
+        return trail.real if (trail := follow_if_reachable(path)) else path
 
     def add_path(self, search_path: str, project: str) -> None:
         for entry in dict.fromkeys(search_path.split(":")):
-            trail = follow(entry)
-            if not entry.startswith("/") or not os.path.isdir(trail.real):
+            trail = follow_if_reachable(entry) if entry.startswith("/") else None
+            if not trail or not os.path.isdir(trail.real):
                 continue
             if self._view.is_plantable(trail.real) or self._is_planted(trail):
                 self.add_program(f"{entry}/python")
@@ -41,8 +46,8 @@ class Toolchains:
             self.add_program(f"{project}/{link}")
 
     def add_program(self, path: str) -> None:
-        trail = follow(path)
-        if path in self._seen or not os.path.isfile(trail.real) or not os.access(trail.real, os.X_OK):
+        trail = None if path in self._seen else follow_if_reachable(path)
+        if not trail or not os.path.isfile(trail.real) or not os.access(trail.real, os.X_OK):
             return
         self._seen.add(path)
         if self._is_planted(trail) or self._view.is_plantable(trail.real):
@@ -51,7 +56,7 @@ class Toolchains:
             return
         self._view.add_links(trail)
         if os.path.exists(f"{os.path.dirname(path)}/../pyvenv.cfg"):  # its python is a link out of it
-            self._add_folder_of_programs(os.path.realpath(os.path.dirname(path)))
+            self._add_folder_of_programs(real_path(os.path.dirname(path)))
         if self._view.shows(trail.real) and self._view.at(trail.real).reason.kind != "toolchain":
             return
         before, found, _ = trail.real.partition("/node_modules/")
@@ -60,8 +65,9 @@ class Toolchains:
         elif os.path.basename(folder := os.path.dirname(trail.real)) == "bin":
             self._add_folder_of_programs(folder)
         self.show(trail.real)
-        if interpreter := _interpreter(trail.real):
-            self._add_folder_of_programs(os.path.realpath(os.path.dirname(interpreter)))
+        interpreter = _interpreter(trail.real)
+        if interpreter and (beside := follow_if_reachable(os.path.dirname(interpreter))):
+            self._add_folder_of_programs(beside.real)
             self.add_program(interpreter)
 
     def _is_planted(self, trail: ResolvedPath) -> bool:
@@ -95,10 +101,9 @@ class Toolchains:
         return False
 
     def show(self, path: str) -> None:
-        if not os.path.exists(path):
+        if not os.path.exists(path) or not (trail := follow_if_reachable(path)):
             return
-        trail, folders = follow(path), self._folders
-        real = trail.real
+        real, folders = trail.real, self._folders
         exposes_too_much = (
             real in self._view.mounts
             or any(within(kept, real) for kept in (*self._shared, folders.state, folders.config))
