@@ -3,7 +3,7 @@ PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup run lint test test-setup bench
+.PHONY: setup run lint test test-setup test-kernels bench
 
 setup: .venv/.product
 
@@ -37,6 +37,9 @@ lint: .venv/.tests
 
 test: lint test-setup
 	scripts/run-tests $(TESTS)
+
+test-kernels: setup
+	scripts/test-kernels $(KERNELS)
 
 bench: test-setup
 	$(BIN)/python -m bench $(BENCH)
