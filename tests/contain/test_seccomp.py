@@ -56,21 +56,50 @@ def test_no_nested_user_namespace(host):
 
 
 def test_other_abis_get_nothing(host):
-    """Runs the compiled wall on a call from each foreign ABI, which works on any machine."""
+    """Runs the compiled wall on a call from each foreign ABI, and then a real program of the 32-bit one."""
     wall = filters(Folders.of(host.env), "full").deny
     native = pyseccomp.system_arch()
     getpid = pyseccomp.resolve_syscall(native, "getpid")
     assert verdict(wall, native, getpid) == pyseccomp.ALLOW
-    for foreign in (pyseccomp.Arch.X86, pyseccomp.Arch.ARM):
+    known = {pyseccomp.Arch.X86, pyseccomp.Arch.X86_64, pyseccomp.Arch.ARM, pyseccomp.Arch.AARCH64}
+    for foreign in known - {native}:
         assert verdict(wall, foreign, 20) == pyseccomp.ERRNO(errno.ENOSYS)
     if native == pyseccomp.Arch.X86_64:
         assert verdict(wall, native, X32_BIT | getpid) == pyseccomp.ERRNO(errno.ENOSYS)
-        source = 'int main(void) { long r = 20; __asm__("int $0x80" : "+a"(r)); return (int) r == -38; }'
-        write(host.project / "abi.c", source)
-        host.outside("cc", "-o", "abi", "abi.c", check=True)
-        outside = host.outside("./abi").returncode
-        assert outside in (0, -11)  # a kernel without the i386 ABI answers with SIGSEGV
-        assert host.run("./abi").returncode == (139 if outside else 1)
+    {pyseccomp.Arch.X86_64: call_as_i386, pyseccomp.Arch.AARCH64: call_as_arm32}[native](host)
+
+
+def call_as_i386(host):
+    source = 'int main(void) { long r = 20; __asm__("int $0x80" : "+a"(r)); return (int) r == -38; }'
+    write(host.project / "abi.c", source)
+    host.outside("cc", "-o", "abi", "abi.c", check=True)
+    outside = host.outside("./abi").returncode
+    assert outside in (0, -11)  # a kernel without the i386 ABI answers with SIGSEGV
+    assert host.run("./abi").returncode == (139 if outside else 1)
+
+
+def call_as_arm32(host):
+    """Only a 32-bit program can, and no compiler for one is at hand. If refused, it cannot even exit."""
+    code = struct.pack(
+        "<8I",
+        0xE3A07014,  # mov r7, #20 (getpid)
+        0xEF000000,  # svc 0
+        0xE3700026,  # cmn r0, #38 (ENOSYS)
+        0x1A000000,  # bne past the next
+        0xE7F000F0,  # udf, for SIGILL
+        0xE3A00000,  # mov r0, #0
+        0xE3A07001,  # mov r7, #1 (exit)
+        0xEF000000,  # svc 0
+    )
+    base, start, size = 0x100000, 84, 84 + len(code)
+    header = struct.pack("<2H5I6H", 2, 40, 1, base + start, 52, 0, 0x5000000, 52, 32, 1, 0, 0, 0)  # EABI 5
+    segment = struct.pack("<8I", 1, 0, base, base, size, size, 5, 0x10000)  # PT_LOAD, to read and execute
+    (host.project / "abi").write_bytes(b"\x7fELF\1\1\1".ljust(16, b"\0") + header + segment + code)
+    (host.project / "abi").chmod(0o755)
+    script = "./abi; echo $?"
+    outside = host.outside("sh", "-c", script).stdout
+    assert outside in ("0\n", "126\n")  # a CPU without the 32-bit mode cannot start it
+    assert host.run(script).stdout == ("132\n" if outside == "0\n" else outside)
 
 
 def verdict(program, architecture, number):
