@@ -1,13 +1,16 @@
 """Our readers of git's formats, with git itself as the witness."""
 
 import os
+import struct
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandbox.core.git import config as gitconfig
+from sandbox.core.git import ignore, pointers
 from sandbox.core.git import index as gitindex
+from sandbox.core.git.errors import GitFormatError
 from sandbox.core.policy.protection import Protection
 from tests.support.host import Host, write
 
@@ -40,7 +43,7 @@ def test_what_we_accept_git_reads_the_same_way(tmp_path_factory, pieces):
     data = ("[user]\nname = " + "".join(pieces)).encode()
     try:
         ours = gitconfig.parse(data)
-    except ValueError:
+    except GitFormatError:
         return
     root = tmp_path_factory.getbasetemp() / "gitconfig"
     (path := write(root / "config", "")).write_bytes(data)
@@ -60,12 +63,15 @@ def test_what_we_accept_git_reads_the_same_way(tmp_path_factory, pieces):
 def test_damaged_input_ends_cleanly(data):
     assert isinstance(gitconfig.objection(b"", data), str | None)
     for version in (2, 4):
-        assert len(list(gitindex.entries(b"DIRC\0\0\0" + bytes([version]) + b"\xff" * 4 + data))) <= 3
+        with pytest.raises(GitFormatError):
+            list(gitindex.entries(b"DIRC\0\0\0" + bytes([version]) + b"\xff" * 4 + data))
 
 
+@pytest.mark.parametrize("hashed_with", ["sha1", "sha256"])
 @pytest.mark.parametrize("version", ["2", "3", "4"])
-def test_the_index(tmp_path, version):
+def test_the_index(tmp_path, version, hashed_with):
     host = Host(tmp_path)
+    host.git("init", "-q", f"--object-format={hashed_with}")
     host.repository({name: name for name in ("a", "dir/a", "dir/" + "long" * 50, "dir/z", "é")})
     host.git("update-index", "--index-version", version, *["--skip-worktree", "a"] * (version != "2"))
     index = (host.project / ".git/index").read_bytes()
@@ -73,6 +79,7 @@ def test_the_index(tmp_path, version):
     assert [name for name, _ in gitindex.entries(index)] == names
     assert all(gitindex.is_blob(name, gitindex.blob_of(index, name)) for name in names)
     assert gitindex.blob_of(index, b"z") is None
+    assert list(gitindex.paths_in(index, b"dir")) == names[1:4]
     host.git("update-index", "--chmod=+x", "dir/a")
     changed = set(gitindex.entries((host.project / ".git/index").read_bytes())) - set(gitindex.entries(index))
     assert [name for name, _ in changed] == [b"dir/a"]
@@ -118,3 +125,53 @@ def test_a_hostile_config_of_the_largest_size_takes_neither_minutes_nor_gigabyte
 def test_only_harmless_changes_to_a_config_pass(added, objection):
     old = b'[core]\npager = less\n[remote "origin"]\nurl = https://a.test/r\n'
     assert gitconfig.objection(old, old + added.encode()) == objection
+
+
+def test_an_index_whose_paths_each_repeat_the_last_is_refused():
+    def entry(suffix):  # its flags, that it drops nothing of the last path, and what it adds
+        return bytes(60) + b"\x0f\xff\0" + suffix + b"\0"
+
+    index = b"DIRC" + struct.pack(">II", 4, 20_001) + entry(b"a" * 40_000) + entry(b"a") * 20_000
+    with pytest.raises(GitFormatError, match="too many paths"):
+        sum(1 for _ in gitindex.entries(index))
+
+
+@pytest.mark.parametrize(
+    ("path", "data", "named"),
+    [
+        ("/p/.git", b"gitdir: ../a b \r\n", "/p/../a b "),
+        ("/p/.git", b"gitdir:/x", None),
+        ("/p/.git", b"gitdir: \n", None),
+        ("/g/commondir", b"../..\n", "/g/../.."),
+        ("/g/gitdir", b"/w/.git\n", "/w/.git"),
+    ],
+)
+def test_pointers(path, data, named):
+    assert pointers.parse(data, path) == named
+
+
+@pytest.mark.parametrize(
+    ("parse", "data"),
+    [
+        (lambda data: pointers.parse(data, "/.git"), b"gitdir: x\0y"),
+        (lambda data: pointers.parse(data, "/.git"), b"gitdir: x" + b"\n" * pointers.SIZE_LIMIT),
+        (gitconfig.parse, b"#" * (gitconfig.SIZE_LIMIT + 1)),
+        (ignore.parse, b"a\n" * 10_001),
+        (gitindex.hash_size, b"DIRC\0\0\0\5\0\0\0\0"),
+    ],
+    ids=["NUL", "pointer", "config", "ignore", "index"],
+)
+def test_each_parser_has_limits_and_the_one_error(parse, data):
+    with pytest.raises(GitFormatError):
+        parse(data)
+
+
+def test_a_bracket_that_never_closes_matches_nothing_and_does_not_backtrack():
+    rules = ignore.parse(b"[" + b"\\a" * 100 + b"\n" + b"[" * 100_000 + b"\n[a\n")
+    assert rules.ignores("[a", False) is None
+
+
+def test_rules_beyond_the_limits_hide_no_change():
+    files = {".gitignore": b"*.log\n", "sub/.gitignore": b"x\n" * 20_000}
+    ignores = ignore.Ignores(lambda path, _: files.get(path), "/nonexistent", b"")
+    assert [ignores.covers(path, False) for path in ("a.log", "sub/a.log", "sub/x")] == [True, False, False]

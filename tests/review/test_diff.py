@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.changes.diff import lines
-from sandbox.changes.diff.closing_inputs import global_excludes
-from sandbox.changes.ignore import Ignores
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import TOP, FileTree
+from sandbox.core.git.ignore import Ignores
+from sandbox.core.git.user import global_excludes
 from tests.support.host import SANDBOX, write
 
 POEM = "".join(f"line {number}\n" for number in range(30))

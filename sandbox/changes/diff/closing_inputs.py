@@ -10,11 +10,8 @@ from typing import NamedTuple
 
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.core.git import config as gitconfig
-from sandbox.core.linux.beneath import read_file
+from sandbox.core.git.user import global_excludes
 from sandbox.record.sessions import Info, SessionFolder
-
-_LARGEST_FILE = 1 << 20
 
 
 class ClosingInputs(NamedTuple):
@@ -26,24 +23,6 @@ def gather(folder: SessionFolder, info: Info, home: str, environ: Mapping[str, s
     return ClosingInputs(
         global_excludes(home, environ), _staged_earlier(folder, info.stage) if info.stage else {}
     )
-
-
-def global_excludes(home: str, environ: Mapping[str, str]) -> bytes:
-    """Rules that cannot be read ignore nothing, so they hide no change."""
-    config = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    path = f"{config}/git/ignore"
-    for settings in (f"{config}/git/config", f"{home}/.gitconfig"):
-        try:
-            keys = {key.lower(): value for key, value in gitconfig.parse(read_file(settings, _LARGEST_FILE))}
-        except (OSError, ValueError):
-            continue
-        path = keys.get("core.excludesfile") or path
-    try:
-        return read_file(
-            home + path[1:] if path.startswith("~/") else os.path.expanduser(path), _LARGEST_FILE
-        )
-    except OSError:
-        return b""
 
 
 def _staged_earlier(folder: SessionFolder, stage_name: str) -> dict[str, LedgerEntry]:

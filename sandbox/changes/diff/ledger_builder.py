@@ -9,7 +9,6 @@ from sandbox.changes.diff import actors, lines, renames
 from sandbox.changes.diff.closing_inputs import ClosingInputs
 from sandbox.changes.diff.journal_scan import UNREADABLE, JournalScan
 from sandbox.changes.diff.ownership import DirectOwners, StagedOwners
-from sandbox.changes.ignore import Ignores
 from sandbox.changes.stage import overlay, stages
 from sandbox.changes.versions.contents import ContentFinder, PackWriter, open_unchanged
 from sandbox.changes.versions.file_slice import FileSlice
@@ -26,6 +25,7 @@ from sandbox.changes.versions.state import (
     same_type,
 )
 from sandbox.changes.versions.tree import READ, FileTree
+from sandbox.core.git.ignore import Ignores
 from sandbox.record import sessions
 from sandbox.record.sessions import SessionFolder
 

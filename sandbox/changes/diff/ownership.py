@@ -4,12 +4,12 @@ import json
 import os
 from contextlib import suppress
 
-from sandbox.changes import index
 from sandbox.changes.diff.actors import PathHistory
 from sandbox.changes.stage import stages
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_folder
 from sandbox.changes.versions.tree import FileTree
+from sandbox.core.git import index
 from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.store import DamagedError, Store
 
@@ -69,7 +69,7 @@ class StagedOwners:
         if moved_on and entry.path == index.PATH:
             with suppress(FileNotFoundError), open(self._stage.first_index, "rb") as first:
                 moved_on = not index.lists_the_same(
-                    first.read(), self._project.read(entry.path, index.LARGEST)
+                    first.read(), self._project.read(entry.path, index.SIZE_LIMIT)
                 )
         entry.owner = "both" if moved_on and entry.changed else "session"
 

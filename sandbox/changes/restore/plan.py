@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from stat import S_ISBLK, S_ISCHR
 from typing import NamedTuple
 
-from sandbox.changes import index
 from sandbox.changes.diff.review import ProgressCallback
 from sandbox.changes.versions.contents import ContentFinder, open_unchanged
 from sandbox.changes.versions.ledger import is_git_index
@@ -20,6 +19,7 @@ from sandbox.changes.versions.state import (
 )
 from sandbox.changes.versions.transactions import RestoreStep
 from sandbox.changes.versions.tree import TOP, FileTree, join, split
+from sandbox.core.git import index
 
 CHANGED_SINCE = "it has changed since"
 
@@ -162,9 +162,9 @@ class RestorePlanner:
                 return found.equals(kept)
 
     def _is_refreshed(self, path: str, state: FileState | None) -> bool:
-        if not is_git_index(path) or not state or not is_file(state) or state.size > index.LARGEST:
+        if not is_git_index(path) or not state or not is_file(state) or state.size > index.SIZE_LIMIT:
             return False
-        return index.lists_the_same(self._contents.read(state), self._project.read(path, index.LARGEST))
+        return index.lists_the_same(self._contents.read(state), self._project.read(path, index.SIZE_LIMIT))
 
     def _link_up(self, in_place: list[RestoreRequest]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""

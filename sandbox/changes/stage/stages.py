@@ -6,12 +6,12 @@ from collections.abc import Callable
 from stat import S_IMODE
 from typing import NamedTuple
 
-from sandbox.changes import index
 from sandbox.changes.stage.overlay import copy_layer
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.git import index
 from sandbox.core.linux import locks
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.record.sessions import Info, SessionFolder
@@ -88,7 +88,7 @@ def open_stage(
         stage = _make(folders, session_id)
         os.chmod(stage.upper, S_IMODE(os.stat(project).st_mode))  # the overlay's top shows the upper's mode
         with FileTree(project, 0) as tree, open(stage.first_index, "wb") as copy:
-            copy.write(tree.read(index.PATH, index.LARGEST) or b"")
+            copy.write(tree.read(index.PATH, index.SIZE_LIMIT) or b"")
         stage.save(StageHistory(time.time(), [session_id]))
         return stage
     stage = require(earlier)

@@ -4,14 +4,16 @@ import functools
 import re
 from collections.abc import Callable
 
+from sandbox.core.git.errors import GitFormatError, check_size
+
 Entries = list[tuple[str, str | None]]
 
 SIZE_LIMIT = 1 << 20
 _KEYS_LIMIT = 4 << 20  # characters in all: each key repeats its section's name
 
-_SECTION = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\\n]|\\[^\n])*)")?\]')
+_SECTION = re.compile(r'\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\\n]|\\[^\n])*+)")?\]')
 _NAME = re.compile(r"([A-Za-z][A-Za-z0-9-]*)[ \t]*(=|\n)")
-_BLANK = re.compile(r"(?:[ \t\r\n]+|[#;][^\n]*)*")
+_BLANK = re.compile(r"(?:[ \t\r\n]+|[#;][^\n]*)*+")
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\\": "\\", '"': '"', "\n": ""}
 
 _HARMLESS = r"""
@@ -31,23 +33,25 @@ _ADDRESSES = (".url", ".pushurl", ".remote", ".pushremote", ".pushdefault")
 
 def parse(data: bytes) -> Entries:
     """Keys read `section.Subsection.name`. A key with no `=` has the value None."""
+    check_size(data, SIZE_LIMIT)
     text = data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n") + "\n"
     if "\0" in text:
-        raise ValueError("a NUL byte")
+        raise GitFormatError("a NUL byte")
     entries: Entries = []
-    section, position, room = None, 0, _KEYS_LIMIT
+    section, position, room = "", 0, _KEYS_LIMIT
     while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
         if header := _SECTION.match(text, position):
             name, subsection = header.groups()
-            section = name.lower() + ("" if subsection is None else "." + re.sub(r"\\(.)", r"\1", subsection))
+            section = name.lower() + "."
+            section += "" if subsection is None else re.sub(r"\\(.)", r"\1", subsection) + "."
             position = header.end()
-        elif section is not None and (key := _NAME.match(text, position)):
+        elif key := _NAME.match(text, position):
             value, position = _value(text, key.end()) if key[2] == "=" else (None, key.end())
-            entries.append((f"{section}.{key[1].lower()}", value))
+            entries.append((section + key[1].lower(), value))
             if (room := room - len(entries[-1][0])) < 0:
-                raise ValueError("too many keys, or too long ones")
+                raise GitFormatError("too many keys, or too long ones")
         else:
-            raise ValueError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
+            raise GitFormatError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
     return entries
 
 
@@ -65,13 +69,13 @@ def _value(text: str, position: int) -> tuple[str, int]:
             quoted, char = not quoted, ""
         elif char == "\\":
             if text[position] not in _ESCAPES:
-                raise ValueError("an unknown escape")
+                raise GitFormatError("an unknown escape")
             char, position = _ESCAPES[text[position]], position + 1
         if spaces or char:
             parts.append(spaces + char)
         spaces = ""
     if quoted:
-        raise ValueError("an unclosed quote")
+        raise GitFormatError("an unclosed quote")
     return "".join(parts), position
 
 
@@ -90,7 +94,7 @@ def objection(
     """The first changed key that is not known to be harmless."""
     try:
         before, after = _by_key(old), _by_key(new)
-    except ValueError as error:
+    except GitFormatError as error:
         return f"unreadable ({error})"
     for key in sorted(before.keys() | after.keys()):
         was, now = before.get(key, []), after.get(key, [])

@@ -1,16 +1,29 @@
-"""Where a work tree's git files are. Every pointer is hostile until the place it names points back."""
+"""Where a work tree's git files are. Every pointer is hostile until the place it names points back.
 
-import contextlib
+These files say what must be protected, so one that cannot be read is an error and never an empty one:
+OSError where it cannot be opened, and SandboxError where its content is at fault.
+"""
+
+import errno
 import os
-from collections.abc import Iterator
-from typing import NamedTuple
+import stat
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
+from sandbox.core.errors import SandboxError
 from sandbox.core.git import config as gitconfig
+from sandbox.core.git import layout, pointers
+from sandbox.core.git.errors import GitFormatError
 from sandbox.core.globs import absolute
+from sandbox.core.linux import lookup
+from sandbox.core.linux.barriers import entries_of, unless_out_of_reach
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import real_path
+from sandbox.core.linux.links import follow_if_reachable, real_path
 
-_MOST_INCLUDES = 10
+T = TypeVar("T")
+
+_DEEPEST_INCLUDE = 10  # git's own limit
+_MOST_CONFIG_FILES = 1000
 
 
 class Repository(NamedTuple):
@@ -27,27 +40,46 @@ class GitSettings(NamedTuple):
     files: list[str]  # with those included, present or not
 
 
-def read_small(path: str, limit: int = gitconfig.SIZE_LIMIT) -> bytes:
-    """Empty unless it is a regular file within the limit."""
+def read_git_file(path: str, limit: int) -> bytes:
+    """Empty where git finds nothing either: no file, a folder, /dev/null, or another user's closed file."""
+    with unless_out_of_reach():
+        if stat.S_IFMT(lookup.mode_of(path, follow=True)) not in (0, stat.S_IFDIR, stat.S_IFCHR):
+            try:
+                return read_file(path, limit)
+            except OSError as error:  # it may name the descriptor that was reopened
+                raise OSError(error.errno or errno.EIO, error.strerror, path) from None
+    return b""
+
+
+def _parsed(path: str, limit: int, parse: Callable[[bytes], T]) -> T:
     try:
-        return read_file(path, limit)
-    except (OSError, ValueError):
-        return b""
+        return parse(read_git_file(path, limit))
+    except GitFormatError as error:
+        raise _unusable(path, str(error)) from None
 
 
-def pointed_at(pointer: str, prefix: str = "") -> str | None:
-    """The real path that a pointer file names."""
-    text = os.fsdecode(read_small(pointer, 8192)).rstrip("\r\n")
-    if not text or not text.startswith(prefix) or "\0" in text:
-        return None
-    return real_path(os.path.join(os.path.dirname(pointer), text[len(prefix) :]))
+def _unusable(path: str, why: str) -> SandboxError:
+    return SandboxError(
+        f"cannot tell what to protect, because of git's file {path}: {why}. Correct that file"
+    )
+
+
+def _real_or_spelled(path: str) -> str:
+    """Whoever goes on to use a path that cannot be resolved meets the error, and knows if it matters."""
+    return trail.real if (trail := follow_if_reachable(path)) else path
+
+
+def pointed_at(pointer: str) -> str | None:
+    named = _parsed(pointer, pointers.SIZE_LIMIT, lambda data: pointers.parse(data, pointer))
+    return named and _real_or_spelled(named)
 
 
 def find_repository(work_tree: str) -> Repository | None:
     dot_git = f"{work_tree}/.git"
-    if os.path.isdir(dot_git):
-        return Repository(real_path(dot_git), real_path(dot_git))
-    git_dir = pointed_at(dot_git, "gitdir: ")
+    with unless_out_of_reach():
+        if lookup.is_folder(dot_git):
+            return Repository(real := real_path(dot_git), real)
+    git_dir = pointed_at(dot_git)
     if git_dir is None:
         return None
     if common_dir := pointed_at(f"{git_dir}/commondir"):
@@ -62,26 +94,29 @@ def find_repository(work_tree: str) -> Repository | None:
 def work_tree_of(git_dir: str) -> str | None:
     """A submodule's work tree."""
     named = read_settings([f"{git_dir}/config"], "/", None).values.get("core.worktree")
-    return real_path(os.path.join(git_dir, named)) if named else None
+    return _real_or_spelled(os.path.join(git_dir, named)) if named else None
 
 
 def git_dirs_under(git_dir: str) -> Iterator[str]:
     """Itself, and those of its linked worktrees and submodules."""
     yield git_dir
-    pending = [f"{git_dir}/worktrees", f"{git_dir}/modules"]
+    pending = [f"{git_dir}/{nest}" for nest in layout.NESTS]
     while pending:
         folder = pending.pop()
-        if os.path.islink(folder):
-            continue
-        with contextlib.suppress(OSError):
-            for entry in list(os.scandir(folder)):
-                if not entry.is_dir(follow_symlinks=False):
-                    continue
-                if os.path.lexists(f"{entry.path}/HEAD") or os.path.lexists(f"{entry.path}/config"):
-                    yield entry.path
-                    pending += [f"{entry.path}/worktrees", f"{entry.path}/modules"]
-                else:
-                    pending.append(entry.path)
+        for entry in () if os.path.islink(folder) else entries_of(folder):
+            if not entry.is_dir(follow_symlinks=False):
+                continue
+            if _is_git_dir(entry.path):
+                yield entry.path
+                pending += (f"{entry.path}/{nest}" for nest in layout.NESTS)
+            else:
+                pending.append(entry.path)
+
+
+def _is_git_dir(folder: str) -> bool:
+    with unless_out_of_reach():
+        return lookup.exists(f"{folder}/HEAD") or lookup.exists(f"{folder}/config")
+    return False
 
 
 def read_settings(files: list[str], home: str, git_dir: str | None) -> GitSettings:
@@ -89,14 +124,18 @@ def read_settings(files: list[str], home: str, git_dir: str | None) -> GitSettin
     settings = GitSettings({}, [])
 
     def read(path: str, depth: int) -> None:
-        if path in settings.files:
-            return
         settings.files.append(path)
-        with contextlib.suppress(ValueError):
-            for key, value in gitconfig.parse(read_small(path)):
-                settings.values[key] = value or ""
-                if value and depth < _MOST_INCLUDES and _includes(key, home, git_dir):
-                    read(absolute(value, os.path.dirname(path), home), depth + 1)
+        for key, value in _parsed(path, gitconfig.SIZE_LIMIT, gitconfig.parse):
+            settings.values[key] = value or ""
+            if not (value and _includes(key, home, git_dir)):
+                continue
+            if (included := absolute(value, os.path.dirname(path), home)) in settings.files:
+                continue
+            if depth == _DEEPEST_INCLUDE:
+                raise _unusable(path, f"its includes go more than {_DEEPEST_INCLUDE} deep")
+            if len(settings.files) >= _MOST_CONFIG_FILES:
+                raise _unusable(path, f"over {_MOST_CONFIG_FILES:,} files are included")
+            read(included, depth + 1)
 
     for path in files:
         read(path, 0)

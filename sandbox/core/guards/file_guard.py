@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from sandbox.core.git import layout
 from sandbox.core.globs import within
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.ipc.notes import Act, Target
@@ -87,7 +88,7 @@ class FileGuard:
         """Git itself makes a link in each new git folder, to learn whether links work."""
         folder, name = os.path.split(link)
         in_git_folder = self._protection.git_role(f"{folder}/config") and os.path.exists(f"{folder}/config")
-        harmless = in_git_folder and name not in ("modules", "worktrees")
+        harmless = in_git_folder and name not in layout.NESTS
         leads = self._view.lets_write(link) and self._protection.leads_to_protected(link)
         return leads and not harmless and not self._reason_for(link)
 
@@ -110,7 +111,7 @@ class FileGuard:
             is_folder = act == "mkdir" or stat.S_ISDIR(self._paths.mode(os.fsencode(path)))
             return is_folder or (name == ".git" and act != "link")
         in_worktrees = os.path.basename(os.path.dirname(folder)) == "worktrees"
-        return name in ("commondir", "gitdir") and in_worktrees and act != "link"
+        return name in layout.POINTERS and in_worktrees and act != "link"
 
     def _leaving(self, path: str) -> FileRefusal | None:
         refusal = self._wall(path, "rename") or self._guard("rename", path)

@@ -9,6 +9,8 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from sandbox.core.git import config as gitconfig
+from sandbox.core.git import pointers, user
+from sandbox.core.git.errors import GitFormatError
 from sandbox.core.policy.invocation import Invocation, read_command
 
 MAX_CHAIN = 8  # of aliases for aliases
@@ -46,18 +48,13 @@ def _settings(
             cwd = os.path.normpath(os.path.join(cwd, value))
         elif option == "--git-dir":
             git_dir = value
-    home = environ.get("HOME", "/")
-    user_files = [f"{environ.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/config", f"{home}/.gitconfig"]
-    files = [
-        environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
-        *([environ["GIT_CONFIG_GLOBAL"]] if "GIT_CONFIG_GLOBAL" in environ else user_files),
-    ]
+    files = user.config_files(environ.get("HOME", "/"), environ)
     contents = [read(os.path.join(cwd, path)) for path in files]
     contents.append(_config_in(os.path.join(cwd, git_dir), read) if git_dir else _nearest_config(cwd, read))
     for content in filter(None, contents):
         try:
             yield from gitconfig.parse(content)
-        except ValueError:
+        except GitFormatError:
             continue  # git refuses to run with it
     number = 0
     while "GIT_CONFIG_COUNT" in environ and (key := environ.get(f"GIT_CONFIG_KEY_{number}")):
@@ -71,9 +68,7 @@ def _settings(
 
 def _nearest_config(folder: str, read: Read) -> bytes | None:
     for _ in range(MAX_LEVELS):
-        git_dir = os.path.join(folder, ".git")
-        if pointer := read(git_dir):
-            git_dir = os.path.join(folder, os.fsdecode(pointer).removeprefix("gitdir:").strip())
+        git_dir = _behind(os.path.join(folder, ".git"), read) or os.path.join(folder, ".git")
         if (config := _config_in(git_dir, read)) is not None or folder == "/":
             return config
         folder = os.path.dirname(folder)
@@ -81,7 +76,11 @@ def _nearest_config(folder: str, read: Read) -> bytes | None:
 
 
 def _config_in(git_dir: str, read: Read) -> bytes | None:
-    if "\0" in git_dir:
+    return read(f"{_behind(f'{git_dir}/commondir', read) or git_dir}/config")
+
+
+def _behind(pointer: str, read: Read) -> str | None:
+    try:
+        return pointers.parse(read(pointer) or b"", pointer)
+    except GitFormatError:
         return None
-    common = os.fsdecode(read(f"{git_dir}/commondir") or b"").strip().replace("\0", "")
-    return read(os.path.join(git_dir, common, "config"))

@@ -1,16 +1,18 @@
 """Moves out of the project what the sandbox planted and no paused call could refuse."""
 
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Iterator
 
 from sandbox.core.git import config as gitconfig
-from sandbox.core.git.repository import pointed_at, read_small
+from sandbox.core.git import pointers
+from sandbox.core.git.errors import GitFormatError
 from sandbox.core.globs import lineage
 from sandbox.core.guards.file_guard import everything_in
 from sandbox.core.ipc.events import Actor, Event, FileEvent, Gap
-from sandbox.core.linux.beneath import folder_on_host, remove_tree
+from sandbox.core.linux.beneath import folder_on_host, read_file, remove_tree
 from sandbox.core.linux.links import follow
 from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.policy.reasons import Reason
@@ -92,27 +94,26 @@ class Quarantine:
             # A repository from before the session keeps its config: the user's own git may have written it.
             is_old = (birth_time_ns(_AT_FDCWD, folder) or 0) < self._since_ns and "/.git/" in path
             was_mediated = is_old or (self._guarded and plan.protection.git_role(path))
-            key = (
-                None
-                if was_mediated
-                else gitconfig.objection(b"", read_small(path), lambda _: "/modules/" in path)
-            )
+            key = None if was_mediated else _objection(path)
             return Reason("git config", key) if key else None
         return None if self._is_sound_pointer(path, final) else Reason("git file", "pointer")
 
     def _is_sound_pointer(self, path: str, final: bool) -> bool:
         """It may lead only to a git folder that is guarded in turn."""
         plan, folder = self._plan, os.path.dirname(path)
-        target = pointed_at(path, "" if path.endswith("/commondir") else "gitdir: ")
-        if target is None:
-            return not final or os.lstat(path).st_size == 0
-        spelled = os.fsdecode(read_small(path)).removeprefix("gitdir: ").rstrip("\r\n")
+        try:
+            spelled = pointers.parse(read_file(path, pointers.SIZE_LIMIT), path)
+            if spelled is None:
+                return not final or os.lstat(path).st_size == 0
+            target, links = follow(spelled)
+        except (OSError, GitFormatError):
+            return not final
         if path.endswith("/commondir") and target != os.path.dirname(os.path.dirname(folder)):
             return False
         return (
             plan.view.lets_write(target)
             and plan.protection.git_role(f"{target}/config") == "config"
-            and not follow(os.path.join(folder, spelled)).links
+            and not links
         )
 
     def _move(self, path: str) -> str:
@@ -127,6 +128,14 @@ class Quarantine:
                 _copy(f"/proc/self/fd/{parent}/{name}", destination)
                 remove_tree(name, parent)
         return destination
+
+
+def _objection(config: str) -> str | None:
+    try:
+        content = read_file(config, gitconfig.SIZE_LIMIT)
+    except OSError as error:
+        return None if error.errno in (errno.ENOENT, errno.EINVAL) else f"unreadable ({error.strerror})"
+    return gitconfig.objection(b"", content, lambda _: "/modules/" in config)
 
 
 def _copy(source: str, destination: str) -> None:

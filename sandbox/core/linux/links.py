@@ -38,8 +38,8 @@ def resolve(path: AnyStr, readlink: Callable[[AnyStr], AnyStr | None], follow_la
     return real or slash
 
 
-def follow(path: str) -> ResolvedPath:
-    """Resolves a host path. Raises OSError where it cannot look."""
+def follow_partly(path: str) -> tuple[ResolvedPath, OSError | None]:
+    """Resolves a host path. With an error comes the trail up to the name at which it stopped."""
     links: list[tuple[str, str]] = []
 
     def readlink(step: str) -> str | None:
@@ -52,7 +52,19 @@ def follow(path: str) -> ResolvedPath:
         links.append((step, target))
         return target
 
-    return ResolvedPath(resolve(path if path.startswith("/") else f"{os.getcwd()}/{path}", readlink), links)
+    path = path if path.startswith("/") else f"{os.getcwd()}/{path}"
+    try:
+        return ResolvedPath(resolve(path, readlink), links), None
+    except OSError as error:
+        return ResolvedPath(links[-1][0] if error.errno == errno.ELOOP else error.filename, links), error
+
+
+def follow(path: str) -> ResolvedPath:
+    """Raises OSError where it cannot look."""
+    trail, error = follow_partly(path)
+    if error:
+        raise error
+    return trail
 
 
 def real_path(path: str) -> str:
@@ -61,7 +73,5 @@ def real_path(path: str) -> str:
 
 def follow_if_reachable(path: str) -> ResolvedPath | None:
     """For what is to be shown or run, where leaving it out is the safe side."""
-    try:
-        return follow(path)
-    except OSError:
-        return None
+    trail, error = follow_partly(path)
+    return None if error else trail

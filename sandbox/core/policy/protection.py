@@ -2,19 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from typing import Literal
 
 from sandbox.core import globs
+from sandbox.core.git import layout
 from sandbox.core.policy.reasons import Reason
-
-GitRole = Literal["hooks", "config", "pointer"]
-
-_GIT_FILE = re.compile(
-    r"(?:modules/.+?/)??(?:worktrees/[^/]+/)?"
-    r"(?:(?P<hooks>hooks(?:/.*)?)|(?P<config>config(?:\.worktree)?)|(?P<pointer>commondir|gitdir))",
-    re.DOTALL,
-)
-_SUBMODULE_DATA = re.compile(r"modules/.+/(?:refs|objects)/", re.DOTALL)  # a branch may be named `config`
 
 
 class _Patterns:
@@ -60,25 +51,16 @@ class Protection:
         pattern = self._protect.covering(path)
         return pattern if pattern and not self._unprotect.covering(path) else None
 
-    def git_role(self, path: str) -> GitRole | None:
-        role: GitRole | None = None
-        if path.lower().endswith("/.git"):
-            role = "pointer"
-        elif (
-            (inside := self._inside_git(path))
-            and (match := _GIT_FILE.fullmatch(inside))
-            and not _SUBMODULE_DATA.match(inside)
-        ):
-            role = "hooks" if match["hooks"] else "config" if match["config"] else "pointer"
-        if role == "hooks" and path.endswith(".sample"):
-            return None
+    def git_role(self, path: str) -> layout.GitRole | None:
+        inside = self._inside_git(path)
+        role = "pointer" if path.lower().endswith("/.git") else layout.role_of(inside) if inside else None
         return role if role and not self._unprotect.covering(path) else None
 
     def leads_to_protected(self, path: str) -> bool:
         """True if a link or a moved folder at `path` could bring a protected path with it."""
         inside = self._inside_git(path)
         return path.lower() in self._protect.above or (
-            inside is not None and inside.partition("/")[0] in ("modules", "worktrees")
+            inside is not None and inside.partition("/")[0] in layout.NESTS
         )
 
     def concerns(self, folder: str) -> bool:
@@ -86,7 +68,7 @@ class Protection:
         inside = self._inside_git(folder + "/")
         return (
             folder.lower() in self._protect.above
-            or (inside is not None and not inside.startswith(("objects/", "refs/", "logs/")))
+            or (inside is not None and not inside.startswith(layout.DATA))
             or any(globs.within(folder.lower(), root) for root in self._protect.glob_roots)
             or self._protect.covering(folder) is not None
         )

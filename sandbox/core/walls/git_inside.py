@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping
 
 from sandbox.core.git.config import quote
-from sandbox.core.git.repository import GitSettings, read_settings, read_small
-from sandbox.core.globs import absolute
+from sandbox.core.git.repository import GitSettings
+from sandbox.core.git.user import excludes_of
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.mounts import OURS, Mount, View
 
@@ -33,16 +32,7 @@ required = true
 """
 
 
-def user_settings(home: str, environ: Mapping[str, str], git_dir: str) -> GitSettings:
-    config_home = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    own = environ.get("GIT_CONFIG_GLOBAL")
-    files = ["/etc/gitconfig", *([own] if own else [f"{config_home}/git/config", f"{home}/.gitconfig"])]
-    settings = read_settings(files, home, git_dir)
-    settings.values.setdefault("core.excludesfile", f"{config_home}/git/ignore")
-    return settings
-
-
-def add_git_settings(view: View, settings: GitSettings, project: str, home: str) -> None:
+def add_git_settings(view: View, settings: GitSettings, project: str) -> None:
     config = _FIXED
     for key, value in settings.values.items():
         # Without its filter, git would commit large files in place of their pointers.
@@ -50,8 +40,8 @@ def add_git_settings(view: View, settings: GitSettings, project: str, home: str)
             section, _, name = key.rpartition(".")
             header = 'filter "lfs"' if section == "filter.lfs" else section
             config += f"[{header}]\n{name} = {quote(value)}\n"
-    ignored = absolute(settings.values["core.excludesfile"], "/", home)
-    ignore, attributes = b"" if view.is_plantable(ignored) else read_small(ignored), ""
+    ignore = b"" if view.is_plantable(settings.values["core.excludesfile"]) else excludes_of(settings)
+    attributes = ""
     for mount in view.mounts.values():
         if mount.hidden and mount.path.startswith(project + "/"):
             pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", mount.path[len(project) :]).replace("\n", "?")

@@ -2,25 +2,27 @@
 
 import itertools
 import os
-from collections.abc import Iterator
 
+from sandbox.core.errors import SandboxError
 from sandbox.core.git import index as gitindex
-from sandbox.core.git.repository import find_repository, read_small
+from sandbox.core.git.errors import GitFormatError
+from sandbox.core.git.repository import find_repository, read_git_file
 from sandbox.core.globs import within
-from sandbox.core.linux.links import follow
+from sandbox.core.linux.beneath import read_file
+from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.project import find_project
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
 
-_INDEX_LIMIT = 1 << 29
 _PADDING_LIMIT = 1 << 20
 _MOST_STAND_INS = 200
+_NO_INDEX = (OSError, GitFormatError, SandboxError)  # the index shapes a mask, but never lifts one
 
 
 class Masks:
-    def __init__(self, view: View, project: str, home: str) -> None:
-        self._view, self._project, self._home = view, project, home
-        self._indexes: dict[str, tuple[bytes, int]] = {}
+    def __init__(self, view: View, project: str) -> None:
+        self._view, self._project = view, project
+        self._indexes: dict[str, bytes] = {}
 
     def hide(self, path: str, reason: Reason) -> None:
         real, view = follow(path).real, self._view
@@ -36,44 +38,48 @@ class Masks:
         if not os.path.isdir(real):
             view.add(_file_mask(real, reason, tracked=self._blob(real) is not None))
             return
-        # Git takes the files of an empty folder for deleted, so the tracked ones get masks in it.
-        tracked = list(itertools.islice(self._tracked_in(real), _MOST_STAND_INS + 1))
-        are_plain_files = all(os.path.isfile(file) and not follow(file).links for file in tracked)
-        if are_plain_files and len(tracked) <= _MOST_STAND_INS:
-            files = tuple(_file_mask(file, reason, tracked=True) for file in tracked)
-            view.add(Mount(real, "empty", reason, mode=0o555, files=files))
-        else:
-            view.add(Mount(real, "empty", reason, mode=0))  # it takes those of a closed folder for unchanged
+        # Git takes the files of an empty folder for deleted, and those of a closed folder for unchanged.
+        files = self._stand_ins(real, reason)
+        view.add(Mount(real, "empty", reason, mode=0 if files is None else 0o555, files=files or ()))
+
+    def _stand_ins(self, folder: str, reason: Reason) -> tuple[Mount, ...] | None:
+        """Masks for the tracked files in it. None if there are too many, or if not all can be made."""
+        try:
+            index, name = self._index_for(folder)
+            paths = list(itertools.islice(gitindex.paths_in(index, name), _MOST_STAND_INS + 1))
+            tracked = [folder + os.fsdecode(path[len(name) :]) for path in paths]
+            if len(tracked) <= _MOST_STAND_INS and all(
+                os.path.isfile(f) and real_path(f) == f for f in tracked
+            ):
+                return tuple(_file_mask(file, reason, tracked=True) for file in tracked)
+        except _NO_INDEX:
+            pass
+        return None
 
     def is_in_git(self, path: str) -> bool:
-        """By content, because the sandbox can add any name to the index."""
-        blob = self._blob(path)
-        return blob is not None and gitindex.is_blob(read_small(path), blob)
+        """By content, because the sandbox can add any name to the index. In doubt, it is not."""
+        try:
+            blob = self._blob(path)
+            return blob is not None and gitindex.is_blob(read_file(path, _PADDING_LIMIT), blob)
+        except OSError:
+            return False
 
     def _blob(self, path: str) -> bytes | None:
-        index, hash_size, name = self._index_for(path)
-        return gitindex.blob_of(index, name, hash_size)
+        try:
+            return gitindex.blob_of(*self._index_for(path))
+        except _NO_INDEX:
+            return None
 
-    def _tracked_in(self, folder: str) -> Iterator[str]:
-        index, hash_size, name = self._index_for(folder)
-        is_compressed = index[7:8] == b"\4"  # version 4 spells no path whole
-        if not is_compressed and name + b"/" not in index:
-            return
-        for path, _ in gitindex.entries(index, hash_size):
-            if path.startswith(name + b"/") and b"/../" not in path:
-                yield folder + os.fsdecode(path[len(name) :])
-
-    def _index_for(self, path: str) -> tuple[bytes, int, bytes]:
+    def _index_for(self, path: str) -> tuple[bytes, bytes]:
+        """The index of its repository, and its name there."""
         if not within(path, self._project):
-            return b"", 20, b""
+            return b"", b""
         work_tree = find_project(os.path.dirname(path))
         if work_tree not in self._indexes:
-            self._indexes[work_tree] = (b"", 20)
-            if repository := find_repository(work_tree):
-                hashed_with = repository.settings(self._home).values.get("extensions.objectformat")
-                index = read_small(f"{repository.git_dir}/index", _INDEX_LIMIT)
-                self._indexes[work_tree] = (index, 32 if hashed_with == "sha256" else 20)
-        return *self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))
+            found = find_repository(work_tree)
+            index = read_git_file(f"{found.git_dir}/index", gitindex.SIZE_LIMIT) if found else b""
+            self._indexes[work_tree] = index
+        return self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))
 
 
 def _file_mask(path: str, reason: Reason, tracked: bool) -> Mount:

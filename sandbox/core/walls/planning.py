@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sandbox.core import globs
 from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
+from sandbox.core.git.user import user_settings
 from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Policy, Rule
@@ -41,7 +42,7 @@ def build_plan(request: PlanInputs) -> MountPlan:
     rules, home, view = policy.filesystem, folders.home, View()
     table = shipped_table(folders, "mounts.toml")
     repository = find_repository(project)
-    git_settings = git_inside.user_settings(home, environ, repository.git_dir if repository else project)
+    git_settings = user_settings(home, environ, repository.git_dir if repository else project)
     environment = _environment(request)
 
     system.add_system(view, table, rules.gpu)
@@ -79,7 +80,7 @@ def build_plan(request: PlanInputs) -> MountPlan:
     notes += protecting.open_exceptions(view, unprotect)
 
     _add_masks(view, request, {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
-    git_inside.add_git_settings(view, git_settings, project, home)
+    git_inside.add_git_settings(view, git_settings, project)
     return MountPlan(
         command=command,
         project=project,
@@ -138,7 +139,7 @@ def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
 
 def _add_masks(view: View, request: PlanInputs, hidden: Mapping[Rule, list[str]]) -> None:
     folders, project, rules = request.folders, request.project, request.policy.filesystem
-    masks = Masks(view, project, folders.home)
+    masks = Masks(view, project)
     for ours in (folders.state, folders.config):
         if view.shows(ours):
             os.makedirs(ours, 0o700, exist_ok=True)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from sandbox.core.folders import PACKAGE, shipped
+from sandbox.core.git import layout
 from sandbox.core.git.repository import GitSettings, Repository, git_dirs_under, pointed_at, work_tree_of
 from sandbox.core.globs import absolute
 from sandbox.core.linux.links import follow, real_path
@@ -13,7 +14,6 @@ from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
 
-_GIT_FILES = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 _MOST_ENTRIES = 2000  # looked at for links, in one protected folder
 
 
@@ -22,7 +22,7 @@ def git_files(repository: Repository, project: str) -> Iterator[str]:
     if not os.path.isdir(f"{project}/.git") or os.path.islink(f"{project}/.git"):
         yield f"{project}/.git"
     for git_dir in git_dirs_under(repository.common_dir):
-        yield from (f"{git_dir}/{name}" for name in _GIT_FILES)
+        yield from (f"{git_dir}/{name}" for name in layout.WITH_A_ROLE)
         if pointer := pointed_at(f"{git_dir}/gitdir"):
             yield pointer
         elif git_dir != repository.common_dir and (work_tree := work_tree_of(git_dir)):
@@ -35,7 +35,7 @@ def named_by_git(repository: Repository | None, user: GitSettings, project: str,
     yield from user.files
     for git_dir in git_dirs_under(repository.common_dir) if repository else ():
         settings = Repository(git_dir, git_dir).settings(home)
-        own = [f"{git_dir}/{name}" for name in _GIT_FILES]
+        own = [f"{git_dir}/{name}" for name in layout.WITH_A_ROLE]
         yield from (path for path in settings.files if path not in own)
         places.append((settings, work_tree_of(git_dir) or project))
     for settings, work_tree in places:
