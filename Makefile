@@ -3,7 +3,7 @@ PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup run lint test test-setup test-kernels bench
+.PHONY: setup run lint check test test-setup test-kernels bench
 
 setup: .venv/.product
 
@@ -35,7 +35,11 @@ lint: .venv/.tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports --cache-dir .cache/imports
 
-test: lint test-setup
+check: lint
+	scripts/run-tests --once -m quick $(TESTS)
+
+test: .venv/.tests
+	$(MAKE) --no-print-directory --jobs 2 lint test-setup
 	scripts/run-tests $(TESTS)
 
 test-kernels: setup

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, configuration, settings
 
 from tests.support.host import Host
-from tests.support.isolation import isolate
+from tests.support.isolation import CHECKOUT, isolate, prepare_for_workers
+from tests.support.preloaded import Preloaded
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -23,7 +26,10 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config):
-    isolate(config.getoption("unprivileged"))
+    if config.getoption("numprocesses") and not hasattr(config, "workerinput"):
+        prepare_for_workers()
+    else:
+        isolate(config.getoption("unprivileged"))
     # A shell's background job ignores these, and every command that a test starts would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (
@@ -42,6 +48,18 @@ def pytest_configure(config):
     configuration.set_hypothesis_home_dir(Path(scratch, "hypothesis"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests of `make check`: see docs/testing.md."""
+    promises = set(re.findall(r"`(\S+\.py::\w+)`", (CHECKOUT / "docs/threat-model.md").read_text()))
+    for item in items:
+        name = item.nodeid.removeprefix("tests/").partition("[")[0]
+        is_sample = name in promises  # only its first case
+        promises.discard(name)
+        if (is_sample or "host" not in item.fixturenames) and not item.get_closest_marker("slow"):
+            item.add_marker("quick")
+
+
 def _remove(folder):
     subprocess.run(["chmod", "-R", "u+rwX", folder], check=False)
     subprocess.run(["rm", "-rf", folder], check=True)
@@ -56,10 +74,17 @@ def warm_cache(tmp_path_factory):
     return first.state / "cache"
 
 
+@pytest.fixture(scope="session")
+def preloaded():
+    with contextlib.closing(Preloaded()) as interpreter:
+        yield interpreter
+
+
 @pytest.fixture
 def host(tmp_path, request):
     host = Host(tmp_path)
     if not request.node.get_closest_marker("cold"):
         host.state.mkdir(0o700, parents=True)
         shutil.copytree(request.getfixturevalue("warm_cache"), host.state / "cache")
+        host.preloaded = request.getfixturevalue("preloaded")
     return host

@@ -2,11 +2,12 @@
 
 import json
 import stat
+import subprocess
 
 import psutil
 import pytest
 
-from tests.support.host import write
+from tests.support.host import SANDBOX, write
 
 NEVER_RUN = {
     "refused by a profile": ["-p", "absent", "true"],
@@ -57,6 +58,7 @@ def test_another_command_that_is_refused_or_misspelt_fails_the_test(host, words)
 
 
 def test_events_and_the_report_are_what_the_commands_print(host):
+    host.preloaded = None
     host.run("echo x > made; mv made 'caf\udce9'; echo x > ../not; rm -f absent")
     printed = host.sandbox("log", "--json", check=True).stdout
     assert host.events() == [json.loads(line) for line in printed.splitlines()]
@@ -75,3 +77,19 @@ def test_a_cold_launch_makes_the_cache_that_other_tests_are_given(host, warm_cac
         for cache in (host.state / "cache", warm_cache)
     )
     assert made and made <= given
+
+
+@pytest.mark.parametrize("words", [["diff"], ["undo"], ["log", "--jsno"], ["ls", "--help"]], ids=" ".join)
+def test_a_preloaded_command_answers_as_a_new_interpreter_does(host, words):
+    host.run("printf 'caf\\303\\251 \\351\\r\\n' > made")
+    forked = host.preloaded.run([SANDBOX, *words], host.env, host.project, 60)
+    fresh = host.outside(SANDBOX, *words)
+    assert (forked.returncode, forked.stdout, forked.stderr) == (fresh.returncode, fresh.stdout, fresh.stderr)
+    assert fresh.stdout + fresh.stderr
+    assert host.preloaded.run([SANDBOX, *words], host.env | {"LANG": "C"}, host.project, 60) is None
+
+
+def test_a_preloaded_command_that_hangs_fails_the_test(host):
+    script = write(host.root / "hangs.py", "import signal; signal.pause()")
+    with pytest.raises(subprocess.TimeoutExpired):
+        host.preloaded.run([str(script)], host.env, host.project, 1)

@@ -13,6 +13,8 @@ SANDBOX = str(Path(sys.executable).with_name("sandbox"))
 PYTHON = sys.executable
 
 USAGE_ERROR, REFUSED, CANNOT_RUN, NOT_FOUND = 2, 125, 126, 127
+STARTS_SESSIONS = {"run", "compare", "doctor"}
+PATIENCE = 120  # seconds; only bounds a failing test
 
 
 class Host:
@@ -21,6 +23,7 @@ class Host:
     def __init__(self, root):
         self.root = root
         self.program = SANDBOX
+        self.preloaded = None  # if set, plain calls of the commands that start no session go through it
         self.home = root / "home"
         self.project = self.home / "work" / "app"
         self.project.mkdir(parents=True)
@@ -39,18 +42,25 @@ class Host:
             env=self.env | (env or {}),
             cwd=cwd or self.project,
             capture_output=True,
-            **{"timeout": 120} | options,
+            **{"timeout": PATIENCE} | options,
         )
         assert not check or result.returncode == 0, f"{result.returncode}: {result.stdout}{result.stderr}"
         return result
 
-    def sandbox(self, *arguments, refused=False, aborted=False, under=(), **options):
+    def sandbox(self, *arguments, check=False, refused=False, aborted=False, under=(), **options):
         """`under` is a command that starts ours, such as `prlimit …`."""
         outcome = Outcome(arguments, self.env | (options.get("env") or {}), refused, aborted)
-        result = self.outside(*under, self.program, *arguments, **options)
+        argv = [*map(str, (*under, self.program, *arguments))]
+        result = self._in_a_fork(argv, **options) or self.outside(*argv, **options)
+        assert not check or result.returncode == 0, f"{result.returncode}: {result.stdout}{result.stderr}"
         assert 'File "' + str(Path(__file__).parents[2] / "sandbox") not in str(result.stderr), result.stderr
         outcome.check(result.returncode, result.stderr)
         return result
+
+    def _in_a_fork(self, argv, cwd=None, timeout=PATIENCE, **unusual):
+        if self.preloaded and not unusual and argv[0] == SANDBOX and STARTS_SESSIONS.isdisjoint(argv[1:2]):
+            return self.preloaded.run(argv, self.env, cwd or self.project, timeout)
+        return None
 
     def run(self, script, *flags, **options):
         """`sandbox run FLAGS sh -c SCRIPT`."""

@@ -28,6 +28,7 @@ RESOLVER_ADDRESS = "127.0.0.53"  # where tests.support.servers answers
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 47, 2
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -35,12 +36,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 def isolate(unprivileged, tmpfs_at=None):
     """Root becomes an ordinary user if asked. Anyone else keeps their id, inside a user namespace."""
-    uid, gid = os.getuid(), os.getgid()
-    _check(libc.unshare(CLONE_NEWNS | CLONE_NEWNET | (CLONE_NEWUSER if uid else 0)))
-    if uid:
-        Path("/proc/self/setgroups").write_text("deny")
-        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
-        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    uid = os.getuid()
+    _unshare()
     mount("none", "/", flags=MS_REC | MS_PRIVATE)
     if tmpfs_at:
         mount("tmpfs", tmpfs_at, "tmpfs", data="mode=1777")
@@ -53,10 +50,34 @@ def isolate(unprivileged, tmpfs_at=None):
     replace_file("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n{SERVER_ADDRESS} {SERVER_NAME}\n")
     replace_file("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
     if uid:
+        prctl.cap_inheritable.limit()
         prctl.cap_effective.limit()
         prctl.cap_permitted.limit()
     elif unprivileged:
         _become_ordinary_user()
+
+
+def prepare_for_workers():
+    """For pytest-xdist's controller, whose workers each call `isolate`.
+
+    A worker has a second thread by then. It can still unshare mounts and the network, but no user namespace.
+    So it inherits ours, with the capabilities that it needs there.
+    """
+    _unshare()
+    if os.getuid():
+        prctl.cap_inheritable.sys_admin = prctl.cap_inheritable.net_admin = True
+        for capability in (prctl.CAP_SYS_ADMIN, prctl.CAP_NET_ADMIN):
+            _check(libc.prctl(PR_CAP_AMBIENT, *map(ctypes.c_ulong, (PR_CAP_AMBIENT_RAISE, capability, 0, 0))))
+
+
+def _unshare():
+    uid, gid = os.getuid(), os.getgid()
+    if uid and not prctl.cap_effective.sys_admin:
+        _check(libc.unshare(CLONE_NEWUSER))
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
+        Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
+    _check(libc.unshare(CLONE_NEWNS | CLONE_NEWNET))
 
 
 def mount(source, target, kind="", flags=0, data=""):
