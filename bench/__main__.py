@@ -26,6 +26,7 @@ from bench import (
 from bench.figures import RunError, Verdict
 from bench.peers import Bench
 from sandbox.core.linux.beneath import remove_tree
+from tests.support.installed import RELEASE
 from tests.support.isolation import isolate
 
 IN_MEMORY = "/run/lock"  # covered by a tmpfs, in the benchmark's own mount namespace
@@ -58,7 +59,9 @@ def main():
     options = parse_arguments()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     names = list(ROWS) if "all" in options.names else options.names or list(TABLE)
-    tools = install.tools(with_cpython_tests=bool({"suite", "cpython"} & set(names)))
+    tools = install.tools(
+        not options.release_only, with_cpython_tests=bool({"suite", "cpython"} & set(names))
+    )
     isolate(unprivileged=True, tmpfs_at=None if options.scratch else IN_MEMORY)
     options.scratch = options.scratch or IN_MEMORY
     print(describe_machine(options.scratch))
@@ -94,6 +97,9 @@ def parse_arguments():
     parser.add_argument("--runs", type=int, metavar="N", help="of each peer; each row has its own default")
     parser.add_argument("--scale", type=float, default=1, help="shrinks the work, to try the harness: 0.1")
     parser.add_argument("--scratch", metavar="DIR", help="where the projects are made; default: a tmpfs")
+    parser.add_argument(
+        "--release-only", action="store_true", help=f"compare with our release {RELEASE}, and no other peer"
+    )
     options = parser.parse_intermixed_args()
     if unknown := set(options.names) - {*ROWS, "all"}:
         parser.error(f"no row {min(unknown)!r}; there are {', '.join(ROWS)}")
@@ -108,7 +114,8 @@ def describe_machine(scratch):
     return (
         f"Linux {platform.release()} {platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
         f"load {os.getloadavg()[0]:.1f}, Python {platform.python_version()}, {filesystem}, "
-        f"uid {os.getuid()}; srt {install.SRT_VERSION}, sandlock {install.SANDLOCK_VERSION}.\n"
+        f"uid {os.getuid()}; srt {install.SRT_VERSION}, sandlock {install.SANDLOCK_VERSION}, "
+        f"our release {RELEASE}.\n"
         "Each figure is a median, with the lowest and the highest run in brackets."
     )
 

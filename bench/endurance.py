@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from bench.figures import Figures, expect, judge
-from bench.peers import LONGEST_RUN, PYTHON, SANDBOX
+from bench.peers import LONGEST_RUN, PYTHON
 
 WORKERS = 16
 ACTIONS = ("create", "rename", "attributes", "delete")
@@ -56,7 +56,7 @@ def endurance(bench):
         seconds = time.monotonic() - began
         expect(output == f"{WORKERS}\n", f"only {output.strip()} workers finished: {errors[-400:]}")
         session = bench.latest()[0].id
-        bench.execute([SANDBOX, "verify", session])
+        bench.execute([bench.command_of("sandbox"), "verify", session])
         confirmed, unconfirmed, gaps = _count(bench, session, operations)
         unaccounted.append(max(operations - confirmed - unconfirmed - sum(gaps), 0))
         # Without a gap, the hindrance was none, and the run shows nothing.
@@ -104,7 +104,7 @@ def _overflowing(project, run):
 
 def _count(bench, session, operations):
     seen, gaps = bytearray(operations), []
-    with bench.start([SANDBOX, "log", session, "--json"]) as log:
+    with bench.start([bench.command_of("sandbox"), "log", session, "--json"]) as log:
         for event in map(json.loads, log.stdout):
             name = re.search(r"/[ab]-(\d+)$", event.get("path", ""))
             if event["action"] == "gap":

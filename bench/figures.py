@@ -4,6 +4,10 @@ import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
+from tests.support.installed import RELEASE
+
+MOST_REGRESSION = 1.1
+
 
 class RunError(Exception):
     """A run did not give the right result, so its time means nothing."""
@@ -49,13 +53,26 @@ class Figures:
             for quantity, values in quantities.items():
                 spread = f" [{min(values):,.{digits}f} to {max(values):,.{digits}f}]" if values[1:] else ""
                 cells.append(f"{statistics.median(values):9,.{digits}f}{spread} {quantity}")
-                if len(cells) == 1 and baseline and (ratio := self.ratio(name, baseline, quantity)):
+                compared = len(cells) == 1 and baseline in self._values
+                if compared and (ratio := self.ratio(name, baseline, quantity)):
                     cells.append(f"{ratio:5.2f}x")
             print(
-                f"  {name:<24}",
+                f"  {name:<26}",
                 f"FAILED: {self.failures[name]}" if name in self.failures else " ".join(cells),
             )
         return [Verdict(f"{name}: {why}", None) for name, why in self.failures.items()]
+
+    def against_release(self, *costs, rates=()):
+        """A verdict for each contender of ours, such as `sandbox light`, against the release's twin of it.
+
+        Less is better of `costs`, and more of `rates`.
+        """
+        for ours in (name for name in self._values if name.startswith("sandbox")):
+            released = ours.replace("sandbox", RELEASE, 1)
+            for quantity in (*costs, *rates):
+                pair = (released, ours) if quantity in rates else (ours, released)
+                text = f"{' / '.join(pair)}, {quantity}"
+                yield judge(text, self.ratio(*pair, quantity), "at most", MOST_REGRESSION)
 
     def _attempt(self, name, run):
         try:

@@ -12,6 +12,7 @@ import psutil
 
 from bench.endurance import WORKERS, load
 from bench.figures import Figures, expect, judge
+from bench.peers import VERSIONS
 
 # With an allowlist the gateway runs too.
 HOSTS = ("allowed.example",)
@@ -24,12 +25,12 @@ def memory(bench):
     The verdict is on proportional set sizes, which count a page that forks share once.
     """
 
-    def once(events):
+    def once(version, events):
         command, operations = load(events)
         bench.empty_project()
         share = resident = 0
         with _adopting_orphans(), ThreadPoolExecutor(1) as pool:
-            run = pool.submit(bench.run, "sandbox", command, HOSTS)
+            run = pool.submit(bench.run, version, command, HOSTS)
             while not run.done():
                 with contextlib.suppress(psutil.Error):
                     sizes = [process.memory_full_info() for process in _ours()]
@@ -37,25 +38,30 @@ def memory(bench):
                     resident = max(resident, sum(size.rss for size in sizes))
                 time.sleep(0.1)
         expect(run.result().output == f"{WORKERS}\n", "not every worker finished")
-        expect(share and bench.latest()[1].events >= operations, "too few events were recorded")
+        expect(share and bench.latest(version)[1].events >= operations, "too few events were recorded")
         return {SHARE: share / 1e6, "MB (RSS, added up)": resident / 1e6}
 
-    sizes = {f"{count:,} events": count for count in (bench.scaled(100_000), bench.scaled(1_000_000))}
-    few, many = sizes
-    contenders = {name: partial(once, count) for name, count in sizes.items()}
-    figures = Figures(contenders, bench.runs, lambda _: bench.run("sandbox", ["true"], HOSTS))
+    counts = (bench.scaled(100_000), bench.scaled(1_000_000))
+    contenders = {
+        f"{version}, {count:,} events": partial(once, version, count)
+        for count in counts
+        for version in VERSIONS
+    }
+    figures = Figures(contenders, bench.runs, lambda name: bench.run(name, ["true"], HOSTS))
     yield from figures.show(0)
-    for name in sizes:
-        yield judge(f"MB at {name}", figures.median(name, SHARE), "under", 150)
+    yield from figures.against_release(SHARE)
+    few, many = (f"sandbox, {count:,} events" for count in counts)
+    for name in (few, many):
+        yield judge(f"MB of {name}", figures.median(name, SHARE), "under", 150)
     yield judge("flat: memory at ten times the events", figures.ratio(many, few, SHARE), "at most", 1.2)
 
 
 def idle(bench):
     """CPU time of all our processes while the command waits for 10 s."""
 
-    def once():
-        command = bench.wrapped("sandbox", ["sh", "-c", "echo ready; read line; echo $line"], HOSTS)
-        with _adopting_orphans(), bench.start(command) as client:
+    def once(version):
+        command = bench.wrapped(version, ["sh", "-c", "echo ready; read line; echo $line"], HOSTS)
+        with _adopting_orphans(), bench.start(command, peer=version) as client:
             if client.stdout.readline() != "ready\n":
                 expect(False, client.stderr.read())
             time.sleep(1)
@@ -66,8 +72,9 @@ def idle(bench):
             expect(client.communicate("over\n")[0] == "over\n", "the command did not live to the end")
         return {"% of a core": 100 * share, "processes": len(ours)}
 
-    figures = Figures({"sandbox": once}, bench.runs)
+    figures = Figures({version: partial(once, version) for version in VERSIONS}, bench.runs)
     yield from figures.show(2)
+    yield from figures.against_release("% of a core")
     yield judge("% of a core when idle", figures.median("sandbox", "% of a core"), "under", 1)
 
 

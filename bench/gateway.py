@@ -7,6 +7,7 @@ import statistics
 from functools import partial
 
 from bench.figures import Figures, expect, judge
+from bench.peers import VERSIONS
 from tests.support.isolation import SERVER_ADDRESS, SERVER_NAME
 
 BLOCK = bytes(1 << 20)
@@ -19,8 +20,9 @@ def gateway(bench):
     with _server() as port:
         curl = f"curl -sS --fail -o /dev/null -w '%{{size_download}} %{{time_total}}\\n' http://{SERVER_NAME}:{port}"
         script = f"{curl}/{blocks} && {curl}/0?[1-{requests}]"
+        hosts = {version: [f"{SERVER_NAME}:{port}"] for version in VERSIONS}
         # srt reaches one of the host's own addresses only if that address is allowed too.
-        hosts = {"sandbox": [f"{SERVER_NAME}:{port}"], "srt": [SERVER_NAME, f"{SERVER_ADDRESS}:{port}"]}
+        hosts["srt"] = [SERVER_NAME, f"{SERVER_ADDRESS}:{port}"]
 
         def once(peer):
             output = bench.run(peer, ["sh", "-fc", script], hosts.get(peer, ())).output
@@ -28,8 +30,12 @@ def gateway(bench):
             expect(sizes == (blocks * len(BLOCK), *[0] * requests), "not every byte or answer arrived")
             return {SPEED: sizes[0] / times[0] / 1e9, LATENCY: 1000 * statistics.median(times[1:])}
 
-        figures = Figures({peer: partial(once, peer) for peer in ("none", "srt", "sandbox")}, bench.runs)
+        peers = bench.taking_part(["none", "srt", *VERSIONS])
+        figures = Figures({peer: partial(once, peer) for peer in peers}, bench.runs)
     yield from figures.show(2, "none")
+    yield from figures.against_release(LATENCY, rates=[SPEED])
+    if not bench.has_other_peers:
+        return
     yield judge("download speed, sandbox / direct", figures.ratio("sandbox", "none", SPEED), "at least", 0.6)
     yield judge("download speed, sandbox / srt", figures.ratio("sandbox", "srt", SPEED), "over", 1)
     yield judge(

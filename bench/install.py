@@ -8,6 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.installed import RELEASE, install, install_release
+from tests.support.isolation import CHECKOUT
 from tests.support.node import CACHE, ensure_node, ensure_packages
 
 SRT_VERSION = "0.0.84"
@@ -17,17 +19,25 @@ PROGRAMS = ("bwrap", "strace", "socat", "rg", "git", "make", "cc", "curl", "zsh"
 
 class Tools(NamedTuple):
     node_bin: Path
-    srt: Path
-    sandlock: Path  # for sys.path
+    versions: dict[str, Path]  # the `sandbox` command of this checkout and of the release, installed alike
+    srt: Path | None  # None, like `sandlock`, when only those two are compared
+    sandlock: Path | None  # for sys.path
     cpython_tests: Path | None  # for sys.path: it holds the package `test`
 
 
-def tools(with_cpython_tests):
+def tools(with_other_peers, with_cpython_tests):
     if missing := [name for name in PROGRAMS if not shutil.which(name)]:
         raise SystemExit(f"not installed: {', '.join(missing)}; `make test-setup` installs them")
-    modules = ensure_packages("srt", {"@anthropic-ai/sandbox-runtime": SRT_VERSION})
-    tests = _cpython_tests() if with_cpython_tests else None
-    return Tools(ensure_node(), modules / ".bin/srt", _sandlock(), tests)
+    versions = {
+        "sandbox": install(CHECKOUT, CACHE / "installed/current"),
+        RELEASE: install_release(CACHE / "installed/release"),
+    }
+    others = (_srt(), _sandlock()) if with_other_peers else (None, None)
+    return Tools(ensure_node(), versions, *others, _cpython_tests() if with_cpython_tests else None)
+
+
+def _srt():
+    return ensure_packages("srt", {"@anthropic-ai/sandbox-runtime": SRT_VERSION}) / ".bin/srt"
 
 
 def _sandlock():

@@ -15,11 +15,12 @@ from bench.figures import RunError, expect
 from sandbox.core.folders import Folders, shipped
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.record import sessions
+from tests.support.installed import RELEASE
 from tests.support.node import CACHE
 
-SANDBOX = str(Path(sys.executable).with_name("sandbox"))
 PYTHON = os.path.realpath(sys.executable)
-PEERS = ("none", "bubblewrap", "strace", "srt", "sandlock", "sandbox")
+VERSIONS = (RELEASE, "sandbox")
+PEERS = ("none", "bubblewrap", "strace", "srt", "sandlock", *VERSIONS)
 LONGEST_RUN = 1800
 
 _SANDLOCK = """
@@ -60,7 +61,18 @@ class Bench:
             "PATH": f"{tools.node_bin}:/usr/bin:/bin",
             "TMPDIR": f"{root}/tmp",
         }
-        self.folders = Folders.of(self.env)
+        self.has_other_peers = tools.srt is not None
+
+    def taking_part(self, peers):
+        return [peer for peer in peers if self.has_other_peers or version_of(peer)]
+
+    def env_of(self, peer):
+        """Each version has a state folder of its own, so that neither pays for the other's history."""
+        version = version_of(peer)
+        return self.env | ({"XDG_STATE_HOME": f"{self.home}/.local/state/{version}"} if version else {})
+
+    def command_of(self, peer):
+        return self.tools.versions[version_of(peer)]
 
     def scaled(self, count):
         return max(round(count * self._scale), 1)
@@ -74,17 +86,17 @@ class Bench:
         os.mkdir(self.env["TMPDIR"])
 
     def run(self, peer, command, hosts=(), flags=(), cwd=None):
-        """`peer` is one of PEERS, or `sandbox light`. `flags` are for ours alone."""
-        result = self.execute(self.wrapped(peer, command, hosts, flags), cwd)
+        """`peer` is one of PEERS, or one of VERSIONS and ` light`. `flags` are for those alone."""
+        result = self.execute(self.wrapped(peer, command, hosts, flags), cwd, peer)
         if peer == "strace":
             expect(
                 "execve(" in (self.root / "strace.log").read_text(errors="replace"), "strace logged no exec"
             )
         return result
 
-    def execute(self, argv, cwd=None):
+    def execute(self, argv, cwd=None, peer="sandbox"):
         launched = time.time()
-        with self.start(argv, cwd, stdin=subprocess.DEVNULL) as process:
+        with self.start(argv, cwd, peer, stdin=subprocess.DEVNULL) as process:
             try:
                 output, errors = process.communicate(timeout=LONGEST_RUN)
             except (subprocess.TimeoutExpired, KeyboardInterrupt) as error:
@@ -96,30 +108,30 @@ class Bench:
         expect(process.returncode == 0, f"status {process.returncode}: {(errors or output).strip()[-400:]!r}")
         return result
 
-    def start(self, argv, cwd=None, **options):
+    def start(self, argv, cwd=None, peer="sandbox", **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | options
         return subprocess.Popen(
             list(map(str, argv)),
             cwd=cwd or self.project,
-            env=self.env,
+            env=self.env_of(peer),
             errors="replace",
             process_group=0,
             **pipes,
         )
 
-    def latest(self):
-        """Our latest session: its folder and its info."""
-        found = sessions.every(self.folders)
+    def latest(self, peer="sandbox"):
+        """That version's latest session: its folder and its info."""
+        found = sessions.every(Folders.of(self.env_of(peer)))
         expect(found, "no session was recorded")
         return found[0]
 
     def wrapped(self, peer, command, hosts=(), flags=()):
         if peer == "none":
             return command
-        if peer.startswith("sandbox"):
-            level = "light" if peer == "sandbox light" else "full"
+        if version_of(peer):
+            level = "light" if peer.endswith(" light") else "full"
             allowed = (word for host in hosts for word in ("--allow-host", host))
-            return [SANDBOX, "run", "--observe", level, *allowed, *flags, "--", *command]
+            return [self.command_of(peer), "run", "--observe", level, *allowed, *flags, "--", *command]
         if peer == "bubblewrap":
             view = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", self.root, self.root]
             return ["bwrap", "--unshare-all", "--die-with-parent", *view, *command]
@@ -153,6 +165,11 @@ class Bench:
         network = {"allowedDomains": list(hosts), "deniedDomains": []}
         path.write_text(json.dumps({"filesystem": filesystem, "network": network}))
         return path
+
+
+def version_of(peer):
+    """Which of VERSIONS a contender such as `sandbox light` runs, if any."""
+    return next((version for version in VERSIONS if peer.startswith(version)), None)
 
 
 def _traced():

@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from bench.figures import Figures, divide, expect, judge
-from bench.peers import PEERS
+from bench.peers import PEERS, VERSIONS
 
 HOSTS = ("allowed.example",)
 
@@ -22,12 +22,14 @@ def startup(bench):
         output = bench.run(peer, ["echo", "ran"], HOSTS if allowlist else ()).output
         expect(output == "ran\n", f"printed {output!r}")
 
-    names = (*PEERS, "srt, allowlist", "sandbox, allowlist")
+    names = bench.taking_part([*PEERS, *(f"{peer}, allowlist" for peer in ("srt", *VERSIONS))])
     figures = Figures({name: partial(once, name) for name in names}, bench.runs, warm_up)
     yield from figures.show(0, "srt")
-    yield judge("sandbox / srt", figures.ratio("sandbox", "srt", "ms"), "at most", 0.4)
-    ratio = figures.ratio("sandbox, allowlist", "srt, allowlist", "ms")
-    yield judge("sandbox / srt, with an allowlist", ratio, "at most", 0.6)
+    yield from figures.against_release("ms")
+    if bench.has_other_peers:
+        yield judge("sandbox / srt", figures.ratio("sandbox", "srt", "ms"), "at most", 0.4)
+        ratio = figures.ratio("sandbox, allowlist", "srt, allowlist", "ms")
+        yield judge("sandbox / srt, with an allowlist", ratio, "at most", 0.6)
 
 
 def big_project(bench):
@@ -45,8 +47,8 @@ def big_project(bench):
     stamp.touch()
     os.sync()
 
-    def session(project):
-        result = bench.run("sandbox", ["date", "+%s.%N"], cwd=project)
+    def session(version, project):
+        result = bench.run(version, ["date", "+%s.%N"], cwd=project)
         running = float(result.output)
         return {
             "ms to start": 1000 * (running - result.launched),
@@ -58,11 +60,17 @@ def big_project(bench):
         expect(not result.output, "find saw a change where there was none")
         return {"ms": 1000 * result.seconds}
 
-    contenders = {"empty": partial(session, bench.project), "big": partial(session, big), "find -newer": find}
+    contenders = {
+        f"{version}, {size}": partial(session, version, project)
+        for size, project in (("empty", bench.project), ("big", big))
+        for version in VERSIONS
+    } | {"find -newer": find}
     figures = Figures(contenders, bench.runs, lambda name: contenders[name]())
     yield from figures.show(0)
-    yield judge("start-up, big / empty", figures.ratio("big", "empty", "ms to start"), "at most", 1.2)
-    closing = [figures.median(name, "ms to close") for name in ("big", "empty")]
+    yield from figures.against_release("ms to start", "ms to close")
+    ours = ("sandbox, big", "sandbox, empty")
+    yield judge("start-up, big / empty", figures.ratio(*ours, "ms to start"), "at most", 1.2)
+    closing = [figures.median(name, "ms to close") for name in ours]
     closing_pass = None if None in closing else closing[0] - closing[1]
     yield judge(
         "closing pass / find -newer",

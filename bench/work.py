@@ -11,18 +11,23 @@ from functools import partial
 from pathlib import Path
 
 from bench.figures import Figures, expect, judge
-from bench.peers import PEERS, PYTHON
+from bench.peers import PEERS, PYTHON, VERSIONS
 
-INSIDE = "s inside"
-WITH_LIGHT = (*PEERS, "sandbox light")
+INSIDE, IN_ALL = "s inside", "s in all"
+WITH_LIGHT = (*PEERS, *(f"{version} light" for version in VERSIONS))
 SUITE = ("argparse", "fractions", "textwrap", "configparser")
+
+# Targets for the ratio of two contenders' times inside.
+AGAINST_TRACERS = (("sandbox", "strace", "at most", 1), ("sandbox", "sandlock", "under", 1))
+LIGHT = ("sandbox light", "none", "at most", 1.15)
 
 
 def processes(bench):
     """1,000 short processes."""
     count = bench.scaled(1000)
     script = f"n=0; for i in $(seq {count}); do {shutil.which('true')} && n=$((n + 1)); done"
-    yield from _against_tracers(_compare(bench, PEERS, script, "echo $n", count, events=2 * count))
+    figures = _compare(bench, PEERS, script, "echo $n", count, events=2 * count)
+    yield from _verdicts(bench, figures, *AGAINST_TRACERS)
 
 
 def commit(bench):
@@ -31,8 +36,7 @@ def commit(bench):
     script = "tar xf files.tar; git init -q; git add tree; git commit -qm all"
     check = "git ls-tree -r HEAD | wc -l"
     figures = _compare(bench, WITH_LIGHT, script, check, count, events=2 * count)
-    yield from _against_tracers(figures)
-    yield _light(figures)
+    yield from _verdicts(bench, figures, *AGAINST_TRACERS, LIGHT)
 
 
 def build(bench):
@@ -52,7 +56,8 @@ def build(bench):
         f'#include <stdio.h>\n{declared}int main(void) {{ printf("%d\\n", {total}); }}\n'
     )
     (given / "Makefile").write_text("CFLAGS = -O1\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
-    yield from _against_tracers(_compare(bench, PEERS, "make -s -j2", "./main", count, events=4 * count))
+    figures = _compare(bench, PEERS, "make -s -j2", "./main", count, events=4 * count)
+    yield from _verdicts(bench, figures, *AGAINST_TRACERS)
 
 
 def npm(bench):
@@ -67,9 +72,8 @@ def npm(bench):
     (given / "package.json").write_text(json.dumps(manifest))
     script = "npm install --offline --silent --no-audit --no-fund --no-update-notifier --cache .npm"
     check = "find node_modules -name '*.js' | wc -l"
-    yield from _against_tracers(
-        _compare(bench, PEERS, script, check, 29 * len(names), events=30 * len(names))
-    )
+    figures = _compare(bench, PEERS, script, check, 29 * len(names), events=30 * len(names))
+    yield from _verdicts(bench, figures, *AGAINST_TRACERS)
 
 
 def churn(bench):
@@ -77,9 +81,7 @@ def churn(bench):
     count = _make_archive(bench)
     script = "n=0; for i in 1 2 3; do tar xf files.tar; n=$((n + $(rm -rv tree | grep -c file-))); done"
     figures = _compare(bench, WITH_LIGHT, script, "echo $n", 3 * count, events=6 * count)
-    yield from figures.show(baseline="none")
-    yield judge("sandbox / strace", figures.ratio("sandbox", "strace", INSIDE), "at most", 1.25)
-    yield _light(figures)
+    yield from _verdicts(bench, figures, ("sandbox", "strace", "at most", 1.25), LIGHT)
 
 
 def suite(bench):
@@ -90,8 +92,7 @@ def suite(bench):
     check = "grep -o '^Ran [1-9][0-9]* tests' log"
     expected = bench.execute(["sh", "-c", f"{script}; {check}"]).output.strip()
     figures = _compare(bench, PEERS, script, check, expected, events=3, flags=["--read", tests])
-    yield from figures.show(baseline="none")
-    yield judge("sandbox / none", figures.ratio("sandbox", "none", INSIDE), "at most", 1.05)
+    yield from _verdicts(bench, figures, ("sandbox", "none", "at most", 1.05))
 
 
 def _compare(bench, peers, script, check, expected, events, flags=()):
@@ -106,24 +107,20 @@ def _compare(bench, peers, script, check, expected, events, flags=()):
         result = bench.run(peer, ["sh", "-c", timed], flags=flags)
         nanoseconds, _, printed = result.output.partition("\n")
         expect(printed.strip() == str(expected), f"printed {result.output[-200:]!r}, not {expected}")
-        if peer == "sandbox":
-            recorded = bench.latest()[1].events or 0
+        if peer in VERSIONS:
+            recorded = bench.latest(peer)[1].events or 0
             expect(recorded >= events, f"recorded {recorded:,} events, fewer than {events:,}")
-        return {INSIDE: int(nanoseconds) / 1e9, "s in all": result.seconds}
+        return {INSIDE: int(nanoseconds) / 1e9, IN_ALL: result.seconds}
 
-    return Figures(
-        {peer: partial(once, peer) for peer in peers}, bench.runs, lambda peer: bench.run(peer, ["true"])
-    )
+    contenders = {peer: partial(once, peer) for peer in bench.taking_part(peers)}
+    return Figures(contenders, bench.runs, lambda peer: bench.run(peer, ["true"]))
 
 
-def _against_tracers(figures):
+def _verdicts(bench, figures, *targets):
     yield from figures.show(baseline="none")
-    yield judge("sandbox / strace", figures.ratio("sandbox", "strace", INSIDE), "at most", 1)
-    yield judge("sandbox / sandlock", figures.ratio("sandbox", "sandlock", INSIDE), "under", 1)
-
-
-def _light(figures):
-    return judge("sandbox light / none", figures.ratio("sandbox light", "none", INSIDE), "at most", 1.15)
+    yield from figures.against_release(INSIDE, IN_ALL)
+    for ours, other, relation, target in targets if bench.has_other_peers else ():
+        yield judge(f"{ours} / {other}", figures.ratio(ours, other, INSIDE), relation, target)
 
 
 def _given(bench):
