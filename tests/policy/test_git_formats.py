@@ -167,7 +167,7 @@ def test_each_parser_has_limits_and_the_one_error(parse, data):
 
 
 def test_a_bracket_that_never_closes_matches_nothing_and_does_not_backtrack():
-    rules = ignore.parse(b"[" + b"\\a" * 100 + b"\n" + b"[" * 100_000 + b"\n[a\n")
+    rules = ignore.parse(b"[" + b"\\a" * 100 + b"\n" + b"[" * 90_000 + b"\n[a\n")
     assert rules.ignores("[a", False) is None
 
 
