@@ -1,6 +1,7 @@
 """The entry point. `run` starts without typer, whose import would double its start-up time."""
 
 import contextlib
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ from sandbox.core.text import printable
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # imports make no garbage, and searching for some takes a tenth of their time
     try:
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])
