@@ -272,7 +272,7 @@ def test_settings_as_people_save_them_are_merged_and_scrubbed(host):
     for name in SETTINGS:
         assert documents.parse(name, (host.project / name).read_bytes()) == {"model": "café"}
     (host.home / "a.json").write_bytes(SETTINGS["a.json"].encode("utf-16"))
-    assert "a.json: not UTF-8 text" in inside(host, "true", agent="robo", check=False).stderr
+    assert "a.json: not UTF-8 text" in inside(host, "true", agent="robo", check=False, refused=True).stderr
 
 
 def test_the_real_sign_in_is_hidden_where_a_link_puts_it_in_the_project(host):

@@ -82,7 +82,7 @@ def test_nothing_is_changed_that_could_not_be_reported(host, words, flags):
         assert_unwritable(host, words, redirection)
         assert files(host) == before
     assert shell(host, words).returncode == 0 and files(host) != before
-    host.sandbox("stop")
+    shell(host, "stop")  # the detached one
 
 
 def test_a_session_is_stopped_even_if_that_cannot_be_said(host):
@@ -92,7 +92,7 @@ def test_a_session_is_stopped_even_if_that_cannot_be_said(host):
 
 
 def test_a_page_that_cannot_be_written_is_named(used):
-    result = used.sandbox("report", "--html", "/dev/full")
+    result = used.sandbox("report", "--html", "/dev/full", refused=True)
     assert (result.returncode, result.stderr) == (
         125,
         "sandbox: cannot write /dev/full: No space left on device\n",
