@@ -78,13 +78,17 @@ def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], 
 
 
 def show_left(heading: str, left: Iterable[RestoreRefusal], whole: bool = False) -> None:
-    lines = []
-    for path, reason, _ in left:
-        repository = None if whole or "repository" not in reason else git_folder_of(path)
-        lines.append(f"{repository + '/' if repository else path}: {reason}")
+    """Paths in one git folder that are left for the same reason make one line."""
+    groups: dict[tuple[str, str], set[str]] = {}
+    for refusal in left:
+        repository = None if whole else git_folder_of(refusal.path)
+        groups.setdefault((repository or refusal.path, refusal.reason), set()).add(refusal.path)
+    lines = [
+        f"{f'{top}/' if len(paths) > 1 else min(paths)}: {reason}" for (top, reason), paths in groups.items()
+    ]
     if lines:
         print(heading)
-        print_some(list(dict.fromkeys(lines)), whole)
+        print_some(lines, whole)
 
 
 def print_some(lines: list[str], whole: bool) -> None:
