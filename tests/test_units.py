@@ -2,6 +2,8 @@ import pytest
 
 from sandbox.core.policy.units import parse_duration, parse_size
 
+pytestmark = pytest.mark.pure
+
 
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("90", 90), ("1h30m", 5400), ("1.5 H", 5400)])
 def test_durations(text, seconds):

@@ -17,6 +17,8 @@ from sandbox.core.policy.options import Options
 from tests.support.host import write
 from tests.support.install_agents import AGENTS
 
+pytestmark = pytest.mark.quick
+
 KEY = "made-up-key-0123456789"
 
 

@@ -16,6 +16,8 @@ from sandbox.core.gateway.dns import packets as our_dns
 from sandbox.core.gateway.relay.inspection import MAX_HEAD, Inspector, Malformed
 from sandbox.core.policy.hosts import canonical_name
 
+pytestmark = pytest.mark.pure
+
 NAMES = st.from_regex(r"[a-z]{1,20}(\.[a-z]{1,20}){1,4}", fullmatch=True)
 CUTS = st.lists(st.integers(0, 600), max_size=8)
 

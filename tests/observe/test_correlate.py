@@ -2,9 +2,13 @@
 
 import struct
 
+import pytest
+
 from sandbox.core.ipc.notes import Attempt, Batch, Target, Watching
 from sandbox.core.linux.inotify import CREATE, MODIFY, MOVED_FROM, MOVED_TO
 from sandbox.record.correlate import Correlator
+
+pytestmark = pytest.mark.pure
 
 WATCH = 1
 

@@ -20,6 +20,8 @@ from sandbox.core.policy.commands import GRANTED, judge_text
 from sandbox.core.policy.invocation import fits, read_command
 from sandbox.core.policy.model import CommandSettings, Rule
 
+pytestmark = pytest.mark.pure
+
 
 def origin_of(source):
     known = {"irreversible": "shipped", GRANTED: "answer", "answers.toml": "answer"}

@@ -11,6 +11,8 @@ from sandbox.terminal import prompt
 from sandbox.terminal.screen import KEPT_OUTPUT, PLAIN_TEXT, Screen
 from sandbox.terminal.terminal import detach_pattern
 
+pytestmark = [pytest.mark.pure, pytest.mark.quick]
+
 QUERIES = [
     b"\x1b[c",
     b"\x1b[6n",

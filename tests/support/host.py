@@ -110,7 +110,7 @@ class Outcome:
     any other command must be neither refused nor misspelt. A test that expects otherwise says so:
 
     refused=True   the command was turned down; for `run`, nothing was executed
-    aborted=True   the session began, and we ended it with status 125
+    aborted=True   we ended the session with status 125; the test must show why
     """
 
     def __init__(self, arguments, env, refused, aborted):
