@@ -22,12 +22,12 @@ from sandbox.core.ipc.protocol import ControlConnection, Disconnected, Message, 
 from sandbox.core.ipc.requests import Request, Scope
 from sandbox.core.linux import locks
 from sandbox.core.policy.options import Options
+from sandbox.core.supervisor.run import Ending
 from sandbox.record import sessions
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info, SessionFolder, SessionState
 from sandbox.record.store import Store
 from sandbox.session.launch import recorded_ending
-from sandbox.session.run import Ending
 from sandbox.session.spawn import Spawned, Stream, spawn
 
 __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]

@@ -11,10 +11,10 @@ from sandbox.core.linux import locks
 from sandbox.core.linux.descriptors import open_missing_streams, point_at_nothing
 from sandbox.core.linux.process import close_all_but
 from sandbox.core.policy.options import Options
+from sandbox.core.supervisor.supervisor import DETACHED, Launch, supervise
 from sandbox.core.text import duration
 from sandbox.record.sessions import SessionFolder
 from sandbox.session.prepare import Prepared, prepare
-from sandbox.session.supervisor import DETACHED, Launch, supervise
 from sandbox.terminal.client import Client, say
 
 

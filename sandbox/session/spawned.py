@@ -7,8 +7,8 @@ from typing import NoReturn
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.policy.options import Options
+from sandbox.core.supervisor.supervisor import DETACHED, Launch, supervise
 from sandbox.session.prepare import prepare
-from sandbox.session.supervisor import DETACHED, Launch, supervise
 
 
 def main(fd: int) -> NoReturn:

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from sandbox.core.ipc import protocol
+from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.loop import Loop
 from sandbox.record.sessions import SessionFolder
-from sandbox.session.control import Control
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import latest, start, survivors
 from tests.support.terminal import Pty, Tmux

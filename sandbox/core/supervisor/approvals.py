@@ -10,9 +10,9 @@ from sandbox.core.ipc.events import Ask, AskAnswered, Event, Outcome, Reply
 from sandbox.core.ipc.messages import Answered, Question
 from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.core.policy.model import Verdict
+from sandbox.core.supervisor.live_policy import LivePolicy
 from sandbox.core.supervisor.workers import Worker
 from sandbox.core.text import duration, shorten
-from sandbox.session.live_policy import LivePolicy
 
 MOST_REQUESTS = 100
 LONGEST_SUBJECT = 50_000

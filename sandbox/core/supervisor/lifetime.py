@@ -8,8 +8,8 @@ from sandbox.core.errors import TIMED_OUT
 from sandbox.core.policy.model import Policy
 from sandbox.core.supervisor import limits
 from sandbox.core.supervisor.loop import Loop
+from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.text import duration
-from sandbox.session.run import Cause, Run
 
 KILLED = 128 + signal.SIGKILL
 

@@ -14,8 +14,8 @@ from sandbox.core.policy.commands import GRANTED
 from sandbox.core.policy.model import Policy, Rule, Rules
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.trust import PROJECT_FILE
+from sandbox.core.supervisor.run import Run
 from sandbox.session.prepare import Prepared, current_policy
-from sandbox.session.run import Run
 
 REVOKED = "revoked in this session"
 

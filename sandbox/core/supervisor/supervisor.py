@@ -13,15 +13,15 @@ from sandbox.core.ipc import protocol
 from sandbox.core.ipc.messages import Failed, Question, Withdrawn
 from sandbox.core.linux.descriptors import point_at_nothing
 from sandbox.core.linux.process import close_all_but
+from sandbox.core.supervisor.approvals import Approvals
+from sandbox.core.supervisor.control import Control
+from sandbox.core.supervisor.lifetime import Lifetime
+from sandbox.core.supervisor.live_policy import LivePolicy
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
+from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.supervisor.workers import Worker, describe
-from sandbox.session.approvals import Approvals
-from sandbox.session.control import Control
-from sandbox.session.lifetime import Lifetime
-from sandbox.session.live_policy import LivePolicy
 from sandbox.session.prepare import Prepared
-from sandbox.session.run import Cause, Run
 
 if TYPE_CHECKING:
     from sandbox.session.plugin_host import PluginHost

@@ -11,10 +11,10 @@ from sandbox.core.ipc import protocol
 from sandbox.core.ipc.events import About
 from sandbox.core.ipc.protocol import Message
 from sandbox.core.supervisor.peer import ControlPeer
-from sandbox.session.run import Cause
+from sandbox.core.supervisor.run import Cause
 
 if TYPE_CHECKING:
-    from sandbox.session.supervisor import Supervisor
+    from sandbox.core.supervisor.supervisor import Supervisor
 
 MOST_PEERS = 128
 
