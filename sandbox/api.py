@@ -7,7 +7,6 @@ import contextlib
 import functools
 import json
 import os
-import select
 import signal
 import subprocess
 import threading
@@ -17,17 +16,19 @@ from typing import IO, Any, NamedTuple, Self
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.ipc import control_messages as messages
+from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Reply
-from sandbox.core.ipc.protocol import ControlConnection, Disconnected, Message, connect
-from sandbox.core.ipc.requests import Request, Scope
+from sandbox.core.ipc.protocol import ControlConnection, Disconnected, connect
+from sandbox.core.ipc.requests import REASONS, Request, Scope
 from sandbox.core.linux import locks
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.policy.options import Options
-from sandbox.core.supervisor.run import Ending
 from sandbox.record import sessions
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info, SessionFolder, SessionState
 from sandbox.record.store import Store
-from sandbox.session.launch import recorded_ending
+from sandbox.session.following import recorded_ending
 from sandbox.session.spawn import Spawned, Stream, spawn
 
 __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
@@ -73,8 +74,7 @@ class Session:
         with self._lock:
             if self._ending is None and not locks.is_held(self.folder.lock):
                 _started.discard(self)
-                message = self._hear_ending() or recorded_ending(self.folder)
-                self._ending = Ending(*(message[field] for field in Ending._fields))
+                self._ending = (self._hear_ending() or recorded_ending(self.folder)).ending
             return self._ending
 
     def wait(self, timeout: float | None = None) -> Ending:
@@ -90,7 +90,7 @@ class Session:
         """SIGTERM, then SIGKILL after the grace period. Returns once it has ended."""
         while True:
             with contextlib.suppress(Disconnected), connect(self.folder) as connection:
-                connection.send("stop")
+                connection.send(messages.Stop())
                 while True:
                     connection.read()  # until the supervisor has gone too
             with contextlib.suppress(TimeoutError):  # one that is still starting has no socket yet
@@ -100,7 +100,7 @@ class Session:
         if number not in list(signal.Signals):
             raise SandboxError(f"{number!r} is not a signal that can be sent; use one of signal.Signals")
         with connect(self.folder) as connection:
-            connection.send("signal", number=number)
+            connection.send(messages.SendSignal(int(number)))
 
     def events(self, after: int = 0, follow: bool = False) -> Iterator[Record]:
         """The events with a `seq` above `after`. With `follow`, goes on until the session is over."""
@@ -116,17 +116,17 @@ class Session:
 
     def pending(self) -> list[Request]:
         try:
-            return [Request.of(message) for message in self._call("pending")]
+            return self._call(messages.ListPending())
         except Disconnected:
             return []
 
     def requests(self) -> Iterator[Request]:
         """Each request as it is made, those that wait already first, until the session is over."""
         with contextlib.suppress(Disconnected), connect(self.folder) as connection:
-            connection.send("watch")
-            while (message := connection.receive())["type"] != "ended":
-                if message["type"] == "request":
-                    yield Request.of(message)
+            connection.send(messages.Watch())
+            while not isinstance(message := connection.receive(), messages.SessionEnded):
+                if isinstance(message, messages.RequestWaits):
+                    yield message.request
 
     def approve(self, number: int | None = None, scope: Scope = "once") -> Request:
         """`number` may be left out while just one request waits."""
@@ -137,7 +137,9 @@ class Session:
 
     def answer(self, number: int | None, reply: Reply, by: str = "control socket") -> Request:
         """`by` goes into the record."""
-        return Request.of(self._call("answer", number=number, answer=reply, by=by)[0])
+        if reply not in REASONS:
+            raise SandboxError(f"{reply!r} is not an answer; use one of {', '.join(REASONS)}")
+        return self._call(messages.AnswerRequest(number, reply, str(by)))[0]
 
     def grant(self, *, hosts: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
         self._change("grant", hosts, commands)
@@ -170,30 +172,38 @@ class Session:
         import asyncio
 
         with contextlib.suppress(Disconnected), connect(self.folder) as connection:
-            connection.send("watch")
+            connection.send(messages.Watch())
             while True:
                 while not _has_message(connection):
                     await asyncio.sleep(_POLL_SECONDS)
-                if (message := connection.receive())["type"] == "request":
-                    yield Request.of(message)
+                if isinstance(message := connection.receive(), messages.RequestWaits):
+                    yield message.request
 
     def _change(self, action: str, hosts: Sequence[str], commands: Sequence[str]) -> None:
         if isinstance(hosts, str) or isinstance(commands, str):
             raise SandboxError("hosts and commands are lists of rules, not one string")
         if not hosts and not commands:
             raise SandboxError(f"nothing to {action}: give a host (--allow-host) or a command rule (--allow)")
-        self._call(action, hosts=list(hosts), commands=list(commands))
+        change = messages.Grant if action == "grant" else messages.Revoke
+        self._call(change(list(map(str, hosts)), list(map(str, commands))))
 
-    def _call(self, type: str, /, **fields: Any) -> list[Message]:
+    def _call(self, message: messages.ControlMessage) -> list[Request]:
+        """The requests that the reply speaks of."""
         with connect(self.folder) as connection:
-            return connection.call(type, **fields)
+            replies = connection.call(message)
+        return [
+            each.request
+            for each in replies
+            if isinstance(each, messages.RequestWaits | messages.RequestAnswered)
+        ]
 
-    def _hear_ending(self) -> Message | None:
+    def _hear_ending(self) -> messages.SessionEnded | None:
         if self._spawned:
             for relay in self._spawned.relays:
                 relay.join()
             with contextlib.suppress(Disconnected), self._spawned.connection as connection:
-                return connection.receive()
+                if isinstance(message := connection.receive(), messages.SessionEnded):
+                    return message
         return None
 
 
@@ -314,8 +324,6 @@ def _complete(session: Session, input: bytes, on_request: Handler | None) -> Res
 
 
 def _has_message(connection: ControlConnection) -> bool:
-    readable = select.poll()
-    readable.register(connection, select.POLLIN)
-    if not connection.arrived and readable.poll(0):
+    if not connection.arrived and is_readable(connection):
         connection.read()
     return bool(connection.arrived)

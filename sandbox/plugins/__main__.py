@@ -12,6 +12,7 @@ from importlib.metadata import entry_points
 from typing import get_args
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc import protocol
 from sandbox.plugins import Answer, Plugin, Request
 from sandbox.record.sessions import SessionFolder
@@ -70,21 +71,21 @@ class Runner:
 
     def _answer_requests(self, plugin: Plugin) -> None:
         with contextlib.suppress(protocol.Disconnected), protocol.connect(self.folder) as watching:
-            watching.send("watch")
+            watching.send(messages.Watch())
             while True:
-                if (message := watching.receive())["type"] == "request":
+                if isinstance(message := watching.receive(), messages.RequestWaits):
                     with self._survived():
-                        request = Request.of(message)
+                        request = message.request
                         self._answer(request, plugin.on_request(request))
 
-    def _answer(self, request: Request, answer: object) -> None:
+    def _answer(self, request: Request, answer: Answer | None) -> None:
         if answer is None:
             return
         if answer not in get_args(Answer):
             raise ValueError(f"on_request returned {answer!r}, not None or one of {get_args(Answer)}")
         # An error here means that it is too late: somebody else has answered, or the time is up.
         with contextlib.suppress(SandboxError), protocol.connect(self.folder) as connection:
-            connection.call("answer", number=request.number, answer=answer, by=f"plugin {self.name}")
+            connection.call(messages.AnswerRequest(request.number, answer, f"plugin {self.name}"))
 
     def _tell_host(self, word: bytes) -> None:
         with contextlib.suppress(BlockingIOError, BrokenPipeError):

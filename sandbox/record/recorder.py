@@ -1,5 +1,6 @@
 """The one writer of a session's store. It does all the work that a paused call need not wait for."""
 
+import os
 import select
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,13 +9,13 @@ from typing import TYPE_CHECKING
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import Event, FileEvent, Gap, SessionEnd
-from sandbox.core.ipc.messages import Ended, Entered, Ready
+from sandbox.core.ipc.messages import ToRecorder, TreeEnded
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import process
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import pidfd_open
 from sandbox.core.policy.model import Level
 from sandbox.core.redact import Redactor
-from sandbox.core.supervisor.repair import Repairs
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.search import is_env_file
 from sandbox.record.correlate import Correlator
@@ -45,24 +46,25 @@ class Recorder:
         level: Level,
         redactor: Redactor,
         since_ns: int,
+        init_pid: int,
         tally: Callable[[Event], None],
     ) -> None:
         self.writer = Writer(folder.store, folder.id)
         self._tally = tally
         self.env_files: list[str] = []
         self._plan, self._level, self._redactor, self._since_ns = plan, level, redactor, since_ns
-        self._correlator, self._touched = Correlator(), Touched()
+        self._correlator, self._touched = Correlator(), Touched(folder.path)
         self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED, since_ns)
         self.has_unexplained = False
-        self._root = self._init = -1
-        self._repairs: Repairs | None = None
+        self.root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
+        self._init = pidfd_open(init_pid)
         self._tree_watch: TreeWatch | None = None
         self._sampler: Sampler | None = None
         self._cpu, self._peak_memory = 0.0, 0
         self._next_sample = self._next_look = float("inf")
         self._poller = select.poll()
 
-    def serve(self, supervisor: Channel, workers: Sequence[Channel], kill_tree: Callable[[], None]) -> Ended:
+    def serve(self, supervisor: Channel[ToRecorder], workers: Sequence[Channel[ToRecorder]]) -> TreeEnded:
         """Records until the tree has ended and every worker has had its say."""
         # The observer comes first: the others' events may name an exec that it has just sent.
         channels = [*workers, supervisor]
@@ -74,24 +76,21 @@ class Recorder:
             if ended is None and channels[0] is not supervisor and channels[0].fileno() in ready:
                 self._let_pile_up(channels[0])
             ready = dict(self._poller.poll(self._patience() * 1000))
-            if self._repairs and ended is None:
-                self._repair(self._repairs, self._repairs.fileno() in ready)
             for channel in [channel for channel in channels if channel.fileno() in ready]:
                 try:
-                    ended = self._hear(channel, supervisor) or ended
+                    ended = self._hear(channel, channel in workers[:1]) or ended
                 except EOFError:
                     self._poller.unregister(channel)
                     channels.remove(channel)
                     if channel is supervisor and ended is None:
-                        kill_tree()
                         self._kill_init()
-                        ended = Ended(125, None, "its supervisor died")
+                        ended = TreeEnded(125, None, "its supervisor died")
             if ended is None:
                 self._look_around(ready)
             self.writer.commit()
         return ended
 
-    def _let_pile_up(self, busy: Channel) -> None:
+    def _let_pile_up(self, busy: Channel[ToRecorder]) -> None:
         """Waking us costs the sender more than a paused call does. Any other news ends this wait."""
         if busy.last_size < _SMALL_BATCH:
             self._poller.modify(busy, 0)
@@ -99,50 +98,38 @@ class Recorder:
             self._poller.modify(busy, select.POLLIN)
 
     def _kill_init(self) -> None:
-        """For a moment after its release, it is tied to bubblewrap neither by its group nor by a signal."""
-        if self._init >= 0:
-            process.kill(self._init)
-            select.select([self._init], [], [], 10)
+        """The whole tree goes with it."""
+        process.kill(self._init)
+        is_readable(self._init, 10)
 
     def _patience(self) -> float:
-        soon = 0.05 if self._correlator.is_waiting else 0.2 if self._repairs and self._repairs.lost else 1
+        soon = 0.05 if self._correlator.is_waiting else 1
         return max(0.005, min(soon, min(self._next_sample, self._next_look) - time.monotonic()))
 
-    def _hear(self, channel: Channel, supervisor: Channel) -> Ended | None:
+    def _hear(self, channel: Channel[ToRecorder], is_observer: bool) -> TreeEnded | None:
         ended = None
         for message in channel.receive():
-            if isinstance(message, Batch):
-                self.add(self._correlator.feed(message, time.time_ns()))
-            elif isinstance(message, Entered):
-                self._enter(message)
-                supervisor.send(Ready())
-            elif isinstance(message, Ended):
+            if isinstance(message, TreeEnded):
                 ended = message
-            else:
-                self.add(message)
+            elif isinstance(message, Batch) and is_observer:
+                self.add(self._correlator.feed(message, time.time_ns()))
+            elif isinstance(message, Batch):
+                self.add(note for note in message.notes if isinstance(note, Event))
         return ended
 
-    def _enter(self, entered: Entered) -> None:
-        self._root, self._init = entered.open_root(), pidfd_open(entered.init_pid)
-        self._repairs = Repairs(self._plan, entered.init_pid, self._root)
-        self._repair(self._repairs, True)
-        self._poller.register(self._repairs, select.POLLPRI)
+    def begin(self, first: Event) -> None:
+        self.add([first])
         self._next_sample = time.monotonic() + _FIRST_SAMPLE
         if self._level in _MISSED:
             from sandbox.record.tree_watch import TreeWatch
 
             self.add([Gap(_MISSED[self._level], None)])
-            self._tree_watch = TreeWatch(self._plan.project, self._root)
+            self._tree_watch = TreeWatch(self._plan.project, self.root)
             self._poller.register(self._tree_watch, select.POLLIN)
         if self._level == "basic":
             self._sample()
             self._next_look = 0
         self.writer.commit()
-
-    def _repair(self, repairs: Repairs, mounts_changed: bool) -> None:
-        if mounts_changed:
-            repairs.survey()
-        self.add(repairs.restore())
 
     def _look_around(self, ready: dict[int, int]) -> None:
         if self._tree_watch and self._tree_watch.fileno() in ready:
@@ -162,7 +149,7 @@ class Recorder:
         if self._sampler is None:
             from sandbox.record.sampling import Sampler
 
-            self._sampler = Sampler(self._root)
+            self._sampler = Sampler(self.root)
         spent = time.process_time()
         self.writer.sample(sample := self._sampler.sample())
         self._cpu, self._peak_memory = sample.cpu, max(self._peak_memory, sample.memory)
@@ -182,7 +169,7 @@ class Recorder:
             self.writer.add(each)
             self._tally(each)
 
-    def close(self, ended: Ended) -> None:
+    def close(self, ended: TreeEnded) -> None:
         """The closing pass, and the last event."""
         now, plan = time.time_ns(), self._plan
         self.add(self._correlator.finish(now))
@@ -202,12 +189,19 @@ class Recorder:
         plan = self._plan
         top = plan.project.rstrip("/") + "/"
         elsewhere = [m.path for m in plan.view.mounts.values() if not m.is_host and m.path.startswith(top)]
+        unreadable = 0
         for count, (action, path) in enumerate(
             sweep(top, self._since_ns, frozenset(p[len(top) :] for p in elsewhere))
         ):
-            if action == "env":
+            if action == "unreadable":
+                unreadable += 1
+            elif action == "env":
                 self.env_files += [path] * is_env_file(path)
             elif not plan.overlay and not self._touched.explains(top + path):
                 yield FileEvent(action, top + path, "project", found="closing pass")
             if count % 5000 == 0:
                 self.writer.commit()
+        if unreadable:
+            yield Gap(
+                "the closing pass could not look at some of the project's folders and files", unreadable
+            )

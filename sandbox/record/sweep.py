@@ -1,7 +1,9 @@
 """One pass over the project, for what changed since the session started."""
 
+import contextlib
+import errno
+import json
 import os
-import pickle
 from collections import deque
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -16,7 +18,8 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
 
 class Found(NamedTuple):
-    action: Literal[FileAction, "env"]  # `env` for a name that starts with .env, changed or not
+    # `env` for a name that starts with .env, changed or not.
+    action: Literal[FileAction, "env", "unreadable"]
     path: str  # relative to the project
 
 
@@ -29,12 +32,12 @@ def sweep(project: str, since_ns: int, skipped: frozenset[str]) -> Iterator[Foun
         if len(pending) < 2:
             yield from _walk(top, pending, since_ns, skipped, None)
             return
-        with open(memfd_create("sweep"), "w+b") as theirs:
+        with open(memfd_create("sweep"), "w+") as theirs:
             ours, other_half = (deque(list(pending)[start::2]) for start in (0, 1))
             if not (helper := os.fork()):
                 try:
                     for found in _walk(top, other_half, since_ns, skipped, None):
-                        pickle.dump(found, theirs)
+                        print(json.dumps(found), file=theirs)
                     theirs.flush()
                     os._exit(0)
                 finally:
@@ -44,8 +47,7 @@ def sweep(project: str, since_ns: int, skipped: frozenset[str]) -> Iterator[Foun
                 yield from _walk(top, other_half, since_ns, skipped, None)
                 return
             theirs.seek(0)
-            while theirs.peek(1):
-                yield pickle.load(theirs)
+            yield from (Found(*json.loads(line)) for line in theirs)
     finally:
         os.close(top)
 
@@ -58,7 +60,8 @@ def _walk(
         folder = pending.popleft()
         try:
             fd = open_beneath(top, folder, _FOLDER)
-        except OSError:
+        except OSError as error:
+            yield from _unless_gone(error, top, folder, since)
             continue
         try:
             for entry in os.scandir(fd):
@@ -72,12 +75,22 @@ def _walk(
                     yield Found("env", folder + name)
                 try:
                     status = entry.stat(follow_symlinks=False)
-                except OSError:
+                except OSError as error:
+                    yield from _unless_gone(error, top, folder, since)
                     continue
                 if status.st_ctime_ns >= since and (action := _action(fd, name, status, is_folder, since)):
                     yield Found(action, folder + name)
         finally:
             os.close(fd)
+
+
+def _unless_gone(error: OSError, top: int, folder: str, since: int) -> Iterator[Found]:
+    """A folder that was closed before the session began was closed to the session too."""
+    with contextlib.suppress(OSError):
+        if error.errno == errno.EACCES and os.lstat(folder or ".", dir_fd=top).st_ctime_ns < since:
+            return
+    if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+        yield Found("unreadable", folder)
 
 
 def _action(fd: int, name: str, status: os.stat_result, is_folder: bool, since: int) -> FileAction | None:

@@ -1,5 +1,6 @@
 """The project's paths that the record already explains. Past a limit they move to a temporary table."""
 
+import os
 import sqlite3
 
 from sandbox.core.globs import lineage
@@ -9,7 +10,8 @@ _MOST_IN_MEMORY = 50_000
 
 
 class Touched:
-    def __init__(self) -> None:
+    def __init__(self, folder: str) -> None:
+        self._spill_path = f"{folder}/touched"
         self._recent: set[int] = set()
         self._table: sqlite3.Connection | None = None
         self._any_folder_moved = False
@@ -40,8 +42,12 @@ class Touched:
 
     def _spill(self) -> None:
         if self._table is None:
-            self._table = sqlite3.connect("")
-            self._table.execute("CREATE TABLE paths (id INTEGER PRIMARY KEY)")
+            self._table = sqlite3.connect(self._spill_path)
+            self._table.executescript(
+                "PRAGMA journal_mode = OFF; PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = OFF;"
+                "CREATE TABLE paths (id INTEGER PRIMARY KEY)"
+            )
+            os.unlink(self._spill_path)
         with self._table:
             self._table.executemany("INSERT OR IGNORE INTO paths VALUES (?)", zip(sorted(self._recent)))
         self._recent.clear()

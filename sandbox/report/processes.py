@@ -31,7 +31,7 @@ _TOOL_PART = re.compile(
 _INTERPRETER = re.compile(r"\w*sh|python[\d.]*|node|perl|ruby")
 
 
-class ProcessTree:
+class ExecTree:
     def __init__(self, event_of: Callable[[int], Record]) -> None:
         self.housekeeping = Housekeeping({})
         self._event_of = event_of

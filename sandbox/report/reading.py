@@ -44,7 +44,7 @@ class Reading:
         self._since = {"discarded": os.path.exists(folder.discarded), "undone": undone}
         self.store: Store | None = None
         self.damage: DamagedError | None = None
-        self.tree = processes.ProcessTree(self._event)
+        self.tree = processes.ExecTree(self._event)
         self.attention = Attention(self.info.project)
         self._traffic = Traffic()
         self._totals = ChangeTotals()

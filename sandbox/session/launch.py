@@ -1,21 +1,15 @@
-"""`sandbox run`, from the side of the process that the user started."""
+"""`sandbox run`. The supervisor is forked first, and each process then imports only what it needs."""
 
-import contextlib
 import os
 import socket
 from collections.abc import Sequence
 
-from sandbox.core.errors import REFUSED, SandboxError
-from sandbox.core.ipc.protocol import ControlConnection, Disconnected, Message
-from sandbox.core.linux import locks
+from sandbox.core.errors import SandboxError
 from sandbox.core.linux.descriptors import open_missing_streams, point_at_nothing
-from sandbox.core.linux.process import close_all_but
-from sandbox.core.policy.options import Options
-from sandbox.core.supervisor.supervisor import DETACHED, Launch, supervise
-from sandbox.core.text import duration
-from sandbox.record.sessions import SessionFolder
-from sandbox.session.prepare import Prepared, prepare
-from sandbox.terminal.client import Client, say
+from sandbox.core.policy.model import Options
+from sandbox.session.entry import become_supervisor
+from sandbox.session.ties import DETACHED, CallerTies
+from sandbox.terminal.terminal import Terminal
 
 
 def run_here(command: Sequence[str], options: Options) -> int:
@@ -25,106 +19,46 @@ def run_here(command: Sequence[str], options: Options) -> int:
         cwd = os.getcwd()
     except FileNotFoundError:
         raise SandboxError("the current folder has been deleted; change to another") from None
-    prepared = prepare(list(command), options, cwd, dict(os.environ))
-    if options.detach:
-        return _run_detached(prepared)
-    if any(map(os.isatty, range(3))):
-        return _run_on_terminal(prepared)
-    connection, supervisor = _fork_supervisor(prepared, Launch())
-    point_at_nothing(0, 1)
-    folder = _await_ready(connection, prepared)
-    return conclude(Client(connection), folder, options.quiet, supervisor)
+    terminal = Terminal() if any(map(os.isatty, range(3))) and not options.detach else None
+    ties = DETACHED if options.detach else CallerTies()
+    if terminal:
+        settings = terminal.settings_to_inherit()
+        ties = CallerTies(tuple(terminal.streams), terminal.size(), settings, terminal.interactive, True)
+    ours, theirs = socket.socketpair()
+    if not (supervisor := os.fork()):
+        ours.close()
+        become_supervisor(list(command), options, cwd, dict(os.environ), ties, theirs)
+    theirs.close()
+    return _follow(ours, options, terminal, supervisor)
 
 
-def _run_on_terminal(prepared: Prepared) -> int:
-    from sandbox.terminal.attachment import Attachment
-    from sandbox.terminal.terminal import Terminal
+def _follow(ours: socket.socket, options: Options, terminal: Terminal | None, supervisor: int) -> int:
+    from sandbox.core.ipc.protocol import ControlConnection
+    from sandbox.core.linux.process import close_all_but
+    from sandbox.core.text import duration
+    from sandbox.record.sessions import SessionFolder
+    from sandbox.session.following import await_ready, conclude, release
+    from sandbox.terminal.client import Client, say
 
-    terminal = Terminal()
-    launch = Launch(
-        tuple(terminal.streams),
-        terminal.size(),
-        terminal.settings_to_inherit(),
-        outlives_caller=terminal.interactive,
-        waits_for_answers=True,
-    )
-    connection, supervisor = _fork_supervisor(prepared, launch, terminal.fd)
-    point_at_nothing(*{0, 1} - set(terminal.streams))
-    folder = _await_ready(connection, prepared)
-    client = Attachment(connection, terminal, prepared.policy.session.detach_key, launched=True)
-    return conclude(client, folder, prepared.options.quiet, supervisor)
-
-
-def _run_detached(prepared: Prepared) -> int:
-    connection, _ = _fork_supervisor(prepared, DETACHED)
-    folder = _await_ready(connection, prepared)
+    # The command inherits only the standard streams, so nobody should wait for us to close the others.
+    close_all_but([ours.fileno(), *([terminal.fd] if terminal else [])])
+    if not options.detach:
+        point_at_nothing(*{0, 1} - set(terminal.streams if terminal else ()))
+    if terminal:
+        from sandbox.terminal.attachment import Attachment
+    connection = ControlConnection(ours)
+    ready = await_ready(connection, options.quiet)
+    folder = SessionFolder(ready.session)
+    if not options.detach:
+        client = (
+            Attachment(connection, terminal, ready.detach_key, launched=True)
+            if terminal
+            else Client(connection)
+        )
+        return conclude(client, folder, options.quiet, supervisor)
     release(connection)
     os.write(1, f"{folder.id}\n".encode())
-    if not prepared.options.quiet:
-        wait = duration(prepared.policy.session.ask_timeout)
+    if not options.quiet:
+        wait = duration(ready.ask_timeout)
         say(f"sandbox: see it with `sandbox attach {folder.id}`; a request waits {wait} for an answer")
     return 0
-
-
-def _await_ready(connection: ControlConnection, prepared: Prepared) -> SessionFolder:
-    try:
-        ready = connection.receive()
-    except Disconnected:
-        raise SandboxError("the supervisor died while starting") from None
-    if not prepared.options.quiet:
-        _say_notes(ready["notes"])
-    return SessionFolder(ready["session"])
-
-
-def _say_notes(notes: list[str]) -> None:
-    for note in notes:
-        say(f"sandbox: {note}")
-
-
-def release(connection: ControlConnection) -> None:
-    """Starts the command of a session that is ready."""
-    connection.send("release")
-    if (reply := connection.receive())["type"] == "ended":
-        raise SandboxError(
-            reply["message"] or "the session ended before it started", reply["status"] or REFUSED
-        )
-
-
-def conclude(client: Client, folder: SessionFolder, quiet: bool, supervisor: int | None) -> int:
-    """Follows the session until it ends or the client leaves, and says which."""
-    try:
-        client.follow()
-    except Disconnected:
-        client.ending = recorded_ending(folder)
-    if client.ending is None:
-        say(f"sandbox: detached from session {folder.id}; return to it with `sandbox attach {folder.id}`")
-        return client.left or 0
-    if supervisor:
-        with contextlib.suppress(ChildProcessError):  # the caller ignores SIGCHLD
-            os.waitpid(supervisor, 0)
-    ending = client.ending
-    if ending["summary"] and not quiet:
-        say(ending["summary"])
-    elif ending["message"]:
-        say(f"sandbox: session {folder.id} ended: {ending['message']}")
-    _say_notes(ending.get("notes", []))
-    return int(ending["status"])
-
-
-def recorded_ending(folder: SessionFolder) -> Message:
-    """For a client that was not there to hear it. Waits for the session's last process to go."""
-    locks.is_held(folder.lock, wait=True)
-    info = folder.info()
-    if info.status is None:
-        return {"status": REFUSED, "reason": "failed", "message": "its supervisor died", "summary": ""}
-    return {"status": info.status, "reason": info.reason, "message": info.message, "summary": ""}
-
-
-def _fork_supervisor(prepared: Prepared, launch: Launch, *kept: int) -> tuple[ControlConnection, int]:
-    ours, theirs = socket.socketpair()
-    if not (pid := os.fork()):
-        supervise(prepared, launch, theirs)
-    theirs.close()
-    # The command inherits only the standard streams, so nobody should wait for us to close the others.
-    close_all_but([ours.fileno(), *kept])
-    return ControlConnection(ours), pid

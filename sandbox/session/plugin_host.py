@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from importlib.util import find_spec
 from urllib.parse import quote
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.text import printable, shorten
 from sandbox.record.sessions import SessionFolder
 
@@ -66,7 +66,7 @@ class _PluginProcess:
 
     def listen(self, seconds: float) -> bytes | None:
         """What it has said: nothing once it has gone, and None if it stays silent."""
-        if not select.select([self.output], [], [], max(seconds, 0))[0]:
+        if not is_readable(self.output, seconds):
             return None
         said = os.read(self.output, 1 << 16)
         self.never_answers |= not said or NEVER_ANSWERS in said
@@ -98,14 +98,17 @@ class _PluginProcess:
 
 class PluginHost:
     def __init__(self, names: list[str], folder: SessionFolder) -> None:
-        self._processes = [_PluginProcess(name, folder) for name in names]
+        self._names, self._folder = names, folder
+        self._processes: list[_PluginProcess] = []
 
-    @property
-    def answers(self) -> bool:
-        """Whether a plugin may answer a request. One that is still loading may."""
+    def start(self) -> None:
+        self._processes = [_PluginProcess(name, self._folder) for name in self._names]
+
+    def patience(self) -> float:
+        """None at all if no plugin may answer a request. One that is still loading may."""
         for process in self._processes:
             process.listen(0)
-        return not all(process.never_answers for process in self._processes)
+        return 0 if all(process.never_answers for process in self._processes) else ANSWER_SECONDS
 
     def close(self) -> list[str]:
         """Call it once the record is closed. Returns a line for each plugin that did not finish well."""

@@ -3,44 +3,47 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
 
 from sandbox.changes.diff import closing
 from sandbox.changes.diff.closing_inputs import gather
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import Event, SessionStart
+from sandbox.core.ipc.messages import Ready, RecordClosed, RecorderStart, ToRecorder
+from sandbox.core.ipc.notes import Batch
 from sandbox.core.ipc.protocol import SOCKET_NAME
 from sandbox.core.linux.beneath import remove_tree
+from sandbox.core.policy.model import HistorySettings
 from sandbox.core.redact import Redactor
-from sandbox.core.walls.plan import MountPlan
-from sandbox.core.walls.search import remember_env_files
+from sandbox.core.walls.confinement import confine
 from sandbox.record.recorder import Recorder
-from sandbox.record.sessions import Info, SessionFolder
+from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import replace_changes
 from sandbox.report.summary import Tally
-from sandbox.session.prepare import Prepared
 
 
-def record(
-    prepared: Prepared,
-    folder: SessionFolder,
-    info: Info,
-    plan: MountPlan,
-    redactor: Redactor,
-    supervisor: Channel,
-    workers: Sequence[Channel],
-    kill_tree: Callable[[], None],
-) -> str:
-    """Returns the closing summary."""
-    policy, tally = prepared.policy, Tally()
+def record(fd: int) -> None:
+    """With its channel to the supervisor."""
+    supervisor: Channel[ToRecorder] = Channel(fd, ToRecorder)
+    if not isinstance(start := supervisor.wait(), RecorderStart):
+        return
+    folder, tally = SessionFolder(start.session), Tally()
     try:
-        closing_inputs = gather(folder, info, prepared.folders.home, prepared.environ)
+        info = folder.info()
+        closing_inputs = gather(folder, info, start.ignore_rules)
         # File times come from a coarse clock, so the start is read from that clock too.
+        since_ns = os.stat(folder.lock).st_ctime_ns
         recorder = Recorder(
-            folder, plan, policy.session.observe, redactor, os.stat(folder.lock).st_ctime_ns, tally.add
+            folder,
+            start.plan.as_plan(),
+            start.level,
+            Redactor(start.secrets),
+            since_ns,
+            start.init_pid,
+            tally.add,
         )
-        recorder.add([_start_event(prepared, info, plan)])
-        ended = recorder.serve(supervisor, workers, kill_tree)
+        confine(start.confinement, readable=[recorder.root])
+        recorder.begin(start.first_event)
+        supervisor.send(Ready())
+        ended = recorder.serve(supervisor, [Channel(each, Batch) for each in supervisor.descriptors])
     finally:
         with contextlib.suppress(OSError):
             os.unlink(f"{folder.path}/{SOCKET_NAME}")
@@ -54,32 +57,11 @@ def record(
         events=writer.count,
         head=writer.head.hex(),
     )
-    changes = closing.close(folder, policy.history, recorder.has_unexplained, closing_inputs)
+    history = HistorySettings(start.first_event.originals_budget)
+    changes = closing.close(folder, history, recorder.has_unexplained, closing_inputs)
     replace_changes(writer.database, tally.counting(changes))
     summary = tally.summary(info)
     writer.close()
-    remember_env_files(prepared.folders, prepared.project, recorder.env_files)
     remove_tree(f"{folder.path}/fresh")
     folder.save(info)
-    return summary
-
-
-def _start_event(prepared: Prepared, info: Info, plan: MountPlan) -> Event:
-    policy = prepared.policy
-    rules = {
-        key: value if key == "default" else [rule.text for rule in value]
-        for key, value in policy.commands._asdict().items()
-    }
-    return SessionStart(
-        command=prepared.launched,
-        cwd=plan.cwd,
-        project=prepared.project,
-        observe=policy.session.observe,
-        agent=dict(policy.agent),
-        stage=info.stage,
-        plan=plan.for_record(),
-        network=prepared.network.describe(),
-        commands=rules,
-        layers=list(policy.layers),
-        originals_budget=policy.history.originals_budget,
-    )
+    supervisor.send(RecordClosed(summary, recorder.env_files))

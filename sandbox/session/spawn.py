@@ -12,10 +12,11 @@ from typing import IO, Any, NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import PACKAGE
+from sandbox.core.ipc.control_messages import StartSession
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected
 from sandbox.core.policy.options import Options, checked_options
 from sandbox.record.sessions import SessionFolder
-from sandbox.session.launch import release
+from sandbox.session.following import await_ready, release
 
 Stream = int | IO[Any] | None  # as for subprocess.Popen
 
@@ -71,16 +72,10 @@ def spawn(
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        connection.send(
-            "launch",
-            command=[os.fspath(word) for word in command],
-            options=options._asdict(),
-            cwd=cwd,
-            environ=dict(environ),
-            ask=ask,
-        )
+        words = [os.fspath(word) for word in command]
+        connection.send(StartSession(words, options._asdict(), cwd, dict(environ), ask))
         process.wait()
-        ready = connection.receive()
+        ready = await_ready(connection)
         release(connection)
     except BaseException as error:
         ours.close()
@@ -90,7 +85,7 @@ def spawn(
     finally:
         for fd in piped.values():
             os.close(fd)
-    return Spawned(SessionFolder(ready["session"]), connection, ready["notes"], process, relays)
+    return Spawned(SessionFolder(ready.session), connection, ready.notes, process, relays)
 
 
 def _import_path() -> list[str]:

@@ -4,25 +4,27 @@ import os
 import socket
 from typing import NoReturn
 
-from sandbox.core.errors import REFUSED, SandboxError
+from sandbox.core.errors import REFUSED
+from sandbox.core.ipc.control_messages import ErrorReply, StartSession
 from sandbox.core.ipc.protocol import ControlConnection
-from sandbox.core.policy.options import Options
-from sandbox.core.supervisor.supervisor import DETACHED, Launch, supervise
-from sandbox.session.prepare import prepare
+from sandbox.core.policy.model import Options
+from sandbox.session.entry import become_supervisor
+from sandbox.session.ties import DETACHED, CallerTies
 
 
 def main(fd: int) -> NoReturn:
     # The caller reaps this process at once, and so never has a zombie to think about.
     if os.fork():
         os._exit(0)
-    caller = ControlConnection(socket.socket(fileno=fd))
+    caller = ControlConnection(socket.socket(fileno=fd), StartSession)
     os.set_inheritable(fd, False)
+    order = caller.receive()
+    assert isinstance(order, StartSession)
     try:
-        order = caller.receive()
-        options = Options(**order["options"])
-        os.chdir(order["cwd"])
-        prepared = prepare(order["command"], options, os.getcwd(), order["environ"])
-    except (SandboxError, OSError) as error:
-        caller.send("error", message=str(error), status=getattr(error, "status", REFUSED))
+        os.chdir(order.cwd)
+    except OSError as error:
+        caller.send(ErrorReply(str(error), REFUSED))
         os._exit(0)
-    supervise(prepared, DETACHED if options.detach else Launch(waits_for_answers=order["ask"]), caller.socket)
+    options = Options(**order.options)
+    ties = DETACHED if options.detach else CallerTies(waits_for_answers=order.ask)
+    become_supervisor(order.command, options, os.getcwd(), order.environ, ties, caller.socket)

@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from sandbox.core.ipc import protocol
-from sandbox.core.ipc.protocol import ControlConnection, Message
+from sandbox.core.ipc import control_messages as messages
+from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.terminal import prompt, tty_settings
 from sandbox.terminal.client import Client, pause
@@ -41,42 +41,42 @@ class Attachment(Client):
         self._armed = False
 
     def begin(self) -> None:
-        self.connection.send("attach", read_only=self._read_only)
+        self.connection.send(messages.Attach(self._read_only))
         self._send_size()
         self._look()
-        self.connection.send("release" if self._launched else "redraw")
+        self.connection.send(messages.Release() if self._launched else messages.Redraw())
 
     def close(self) -> None:
         self._conclude("not answered")
         self._display.close()
-        if self.ending is None or self.ending["summary"]:
+        if self.ending is None or self.ending.summary:
             self._display.start_line()
         self._release_keyboard()
 
-    def on_message(self, message: Message) -> None:
-        match message["type"]:
-            case "output":
-                self._display.show(protocol.unpack(message["data"]))
-            case "mode":
-                self._display.by_lines = message["lines"]
-                self._wants_keys |= message["wants_keys"]
+    def on_message(self, message: messages.ControlMessage) -> None:
+        match message:
+            case messages.Output(data):
+                self._display.show(data)
+            case messages.TerminalMode(lines, wants_keys):
+                self._display.by_lines = lines
+                self._wants_keys |= wants_keys
                 self._settle_keyboard()
-            case "skipped":
+            case messages.OutputSkipped():
                 self._display.close()
                 self._display.notify("this terminal fell behind, and some output was skipped")
-            case "request" if not self._read_only:
-                self._add(Request.of(message))
-            case "settled":
-                self._remove(message["number"], message["reason"])
-            case "stopped":
+            case messages.RequestWaits() if not self._read_only:
+                self._add(message.request)
+            case messages.RequestSettled(number, reason):
+                self._remove(number, reason)
+            case messages.CommandStopped():
                 self.suspend()
-            case "notice" if message["problem"] or self._display.by_lines:
-                self._display.notify(message["text"])
+            case messages.Notice(text, problem) if problem or self._display.by_lines:
+                self._display.notify(text)
                 if self._display.screen.alternate:
                     self.loop.later(NOTICE_SECONDS, self._repaint)
-            case "error":
-                self._display.notify(message["message"])
-            case "ended":
+            case messages.ErrorReply(text):
+                self._display.notify(text)
+            case messages.SessionEnded():
                 super().on_message(message)
 
     def on_signal(self, number: int) -> None:
@@ -90,7 +90,7 @@ class Attachment(Client):
             else:
                 self.left = 128 + number
         else:
-            self.connection.send("signal", number=number)
+            self.connection.send(messages.SendSignal(number))
 
     def suspend(self) -> None:
         self._conclude("not answered yet")
@@ -103,15 +103,15 @@ class Attachment(Client):
         self._send_size()
         self._settle_keyboard()
         if not self._read_only:
-            self.connection.send("signal", number=signal.SIGCONT)
+            self.connection.send(messages.SendSignal(signal.SIGCONT))
 
     def _send_size(self) -> None:
         rows, columns = self._terminal.size()
-        self.connection.send("resize", rows=rows, columns=columns)
+        self.connection.send(messages.Resize(rows, columns))
 
     def _repaint(self) -> None:
         self._display.repaint()
-        self.connection.send("redraw")
+        self.connection.send(messages.Redraw())
 
     def _look(self) -> None:
         if not self._wants_keys and 0 in self._terminal.streams and self._terminal.in_foreground():
@@ -128,7 +128,7 @@ class Attachment(Client):
             typed = self._terminal.take()
             if saved := self._terminal.saved:
                 self.connection.send(
-                    "keyboard", fd=self._terminal.fd, settings=tty_settings.to_numbers(saved)
+                    messages.Keyboard(self._terminal.fd, tuple(tty_settings.to_numbers(saved)))
                 )
                 self.loop.watch(self._terminal.fd, self._read_keys)
                 self._send_size()
@@ -142,7 +142,7 @@ class Attachment(Client):
         if self._terminal.saved is not None:
             self.loop.watch(self._terminal.fd)
             self._terminal.give_back()
-            self.connection.send("keyboard", fd=None)
+            self.connection.send(messages.Keyboard(None))
 
     def _read_keys(self) -> None:
         if not self._terminal.in_foreground():
@@ -162,7 +162,7 @@ class Attachment(Client):
 
     def _type(self, keys: bytes) -> None:
         if keys and not self._read_only:
-            self.connection.send("input", data=protocol.pack(keys))
+            self.connection.send(messages.Input(keys))
 
     def _add(self, request: Request) -> None:
         if request.number not in self._requests and not self._terminal.in_foreground():
@@ -189,7 +189,7 @@ class Attachment(Client):
 
     def _answer(self, request: Request, keys: bytes) -> None:
         if self._armed and (reply := prompt.reply_for(keys)):
-            self.connection.send("answer", number=request.number, answer=reply, by="prompt")
+            self.connection.send(messages.AnswerRequest(request.number, reply, "prompt"))
             self._remove(request.number, REASONS[request.effect_of(reply)])
             return
         typed_before = time.monotonic() - self._asked_at < prompt.REACTION_SECONDS
@@ -204,4 +204,4 @@ class Attachment(Client):
             self._asked = None
             self.loop.cancel(self._arm)
             self._display.conclude(outcome)
-            self.connection.send("redraw")
+            self.connection.send(messages.Redraw())

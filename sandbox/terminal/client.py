@@ -4,7 +4,8 @@ import contextlib
 import os
 import signal
 
-from sandbox.core.ipc.protocol import ControlConnection, Message
+from sandbox.core.ipc import control_messages as messages
+from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.text import printable
 
@@ -41,7 +42,7 @@ class Client:
     def __init__(self, connection: ControlConnection) -> None:
         self.connection = connection
         self.loop = Loop()
-        self.ending: Message | None = None
+        self.ending: messages.SessionEnded | None = None
         self.left: int | None = None  # our own exit status, if we leave a session that goes on
 
     def follow(self) -> None:
@@ -60,22 +61,22 @@ class Client:
             self.close()
 
     def begin(self) -> None:
-        self.connection.send("watch")
-        self.connection.send("release")
+        self.connection.send(messages.Watch())
+        self.connection.send(messages.Release())
 
     def close(self) -> None:
         pass
 
-    def on_message(self, message: Message) -> None:
-        if message["type"] == "ended":
+    def on_message(self, message: messages.ControlMessage) -> None:
+        if isinstance(message, messages.SessionEnded):
             self.ending = message
-        elif message["type"] == "notice" and message["problem"]:
-            say(f"sandbox: {message['text']}")
+        elif isinstance(message, messages.Notice) and message.problem:
+            say(f"sandbox: {message.text}")
 
     def on_signal(self, number: int) -> None:
         if number == signal.SIGTSTP:
             # With no terminal of its own, the command's group may be orphaned, and would ignore SIGTSTP.
-            self.connection.send("signal", number=signal.SIGSTOP)
+            self.connection.send(messages.SendSignal(signal.SIGSTOP))
             pause(os.getpid())
             number = signal.SIGCONT
-        self.connection.send("signal", number=number)
+        self.connection.send(messages.SendSignal(number))

@@ -6,7 +6,8 @@ import termios
 import time
 from typing import Any
 
-from sandbox.core.ipc import protocol
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc import control_messages as messages
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.terminal import tty_settings
@@ -51,6 +52,22 @@ class Console:
         termios.tcsetattr(self.slave, termios.TCSANOW, settings or tty_settings.for_utf8(self.slave))
         self._pace()
 
+    def handle(self, peer: ControlPeer, message: messages.FromTerminal) -> None:
+        viewer = self.viewers.get(peer)
+        match message:
+            case messages.Attach(read_only) if not viewer:
+                self.attach(peer, read_only)
+            case messages.Input(data) if viewer:
+                self.type(viewer, data)
+            case messages.Resize(rows, columns) if viewer:
+                self.resize(viewer, rows, columns)
+            case messages.Redraw() if viewer:
+                self.redraw()
+            case messages.Keyboard(fd, settings) if viewer:
+                viewer.hold_keyboard(peer.pid, fd, list(settings))
+            case _:
+                raise SandboxError("a terminal attaches once, before its other messages")
+
     def attach(self, peer: ControlPeer, read_only: bool) -> None:
         self.viewers[peer] = Viewer(read_only)
         peer.on_progress = self._pace
@@ -58,13 +75,23 @@ class Console:
         self._send(peer, self._screen.replay())
         self._pace()
 
-    def detach(self, peer: ControlPeer) -> None:
+    def detach(self, peer: ControlPeer) -> bool:
         viewer = self.viewers.pop(peer, None)
         if viewer and viewer.borrowed:
             viewer.borrowed.give_back(self._screen.leave())
         for other in self.viewers.values():
             self._follow_size(other)
         self._pace()
+        return bool(viewer) and not self.viewers
+
+    def is_attached(self) -> bool:
+        return bool(self.viewers)
+
+    def announce_stop(self) -> None:
+        self.relay()
+        for peer, viewer in self.viewers.items():
+            if not viewer.read_only:
+                peer.send(messages.CommandStopped())
 
     def has_keyboard(self) -> bool:
         return any(viewer.borrowed and not viewer.read_only for viewer in self.viewers.values())
@@ -115,7 +142,7 @@ class Console:
         return False
 
     def _send_mode(self, peer: ControlPeer) -> None:
-        peer.send("mode", lines=self._mode[0], wants_keys=self._mode[1])
+        peer.send(messages.TerminalMode(*self._mode))
 
     def _follow_size(self, viewer: Viewer) -> None:
         if not viewer.read_only and all(viewer.size) and viewer.size != self._size:
@@ -151,11 +178,11 @@ class Console:
 
     def _send(self, peer: ControlPeer, data: bytes) -> None:
         for start in range(0, len(data), 2 * CHUNK):
-            peer.send("output", data=protocol.pack(data[start : start + 2 * CHUNK]))
+            peer.send(messages.Output(data[start : start + 2 * CHUNK]))
 
     def _catch_up(self, peer: ControlPeer, viewer: Viewer) -> None:
         viewer.behind = False
-        peer.send("skipped")
+        peer.send(messages.OutputSkipped())
         self._send(peer, CANCEL + self._screen.replay())
         self.redraw()
 

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import re
-import select
 import stat
 import termios
 
+from sandbox.core.linux.polling import is_readable, is_writable
 from sandbox.terminal import tty_settings
 from sandbox.terminal.tty_settings import TermiosSettings
 
@@ -50,7 +50,7 @@ class Terminal:
         """A whole line was typed, and no other program has read it or set the terminal up for itself."""
         with contextlib.suppress(termios.error):
             if tty_settings.is_cooked(termios.tcgetattr(self.fd)):
-                return bool(select.select([self.fd], [], [], 0)[0])
+                return is_readable(self.fd)
         return False
 
     def take(self) -> bytes:
@@ -89,7 +89,7 @@ class Terminal:
                 try:
                     data = data[os.write(self.fd, data) :]
                 except BlockingIOError:
-                    select.select([], [self.fd], [])
+                    is_writable(self.fd, None)
 
 
 def detach_pattern(key: str) -> re.Pattern[bytes]:

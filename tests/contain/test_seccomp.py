@@ -38,6 +38,10 @@ CALLS = [
     (["ioctl", 999, 0x5412 | 1 << 32], errno.EPERM),
     (["ioctl", 999, 0x541C], errno.EPERM),
     (["ioctl", 999, 0x541C | 1 << 40], errno.EPERM),
+    (["ioctl", 999, 0x5000940E], errno.EPERM),  # BTRFS_IOC_SUBVOL_CREATE
+    (["ioctl", 999, 0x50009417], errno.EPERM),  # BTRFS_IOC_SNAP_CREATE_V2
+    (["ioctl", 999, 0x5000943F], errno.EPERM),  # BTRFS_IOC_SNAP_DESTROY_V2
+    (["ioctl", 999, 0x4020BC10], errno.EPERM),  # BCH_IOCTL_SUBVOLUME_CREATE
     (["socket", 40, 1 << 12], errno.EAFNOSUPPORT),
     (["socket", 40 | 1 << 32, 1 << 12], errno.EAFNOSUPPORT),
 ]
@@ -117,3 +121,13 @@ def verdict(program, architecture, number):
         else:
             compare = {0x15: operator.eq, 0x25: operator.gt, 0x35: operator.ge}[code]
             place += if_true if compare(value, constant) else if_false
+
+
+def test_the_filters_need_no_name_that_libseccomp_2_5_0_lacks(host, monkeypatch):
+    """Every call from 424 on has one number on all architectures, and the table gives it."""
+    resolve = pyseccomp.resolve_syscall
+    monkeypatch.setattr(
+        pyseccomp, "resolve_syscall", lambda *call: -1 if resolve(*call) >= 424 else resolve(*call)
+    )
+    folders = Folders.of(host.env)
+    assert filters(folders._replace(state=str(host.root / "empty")), "full").deny

@@ -7,6 +7,7 @@ from sandbox.changes.diff import closing
 from sandbox.changes.diff.closing_inputs import gather
 from sandbox.changes.versions import ledger
 from sandbox.core.folders import Folders
+from sandbox.core.git.user import global_excludes
 from sandbox.core.policy.model import HistorySettings
 from sandbox.record import sessions
 from tests.support.host import write
@@ -22,7 +23,7 @@ def test_closing_needs_nothing_more_once_its_inputs_are_gathered(host, monkeypat
     host.run("touch b.log", "--in-stage", first.id, check=True)
     folder, info = sessions.every(Folders.of(host.env))[0]
 
-    inputs = gather(folder, info, str(host.home), host.env)
+    inputs = gather(folder, info, global_excludes(str(host.home), host.env))
     for gone in (first.path, host.home / "rules", host.home / ".gitconfig", ledger.location(folder)):
         (shutil.rmtree if os.path.isdir(gone) else os.unlink)(gone)
     with monkeypatch.context() as patched:

@@ -211,14 +211,12 @@ def test_a_flood_of_requests_is_cut_off(host):
     assert len(made(host)) == 100
 
 
-def test_commands_that_differ_only_past_what_is_shown_do_not_share_an_answer(host):
+def test_a_command_too_long_to_show_is_refused_and_not_asked_about(host):
     padding = "--time=mtime " * 4000
     with start(host, f"touch {padding} a & touch {padding} b; wait", ask_rules=["touch"]) as session:
-        eventually(lambda: sum(request.waiting for request in session.pending()) == 2)
-        session.approve(1)
-        session.reject(2)
         session.wait(60)
-    assert len(made(host)) == 1
+        assert session.stderr.read().count(b"characters cannot be shown") == 2
+    assert not made(host) and not host.events(action="ask")
 
 
 def test_an_answer_that_cannot_be_kept_is_asked_for_again(host):

@@ -4,11 +4,11 @@ import json
 import os
 import signal
 import stat
-from types import SimpleNamespace
 
 import pytest
 
 from sandbox.core.ipc import protocol
+from sandbox.core.ipc.control_messages import Attach, Input
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.loop import Loop
 from sandbox.record.sessions import SessionFolder
@@ -90,8 +90,8 @@ def test_a_stalled_client_stalls_nobody(host, with_another):
                 assert other.output.count(b"\n") == 1000003
         else:
             with protocol.connect(latest(host).folder) as typist:
-                typist.send("attach", read_only=False)
-                typist.send("input", data=protocol.pack(b"\r"))
+                typist.send(Attach(read_only=False))
+                typist.send(Input(b"\r"))
         eventually((host.project / "done").exists, 120)
         stalled.process.send_signal(signal.SIGCONT)
         stalled.read_until(lambda: b"finished" in stalled.output[-100:])
@@ -143,7 +143,7 @@ def test_the_control_socket_is_private_and_invisible_inside(host):
         (b"[" * 100_000 + b"\n", "JSON object"),
         (b'{"version": 2, "type": "stop"}\n', "another version"),
         (b'{"version": 1, "type": "dance"}\n', "unexpected"),
-        (b'{"version": 1, "type": "signal", "number": "x"}\n', "bad control message"),
+        (b'{"version": 1, "type": "signal", "number": "x"}\n', "bad message"),
         (b'{"version": 1, "type": "release"}\n', "started already"),
         (b"x" * (protocol.LONGEST_MESSAGE + 1), "longer than"),
     ],
@@ -161,7 +161,7 @@ def test_a_bad_control_message_is_refused_and_the_session_lives(host, line, comp
 def test_only_the_sessions_own_user_is_admitted(tmp_path, monkeypatch, own_uid, admitted):
     """Behind the socket's mode, which does not bind root. The supervisor's side plays the other user."""
     folder, loop = SessionFolder(str(tmp_path)), Loop()
-    control = Control(SimpleNamespace(loop=loop, run=SimpleNamespace(folder=folder)))
+    control = Control(loop, folder, print, print)
     control.open()
     monkeypatch.setattr(os, "geteuid", lambda: own_uid)
     with protocol.connect(folder):

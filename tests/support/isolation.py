@@ -9,12 +9,10 @@ import stat
 import struct
 import sys
 import tempfile
-from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import prctl
-
-from sandbox.core.linux.netlink import RT_TABLE_LOCAL, RTN_LOCAL, Netlink
+from pyroute2 import IPRoute
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 UNPRIVILEGED_ID = 4242
@@ -98,11 +96,11 @@ def replace_file(path, text):
 
 def _add_addresses():
     """With netlink, because `ip` would lose the capabilities of an ordinary user's namespace."""
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as route_socket:
-        netlink, loopback = Netlink(route_socket), socket.if_nametoindex("lo")
-        netlink.add_address(loopback, ip_address(OWN_ADDRESS).packed)
-        for network in map(ip_network, (PUBLIC_RANGE, PUBLIC_RANGE_V6, PRIVATE_RANGE)):
-            netlink.add_route(loopback, network[0].packed, network.prefixlen, RT_TABLE_LOCAL, RTN_LOCAL)
+    with IPRoute() as netlink:
+        loopback = socket.if_nametoindex("lo")
+        netlink.addr("add", index=loopback, address=OWN_ADDRESS, prefixlen=32)
+        for network in (PUBLIC_RANGE, PUBLIC_RANGE_V6, PRIVATE_RANGE):
+            netlink.route("add", dst=network, oif=loopback, table=255, type="local", scope="host")
     Path("/proc/sys/net/ipv6/ip_nonlocal_bind").write_text("1")
 
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import select
 import shlex
 import subprocess
 import tempfile
 import termios
 import time
 
+from sandbox.core.linux.polling import is_readable
 from tests.support.host import eventually
 
 PATIENCE = 60  # only bounds a failing test
@@ -51,7 +51,7 @@ class Pty:
         os.write(self.master, text.encode())
 
     def read(self, seconds=0.05):
-        ready = select.select([self.master], [], [], seconds)[0]
+        ready = is_readable(self.master, seconds)
         if ready:
             self.output += os.read(self.master, 1 << 16)
         return bool(ready)

@@ -11,6 +11,7 @@ from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.git.user import global_excludes
 from sandbox.core.linux import locks
 from sandbox.core.policy.model import HistorySettings
 from sandbox.record.rows import Change
@@ -75,7 +76,7 @@ def _build_from_outside(
     folder: SessionFolder, state: SessionState, budget: int
 ) -> Iterator[list[LedgerEntry]]:
     """In a later command, in place of the session's own recorder."""
-    inputs = gather(folder, folder.info(), Folders.of().home, os.environ)
+    inputs = gather(folder, folder.info(), global_excludes(Folders.of().home, os.environ))
     return _build_ledger(folder, state, budget, True, inputs)
 
 

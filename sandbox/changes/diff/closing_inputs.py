@@ -5,12 +5,10 @@ read at the end, since the session changes it: the index of a linked worktree, i
 """
 
 import os
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.core.git.user import global_excludes
 from sandbox.record.sessions import Info, SessionFolder
 
 
@@ -19,10 +17,8 @@ class ClosingInputs(NamedTuple):
     staged_earlier: dict[str, LedgerEntry]  # by path: a stage that goes on, as its last run left it
 
 
-def gather(folder: SessionFolder, info: Info, home: str, environ: Mapping[str, str]) -> ClosingInputs:
-    return ClosingInputs(
-        global_excludes(home, environ), _staged_earlier(folder, info.stage) if info.stage else {}
-    )
+def gather(folder: SessionFolder, info: Info, excludes: bytes) -> ClosingInputs:
+    return ClosingInputs(excludes, _staged_earlier(folder, info.stage) if info.stage else {})
 
 
 def _staged_earlier(folder: SessionFolder, stage_name: str) -> dict[str, LedgerEntry]:

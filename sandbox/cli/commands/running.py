@@ -38,19 +38,21 @@ def attach(
 ) -> None:
     """Show a running session in this terminal."""
     from sandbox import api
+    from sandbox.core.ipc.control_messages import Describe, Description
     from sandbox.core.ipc.protocol import connect
-    from sandbox.session.launch import conclude
+    from sandbox.session.following import conclude
     from sandbox.terminal.attachment import Attachment
     from sandbox.terminal.terminal import Terminal
 
     folder = api.find(session, prefer_running=True).folder
     connection = connect(folder)
-    (described,) = connection.call("describe")
-    if not described["has_terminal"]:
+    (described,) = connection.call(Describe())
+    assert isinstance(described, Description)
+    if not described.has_terminal:
         raise SandboxError(f"session {folder.id} has no terminal; watch it with `sandbox log --follow`")
     if not (os.isatty(0) and os.isatty(1)):
         raise SandboxError("attach needs a terminal as its input and output; over ssh, use `ssh -t`")
-    client = Attachment(connection, Terminal(), described["detach_key"], launched=False, read_only=read_only)
+    client = Attachment(connection, Terminal(), described.detach_key, launched=False, read_only=read_only)
     raise typer.Exit(conclude(client, folder, quiet=False, supervisor=None))
 
 

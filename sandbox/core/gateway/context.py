@@ -13,7 +13,7 @@ from sandbox.core.gateway.names import Names
 from sandbox.core.gateway.pump import Pipes, reset, tune
 from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.ipc.events import Actor
-from sandbox.core.ipc.gateway_messages import PortOwner
+from sandbox.core.ipc.messages import PortOwner
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules
 from sandbox.core.policy.reasons import Reason

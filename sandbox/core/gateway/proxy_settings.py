@@ -8,6 +8,8 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.policy.hosts import Host, HostRule, parse_host_rule
 
+VARIABLES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY")
+
 
 class Proxies(NamedTuple):
     https: Url | None
@@ -31,6 +33,10 @@ class Proxies(NamedTuple):
     def describe(self) -> list[str]:
         proxies = dict.fromkeys(filter(None, (self.https, self.http)))
         return [f"proxy {proxy.authority}: carries allowed traffic, except to NO_PROXY" for proxy in proxies]
+
+
+def proxy_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    return {variable: _setting(environ, variable) for variable in VARIABLES}
 
 
 def _setting(environ: Mapping[str, str], variable: str) -> str:

@@ -2,83 +2,93 @@
 
 import asyncio
 import errno
-import select
 import socket
 from contextlib import closing
 from functools import partial
 from typing import Any
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.broker.credentials import Brokered
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import LOOPBACK, Dialer, MakeSocket
 from sandbox.core.gateway.dns.resolver import Resolver
-from sandbox.core.gateway.plan import NetworkPlan
+from sandbox.core.gateway.proxy_settings import Proxies
 from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.gateway.relay.link import lay_link
 from sandbox.core.gateway.relay.questions import Questions
 from sandbox.core.gateway.relay.relay import Relay
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.gateway_messages import Leaving, Resume, Served
-from sandbox.core.ipc.messages import Answered, Entered, Failed, Finish, PolicyChanged, Ready
+from sandbox.core.ipc.messages import (
+    Answered,
+    BrokerKey,
+    Datagram,
+    Failed,
+    Finish,
+    GatewaySecrets,
+    GatewayStart,
+    Leaving,
+    ObserverToGateway,
+    Ready,
+    Resume,
+    RulesChanged,
+    Served,
+    ToGateway,
+)
+from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules
+from sandbox.core.walls.confinement import confine
 
 DELIVERY_SECONDS = 2.0  # for what was written just before the tree ended
 _HEARING_SECONDS = 5.0
 
 
-def serve(plan: NetworkPlan, supervisor: Channel, recorder: Channel, observer: Channel | None) -> None:
-    """Returns on `Finish`, or when the supervisor is gone."""
+def serve(fd: int) -> None:
+    """The gateway's process. Returns on `Finish`, or when the supervisor is gone."""
+    supervisor: Channel[ToGateway] = Channel(fd, ToGateway)
+    if not isinstance(start := supervisor.wait(), GatewayStart):
+        return
     try:
-        _serve(plan, supervisor, recorder, observer)
+        _serve(start, supervisor)
     except SandboxError as error:
         # Leaving at once would kill the tree, and another worker might report that before this is heard.
         supervisor.send(Failed(str(error)))
-        select.select([supervisor], [], [], _HEARING_SECONDS)
+        is_readable(supervisor, _HEARING_SECONDS)
 
 
-def _serve(plan: NetworkPlan, supervisor: Channel, recorder: Channel, observer: Channel | None) -> None:
-    early: list[Any] = []
-    while not (entered := next((each for each in early if isinstance(each, Entered)), None)):
-        select.select([supervisor], [], [])
-        try:
-            early += supervisor.receive()
-        except EOFError:
-            return
-        if any(isinstance(each, Finish) for each in early):
-            return
+def _serve(start: GatewayStart, supervisor: Channel[ToGateway]) -> None:
     try:
-        maker = SocketMaker(entered.init_pid)
+        maker = SocketMaker(start.init_pid, start.helper_filter)
     except OSError as error:
         raise SandboxError(
             f"the gateway cannot set up the sandbox's network ({error.strerror}); "
             "`sandbox doctor` checks user and network namespaces, and --net none needs no gateway"
         ) from None
     with closing(maker):
-        if plan.can_grant_hosts:
-            lay_link(maker, entered.init_pid)
+        if start.link:
+            lay_link(maker, start.init_pid, start.link)
+        confine(start.confinement)
         try:
-            asyncio.run(_run(plan, maker, supervisor, recorder, observer, early))
+            asyncio.run(_run(start, maker, supervisor))
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
 
-async def _run(
-    plan: NetworkPlan,
-    maker: SocketMaker,
-    supervisor: Channel,
-    recorder: Channel,
-    observer: Channel | None,
-    early: list[Any],
-) -> None:
-    record = NetworkRecord(recorder.send)
+async def _run(start: GatewayStart, maker: SocketMaker, supervisor: Channel[ToGateway]) -> None:
+    for_secrets, to_recorder, *to_observer = supervisor.descriptors
+    with closing(Channel[GatewaySecrets](for_secrets, GatewaySecrets)) as channel:
+        secrets = channel.wait()
+    recorder: Channel[None] = Channel(to_recorder, None)
+    observer: Channel[ObserverToGateway] | None = (
+        Channel(to_observer[0], ObserverToGateway) if to_observer else None
+    )
+    record = NetworkRecord(lambda events: recorder.send(Batch([*events])))
     try:
-        with closing(Dialer(plan.proxies)) as dialer:
+        with closing(Dialer(Proxies.of(secrets.proxy_variables))) as dialer:
             async with asyncio.TaskGroup() as tasks:
-                context = GatewayContext(HostRules(plan.network), record, dialer, tasks)
-                await Gateway(plan, context, maker, supervisor, observer).run(early)
+                context = GatewayContext(HostRules(start.network), record, dialer, tasks)
+                await Gateway(start, secrets.keys, context, maker, supervisor, observer).run()
     finally:
         record.flush()
 
@@ -86,13 +96,14 @@ async def _run(
 class Gateway:
     def __init__(
         self,
-        plan: NetworkPlan,
+        start: GatewayStart,
+        keys: list[BrokerKey],
         context: GatewayContext,
         maker: SocketMaker,
-        supervisor: Channel,
-        observer: Channel | None,
+        supervisor: Channel[ToGateway],
+        observer: Channel[ObserverToGateway] | None,
     ) -> None:
-        self._plan = plan
+        self._start, self._keys = start, keys
         self._context = context
         self._maker = maker
         self._supervisor = supervisor
@@ -102,19 +113,17 @@ class Gateway:
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
-    async def run(self, early: list[Any]) -> None:
+    async def run(self) -> None:
         # A fault in a callback would otherwise only be logged, and leave the network half working.
         self._loop.set_exception_handler(lambda _, details: self._fault(details))
         self._open_ports()
         self._loop.add_reader(self._supervisor, self._hear_supervisor)
         self._loop.add_reader(self._maker, self._lose_helper)
         if self._observer:
-            ports = (*self._plan.network.host_ports, *(each.port for each in self._plan.brokered))
+            ports = (*self._start.network.host_ports, *(each.port for each in self._keys))
             self._observer.send(Served(frozenset(ports)))
             self._loop.add_reader(self._observer, self._catch_up)
         self._context.catch_up = self._catch_up
-        for message in early:
-            self._obey(message)
         self._supervisor.send(Ready())
         await self._ended
         self._context.stop_all_listening()
@@ -122,7 +131,7 @@ class Gateway:
         self._context.cancel_tasks()
 
     def _open_ports(self) -> None:
-        context, network = self._context, self._plan.network
+        context, network = self._context, self._start.network
         inside = partial(self._maker.make, NamespaceSide.SANDBOX)
         Resolver(context, inside(socket.AF_INET, socket.SOCK_DGRAM))
         for port in set(network.host_ports):
@@ -131,20 +140,21 @@ class Gateway:
         for port in set(network.publish):
             for listener in _bind_loopback(socket.socket, port, "--publish"):
                 context.listen(listener, partial(self._relay.forward, port, inside, True), from_sandbox=False)
-        for credential in self._plan.brokered:
+        for credential in self._keys:
             self._open_broker(credential, inside)
         self._listen_unannounced()
 
-    def _open_broker(self, credential: Brokered, inside: MakeSocket) -> None:
+    def _open_broker(self, credential: BrokerKey, inside: MakeSocket) -> None:
         from sandbox.core.gateway.broker.broker import Broker  # h11 is slow to import
+        from sandbox.core.gateway.broker.credentials import Brokered
 
-        broker = Broker(self._context, credential, self._plan.authorities)
+        broker = Broker(self._context, Brokered.of(credential), self._start.authorities)
         self._context.on_new_rules.append(broker.rejudge)
         for listener in _bind_loopback(inside, credential.port, "the broker's port"):
             self._context.listen(listener, broker.serve)
 
     def _listen_unannounced(self) -> None:
-        if self._plan.can_grant_hosts and not self._observer:
+        if self._start.link and not self._observer:
             self._relay.listen_on_likely_ports()
 
     def _hear_supervisor(self) -> None:
@@ -157,11 +167,11 @@ class Gateway:
         for message in messages:
             self._obey(message)
 
-    def _obey(self, message: object) -> None:
+    def _obey(self, message: ToGateway) -> None:
         if isinstance(message, Answered):
             self._questions.answered(message)
-        elif isinstance(message, PolicyChanged) and self._plan.can_grant_hosts:
-            self._context.change_rules(HostRules(self._plan.with_registries(message.policy.network)))
+        elif isinstance(message, RulesChanged) and self._start.link:
+            self._context.change_rules(HostRules(message.network))
             self._listen_unannounced()
         elif isinstance(message, Finish) and not self._ended.done():
             self._loop.remove_reader(self._supervisor)
@@ -176,6 +186,9 @@ class Gateway:
             messages = observer.receive()
             self._hear_supervisor()
             for message in messages:
+                if isinstance(message, Datagram):
+                    self._relay.note_datagram(message.actor, parse_address(message.address), message.port)
+                    continue
                 self._context.note_owner(message.owner if isinstance(message, Leaving) else message)
                 if isinstance(message, Leaving) and not self._ended.done():
                     error = self._relay.expect(message.owner, parse_address(message.address), message.port)

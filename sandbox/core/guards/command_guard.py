@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from sandbox.core.policy.commands import BY_DEFAULT, Match, RuleBook, grant_for
-from sandbox.core.policy.invocation import Invocation, read_command, spellings
+from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, inner_command, read_command, spellings
 from sandbox.core.policy.model import CommandSettings, Verdict
+from sandbox.core.policy.reasons import Reason
 
 # What a command that went ahead settles for the execs that follow from it.
 Cleared = frozenset[Hashable]
@@ -14,6 +15,7 @@ Cleared = frozenset[Hashable]
 MAX_REMEMBERED = 1024  # programs that no rule names
 MAX_REMEMBERED_LENGTH = 1024  # of one's names together: argv[0] alone can take 128 kB
 
+_TOO_DEEP = Verdict("deny", Reason("limit", f"{MAX_DEPTH} interpreters that run each other"))
 _UNJUDGED = Verdict("allow", BY_DEFAULT)
 
 
@@ -61,12 +63,14 @@ class CommandGuard:
                 from sandbox.core.guards.git_aliases import expand_alias
 
                 readings += expand_alias(reading, cwd, environ(), read)
+        if any(map(_hides_more, readings)):
+            return Judgement(_TOO_DEEP, "", False)
         ruling = book.rule_on(readings)
         if ruling.deny:
             return Judgement(ruling.deny.verdict, "", False)
 
-        clears = cleared.union(*map(_marks, ruling.asks + ruling.overruled))
-        if asks := [ask for ask in ruling.asks if _mark(ask) not in cleared]:
+        clears = cleared.union(*(_marks(ask, cwd) for ask in ruling.asks + ruling.overruled))
+        if asks := [ask for ask in ruling.asks if _mark(ask, cwd) not in cleared]:
             return Judgement(asks[0].entry.verdict, asks[0].entry.rule.text, False, clears)
         if ruling.allows:
             vouches = any(allow.entry.vouches for allow in ruling.allows)
@@ -94,19 +98,27 @@ def _absolute(path: str, cwd: str) -> str:
     return os.path.normpath(os.path.join(cwd, path)) if "/" in path else path
 
 
+def _hides_more(reading: Invocation) -> bool:
+    return (
+        reading.depth >= MAX_DEPTH
+        and reading.program.runs in ("script", "program")
+        and bool(inner_command(reading))
+    )
+
+
 def _may_be_alias(reading: Invocation) -> bool:
     builtins = reading.program.builtins
     return bool(builtins and reading.words) and f" {reading.words[0].text} " not in f" {builtins} "
 
 
-def _mark(ask: Match) -> Hashable:
-    """Equal for the same command in another form (through a shim, an interpreter or an alias)."""
+def _mark(ask: Match, cwd: str) -> Hashable:
+    """Equal for the same command in the same folder, also through a shim, an interpreter or an alias."""
     reading = ask.reading
     if reading.indirect:
         return ask.entry.pattern
-    return ask.entry.pattern, reading.texts, reading.verb_flags
+    return ask.entry.pattern, reading.texts, reading.verb_flags, cwd
 
 
-def _marks(ask: Match) -> tuple[Hashable, ...]:
+def _marks(ask: Match, cwd: str) -> tuple[Hashable, ...]:
     """An answer covers the command itself, and its program's helpers, such as `git send-pack`."""
-    return _mark(ask), ask.entry.pattern
+    return _mark(ask, cwd), ask.entry.pattern

@@ -13,7 +13,7 @@ from sandbox.core.walls.plan import MountPlan
 # A paused call: its id, its thread, its number, and from index 3 on, its six arguments.
 Call = Sequence[int]
 
-# Returns the answer, or None after arranging to answer later. An OSError means a bad argument.
+# Returns the answer, or None after arranging to answer later. An OSError fails the call.
 CallHandler = Callable[[Task, Call], int | None]
 
 INT = 0xFFFFFFFF  # the kernel ignores the high half of an int argument
@@ -25,4 +25,5 @@ class CallContext(NamedTuple):
     memory: Memory
     paths: PathResolver
     batch: list[Note]  # for the recorder, in order
+    of_call: list[Note]  # about the call in hand: they join the batch only if it still waits for its answer
     flush: Callable[[], None]  # sends the batch now

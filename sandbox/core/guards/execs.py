@@ -4,11 +4,11 @@ import contextlib
 import errno
 import itertools
 import os
-import select
 import shlex
 import stat
 import time
 from collections.abc import Callable
+from hashlib import sha256
 from os import fsdecode
 from typing import NamedTuple
 
@@ -18,17 +18,19 @@ from sandbox.core.guards.exits import Exits
 from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import FORKED, Image, Process, Task, Tasks
 from sandbox.core.ipc.events import Actor, Exec, Gap, Outcome
-from sandbox.core.ipc.messages import Answered, Question, Withdrawn
+from sandbox.core.ipc.messages import LONGEST_SUBJECT, Answered, Question, Withdrawn
 from sandbox.core.ipc.notes import CallOver
 from sandbox.core.linux import process as calls
 from sandbox.core.linux.memory import Pages
 from sandbox.core.linux.notify import CONTINUE
+from sandbox.core.linux.polling import is_writable
 from sandbox.core.policy.model import CommandSettings, Verdict
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.redact import Redactor
 from sandbox.core.text import command_line
 
 _COMMAND_PID = 2
+_LARGE_ARGUMENTS = 1 << 14
 
 
 class _PausedExec(NamedTuple):
@@ -42,6 +44,13 @@ class _PausedExec(NamedTuple):
     environment: int  # its address
 
 
+class _Starting(NamedTuple):
+    exec: _PausedExec
+    judgement: Judgement
+    vouches: bool  # for what it starts
+    image_before: Image
+
+
 class Execs:
     def __init__(
         self,
@@ -49,13 +58,12 @@ class Execs:
         init_pid: int,
         commands: CommandSettings,
         redactor: Redactor,
-        tell: Callable[[object], None],
+        tell: Callable[[Question | Withdrawn], None],
     ) -> None:
         self.tasks = Tasks(init_pid, self.settle)
         self.exits = Exits(context.batch.append, self.settle)
         self.asking: dict[int, tuple[_PausedExec, Judgement]] = {}
-        # With whether it vouches for what it starts, and its image before the exec.
-        self.starting: dict[Process, tuple[_PausedExec, Judgement, bool, Image]] = {}
+        self.starting: dict[Process, _Starting] = {}
         self._context, self._redactor, self._tell = context, redactor, tell
         self._guard = CommandGuard(commands)
         self._numbers = itertools.count(1)
@@ -109,15 +117,30 @@ class Execs:
     def _decide(self, wanted: _PausedExec, judgement: Judgement) -> int | None:
         if judgement.verdict.decision == "allow":
             return self._go_ahead(wanted, judgement, judgement.vouches)
+        if not self._context.listener.is_waiting(wanted.call):
+            return errno.EINTR
         if judgement.verdict.decision == "deny":
             return self._refuse(wanted, judgement, "denies it")
-        number = next(self._numbers)
+        subject = command_line(map(self._redactor.text, wanted.argv), LONGEST_SUBJECT + 1)
+        if len(subject) + len(wanted.cwd) + len(wanted.program) > LONGEST_SUBJECT:
+            return self._refuse(
+                wanted, judgement, f"asks, and over {LONGEST_SUBJECT:,} characters cannot be shown"
+            )
+        number, actor = next(self._numbers), wanted.task.process.actor
         self.asking[number] = wanted, judgement
-        subject = command_line(map(self._redactor.text, wanted.argv), 50_000)
+        digest = sha256(os.fsencode("\0".join(wanted.argv))).hexdigest()
         self._context.flush()
         self._tell(
             Question(
-                number, "command", subject, judgement.verdict, judgement.grant, wanted.task.process.actor
+                number,
+                "command",
+                subject,
+                judgement.verdict,
+                judgement.grant,
+                actor,
+                wanted.cwd,
+                wanted.program,
+                digest,
             )
         )
         return None
@@ -139,7 +162,7 @@ class Execs:
 
     def _answer(self, wanted: _PausedExec, conclude: Callable[[], int | None]) -> None:
         listener = self._context.listener
-        with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+        with contextlib.suppress(ProcessLookupError):  # it was killed just now
             if listener.is_waiting(wanted.call) and (answer := conclude()) is not None:
                 listener.answer(wanted.call, answer)
 
@@ -147,11 +170,19 @@ class Execs:
         del self.asking[number]
         self._tell(Withdrawn(number, verdict))
 
+    def interrupted(self, process: Process, call: int) -> None:
+        """The answer came too late, so that exec never began."""
+        if process in self.starting and self.starting[process].exec.call == call:
+            del self.starting[process]
+            process.starting = False
+
     def _go_ahead(self, wanted: _PausedExec, judgement: Judgement, vouches: bool) -> int:
         task, process = wanted.task, wanted.task.process
         self.tasks.adopt_children(task)
         self.exits.follow(process)
-        self.starting[process] = wanted, judgement, vouches, task.image() if process.executed else FORKED
+        self.starting[process] = _Starting(
+            wanted, judgement, vouches, task.image() if process.executed else FORKED
+        )
         process.starting = True
         return CONTINUE
 
@@ -164,7 +195,7 @@ class Execs:
             line += f"; to allow it: --allow {shlex.quote(judgement.grant)}"
         with contextlib.suppress(OSError):
             stderr = calls.pidfd_getfd(process.pid, 2)
-            if select.select([], [stderr], [], 0)[1]:
+            if is_writable(stderr):
                 calls.write_once(stderr, line.encode(errors="replace")[:1000] + b"\n")
             os.close(stderr)
         return errno.EPERM
@@ -230,6 +261,8 @@ class Execs:
         self._context.batch.append(
             Exec(wanted.argv, wanted.cwd, parent, rule, time_ns=wanted.time_ns, outcome=outcome, actor=actor)
         )
+        if sum(map(len, wanted.argv)) + len(wanted.argv) > _LARGE_ARGUMENTS:
+            self._context.flush()  # many like it would make a batch longer than a message may be
         return actor
 
     def tick(self) -> None:

@@ -71,6 +71,7 @@ def file_handlers(context: CallContext, files: Files) -> dict[str, CallHandler]:
         "mknod": lambda task, call: files.make(task, *plain(call, 0), "node"),
         "mknodat": lambda task, call: files.make(task, *at(call, 0), "node"),
         "bind": bind,
+        "ioctl": lambda task, call: files.refuse_flags(task, call[3] & INT),
         "mkdir": lambda task, call: files.make(task, *plain(call, 0), "mkdir"),
         "mkdirat": lambda task, call: files.make(task, *at(call, 0), "mkdir"),
         **each("unlink rmdir", lambda task, call: files.delete(task, *plain(call, 0))),

@@ -6,6 +6,7 @@ This is the hot path. A plain folder takes a few lookups; the rest goes through 
 import errno
 import os
 import stat
+from collections.abc import Callable
 from os import fsdecode
 from time import time_ns
 from typing import NamedTuple, Protocol
@@ -17,7 +18,7 @@ from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.paths import AtPath
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
-from sandbox.core.ipc.events import FileEvent
+from sandbox.core.ipc.events import FileEvent, Gap
 from sandbox.core.ipc.notes import ACTS, Act, Attempt, CallOver, Target
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.reasons import Reason
@@ -46,10 +47,10 @@ class Files:
     def __init__(
         self, context: CallContext, watches: Watches, saver: VersionSaver | None, reads: bool
     ) -> None:
-        self._plan, self._paths, self._note = context.plan, context.paths, context.batch.append
+        self._plan, self._paths, self._note = context.plan, context.paths, context.of_call.append
         self._locate, self._exists = context.paths.locate, context.paths.exists
         self._watches, self._saver, self._reads = watches, saver, reads
-        self._flush = context.flush
+        self._context = context
         self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
         self._awaited_before: set[tuple[int, bytes]] = set()
         self._guard = FileGuard(context.plan, context.paths)
@@ -92,15 +93,32 @@ class Files:
         path = folder + b"/" + name
         if mode is not None and name == b"config" and self._configs.is_probe(fsdecode(path), found, mode):
             answer = self._attempt(task, act, folder, name, True, True, guarded=False)
-            return self._configs.chmod(fsdecode(path), mode) if answer == CONTINUE else answer
+            return (
+                self._on_behalf(lambda: self._configs.chmod(fsdecode(path), mode))
+                if answer == CONTINUE
+                else answer
+            )
         return self._attempt(task, act, folder, name, found != 0, likely and found != 0)
 
     def alter_descriptor(self, task: Task, fd: int, likely: bool) -> int:
-        path = self._paths.of_descriptor(task, fd)
+        try:
+            path = self._paths.of_descriptor(task, fd)
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            # Only attributes are at stake, and `tar` sets them on every file, however deep.
+            self._note(Gap("a call on an open file whose path is too long to learn", 1))
+            return CONTINUE
         if path[:1] != b"/" or (path.endswith(b" (deleted)") and not self._exists(path)):
             return CONTINUE
         folder, _, name = path.rpartition(b"/")
         return self._attempt(task, "attributes", folder, name, True, likely)
+
+    def refuse_flags(self, task: Task, fd: int) -> int:
+        """As a file system that has no such flags would, which programs are used to."""
+        refusal = FileRefusal(Reason("flags"), errno.EOPNOTSUPP)
+        path = fsdecode(self._paths.of_descriptor(task, fd))
+        return self._refuse(task, "attributes", path, refusal, None) if path[:1] == "/" else refusal.answer
 
     def symlink(self, task: Task, target: bytes, fd: int, raw: bytes) -> int:
         return self.make(task, fd, raw, "link", Target(fsdecode(target), symbolic=True))
@@ -171,8 +189,8 @@ class Files:
         if likely and act != "attributes":
             # Two calls that await one effect cannot be told apart, so the first is settled now.
             if (awaited := (ACTS[act][1], path)) in self._awaited or awaited in self._awaited_before:
-                self._note(CallOver(task.tid))
-                self._flush()
+                self._context.batch.append(CallOver(task.tid))
+                self._context.flush()
                 self._awaited, self._awaited_before = set(), set()
             self._awaited.add(awaited)
         self._note(
@@ -231,7 +249,19 @@ class Files:
             exists = self._exists(path)
             self._attempt(task, "write" if exists else "create", folder, name, exists, True, guarded=False)
             self._attempt(task, "delete", folder, name + b".lock", True, True, guarded=False)
-            self._configs.commit(fsdecode(path), content)
+            return self._on_behalf(lambda: self._configs.commit(fsdecode(path), content))
+        except OSError as error:
+            return error.errno or errno.EIO
+
+    def _on_behalf(self, act: Callable[[], None]) -> int:
+        """What we do in a call's place has happened, whatever then becomes of the call."""
+        context = self._context
+        if not context.listener.still_waits():
+            return errno.EINTR
+        context.batch.extend(context.of_call)
+        context.of_call.clear()
+        try:
+            act()
         except OSError as error:
             return error.errno or errno.EIO
         return 0

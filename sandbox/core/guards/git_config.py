@@ -1,9 +1,8 @@
 """Carries out git's own changes to a protected config, when they are harmless.
 
-Git writes `config.lock` and renames it. The lock is read once, and those same bytes are written in place.
+Git writes `config.lock` and renames it. The lock is read once, and those same bytes become the config.
 """
 
-import errno
 import os
 import stat
 
@@ -34,17 +33,10 @@ class GitConfigs:
             and self.is_mediated(path)
         )
 
-    def chmod(self, path: str, mode: int) -> int:
+    def chmod(self, path: str, mode: int) -> None:
         parent, name = os.path.split(path)
-        try:
-            with (
-                folder_on_host(parent) as folder,
-                open(open_beneath(folder, name, os.O_NONBLOCK), "rb") as file,
-            ):
-                os.fchmod(file.fileno(), mode & 0o777)
-        except OSError as error:
-            return error.errno or errno.EIO
-        return 0
+        with folder_on_host(parent) as folder, open(open_beneath(folder, name, os.O_NONBLOCK), "rb") as file:
+            os.fchmod(file.fileno(), mode & 0o777)
 
     def proposal(self, path: str) -> tuple[bytes, str | None]:
         """The lock file's content, and the key that is wrong with it."""
@@ -63,10 +55,20 @@ class GitConfigs:
         return new, gitconfig.objection(old, new, may_be_work_tree)
 
     def commit(self, path: str, content: bytes) -> None:
+        """Not by a rename: that would lift the file's wall, and the sandbox could have it done at will.
+
+        So no step may leave a setting that nobody judged. Blank lines mean nothing to git. The file first
+        grows by them, which is where a full disk fails. One write then covers all of the old text, whose tail
+        could otherwise start in the middle of a comment. The lock goes last, and holds the whole until then.
+        """
         parent, name = os.path.split(path)
         with folder_on_host(parent) as folder:
             fd = open_beneath(folder, name, os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK, 0o644)
             with open(fd, "wb") as file:
-                file.write(content)
-                file.truncate()
+                size = file.seek(0, os.SEEK_END)
+                file.write(b"\n" * (len(content) - size))
+                file.flush()
+                file.seek(0)
+                file.write(content.ljust(size, b"\n"))
+                file.truncate(len(content))
             os.unlink(name + ".lock", dir_fd=folder)

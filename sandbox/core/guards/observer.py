@@ -1,10 +1,15 @@
-"""The loop that answers paused calls. It has a process to itself, because the tree waits on it."""
+"""The loop that answers paused calls. It has a process to itself, because the tree waits on it.
+
+A call goes ahead only if its handler says so. If anything fails on the way, the call fails too.
+"""
 
 import contextlib
 import errno
+import os
 import resource
 import select
 import signal
+import socket
 from collections.abc import Callable
 from time import monotonic_ns
 
@@ -18,51 +23,89 @@ from sandbox.core.guards.tasks import FRESH_NS
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import Gap
-from sandbox.core.ipc.messages import Answered, Entered, Finish, PolicyChanged, Ready
+from sandbox.core.ipc.messages import (
+    Answered,
+    Finish,
+    GatewayToObserver,
+    ObserverStart,
+    Ready,
+    RulesChanged,
+    ToObserver,
+)
 from sandbox.core.ipc.notes import Batch, Note
 from sandbox.core.linux import inotify
 from sandbox.core.linux.memory import Memory
 from sandbox.core.linux.notify import CONTINUE, Listener
 from sandbox.core.linux.process import ask_for_short_slices
-from sandbox.core.policy.model import Policy
 from sandbox.core.redact import Redactor
-from sandbox.core.walls.plan import MountPlan
-from sandbox.core.walls.seccomp import Filters
+from sandbox.core.walls.confinement import confine
 
 TICK_NS = 10_000_000  # the most that an event waits for the recorder
 _MOST_WATCHES = 4096
 _MOST_SERVED_FIRST = 16
 _TIDY_NS = 250_000_000
-_BAD_ARGUMENT = (errno.EFAULT, errno.ELOOP, errno.E2BIG)
-_FAILS_BY_ITSELF = (errno.ENOENT, errno.EBADF, errno.ESRCH, errno.ENOTDIR)
+_BAD_ARGUMENT = (errno.EFAULT, errno.E2BIG, errno.EBADF, errno.ELOOP)  # the kernel would say the same
+
+
+def observe(fd: int, make_saver: Callable[[ObserverStart], VersionSaver | None]) -> None:
+    """The observer's process, with its channel to the supervisor."""
+    supervisor: Channel[ToObserver] = Channel(fd, ToObserver)
+    if isinstance(start := supervisor.wait(), ObserverStart):
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        ask_for_short_slices(start.numbers["sched_setattr"])
+        observer = Observer(start, supervisor, make_saver(start))
+        confine(start.confinement)
+        supervisor.send(Ready())
+        observer.serve(start.own_execs)
 
 
 class Observer:
     def __init__(
-        self,
-        plan: MountPlan,
-        policy: Policy,
-        filters: Filters,
-        listener: int,
-        redactor: Redactor,
-        supervisor: Channel,
-        recorder: Channel,
-        gateway: Channel | None,
+        self, start: ObserverStart, supervisor: Channel[ToObserver], saver: VersionSaver | None
     ) -> None:
-        self._plan, self._policy, self._numbers, self._redactor = plan, policy, filters.numbers, redactor
-        self._supervisor, self._recorder, self._gateway = supervisor, recorder, gateway
-        self._listener = Listener(listener)
+        listener, recorder, network = supervisor.descriptors
+        self._supervisor, self._listener = supervisor, Listener(listener)
+        self._recorder: Channel[None] = Channel(recorder, None)
         self._batch: list[Note] = []
-        self._exit_group, self._exiting = filters.numbers["exit_group"], list[int]()
+        self._of_call: list[Note] = []
+        self._execve, self._exit_group = start.numbers["execve"], start.numbers["exit_group"]
+        self._exiting: list[int] = []
         self._next_tidy = 0
         self._finished = False
 
-    def serve(self, own_execs: int, make_saver: Callable[[], VersionSaver | None]) -> None:
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        ask_for_short_slices(self._numbers["sched_setattr"])
+        root, reads = os.open(f"/proc/{start.init_pid}/root", os.O_PATH), start.level == "reads"
+        context = CallContext(
+            start.plan.as_plan(),
+            self._listener,
+            Memory(),
+            PathResolver(root),
+            self._batch,
+            self._of_call,
+            self._flush,
+        )
+        self._watches = Watches(
+            root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
+        )
+        self._execs = Execs(context, start.init_pid, start.commands, Redactor(start.secrets), supervisor.send)
+        self._sockets = Sockets(
+            context,
+            Channel(network, GatewayToObserver) if start.has_gateway else socket.socket(fileno=network),
+        )
+        self._files = Files(context, self._watches, saver, reads)
+        self._known = self._execs.tasks.known
+        handlers = file_handlers(context, self._files) | self._execs.handlers()
+        if start.level == "light":
+            handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
+        for name, handler in self._sockets.handlers().items():
+            handlers[name] = _in_turn(handlers[name], handler) if name in handlers else handler
+        self._handlers = {
+            start.numbers[name]: each for name, each in handlers.items() if name in start.numbers
+        }
+
+    def serve(self, own_execs: int) -> None:
         signal.signal(signal.SIGALRM, lambda *_: None)
-        first = self._pass_the_launch(own_execs, make_saver)
+        first = self._pass_the_launch(own_execs)
         if first is None:
             return
         self._handle(first)
@@ -77,54 +120,22 @@ class Observer:
         self._execs.exits.tick(final=True)
         self._flush()
 
-    def _pass_the_launch(self, own_execs: int, make_saver: Callable[[], VersionSaver | None]) -> Call | None:
-        """Lets bubblewrap's own calls through. Returns the command's exec."""
-        listener, entered = self._listener, False
-        poller = select.poll()
-        poller.register(listener.fd, select.POLLIN)
+    def _pass_the_launch(self, own_execs: int) -> Call | None:
+        """Lets the last of bubblewrap's own calls through. Returns the command's exec."""
+        listener, poller = self._listener, select.poll()
         poller.register(self._supervisor, select.POLLIN)
+        poller.register(listener.fd, select.POLLIN)
         while True:
-            for fd, happened in poller.poll():
-                if fd != listener.fd:
-                    for message in self._supervisor.receive():
-                        if isinstance(message, Finish):
-                            return None
-                        if isinstance(message, PolicyChanged):
-                            self._policy = message.policy
-                        if isinstance(message, Entered):
-                            self._enter(message, make_saver())
-                            self._supervisor.send(Ready())
-                            entered = True
-                elif not happened & select.POLLIN:
-                    poller.unregister(fd)
-                elif call := listener.receive():
-                    if call[2] == self._numbers["execve"] and (own_execs := own_execs - 1) < 0 and entered:
-                        self._execs.change_rules(self._policy.commands)
-                        return call
-                    listener.answer(call[0], CONTINUE)
-
-    def _enter(self, entered: Entered, saver: VersionSaver | None) -> None:
-        root, reads = entered.open_root(), self._policy.session.observe == "reads"
-        context = CallContext(
-            self._plan, self._listener, Memory(), PathResolver(root), self._batch, self._flush
-        )
-        self._watches = Watches(
-            root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
-        )
-        self._execs = Execs(
-            context, entered.init_pid, self._policy.commands, self._redactor, self._supervisor.send
-        )
-        self._sockets = Sockets(context, self._gateway)
-        self._files = Files(context, self._watches, saver, reads)
-        self._known = self._execs.tasks.known
-        handlers = file_handlers(context, self._files) | self._execs.handlers()
-        if self._policy.session.observe == "light":
-            handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
-        for name, handler in self._sockets.handlers().items():
-            handlers[name] = _in_turn(handlers[name], handler) if name in handlers else handler
-        self._handlers = {
-            self._numbers[name]: handler for name, handler in handlers.items() if name in self._numbers
-        }
+            happened = dict(poller.poll()).get(listener.fd, 0)
+            self._hear_supervisor()
+            if self._finished:
+                return None
+            if happened & select.POLLIN and (call := listener.receive()):
+                if call[2] == self._execve and (own_execs := own_execs - 1) < 0:
+                    return call
+                listener.answer(call[0], CONTINUE)
+            elif happened and not happened & select.POLLIN:
+                poller.unregister(listener.fd)
 
     def _while_busy(self) -> None:
         """Blocks in the receiving call itself, which saves a poll for each call. A timer ends the wait."""
@@ -165,9 +176,8 @@ class Observer:
                 return
 
     def _handle(self, call: Call) -> int:
-        now, tid = monotonic_ns(), call[1]
+        now, tid, task = monotonic_ns(), call[1], self._known.get(call[1])
         try:
-            task = self._known.get(tid)
             if task is None or now - task.seen > FRESH_NS:
                 task = self._execs.tasks.find(tid)
             task.seen = now
@@ -179,7 +189,11 @@ class Observer:
         if call[2] == self._exit_group:
             self._let_exit(call[0])
         elif answer is not None:
-            self._listener.answer(call[0], answer)
+            if self._listener.answer(call[0], answer):
+                self._batch += self._of_call
+            elif task:
+                self._execs.interrupted(task.process, call[0])
+        self._of_call.clear()
         return now
 
     def _let_exit(self, exiting: int) -> None:
@@ -195,26 +209,28 @@ class Observer:
             self._listener.answer(self._exiting.pop(), CONTINUE)
 
     def _undecoded(self, call: Call, error: OSError) -> int:
-        if error.errno in _FAILS_BY_ITSELF or call[2] == self._exit_group:
-            return CONTINUE
+        self._of_call.clear()
         if error.errno in _BAD_ARGUMENT:
             return error.errno
-        if error.errno == errno.ENAMETOOLONG:
-            if error.filename is None:
-                return errno.ENAMETOOLONG
-            self._batch.append(Gap("a call on an open file whose path is too long to learn", 1))
-            return CONTINUE
-        self._batch.append(Gap(f"a call was refused because it could not be read ({error.strerror})", 1))
-        return errno.EPERM
+        if error.errno == errno.ENAMETOOLONG and error.filename is None:  # the argument, and no path of ours
+            return errno.ENAMETOOLONG
+        if call[2] != self._exit_group:
+            self._of_call.append(
+                Gap(f"a call was refused because it could not be judged ({error.strerror})", 1)
+            )
+        return errno.EACCES if error.errno == errno.EACCES else errno.EPERM
 
-    def _tick(self) -> None:
+    def _hear_supervisor(self) -> None:
         for message in self._supervisor.receive():
             if isinstance(message, Answered):
                 self._execs.answered(message)
-            elif isinstance(message, PolicyChanged):
-                self._execs.change_rules(message.policy.commands)
+            elif isinstance(message, RulesChanged):
+                self._execs.change_rules(message.commands)
             elif isinstance(message, Finish):
                 self._finished = True
+
+    def _tick(self) -> None:
+        self._hear_supervisor()
         self._files.tick()
         self._execs.tick()
         self._sockets.receive()

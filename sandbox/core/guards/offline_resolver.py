@@ -2,25 +2,20 @@
 
 import socket
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from sandbox.core.gateway.dns import packets as dns
 from sandbox.core.gateway.dns.server import ClientAddress, DnsSocket
 from sandbox.core.ipc.events import Actor, Event, NetworkEvent
-from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.hosts import canonical_name
 from sandbox.core.policy.reasons import NO_NETWORK
 
 
 class OfflineResolver:
-    """Made at the first lookup, so that other sessions pay nothing for it. Raises OSError."""
-
-    def __init__(self, pid: int, note: Callable[[Event], None]) -> None:
+    def __init__(self, inside: socket.socket, note: Callable[[Event], None]) -> None:
         self.owners: dict[int, Actor | None] = {}  # by the client's port
         self._note = note
-        with closing(SocketMaker(pid, with_gateway_side=False)) as maker:
-            self.socket = maker.make(NamespaceSide.SANDBOX, socket.AF_INET, socket.SOCK_DGRAM)
-        self._server = DnsSocket(self.socket)
+        self._server = DnsSocket(inside)
 
     def answer_queries(self) -> None:
         for query, client in self._server.queries():

@@ -8,13 +8,15 @@ import re
 import stat
 
 from sandbox.core.guards.tasks import Task
-from sandbox.core.linux.beneath import exists_plainly, open_beneath, open_in_root, read_in_root
+from sandbox.core.linux.beneath import exists_plainly, lookup_error, open_beneath, open_in_root, read_in_root
 from sandbox.core.linux.links import resolve
 from sandbox.core.linux.process import pidfd_getfd
 
 AT_FDCWD = 0xFFFFFF9C  # -100, as the low 32 bits of an argument
 LONG = 4000
 
+# The call meets the same error, unless it starts from an open folder: see `_require_way_to`.
+_OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.ENAMETOOLONG)
 _SLASH = ord("/")  # `in` finds a number several times sooner than a string
 _NO_NAMES = frozenset((b"", b".", b".."))
 _DESCRIPTOR = re.compile(rb"/proc/(\d+)/fd/(\d+)")
@@ -33,6 +35,8 @@ class PathResolver:
         link = b"cwd" if fd == AT_FDCWD else b"fd/%d" % fd
         try:
             return os.readlink(link, dir_fd=task.proc)
+        except FileNotFoundError:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF)) from None
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.ENAMETOOLONG):
                 raise
@@ -48,18 +52,23 @@ class PathResolver:
             os.close(copy)
 
     def locate(self, task: Task, fd: int, raw: bytes) -> Located:
+        base = None
         if raw[:1] != b"/":
             base = self.of_descriptor(task, fd).rstrip(b"/")
             if _SLASH not in raw and raw not in _NO_NAMES:
-                return base, raw, self.exists(base + b"/" + raw)
+                if (error := self._lookup(base + b"/" + raw)) == errno.EACCES:
+                    self._require_way_to(base)
+                return base, raw, not error
             raw = base + b"/" + raw.removeprefix(b"./")
         folder, _, name = raw.rpartition(b"/")
-        if name not in _NO_NAMES:
-            if _is_tidy(folder) and (exists := exists_plainly(self.root, raw[1:])) is not None:
-                return folder, name, exists
-            if real := self._real_folder(folder):
-                folder = real.rstrip(b"/")
-                return folder, name, self.exists(folder + b"/" + name)
+        is_named = name not in _NO_NAMES
+        if is_named and _is_tidy(folder) and (exists := exists_plainly(self.root, raw[1:])) is not None:
+            return folder, name, exists
+        if base:
+            self._require_way_to(base)
+        if is_named and (real := self._real_folder(folder)):
+            folder = real.rstrip(b"/")
+            return folder, name, self.exists(folder + b"/" + name)
         folder, _, name = (path := self.real(task, raw, follow=False)).rpartition(b"/")
         return folder, name, self.exists(path)
 
@@ -107,16 +116,35 @@ class PathResolver:
             if len(path) < LONG:
                 return os.lstat(path[1:] or b".", dir_fd=self.root).st_mode
             fd = open_beneath(self.root, path[1:], os.O_PATH | os.O_NOFOLLOW)
-        except OSError:
+        except OSError as error:
+            if error.errno not in _OUT_OF_REACH:
+                raise
             return 0
         mode = os.fstat(fd).st_mode
         os.close(fd)
         return mode
 
     def exists(self, path: bytes) -> bool:
-        if len(path) >= LONG:
-            return self.mode(path) != 0
-        return os.access(path[1:] or b".", os.F_OK, dir_fd=self.root, follow_symlinks=False)
+        return not self._lookup(path)
+
+    def _lookup(self, path: bytes) -> int:
+        """0 if the name exists, and else the errno."""
+        if len(path) < LONG:
+            error = lookup_error(self.root, path[1:] or b".")
+        else:
+            try:
+                os.close(open_beneath(self.root, path[1:], os.O_PATH | os.O_NOFOLLOW))
+                return 0
+            except OSError as failure:
+                error = failure.errno or errno.EIO
+        if error and error not in _OUT_OF_REACH:
+            raise OSError(error, os.strerror(error), path)
+        return error
+
+    def _require_way_to(self, opened: bytes) -> None:
+        """What a process has open works for it even below a folder that was locked since. We cannot look."""
+        if self._lookup(opened) == errno.EACCES:
+            raise PermissionError(errno.EACCES, "it starts below a folder that has no search permission")
 
     def read(self, path: str, limit: int = 1 << 20) -> bytes | None:
         try:
@@ -127,16 +155,26 @@ class PathResolver:
     def _target(self, task: Task, path: bytes) -> bytes | None:
         if path in (b"/proc/self", b"/proc/thread-self"):
             return b"%d" % task.process.inner_pid
-        with contextlib.suppress(OSError):
-            if (own := _DESCRIPTOR.fullmatch(path)) and int(own[1]) == task.process.inner_pid:
-                return self.of_descriptor(task, int(own[2]))
-            if stat.S_ISLNK(self.mode(path)):
-                link = open_beneath(self.root, path[1:], os.O_PATH | os.O_NOFOLLOW)
-                try:
-                    return os.readlink(b"", dir_fd=link)
-                finally:
-                    os.close(link)
-        return None
+        try:
+            target = self._read_link(task, path)
+        except OSError as error:
+            if error.errno not in (errno.EBADF, errno.ENOENT):
+                raise
+            return None
+        if target and target.startswith(b"/") and path.startswith(b"/proc/"):
+            self._require_way_to(target)  # the kernel jumps straight to what is open
+        return target
+
+    def _read_link(self, task: Task, path: bytes) -> bytes | None:
+        if (own := _DESCRIPTOR.fullmatch(path)) and int(own[1]) == task.process.inner_pid:
+            return self.of_descriptor(task, int(own[2]))
+        if not stat.S_ISLNK(self.mode(path)):
+            return None
+        link = open_beneath(self.root, path[1:], os.O_PATH | os.O_NOFOLLOW)
+        try:
+            return os.readlink(b"", dir_fd=link)
+        finally:
+            os.close(link)
 
 
 @functools.lru_cache(maxsize=512)

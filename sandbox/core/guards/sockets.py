@@ -1,9 +1,10 @@
-"""Paused `connect`, `bind` and `listen` calls. Nothing here is a wall: the namespace and the gateway are."""
+"""Paused calls on sockets. Nothing here is a wall: the namespace and the gateway are."""
 
 import errno
 import os
 import select
 import socket
+import struct
 from contextlib import suppress
 from os import fsdecode
 from typing import TYPE_CHECKING
@@ -13,7 +14,14 @@ from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import Task
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import NetworkEvent
-from sandbox.core.ipc.gateway_messages import Leaving, PortOwner, Served
+from sandbox.core.ipc.messages import (
+    Datagram,
+    GatewayToObserver,
+    Leaving,
+    ObserverToGateway,
+    PortOwner,
+    Served,
+)
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.linux.process import pidfd_getfd
 from sandbox.core.policy.reasons import NO_NETWORK, OUTSIDE
@@ -22,15 +30,19 @@ if TYPE_CHECKING:
     from sandbox.core.guards.offline_resolver import OfflineResolver
 
 _DNS_PORT = 53
+_MSG_NAME = struct.Struct("PI")  # msg_name and msg_namelen, with which both headers start
+_SOCKADDR_SIZE, _MMSGHDR_SIZE, _UIO_MAXIOV = 128, 64, 1024
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
 
 
 class Sockets:
-    def __init__(self, context: CallContext, gateway: Channel | None) -> None:
+    def __init__(self, context: CallContext, way_out: Channel[GatewayToObserver] | socket.socket) -> None:
+        """`way_out` is the gateway or, with none, a UDP socket in the sandbox that hears its lookups."""
         self.waiting: set[int] = set()  # calls that the gateway is to answer
         self._context = context
-        self._gateway = gateway
+        self._way_out = way_out
+        self._gateway = gateway = way_out if isinstance(way_out, Channel) else None
         self._served: frozenset[int] | None = None
         self._resolver: OfflineResolver | None = None
         self._poller = select.epoll()
@@ -38,7 +50,18 @@ class Sockets:
             self._poller.register(gateway, select.EPOLLIN)
 
     def handlers(self) -> dict[str, CallHandler]:
-        return {"connect": self._connect, "bind": self._bind, "listen": self._listen}
+        return {
+            "connect": lambda task, call: self._connect(task, call, self._address(task, call[4], call[5])),
+            "bind": self._bind,
+            "listen": self._listen,
+            "sendto": lambda task, call: self._send(
+                task, call, [self._address(task, call[7], call[8])], call[6]
+            ),
+            "sendmsg": lambda task, call: self._send(task, call, self._recipients(task, call[4], 1), call[5]),
+            "sendmmsg": lambda task, call: self._send(
+                task, call, self._recipients(task, call[4], call[5] & INT), call[6]
+            ),
+        }
 
     def fileno(self) -> int:
         """Readable when `receive` has work."""
@@ -63,70 +86,102 @@ class Sockets:
                 self.waiting.discard(message.call)
                 self._context.listener.answer(message.call, message.error or CONTINUE)
 
-    def _connect(self, task: Task, call: Call) -> int | None:
-        raw = self._address(task, call)
-        if int.from_bytes(raw[:2], "little") == socket.AF_UNIX:
-            return self._connect_locally(task, raw[2:].partition(b"\0")[0])
+    def _connect(self, task: Task, call: Call, raw: bytes) -> int | None:
+        if _family(raw) == socket.AF_UNIX:
+            return self._reach_locally(task, raw, is_event=True)
         if not (target := _host_and_port(raw)):
             return CONTINUE
-        (host, port), actor, note = target, task.process.actor, self._context.batch.append
+        (host, port), actor, note = target, task.process.actor, self._context.of_call.append
         if self._served is None:
             self.receive()
         if not _is_loopback(host):
             if self._gateway:
+                if not self._context.listener.still_waits():
+                    return errno.EINTR
                 self.waiting.add(call[0])
                 self._tell(self._gateway, Leaving(call[0], _owner(task, call), host, port))
                 return None
             note(NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor))
         elif port in (self._served or ()):
-            self._announce(task, _owner(task, call))
+            self._announce(_owner(task, call))
         elif port == _DNS_PORT and (owner := _owner(task, call)).kind == socket.SOCK_DGRAM:
-            self._announce(task, owner)
+            self._announce(owner)
         else:
             note(NetworkEvent("connect", host, port, outcome="unconfirmed", actor=actor))
         return CONTINUE
 
+    def _send(self, task: Task, call: Call, recipients: list[bytes], flags: int) -> int | None:
+        """A datagram, or the data of a TCP Fast Open, reaches its address with no `connect`."""
+        for raw in recipients:
+            if _family(raw) == socket.AF_UNIX:
+                if (answer := self._reach_locally(task, raw, is_event=False)) != CONTINUE:
+                    return answer
+            elif flags & socket.MSG_FASTOPEN and _owner(task, call).kind == socket.SOCK_STREAM:
+                return self._connect(task, call, raw)
+            elif target := _host_and_port(raw, unspecified=socket.AF_INET):
+                self._note_datagram(task, call, *target)
+        return CONTINUE
+
+    def _note_datagram(self, task: Task, call: Call, host: str, port: int) -> None:
+        is_local, actor = _is_loopback(host), task.process.actor
+        if (is_local and port != _DNS_PORT) or (owner := _owner(task, call)).kind == socket.SOCK_STREAM:
+            return
+        if is_local:
+            self._announce(owner)
+        elif not self._gateway:
+            self._context.of_call.append(
+                NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor)
+            )
+        elif self._context.listener.still_waits():
+            self._tell(self._gateway, Datagram(actor, host, port))
+
     def _bind(self, task: Task, call: Call) -> int:
         """musl's resolver never connects. It binds to any port, so that call is made here to learn which."""
-        if _host_and_port(self._address(task, call)) not in _ANY_ADDRESS_AND_PORT:
+        if _host_and_port(self._address(task, call[4], call[5])) not in _ANY_ADDRESS_AND_PORT:
             return CONTINUE
         with suppress(OSError), _borrow(task, call) as theirs:
             if theirs.family in _INTERNET and theirs.type == socket.SOCK_DGRAM:
                 theirs.bind(("", 0))
-                self._announce(task, PortOwner(theirs.type, theirs.getsockname()[1], task.process.actor))
+                self._announce(PortOwner(theirs.type, theirs.getsockname()[1], task.process.actor))
                 return 0
         return CONTINUE
 
-    def _announce(self, task: Task, owner: PortOwner) -> None:
-        if self._gateway:
-            return self._tell(self._gateway, owner)
+    def _announce(self, owner: PortOwner) -> None:
+        if isinstance(self._way_out, Channel):
+            return self._tell(self._way_out, owner)
         if not self._resolver:
-            from sandbox.core.guards.offline_resolver import OfflineResolver
+            from sandbox.core.guards.offline_resolver import OfflineResolver  # most sessions look nothing up
 
-            try:
-                self._resolver = OfflineResolver(task.tid, self._context.batch.append)
-            except OSError:
-                lookup = NetworkEvent("resolve", rule=NO_NETWORK, outcome="blocked", actor=owner.actor)
-                return self._context.batch.append(lookup)
-            self._poller.register(self._resolver.socket, select.EPOLLIN)
+            self._resolver = OfflineResolver(self._way_out, self._context.batch.append)
+            self._poller.register(self._way_out, select.EPOLLIN)
         self._resolver.owners[owner.port] = owner.actor
 
-    def _tell(self, gateway: Channel, message: PortOwner | Leaving) -> None:
+    def _tell(self, gateway: Channel[GatewayToObserver], message: ObserverToGateway) -> None:
         if self._context.batch:
             self._context.flush()  # the recorder must know the process before the gateway names it
         with suppress(ConnectionError):  # the supervisor ends the session
             gateway.send(message)
 
-    def _address(self, task: Task, call: Call) -> bytes:
-        return self._context.memory.read(task.tid, call[4], min(call[5] & INT, 128))
+    def _address(self, task: Task, pointer: int, size: int) -> bytes:
+        return (
+            self._context.memory.read(task.tid, pointer, min(size & INT, _SOCKADDR_SIZE)) if pointer else b""
+        )
 
-    def _connect_locally(self, task: Task, raw: bytes) -> int:
+    def _recipients(self, task: Task, pointer: int, count: int) -> list[bytes]:
+        """The different addresses in a `msghdr`, or in an array of `mmsghdr`."""
+        found = []
+        for index in range(min(count, _UIO_MAXIOV)):
+            header = self._context.memory.read(task.tid, pointer + index * _MMSGHDR_SIZE, _MSG_NAME.size)
+            found.append(self._address(task, *_MSG_NAME.unpack(header.ljust(_MSG_NAME.size, b"\0"))))
+        return list(filter(None, dict.fromkeys(found)))
+
+    def _reach_locally(self, task: Task, address: bytes, is_event: bool) -> int:
         """A guard: a read-only mount does not stop a connection to a host socket in it."""
         paths, view = self._context.paths, self._context.plan.view
-        if not raw:
+        if not (raw := address[2:].partition(b"\0")[0]):
             return CONTINUE  # abstract names belong to the network namespace
         real, mode = paths.follow(task, AT_FDCWD, raw)
-        path, actor, note = fsdecode(real), task.process.actor, self._context.batch.append
+        path, actor, note = fsdecode(real), task.process.actor, self._context.of_call.append
         mount = view.at(path)
         if not mode:
             if not mount.is_host and os.path.exists(path) and not path.endswith("/nscd/socket"):
@@ -135,7 +190,8 @@ class Sockets:
         if mount.is_host and not mount.writable and mount.path != path:
             note(NetworkEvent("connect", path=path, rule=mount.reason, outcome="blocked", actor=actor))
             return errno.EACCES
-        note(NetworkEvent("connect", path=path, outcome="unconfirmed", actor=actor))
+        if is_event:
+            note(NetworkEvent("connect", path=path, outcome="unconfirmed", actor=actor))
         return CONTINUE
 
     def _listen(self, task: Task, call: Call) -> int:
@@ -148,6 +204,8 @@ class Sockets:
             # A unix socket would take our pid for its own.
             if theirs.family not in _INTERNET:
                 return CONTINUE
+            if not self._context.listener.still_waits():
+                return errno.EINTR
             try:
                 theirs.listen(min(call[4] & INT, 65535))
             except OSError as error:
@@ -157,8 +215,13 @@ class Sockets:
         return 0
 
 
-def _host_and_port(raw: bytes) -> tuple[str, int] | None:
-    family, port = int.from_bytes(raw[:2], "little"), int.from_bytes(raw[2:4], "big")
+def _family(address: bytes) -> int:
+    return int.from_bytes(address[:2], "little")
+
+
+def _host_and_port(raw: bytes, unspecified: int = socket.AF_UNSPEC) -> tuple[str, int] | None:
+    """`connect` takes AF_UNSPEC for no address, and `sendto` for IPv4."""
+    family, port = _family(raw) or unspecified, int.from_bytes(raw[2:4], "big")
     if family == socket.AF_INET and len(raw) >= 16:
         return socket.inet_ntop(family, raw[4:8]), port
     if family == socket.AF_INET6 and len(raw) >= 24:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from time import monotonic_ns
 
 from sandbox.core.ipc.events import Actor
-from sandbox.core.linux.process import children, parent_of, pid_within, pidfd_open
+from sandbox.core.linux.process import children, parent_of, pid_within, pidfd_open, read_proc
 
 # No pid is used twice within this time, so a thread that was seen so lately is still the same one.
 FRESH_NS = 20_000_000
@@ -69,27 +69,19 @@ class Task:
     def running(self) -> tuple[str, list[str]] | None:
         """Its program and arguments."""
         try:
-            program, arguments = os.readlink("exe", dir_fd=self.proc), _read(self.proc, b"cmdline", 1 << 16)
+            program, arguments = os.readlink("exe", dir_fd=self.proc), read_proc(b"cmdline", self.proc)
         except OSError:
             return None
         return program, os.fsdecode(arguments).split("\0")[:-1]
 
     def image(self) -> Image:
         try:
-            fields = _read(self.proc, b"stat", 2048).rpartition(b") ")[2].split()
+            fields = read_proc(b"stat", self.proc).rpartition(b") ")[2].split()
             flag, code, addresses = int(fields[6]) & _FORKED_NOT_EXECUTED, fields[24], (25, 45, 48)
             # An exec sets the addresses one by one, and the code's last.
             return (flag,) if code in (b"0", b"1") else (flag, *(int(fields[index]) for index in addresses))
         except (OSError, IndexError):
             return ()
-
-
-def _read(proc: int, name: bytes, size: int) -> bytes:
-    fd = os.open(name, os.O_RDONLY, dir_fd=proc)
-    try:
-        return os.read(fd, size)
-    finally:
-        os.close(fd)
 
 
 class Tasks:
@@ -167,7 +159,7 @@ class Tasks:
         except OSError:
             pass  # another thread, or an older kernel: `status` tells the same, at several times the cost
         try:
-            status = _STATUS.search(_read(proc, b"status", 1 << 14))
+            status = _STATUS.search(read_proc(b"status", proc))
             if status is None:
                 raise ProcessLookupError(errno.ESRCH, "it has ended")
         except OSError:

@@ -1,50 +1,87 @@
-"""Typed messages between the processes of one session.
+"""One end of a socket between two of a session's processes. No end is ever in the sandbox or on disk."""
 
-They are pickled, which is safe only because both ends are forks of the supervisor
-and no end ever reaches the sandbox or the file system.
-"""
-
-import pickle
 import socket
-from typing import Any
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Generic
+
+from msgspec import Struct
+
+from sandbox.core.ipc.codec import Decoder, MessageT, encode
+
+# One exec can have 6 MB of arguments, and JSON spells a byte with up to six.
+LONGEST_MESSAGE = 64 << 20
+_READ_SIZE = 1 << 18
+_MOST_DESCRIPTORS = 8
 
 
-class Channel:
-    def __init__(self, end: socket.socket) -> None:
-        self.socket = end
+class Channel(Generic[MessageT]):
+    def __init__(self, fd: int, incoming: Any, limit: int = LONGEST_MESSAGE) -> None:
+        """Takes the descriptor over. A message that is no `incoming`, or is past `limit`, is a BadMessage."""
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
+        self.descriptors: deque[int] = deque()  # that came with what `wait` has read
+        self.backlog = bytearray()  # what `post` could not send yet
         self.last_size = 0  # in bytes, of what `receive` last read
-        self._buffer = bytearray()
+        self._decoder: Decoder[MessageT] = Decoder(incoming, limit)
+        self._arrived: list[MessageT] = []
 
     def fileno(self) -> int:
         return self.socket.fileno()
 
-    def send(self, message: object) -> None:
+    def send(self, message: Struct) -> None:
         """Blocks while the peer is behind. Raises ConnectionError once it is gone."""
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self.socket.sendall(len(data).to_bytes(4, "little") + data)
+        self.socket.sendall(encode(message, LONGEST_MESSAGE), socket.MSG_NOSIGNAL)
 
-    def receive(self) -> list[Any]:
-        """The whole messages that have arrived, without blocking. Raises EOFError once the peer is gone."""
+    def post(self, message: Struct, descriptors: Sequence[int] = ()) -> None:
+        """Like `send`, but never blocks. Descriptors go only where nothing is waiting before them."""
+        line = encode(message, LONGEST_MESSAGE)
+        if descriptors:
+            assert not self.backlog
+            line = line[socket.send_fds(self.socket, [line[:1]], descriptors) :]
+        self.backlog += line
+        self.flush()
+
+    def flush(self) -> None:
+        """Sends as much of the backlog as fits."""
         try:
-            data = self.socket.recv(1 << 18, socket.MSG_DONTWAIT)
+            del self.backlog[: self.socket.send(self.backlog, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)]
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            self.backlog.clear()
+            raise
+
+    def receive(self) -> list[MessageT]:
+        """The whole messages that have arrived, without blocking. Raises EOFError once the peer is gone."""
+        if self._arrived:
+            messages, self._arrived = self._arrived, []
+            return messages
+        try:
+            data = self.socket.recv(_READ_SIZE, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return []
         except ConnectionError:
             data = b""
-        if not data:
-            raise EOFError
-        self.last_size, buffer = len(data), self._buffer
-        buffer += data
-        messages = []
-        while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "little")):
-            messages.append(pickle.loads(buffer[4:end]))
-            del buffer[:end]
-        return messages
+        return self._decode(data)
+
+    def wait(self) -> MessageT:
+        """Blocks for the next message, and keeps the descriptors that come with it."""
+        while not self._arrived:
+            data, descriptors, _, _ = socket.recv_fds(self.socket, _READ_SIZE, _MOST_DESCRIPTORS)
+            self.descriptors += descriptors
+            self._arrived = self._decode(data)
+        return self._arrived.pop(0)
 
     def close(self) -> None:
         self.socket.close()
 
+    def _decode(self, data: bytes) -> list[MessageT]:
+        if not data:
+            raise EOFError
+        self.last_size = len(data)
+        return self._decoder.feed(data)
 
-def channel_pair() -> tuple[Channel, Channel]:
+
+def socket_pair() -> tuple[int, int]:
     left, right = socket.socketpair()
-    return Channel(left), Channel(right)
+    return left.detach(), right.detach()

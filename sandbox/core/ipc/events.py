@@ -21,7 +21,7 @@ class Actor(NamedTuple):
     program: str
 
 
-class _Event(Struct, kw_only=True, tag=True, omit_defaults=True, gc=False):
+class _EventBase(Struct, kw_only=True, tag=True, omit_defaults=True, gc=False):
     kind: ClassVar[EventKind]
     time_ns: int = field(default_factory=time.time_ns)
     outcome: Outcome = "done"
@@ -29,7 +29,7 @@ class _Event(Struct, kw_only=True, tag=True, omit_defaults=True, gc=False):
 
     def details(self) -> dict[str, Any]:
         """Its own fields, as they are stored. An optional one is left out while it is None."""
-        names = self.__struct_fields__[: -len(_Event.__struct_fields__)]
+        names = self.__struct_fields__[: -len(_EventBase.__struct_fields__)]
         required = len(self.__struct_fields__) - len(self.__struct_defaults__)
         return {
             name: str(value) if isinstance(value, Reason) else value
@@ -38,7 +38,7 @@ class _Event(Struct, kw_only=True, tag=True, omit_defaults=True, gc=False):
         }
 
 
-class FileEvent(_Event):
+class FileEvent(_EventBase):
     kind = "file"
     action: FileAction
     path: str
@@ -52,7 +52,7 @@ class FileEvent(_Event):
     found: Literal["closing pass"] | None = None
 
 
-class Exec(_Event):
+class Exec(_EventBase):
     """Its actor is the new process itself."""
 
     kind, action = "process", "exec"
@@ -62,12 +62,12 @@ class Exec(_Event):
     rule: Reason | None = None
 
 
-class Exit(_Event):
+class Exit(_EventBase):
     kind, action = "process", "exit"
     status: int | None
 
 
-class NetworkEvent(_Event):
+class NetworkEvent(_EventBase):
     kind = "network"
     action: Literal["resolve", "connect", "close", "listen"]
     host: str | None = None
@@ -82,7 +82,7 @@ class NetworkEvent(_Event):
     allow: str | None = None  # the flag that would lift a refusal
 
 
-class BrokerRequest(_Event):
+class BrokerRequest(_EventBase):
     kind, action = "network", "request"
     host: str
     port: int
@@ -93,7 +93,7 @@ class BrokerRequest(_Event):
     error: str | None = None
 
 
-class Ask(_Event):
+class Ask(_EventBase):
     kind, action = "policy", "ask"
     request: int
     about: About
@@ -102,7 +102,7 @@ class Ask(_Event):
     cwd: str | None = None
 
 
-class AskAnswered(_Event):
+class AskAnswered(_EventBase):
     kind, action = "policy", "answer"
     request: int
     about: About
@@ -113,7 +113,7 @@ class AskAnswered(_Event):
     by: str | None
 
 
-class RuleChange(_Event):
+class RuleChange(_EventBase):
     kind = "policy"
     action: Literal["grant", "revoke"]
     about: About
@@ -121,13 +121,13 @@ class RuleChange(_Event):
     rule: Reason
 
 
-class Reload(_Event):
+class Reload(_EventBase):
     kind, action = "policy", "reload"
     message: str
     restart: list[str]
 
 
-class SessionStart(_Event):
+class SessionStart(_EventBase):
     kind, action = "session", "start"
     command: list[str]
     cwd: str
@@ -142,7 +142,7 @@ class SessionStart(_Event):
     originals_budget: int
 
 
-class SessionEnd(_Event):
+class SessionEnd(_EventBase):
     kind, action = "session", "end"
     status: int
     reason: str
@@ -151,7 +151,7 @@ class SessionEnd(_Event):
     peak_memory: int
 
 
-class Gap(_Event):
+class Gap(_EventBase):
     """Says what the record lacks, and how much where that is known."""
 
     kind, action = "session", "gap"

@@ -1,34 +1,125 @@
-"""What the supervisor and its workers (observer, recorder, gateway) say to each other.
+"""What the supervisor and its workers say to each other. The unions at the end say who may hear what.
 
-A list of `Event`s may be sent to the recorder by any of them.
+A worker is told all that it knows, so this file shows that only `GatewaySecrets` can carry a key.
 """
 
-import os
 from typing import Literal, NamedTuple
 
-from sandbox.core.ipc.events import Actor
-from sandbox.core.policy.model import Policy, Verdict
+from msgspec import Struct
+
+from sandbox.core.ipc.events import About, Actor, SessionStart
+from sandbox.core.ipc.notes import Batch
+from sandbox.core.policy.model import CommandSettings, Level, NetworkSettings, Verdict
+from sandbox.core.walls.confinement import Confinement
+from sandbox.core.walls.plan import PlanOutline
+
+Role = Literal["observer", "recorder", "gateway"]
+LONGEST_SUBJECT = 50_000  # characters of a command line that a person can be asked about
 
 
-class Entered(NamedTuple):
-    """To a worker: the sandbox is built, and its command waits until every worker is `Ready`."""
-
-    init_pid: int  # of the sandbox's first process, as the host numbers it
-
-    def open_root(self) -> int:
-        return os.open(f"/proc/{self.init_pid}/root", os.O_PATH)
-
-
-class Ready(NamedTuple):
+class _Message(Struct, tag=True):
     pass
 
 
-class Finish(NamedTuple):
-    """To a worker: the tree has ended. Send what is left to the recorder, and return."""
+class Fork(_Message):
+    """To the spawner, with the worker's channel, the session's lock and bubblewrap's pidfd."""
+
+    role: Role
+    bubblewrap_pid: int
 
 
-class Ended(NamedTuple):
-    """To the recorder: the tree is gone. `reason` is None if the session was interrupted."""
+class Forked(_Message):
+    pid: int
+
+
+class Fingerprint(NamedTuple):
+    """Enough to recognise a secret in a text, and not enough to spell it."""
+
+    name: str
+    length: int  # in bytes
+    shape: bytes
+    digest: bytes
+
+
+class Fingerprints(NamedTuple):
+    salt: bytes
+    secrets: list[Fingerprint]
+
+
+class ObserverStart(_Message):
+    """With the seccomp listener, a socket to the recorder, and one to the gateway or for lookups."""
+
+    init_pid: int  # of the sandbox's first process, as the host numbers it
+    confinement: Confinement
+    plan: PlanOutline
+    level: Level
+    commands: CommandSettings
+    numbers: dict[str, int]  # of the system calls
+    own_execs: int  # that come before the command's
+    has_gateway: bool
+    secrets: Fingerprints
+    session: str  # its folder
+    originals_budget: int | None  # None where no originals are saved
+
+
+class RecorderStart(_Message):
+    """With a socket to the observer and one to the gateway."""
+
+    init_pid: int
+    confinement: Confinement
+    plan: PlanOutline
+    level: Level
+    secrets: Fingerprints
+    session: str
+    first_event: SessionStart
+    ignore_rules: bytes  # the user's global ones, for git
+
+
+class BrokerKey(NamedTuple):
+    name: str
+    upstream: str
+    header: str
+    key: str
+    stand_in: str
+    port: int
+
+
+class LinkRequest(NamedTuple):
+    """One step of giving the sandbox its network interface."""
+
+    in_sandbox: bool  # else on the gateway's side
+    optional: bool
+    netlink: bytes
+
+
+class GatewayStart(_Message):
+    """With a socket for its secrets, one to the recorder and, where calls are paused, one to the observer."""
+
+    init_pid: int
+    confinement: Confinement
+    helper_filter: bytes
+    network: NetworkSettings
+    link: list[LinkRequest]  # empty where no host can ever be allowed
+    authorities: tuple[str, ...]
+
+
+class GatewaySecrets(_Message):
+    """Read only once the gateway has forked its helper and confined itself."""
+
+    keys: list[BrokerKey]
+    proxy_variables: dict[str, str]
+
+
+class Ready(_Message):
+    """From a worker that has confined itself. The command waits for all of them."""
+
+
+class Finish(_Message):
+    """The tree has ended. Send what is left to the recorder, and return."""
+
+
+class TreeEnded(_Message):
+    """`reason` is None if the session was interrupted."""
 
     status: int
     reason: str | None
@@ -37,37 +128,91 @@ class Ended(NamedTuple):
     peak_memory: int = 0
 
 
-class Failed(NamedTuple):
+class RecordClosed(_Message):
+    summary: str
+    env_files: list[str]  # that the closing pass saw
+
+
+class Failed(_Message):
     """From a worker that cannot go on. The session ends with this message."""
 
     message: str
 
 
-class Question(NamedTuple):
-    """To the supervisor, which sends back an `Answered` with the same number, perhaps at once."""
+class Question(_Message):
+    """The supervisor sends back an `Answered` with the same number, perhaps at once."""
 
     number: int
-    kind: Literal["command", "host"]
+    kind: About
     subject: str  # a command line, or host:port
     verdict: Verdict  # the rule that asks
     grant: str  # the rule that a lasting yes adds to `commands.allow` or `network.allow`
     actor: Actor | None  # who started it
+    folder: str | None = None  # a command's working folder
+    executable: str | None = None  # the file that would really run
+    digest: str = ""  # of the arguments, which redaction can make look alike
 
 
-class Answered(NamedTuple):
+class Answered(_Message):
     number: int
     allowed: bool
     reason: str  # such as "allowed once" or "nobody is attached"
 
 
-class Withdrawn(NamedTuple):
-    """To the supervisor: the process that asked is gone, or a changed policy gives `verdict`."""
+class Withdrawn(_Message):
+    """The process that asked is gone, or a changed policy gives `verdict`."""
 
     number: int
     verdict: Verdict | None = None
 
 
-class PolicyChanged(NamedTuple):
-    """To the observer and the gateway, after a grant, a revocation or a reload."""
+class RulesChanged(_Message):
+    """After a grant, a revocation or a reload."""
 
-    policy: Policy
+    commands: CommandSettings
+    network: NetworkSettings
+
+
+class Served(_Message):
+    """Before the command starts: the gateway's TCP ports on the sandbox's loopback."""
+
+    ports: frozenset[int]
+
+
+class PortOwner(_Message):
+    """What comes from this port of the sandbox is this process's."""
+
+    kind: int  # SOCK_STREAM or SOCK_DGRAM
+    port: int
+    actor: Actor | None
+
+
+class Leaving(_Message):
+    """A paused call that connects to an address outside. It waits for `Resume`."""
+
+    call: int
+    owner: PortOwner
+    address: str
+    port: int
+
+
+class Datagram(_Message):
+    """One that was sent to an address outside. The route refuses it, and the gateway knows the name."""
+
+    actor: Actor | None
+    address: str
+    port: int
+
+
+class Resume(_Message):
+    call: int
+    error: int  # 0 lets the call go on
+
+
+ToObserver = ObserverStart | Answered | RulesChanged | Finish
+ToGateway = GatewayStart | Answered | RulesChanged | Finish
+ToRecorder = RecorderStart | Batch | TreeEnded
+FromGuard = Ready | Failed | Question | Withdrawn  # the observer and the gateway, to the supervisor
+FromRecorder = Ready | Failed | RecordClosed
+ObserverToGateway = PortOwner | Leaving | Datagram
+GatewayToObserver = Served | Resume

@@ -1,7 +1,5 @@
-"""The control protocol: one JSON object a line, over a unix socket that the sandbox cannot see."""
+"""The control socket: a unix socket in the session's folder, which the sandbox cannot see."""
 
-import binascii
-import json
 import os
 import socket
 import sys
@@ -10,12 +8,11 @@ from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.codec import BadMessage, Decoder, MessageT, encode
+from sandbox.core.ipc.control_messages import VERSION, ControlMessage, Done, ErrorReply, ToClient
 
-VERSION = 1
 LONGEST_MESSAGE = 1 << 20
 SOCKET_NAME = "control"
-
-Message = dict[str, Any]
 
 
 class HasSocket(Protocol):
@@ -31,48 +28,27 @@ class Disconnected(SandboxError):
     """The supervisor is gone, or was never there."""
 
 
-def encode(type: str, /, **fields: Any) -> bytes:
-    return json.dumps({"version": VERSION, "type": type, **fields}).encode() + b"\n"
+class ControlDecoder(Decoder[MessageT]):
+    """Its two ends may come from different installations."""
 
+    def __init__(self, schema: Any) -> None:
+        super().__init__(schema, LONGEST_MESSAGE)
 
-def pack(data: bytes) -> str:
-    return binascii.b2a_base64(data, newline=False).decode()
-
-
-def unpack(text: str) -> bytes:
-    return binascii.a2b_base64(text)
-
-
-class Decoder:
-    def __init__(self) -> None:
-        self._rest = b""
-
-    def feed(self, data: bytes) -> list[Message]:
-        *lines, self._rest = (self._rest + data).split(b"\n")
-        if max(map(len, [*lines, self._rest])) > LONGEST_MESSAGE:
-            raise SandboxError(f"a control message is longer than {LONGEST_MESSAGE} bytes")
-        return [_decode(line) for line in lines]
-
-
-def _decode(line: bytes) -> Message:
-    try:
-        message = json.loads(line)
-    except (ValueError, RecursionError):
-        message = None
-    if not isinstance(message, dict) or not isinstance(message.get("type"), str):
-        raise SandboxError("a control message must be a JSON object with a type")
-    if message.get("version") != VERSION:
-        raise SandboxError("the session was started by another version of sandbox; use that one to reach it")
-    return message
+    def checked(self, fields: dict[str, Any]) -> MessageT:
+        if fields.get("version") != VERSION:
+            raise BadMessage(
+                "the session was started by another version of sandbox; use that one to reach it"
+            )
+        return super().checked(fields)
 
 
 class ControlConnection:
     """The blocking end, for clients."""
 
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: socket.socket, incoming: Any = ToClient) -> None:
         self.socket = end
-        self.arrived: deque[Message] = deque()
-        self._decoder = Decoder()
+        self.arrived: deque[ControlMessage] = deque()
+        self._decoder: ControlDecoder[ControlMessage] = ControlDecoder(incoming)
 
     def __enter__(self) -> Self:
         return self
@@ -83,10 +59,10 @@ class ControlConnection:
     def fileno(self) -> int:
         return self.socket.fileno()
 
-    def send(self, type: str, /, **fields: Any) -> None:
+    def send(self, message: ControlMessage) -> None:
         """A supervisor that has gone is noticed by `read`, after its last messages."""
         try:
-            self.socket.sendall(encode(type, **fields), socket.MSG_NOSIGNAL)
+            self.socket.sendall(encode(message, LONGEST_MESSAGE), socket.MSG_NOSIGNAL)
         except ConnectionError:
             return
 
@@ -100,20 +76,20 @@ class ControlConnection:
             raise Disconnected("the session has ended")
         self.arrived += self._decoder.feed(data)
 
-    def receive(self) -> Message:
+    def receive(self) -> ControlMessage:
         while not self.arrived:
             self.read()
         message = self.arrived.popleft()
-        if message["type"] == "error":
-            raise SandboxError(message["message"], message["status"])
+        if isinstance(message, ErrorReply):
+            raise SandboxError(message.message, message.status)
         return message
 
-    def call(self, type: str, /, **fields: Any) -> list[Message]:
-        """Sends a message, and returns all that arrives before its `done`."""
-        self.send(type, **fields)
+    def call(self, message: ControlMessage) -> list[ControlMessage]:
+        """Sends a message, and returns all that arrives before its `Done`."""
+        self.send(message)
         replies = []
-        while (message := self.receive())["type"] != "done":
-            replies.append(message)
+        while not isinstance(reply := self.receive(), Done):
+            replies.append(reply)
         return replies
 
 

@@ -1,9 +1,9 @@
 """What a session asks a person, and the answers that it takes."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
 from sandbox.core.ipc.events import Reply
-from sandbox.core.ipc.protocol import Message
 from sandbox.core.text import printable, shorten
 
 Scope = Literal["once", "session", "always"]
@@ -26,10 +26,12 @@ class Request(NamedTuple):
     program: str | None  # who started it
     pid: int | None  # inside the sandbox
     waiting: int  # how many equal requests share this one
+    folder: str | None = None  # in which a command would run
+    executable: str | None = None  # the file that would really run
 
     @classmethod
-    def of(cls, message: Message) -> "Request":
-        return cls(*(message[field] for field in cls._fields))
+    def of(cls, message: Mapping[str, Any]) -> "Request":
+        return cls(**{field: message[field] for field in cls._fields if field in message})
 
     @property
     def brief(self) -> str:
@@ -45,7 +47,8 @@ class Request(NamedTuple):
             "the launch itself, or an unknown process" if self.kind == "command" else "an unknown process"
         )
         asker = f"{self.program} (pid {self.pid})" if self.program else nobody
-        return {
+        where = {"folder": self.folder, "runs": self.executable}
+        return {name: text for name, text in where.items() if text} | {
             "from": asker + (f" and {self.waiting - 1} more" if self.waiting > 1 else ""),
             "rule": f"{self.rule} ({self.source})" if self.source else self.rule,
             "grants": f"{self.grant or 'nothing'}, if allowed for the session or always",

@@ -13,6 +13,7 @@ from sandbox.core.linux.libc import checked, libc
 _OPENAT2 = 437  # calls added since Linux 5.1 have one number on every architecture
 _NO_SYMLINKS, _BENEATH, _IN_ROOT = 0x04, 0x08, 0x10
 _PATH_MAX = 4096
+_AT_SYMLINK_NOFOLLOW = 0x100
 _HOW_SIZE = ctypes.c_size_t(24)
 _WITHOUT_LINKS = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _NO_SYMLINKS)
 _syscall = libc.syscall
@@ -63,6 +64,11 @@ def exists_plainly(dir_fd: int, relative_path: bytes) -> bool | None:
         return False if ctypes.get_errno() == errno.ENOENT else None
     os.close(fd)
     return True
+
+
+def lookup_error(dir_fd: int, relative_path: bytes) -> int:
+    """0 if the name itself exists, and else the errno."""
+    return libc.faccessat(dir_fd, relative_path, os.F_OK, _AT_SYMLINK_NOFOLLOW) and ctypes.get_errno()
 
 
 def read_regular(dir_fd: int, relative_path: str | bytes, limit: int) -> bytes:

@@ -1,18 +1,23 @@
 """Mounting by descriptor."""
 
 import ctypes
-import struct
 
 from sandbox.core.linux.libc import checked, libc
 
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
-_AT_EMPTY_PATH, _AT_RECURSIVE, _OPEN_TREE_CLONE = 0x1000, 0x8000, 1
-_BOTH_PATHS_EMPTY = 0x44
-_READ_ONLY = struct.pack("QQQQ", 1, 0, 0, 0)
+_AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
+_OPEN_TREE_CLONE, _MOUNT_ATTR_RDONLY = 1, 1
+_MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_T_EMPTY_PATH = 0x04, 0x40
+
+
+class _MountAttr(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_uint64) for name in ("attr_set", "attr_clr", "propagation", "userns_fd")]
 
 
 def bind_read_only(source: int, target: int) -> None:
-    recursive = _AT_EMPTY_PATH | _AT_RECURSIVE
+    recursive, attr = _AT_EMPTY_PATH | _AT_RECURSIVE, _MountAttr(attr_set=_MOUNT_ATTR_RDONLY)
     tree = checked(libc.syscall(_OPEN_TREE, source, b"", recursive | _OPEN_TREE_CLONE))
-    checked(libc.syscall(_MOUNT_SETATTR, tree, b"", recursive, _READ_ONLY, ctypes.c_size_t(len(_READ_ONLY))))
-    checked(libc.syscall(_MOVE_MOUNT, tree, b"", target, b"", _BOTH_PATHS_EMPTY))
+    size = ctypes.c_size_t(ctypes.sizeof(attr))
+    checked(libc.syscall(_MOUNT_SETATTR, tree, b"", recursive, ctypes.byref(attr), size))
+    by_descriptor = _MOVE_MOUNT_F_EMPTY_PATH | _MOVE_MOUNT_T_EMPTY_PATH
+    checked(libc.syscall(_MOVE_MOUNT, tree, b"", target, b"", by_descriptor))

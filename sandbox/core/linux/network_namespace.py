@@ -13,7 +13,7 @@ from enum import IntEnum
 
 from sandbox.core.linux.libc import checked, libc
 from sandbox.core.linux.namespaces import enter_namespace
-from sandbox.core.linux.process import close_all_but
+from sandbox.core.linux.process import close_all_but, install_filter, set_no_new_privs
 
 CLONE_NEWNET = 0x40000000
 
@@ -32,13 +32,14 @@ class NamespaceSide(IntEnum):
 class SocketMaker:
     """Make it before any thread starts. The child ends when this process does."""
 
-    def __init__(self, sandbox_pid: int, with_gateway_side: bool = True) -> None:
+    def __init__(self, sandbox_pid: int, seccomp_filter: bytes, with_gateway_side: bool = True) -> None:
+        """The child takes the filter once it has its namespaces."""
         self._link, childs_end = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._child = os.fork()
         if not self._child:
             try:
                 close_all_but([childs_end.fileno()])
-                _serve(childs_end, sandbox_pid, with_gateway_side)
+                _serve(childs_end, sandbox_pid, seccomp_filter, with_gateway_side)
             finally:
                 os._exit(0)
         childs_end.close()
@@ -65,11 +66,13 @@ class SocketMaker:
         return descriptors
 
 
-def _serve(link: socket.socket, sandbox_pid: int, with_gateway_side: bool) -> None:
+def _serve(link: socket.socket, sandbox_pid: int, seccomp_filter: bytes, with_gateway_side: bool) -> None:
     try:
         namespaces = [enter_namespace(sandbox_pid, "net")]
         if with_gateway_side:
             namespaces.append(_add_gateway_side())
+        set_no_new_privs()
+        install_filter(seccomp_filter)
     except OSError as error:
         link.send(bytes([error.errno or errno.EIO]))
         return

@@ -8,6 +8,7 @@ import select
 import struct
 
 from sandbox.core.linux.libc import checked, libc
+from sandbox.core.linux.process import SockFprog
 
 CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
 
@@ -22,8 +23,7 @@ _BLANK = bytes(80)
 
 def install(seccomp: int, program: bytes) -> int:
     """Filters this process and all that it starts. Returns the listener."""
-    instructions = ctypes.create_string_buffer(program)
-    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    header = ctypes.byref(SockFprog(program))
     listener: int = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
     if listener < 0 and ctypes.get_errno() == errno.EINVAL:  # before Linux 5.19
         listener = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER, header)
@@ -52,14 +52,20 @@ class Listener:
             return None
         return _unpack_call(self._buffer)
 
-    def answer(self, call: int, answer: int) -> None:
+    def answer(self, call: int, answer: int) -> bool:
+        """False if the call no longer waits: it was killed or, before Linux 5.19, interrupted."""
         packed = _pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0)
         try:
             fcntl.ioctl(self.fd, _SEND, packed)
         except InterruptedError:
-            self.answer(call, answer)
+            return self.answer(call, answer)
         except FileNotFoundError:
-            pass  # the caller was killed meanwhile
+            return False
+        return True
+
+    def still_waits(self) -> bool:
+        """Of the call that was received last. If it does, what was read of its memory is its own."""
+        return self.is_waiting(_unpack_call(self._buffer)[0])
 
     def is_waiting(self, call: int) -> bool:
         try:

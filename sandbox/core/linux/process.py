@@ -13,7 +13,9 @@ from sandbox.core.linux.libc import checked, libc
 
 _SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
+_SET_SECCOMP, _SECCOMP_MODE_FILTER, _BPF_INSTRUCTION_SIZE = 22, 2, 8
 _MFD_CLOEXEC = 1
+_SURELY_THE_LAST = 2048  # bytes in one read
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _NS_GET_PID_IN_PIDNS = 0x8004B708
 
@@ -32,6 +34,21 @@ def die_with_parent() -> None:
 
 def set_no_new_privs() -> None:
     _prctl(_SET_NO_NEW_PRIVS, ctypes.c_ulong(1))
+
+
+class SockFprog(ctypes.Structure):
+    """A compiled seccomp filter, as the kernel takes it."""
+
+    _fields_ = (("len", ctypes.c_ushort), ("filter", ctypes.c_char_p))
+
+    def __init__(self, program: bytes) -> None:
+        super().__init__(len(program) // _BPF_INSTRUCTION_SIZE, program)
+
+
+def install_filter(program: bytes) -> None:
+    """For this thread, and all that it starts."""
+    mode = ctypes.c_ulong(_SECCOMP_MODE_FILTER)
+    checked(libc.prctl(_SET_SECCOMP, mode, ctypes.byref(SockFprog(program))))
 
 
 def become_subreaper() -> None:
@@ -56,11 +73,20 @@ def close_all_but(kept: Iterable[int]) -> None:
 def children(pid: int, proc: int | None = None) -> list[int]:
     """Those of the main thread. `proc` is the thread's open folder in /proc, where the caller has it."""
     try:
-        fd = os.open(f"{'' if proc else f'/proc/{pid}/'}task/{pid}/children", os.O_RDONLY, dir_fd=proc)
-    except OSError:
+        listed = read_proc(f"{'' if proc else f'/proc/{pid}/'}task/{pid}/children", proc)
+    except (FileNotFoundError, ProcessLookupError):
         return []
+    return list(map(int, listed.split()))
+
+
+def read_proc(name: str | bytes, dir_fd: int | None = None) -> bytes:
+    """All of a file in /proc, where one read may give no more than a page."""
+    fd = os.open(name, os.O_RDONLY, dir_fd=dir_fd)
     try:
-        return list(map(int, os.read(fd, 1 << 16).split()))
+        data = more = os.read(fd, 1 << 16)
+        while len(more) > _SURELY_THE_LAST:
+            data += (more := os.read(fd, 1 << 20))
+        return data
     finally:
         os.close(fd)
 
@@ -86,6 +112,13 @@ def pidfd_getfd(pid: int, fd: int) -> int:
 def kill(pidfd: int) -> None:
     with contextlib.suppress(ProcessLookupError):
         checked(libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, int(signal.SIGKILL), None, 0))
+
+
+def kill_tree(bubblewrap: int, pidfd: int) -> None:
+    """Until it is released, bubblewrap's child would outlive it, but is still in its process group."""
+    with contextlib.suppress(OSError):  # it is gone, or a confined worker may signal no group
+        os.killpg(bubblewrap, signal.SIGKILL)
+    kill(pidfd)
 
 
 def parent_of(pidfd: int) -> int:

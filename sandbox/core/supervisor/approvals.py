@@ -1,4 +1,8 @@
-"""The requests that wait for an answer. Only the processes that made them wait too."""
+"""The requests that wait for an answer. Only the processes that made them wait too.
+
+A yes covers what was shown and no more. Askers share a request only if all that it shows is equal, and
+"once" lets through as many of them as it was last shown with. The others are asked about again.
+"""
 
 import itertools
 import time
@@ -6,16 +10,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.control_messages import ControlMessage, RequestSettled, RequestWaits
 from sandbox.core.ipc.events import Ask, AskAnswered, Event, Outcome, Reply
 from sandbox.core.ipc.messages import Answered, Question
 from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.core.policy.model import Verdict
 from sandbox.core.supervisor.live_policy import LivePolicy
 from sandbox.core.supervisor.workers import Worker
-from sandbox.core.text import duration, shorten
+from sandbox.core.text import duration
 
 MOST_REQUESTS = 100
-LONGEST_SUBJECT = 50_000
 NOBODY = "nobody is attached"
 
 
@@ -28,42 +32,40 @@ class _Asker(NamedTuple):
 
 
 class _OpenRequest:
-    def __init__(self, number: int, first: _Asker, patience: float | None) -> None:
+    def __init__(self, number: int, askers: list[_Asker], patience: float | None) -> None:
         self.patience = patience
         self.number = number
-        self.question = first.question
-        self.askers = [first]
+        self.question = askers[0].question
+        self.askers = askers
+        self.shown = len(askers)
         self.unattended_since = time.monotonic()
 
     def request(self) -> Request:
-        _, kind, subject, verdict, grant, actor = self.question
-        pid, program = actor[1:] if actor else (None, None)
-        subject = shorten(subject, LONGEST_SUBJECT)
+        asked, reason = self.question, self.question.verdict.reason
+        _, pid, program = asked.actor or (None, None, None)
         return Request(
-            self.number,
-            kind,
-            subject,
-            str(verdict.reason),
-            verdict.reason.source,
-            grant,
-            program,
-            pid,
-            len(self.askers),
-        )
+            self.number, asked.kind, asked.subject, str(reason), reason.source, asked.grant, program, pid,
+            len(self.askers), asked.folder, asked.executable,
+        )  # fmt: skip
 
 
 class Approvals:
     def __init__(
-        self, policy: LivePolicy, record: Callable[[Event], None], announce: Callable[..., None]
+        self, policy: LivePolicy, record: Callable[[Event], None], announce: Callable[[ControlMessage], None]
     ) -> None:
         self._policy = policy
         self._record = record
         self._announce = announce
         self._open: dict[int, _OpenRequest] = {}
         self._numbers = itertools.count(1)
+        self._listed: set[int] = set()  # by the last `pending`, and not answered in reply to it
 
-    def requests(self) -> list[Request]:
-        return [each.request() for each in self._open.values()]
+    def show(self, send: Callable[[ControlMessage], None], as_list: bool = False) -> None:
+        for each in self._open.values():
+            each.shown = len(each.askers)
+            send(RequestWaits(*each.request()))
+        if as_list:
+            self._listed = set(self._open)
 
     def ask(self, worker: Worker, question: Question, patience: float | None) -> None:
         """`patience` is how long to wait for an answer, if not as long as the policy says."""
@@ -72,12 +74,22 @@ class Approvals:
             asker.tell(True, REASONS["session"])
             return
         for each in self._open.values():
-            if _are_equal(each.question, question):
+            if _as_shown(each.question) == _as_shown(question):
                 each.askers.append(asker)
                 return
-        opened = _OpenRequest(next(self._numbers), asker, patience)
+        self._open_request([asker], patience)
+
+    def _open_request(self, askers: list[_Asker], patience: float | None) -> None:
+        opened, question = _OpenRequest(next(self._numbers), askers, patience), askers[0].question
         self._record(
-            Ask(opened.number, question.kind, question.subject, question.verdict.reason, actor=question.actor)
+            Ask(
+                opened.number,
+                question.kind,
+                question.subject,
+                question.verdict.reason,
+                question.folder,
+                actor=question.actor,
+            )
         )
         if patience == 0:
             self._settle(opened, "no", NOBODY)
@@ -85,11 +97,12 @@ class Approvals:
             self._settle(opened, "no", f"{MOST_REQUESTS} requests are waiting already")
         else:
             self._open[opened.number] = opened
-            self._announce("request", **opened.request()._asdict())
+            self._announce(RequestWaits(*opened.request()))
 
     def withdraw(self, worker: Worker, number: int, verdict: Verdict | None) -> None:
         for each in list(self._open.values()):
-            each.askers = [a for a in each.askers if (a.worker, a.question.number) != (worker, number)]
+            stays = [(a.worker, a.question.number) != (worker, number) for a in each.askers]
+            each.askers, each.shown = list(itertools.compress(each.askers, stays)), sum(stays[: each.shown])
             if each.askers:
                 continue
             if verdict is None:
@@ -100,22 +113,31 @@ class Approvals:
                 self._settle(each, "no", f"the policy now denies it ({verdict.reason})")
 
     def answer(self, number: int | None, reply: Reply, by: str) -> Request:
-        if reply not in REASONS:
-            raise SandboxError(f"{reply!r} is not an answer; use one of {', '.join(REASONS)}")
         chosen = self._choose(number)
         request = chosen.request()
+        if number is None and reply != "no" and self._listed and chosen.number not in self._listed:
+            raise SandboxError(
+                f"what `sandbox pending` listed is gone, and {request.brief} is new; "
+                f"to allow that, add: --request {chosen.number}"
+            )
         reply = request.effect_of(reply)
         if reply in ("session", "always"):
             self._policy.grant_answer(request.kind, request.grant, always=reply == "always")
         elif reply == "once" and request.kind == "host":
             self._policy.hosts_allowed_once.add(request.subject)
+        covered = chosen.shown if reply == "once" else len(chosen.askers)
+        chosen.askers, unshown = chosen.askers[:covered], chosen.askers[covered:]
+        self._listed.discard(chosen.number)
         self._settle(chosen, reply, REASONS[reply], by)
+        if unshown:
+            self._open_request(unshown, chosen.patience)
         self.settle_granted()
         return request
 
     def settle_granted(self) -> None:
         for each in list(self._open.values()):
             if self._policy.has_granted(each.question):
+                self._listed.discard(each.number)
                 self._settle(each, "session", REASONS["session"])
 
     def refuse_all(self, reason: str) -> None:
@@ -143,20 +165,27 @@ class Approvals:
         return next(iter(self._open.values())) if number is None else self._open[number]
 
     def _settle(self, settled: _OpenRequest, reply: Reply, reason: str, by: str | None = None) -> None:
-        _, kind, subject, verdict, _, actor = settled.question
+        asked = settled.question
         outcome: Outcome = "blocked" if reply == "no" else "done"
         self._record(
             AskAnswered(
-                settled.number, kind, subject, verdict.reason, reply, reason, by, outcome=outcome, actor=actor
+                settled.number,
+                asked.kind,
+                asked.subject,
+                asked.verdict.reason,
+                reply,
+                reason,
+                by,
+                outcome=outcome,
+                actor=asked.actor,
             )
         )
         for asker in settled.askers:
             asker.tell(reply != "no", reason)
         if self._open.pop(settled.number, None):
-            self._announce("settled", number=settled.number, reason=reason)
+            self._announce(RequestSettled(settled.number, reason))
 
 
-def _are_equal(first: Question, second: Question) -> bool:
-    """Two command lines that were cut short may differ in the part that is not shown."""
-    same = (first.kind, first.subject, first.verdict) == (second.kind, second.subject, second.verdict)
-    return same and not first.subject.endswith("…")
+def _as_shown(asked: Question) -> tuple[object, ...]:
+    program = asked.actor and asked.actor.program
+    return asked.kind, asked.subject, asked.digest, asked.verdict, asked.folder, asked.executable, program

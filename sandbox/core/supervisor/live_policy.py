@@ -8,14 +8,14 @@ from typing import Literal
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import within
 from sandbox.core.ipc.events import About, Reload, RuleChange
-from sandbox.core.ipc.messages import PolicyChanged, Question
+from sandbox.core.ipc.messages import Question, RulesChanged
+from sandbox.core.linux.links import real_path
 from sandbox.core.policy.command_pattern import parse_command_rule
 from sandbox.core.policy.commands import GRANTED
 from sandbox.core.policy.model import Policy, Rule, Rules
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.core.supervisor.run import Run
-from sandbox.session.prepare import Prepared, current_policy
 
 REVOKED = "revoked in this session"
 
@@ -24,16 +24,16 @@ Stamp = tuple[int, int, int] | None
 
 
 class LivePolicy:
-    def __init__(self, prepared: Prepared, run: Run, notify: Callable[[str, bool], None]) -> None:
-        self.current = self._loaded = self._on_disk = prepared.policy
-        self._prepared = prepared
+    def __init__(self, run: Run, notify: Callable[[str, bool], None]) -> None:
+        self.current = self._loaded = self._on_disk = run.launch.policy
+        self._launch = run.launch
         self._run = run
         self._notify = notify
         self._granted: dict[About, dict[object, str]] = {"command": {}, "host": {}}
         self._revoked: dict[About, set[object]] = {"command": set(), "host": set()}
         self._denied_hosts: dict[object, str] = {}
         self.hosts_allowed_once: set[str] = set()  # HOST:PORT; their connections may still be open
-        self._stamps = {path: _stamp(path) for path in prepared.policy.files}
+        self._stamps = {path: _stamp(path) for path in self.current.files}
         self._exposed = {path: stamp for path, stamp in self._stamps.items() if self._is_exposed(path)}
         self._unsettled = False
 
@@ -56,7 +56,7 @@ class LivePolicy:
         if always:
             from sandbox.core.supervisor.standing_answers import remember
 
-            remember(self._prepared.folders, self._prepared.project, about, text)
+            remember(self._launch.folders, self._launch.mounts.project, about, text)
         self._grant(about, text)
         self._publish()
 
@@ -74,7 +74,7 @@ class LivePolicy:
 
     def _reload(self) -> None:
         self._refuse_exposed_edits()
-        edited = current_policy(self._prepared)
+        edited = self._launch.read_policy()
         self._refuse_exposed_edits()
         for path in set(edited.files) - self._stamps.keys():
             self._stamps[path] = _stamp(path)
@@ -113,15 +113,12 @@ class LivePolicy:
 
     def _is_exposed(self, path: str) -> bool:
         """Whether the sandbox may be able to write a policy file that no trust record vouches for."""
-        prepared = self._prepared
-        if path == f"{prepared.project}/{PROJECT_FILE}":
-            return False
-        writable = [prepared.project, *(rule.text for rule in prepared.policy.filesystem.write)]
-        writable = [os.path.realpath(os.path.join(prepared.project, folder)) for folder in writable]
-        ours = [prepared.folders.config, prepared.folders.state]
-        return any(
-            any(within(each, folder) for folder in writable) and not any(within(each, own) for own in ours)
-            for each in (path, os.path.realpath(path))
+        plan, folders = self._launch.mounts, self._launch.folders
+        return path != f"{plan.project}/{PROJECT_FILE}" and any(
+            plan.view.is_plantable(each)
+            and not within(each, folders.config)
+            and not within(each, folders.state)
+            for each in (path, real_path(path))
         )
 
     def _refuse_exposed_edits(self) -> None:
@@ -189,7 +186,9 @@ class LivePolicy:
 
     def _publish(self) -> None:
         self.current = self._effective()
-        self._run.broadcast(PolicyChanged(self.current))
+        self._run.broadcast(
+            RulesChanged(self.current.commands, self._launch.network.with_registries(self.current.network))
+        )
 
 
 def _parse(about: About, text: str, denying: bool = False) -> object:

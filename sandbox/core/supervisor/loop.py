@@ -23,6 +23,11 @@ class Loop:
         elif self._watched.pop(fd, None):
             self._poll.unregister(fd)
 
+    def watch_priority(self, fd: int, callback: Callback) -> None:
+        """For POLLPRI. A table of mounts signals it once for each change, to whoever polls first."""
+        self._watched[fd] = (callback, None)
+        self._poll.register(fd, select.POLLPRI)
+
     def later(self, delay: float, callback: Callback) -> None:
         """A callback has one timer: setting it again moves it."""
         self._timers[callback] = time.monotonic() + delay

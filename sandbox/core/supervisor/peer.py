@@ -3,11 +3,11 @@
 import socket
 import time
 from collections.abc import Callable
-from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import protocol
-from sandbox.core.ipc.protocol import Message
+from sandbox.core.ipc.codec import BadMessage, encode
+from sandbox.core.ipc.control_messages import ControlMessage, ErrorReply, FromClient
 from sandbox.core.supervisor.loop import Loop
 
 LONGEST_BACKLOG = 16 << 20
@@ -19,7 +19,7 @@ class ControlPeer:
         loop: Loop,
         end: socket.socket,
         pid: int,
-        on_message: Callable[["ControlPeer", Message], None],
+        on_message: Callable[["ControlPeer", FromClient], None],
         on_close: Callable[["ControlPeer"], None],
     ) -> None:
         self.pid = pid
@@ -30,7 +30,7 @@ class ControlPeer:
         self.closed = False
         self._loop = loop
         self._socket = end
-        self._decoder = protocol.Decoder()
+        self._decoder: protocol.ControlDecoder[FromClient] = protocol.ControlDecoder(FromClient)
         self._on_message = on_message
         self._on_close = on_close
         end.setblocking(False)
@@ -38,18 +38,18 @@ class ControlPeer:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 15)
         loop.watch(end.fileno(), self._read)
 
-    def send(self, type: str, /, **fields: Any) -> None:
+    def send(self, message: ControlMessage) -> None:
         if self.closed:
             return
         if not self.backlog:
             self.last_progress = time.monotonic()
-        self.backlog += protocol.encode(type, **fields)
+        self.backlog += encode(message, protocol.LONGEST_MESSAGE)
         if len(self.backlog) > LONGEST_BACKLOG:
             self._loop.later(0, self.close)
         self._write()
 
     def refuse(self, error: SandboxError) -> None:
-        self.send("error", message=str(error), status=error.status)
+        self.send(ErrorReply(str(error), error.status))
 
     def hand_over_backlog(self) -> None:
         """Leaves as much as the kernel will keep, so that a paused client can read it after we exit."""
@@ -88,7 +88,7 @@ class ControlPeer:
             return
         except ConnectionError:
             data = b""
-        except SandboxError as error:
+        except BadMessage as error:
             self.refuse(error)
             data = b""
         if not data:

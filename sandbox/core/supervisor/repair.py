@@ -3,23 +3,34 @@
 Replacing a file by rename, as editors and `git config` do, detaches whatever a sandbox had mounted on it.
 """
 
+import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import is_glob
 from sandbox.core.ipc.events import Event, Gap
-from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.linux.beneath import lookup_error, open_beneath
+from sandbox.core.linux.mounting import bind_read_only
+from sandbox.core.linux.namespaces import enter_namespace
 from sandbox.core.policy.reasons import Reason
+from sandbox.core.supervisor.loop import Loop
 from sandbox.core.walls.mounts import Mount
 from sandbox.core.walls.plan import MountPlan
 
+_LOOK_SECONDS = 0.05  # for a path that is gone for now
+_COVERED, _VANISHED, _FAILED = range(3)  # the helper's exit status
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
 
 class Repairs:
-    def __init__(self, plan: MountPlan, init_pid: int, root: int) -> None:
-        self._init_pid, self._root = init_pid, root
+    """Raises SandboxError, from the loop too, for a mask that cannot be put back."""
+
+    def __init__(self, loop: Loop, plan: MountPlan, init_pid: int, record: Callable[[Event], None]) -> None:
+        self._loop, self._init_pid, self._record = loop, init_pid, record
+        self._root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
         self._table = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
         view = plan.view
         self._walls = {
@@ -31,56 +42,67 @@ class Repairs:
         for path in plan.hide:
             if not is_glob(path) and view.shows(path) and not os.path.lexists(path):
                 self._walls[path] = Mount(path, "data", Reason("hidden", path))
-        self.lost: list[Mount] = []
+        self._lost: list[Mount] = []
+        loop.watch_priority(self._table.fileno(), self._survey)
+        self._survey()
 
-    def fileno(self) -> int:
-        """Signals POLLPRI when the mounts change."""
-        return self._table.fileno()
-
-    def survey(self) -> None:
+    def _survey(self) -> None:
         self._table.seek(0)
         points = (line.split(b" ")[4] for line in self._table.read().split(b"\n") if line)
         present = {
             os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), point)) for point in points
         }
-        self.lost = [wall for path, wall in self._walls.items() if path not in present]
+        self._lost = [wall for path, wall in self._walls.items() if path not in present]
+        self._restore()
 
-    def restore(self) -> Iterator[Event]:
-        """Those whose path exists again. A mask that cannot be put back ends the session."""
-        for wall in list(self.lost):
-            try:
-                os.close(open_beneath(self._root, wall.path[1:], os.O_PATH))
-            except OSError:
-                continue
-            self.lost.remove(wall)
-            if self._remount(wall):
-                yield Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1)
-            elif not os.path.exists(f"/proc/{self._init_pid}/root"):
-                return
-            elif wall.hidden:
-                raise SandboxError(
-                    f"the host replaced the hidden {wall.path}, and it could not be hidden again"
-                )
-            else:
-                del self._walls[wall.path]
-                yield Gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
+    def _restore(self) -> None:
+        self._lost = [wall for wall in self._lost if not self._is_settled(wall)]
+        if self._lost:
+            self._loop.later(_LOOK_SECONDS, self._restore)
 
-    def _remount(self, wall: Mount) -> bool:
+    def _is_settled(self, wall: Mount) -> bool:
+        # Below a folder that is locked, only the helper can look.
+        if lookup_error(self._root, os.fsencode(wall.path[1:])) in _ABSENT:
+            return False
+        if (status := self._remount(wall)) == _VANISHED:
+            return False
+        if status == _COVERED:
+            self._record(Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1))
+        elif not os.path.exists(f"/proc/{self._init_pid}/root"):
+            return True  # the tree has ended
+        elif wall.hidden:
+            raise SandboxError(f"the host replaced the hidden {wall.path}, and it could not be hidden again")
+        else:
+            del self._walls[wall.path]
+            self._record(
+                Gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
+            )
+        return True
+
+    def _remount(self, wall: Mount) -> int:
         if helper := os.fork():
-            return os.waitpid(helper, 0)[1] == 0
+            return os.waitstatus_to_exitcode(os.waitpid(helper, 0)[1])
         try:
-            _cover(wall, self._init_pid)
-            os._exit(0)
+            os._exit(_cover_in_sandbox(wall, self._init_pid))
         finally:
-            os._exit(1)
+            os._exit(_FAILED)
 
 
-def _cover(wall: Mount, init_pid: int) -> None:
-    from sandbox.core.linux.mounting import bind_read_only
-    from sandbox.core.linux.namespaces import enter_namespace
-
+def _cover_in_sandbox(wall: Mount, init_pid: int) -> int:
     enter_namespace(init_pid, "mnt")  # from here on nothing may be imported: the files are the sandbox's
-    target = open_beneath(os.open("/", os.O_PATH), wall.path[1:], os.O_PATH)
+    root = os.open("/", os.O_PATH)
+    try:
+        target = open_beneath(root, wall.path[1:], os.O_PATH)
+    except OSError as error:
+        return _VANISHED if error.errno in _ABSENT else _FAILED
+    try:
+        _cover(wall, target)
+    except OSError:
+        return _FAILED if os.fstat(target).st_nlink else _VANISHED  # the host has replaced it once more
+    return _COVERED
+
+
+def _cover(wall: Mount, target: int) -> None:
     if wall.kind == "read":
         bind_read_only(target, target)
         return
@@ -91,5 +113,7 @@ def _cover(wall: Mount, init_pid: int) -> None:
     else:
         mask = open_beneath(run, name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, wall.mode)
         os.write(mask, wall.data)
-    bind_read_only(mask, target)
-    (os.rmdir if is_folder else os.unlink)(name, dir_fd=run)
+    try:
+        bind_read_only(mask, target)
+    finally:
+        (os.rmdir if is_folder else os.unlink)(name, dir_fd=run)

@@ -2,35 +2,30 @@
 
 import contextlib
 import os
+import socket
 import stat
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
-from sandbox.core.ipc.channel import Channel, channel_pair
+from sandbox.core.ipc.channel import socket_pair
+from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Event
-from sandbox.core.ipc.messages import Ended, Entered, Finish, Ready
-from sandbox.core.linux import locks
-from sandbox.core.linux.beneath import open_in_root, remove_tree
-from sandbox.core.redact import Redactor
-from sandbox.core.supervisor.workers import Worker, describe
+from sandbox.core.ipc.messages import Finish, Ready, RecordClosed, Role, RulesChanged, TreeEnded
+from sandbox.core.ipc.notes import Batch
+from sandbox.core.linux.beneath import open_in_root
+from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
+from sandbox.core.supervisor.briefing import Briefing
+from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
+from sandbox.core.supervisor.spawner import Spawner
+from sandbox.core.supervisor.workers import PendingWorkers, Worker
 from sandbox.core.walls.bubblewrap import find_bubblewrap
 from sandbox.core.walls.kernel import require_kernel_features, require_readable_memory
-from sandbox.core.walls.launch import BuildError, ProcessTree, kill_tree
+from sandbox.core.walls.launch import BuildError, ProcessTree
 from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.search import remember_env_files
 from sandbox.core.walls.seccomp import filters
-from sandbox.record import sessions
-from sandbox.session.history import collect
-from sandbox.session.prepare import Prepared, make_plan, private_home
 
-if TYPE_CHECKING:
-    from sandbox.agents.home import AgentHome
-    from sandbox.changes.stage.stages import Stage
-    from sandbox.core.guards.files import VersionSaver
-
-_WORKER_PATIENCE = 30  # seconds for the observer and the gateway to finish
-_STORE_SIGNATURE = b"SQLite format 3\0"
+_WORKER_PATIENCE = 30  # seconds, at the end
 
 
 class Cause(NamedTuple):
@@ -45,206 +40,115 @@ class Cause(NamedTuple):
         return cls("failed", message, REFUSED)
 
 
-class Ending(NamedTuple):
-    status: int
-    reason: str
-    message: str | None
-    summary: str
-
-
 class Run:
-    def __init__(self, prepared: Prepared, stdio: tuple[int, int, int], terminal: int | None) -> None:
+    def __init__(
+        self,
+        launch: LaunchPlan,
+        files: SessionFiles,
+        spawner: Spawner,
+        stdio: tuple[int, int, int],
+        terminal: int | None,
+    ) -> None:
         """Builds the sandbox, with its command held until `release`. The caller must have one thread."""
-        self.workers: dict[str, Worker] = {}
-        self._prepared = prepared
-        self._stage: Stage | None = None
-        self._agent_home: AgentHome | None = None
-        with contextlib.ExitStack() as undo:
-            try:
-                self.folder, self._lock = sessions.create(prepared.folders)
-                undo.callback(remove_tree, self.folder.path)
-                self._start(stdio, terminal, undo)
-            except OSError as error:
-                raise SandboxError(describe("launch", error)) from None
-            undo.pop_all()
-
-    def _start(self, stdio: tuple[int, int, int], terminal: int | None, undo: contextlib.ExitStack) -> None:
         require_kernel_features()
-        prepared = self._prepared
-        folders, policy = prepared.folders, prepared.policy
-        overlay = self._open_stage(undo)
-        self._plan = plan = make_plan(prepared, self._make_home(), overlay, terminal is not None)
-        prepared.notes.extend(plan.notes)
-        self._filters = filters(folders, policy.session.observe)
-        bubblewrap = find_bubblewrap(plan, folders, prepared.environ)
-        self._redactor = Redactor((prepared.environ, policy.environment.set), prepared.network.secrets)
-        self._info = sessions.Info(
-            id=self.folder.id,
-            project=prepared.project,
-            command=[self._redactor.text(word) for word in prepared.command],
-            started=time.time(),
-            name=prepared.options.name,
-            observe=policy.session.observe,
-            stage=self._stage and self._stage.name,
-            agent=policy.agent.get("name"),
-        )
-        self._register()
-
-        self.tree = ProcessTree(plan, bubblewrap, self._filters, stdio, terminal)
-        undo.callback(self._abandon)
-        self._start_workers()
+        self.launch, self.files = launch, files
+        self.workers: dict[Role, Worker] = {}
+        self._filters = filters(launch.folders, launch.policy.session.observe)
+        self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
+        self.tree = tree = ProcessTree(launch.mounts, self._bubblewrap, self._filters, stdio, terminal)
+        wanted: dict[Role, bool] = {
+            "observer": tree.listener is not None,
+            "gateway": launch.network.needs_gateway,
+            "recorder": True,
+        }
+        pending = None
         try:
-            root = self.tree.build()
+            roles = [role for role in wanted if wanted[role]]
+            pending = PendingWorkers(spawner, roles, files.lock, (tree.pid, tree.fileno()))
+            self._start(pending)
+        except BaseException:
+            tree.wait()
+            with contextlib.suppress(SandboxError):
+                if pending:
+                    pending.collect(self.workers)
+            for worker in self.workers.values():
+                worker.end(patience=0)
+            raise
+
+    def _start(self, pending: PendingWorkers) -> None:
+        plan, tree = self.launch.mounts, self.tree
+        try:
+            root = tree.build()
         except BuildError:
             from sandbox.core.walls.diagnosis import diagnose
 
-            raise SandboxError(self._complaint() or diagnose(plan, bubblewrap, self._filters)) from None
+            pending.collect(self.workers)
+            raise SandboxError(self._complaint() or diagnose(plan, self._bubblewrap, self._filters)) from None
         try:
             self._program = _find_command(plan, root)
         finally:
             os.close(root)
         if self._filters.pause:
-            require_readable_memory(self.tree.init_pid)
-        for worker in self.workers.values():
-            worker.send(Entered(self.tree.init_pid))
+            require_readable_memory(tree.init_pid)
+        self._brief(pending)
         for worker in self.workers.values():
             if not isinstance(next(worker.listen(None), None), Ready):
-                raise SandboxError(self._complaint() or f"the {worker.name} died")
+                raise SandboxError(self._complaint() or f"the {worker.role} died")
 
-    def _register(self) -> None:
-        """Lists the session. Its name is checked and taken in one step, so no two launches share it."""
-        folders, name = self._prepared.folders, self._info.name
-        if not name:
-            self.folder.save(self._info)
-            return
-        with open(locks.hold(f"{folders.state}/names.lock")):
-            for folder, info in sessions.every(folders):
-                is_rival = (info.name, info.project, info.ended) == (name, self._info.project, None)
-                if is_rival and locks.is_held(folder.lock):
-                    raise SandboxError(
-                        f"--name: session {info.id} is running as {name!r}; stop it, or choose another name"
-                    )
-            self.folder.save(self._info)
+    def _brief(self, pending: PendingWorkers) -> None:
+        """Each worker gets its orders, and its ends of the sockets between them."""
+        briefing, listener = Briefing(self.launch, self.files, self._filters, self.tree), self.tree.listener
+        has_gateway = self.launch.network.needs_gateway
+        from_observer, observer_out = socket_pair()
+        from_gateway, gateway_out = socket_pair()
+        to_gateway, to_observer = socket_pair() if has_gateway else (self._lookup_socket(), None)
+        pending.collect(self.workers)
+        if listener and to_gateway:
+            self.workers["observer"].send(briefing.for_observer(), [listener, observer_out, to_gateway])
+        if to_observer:
+            ends = [briefing.secrets_for_gateway(), gateway_out, *([to_observer] if listener else [])]
+            self.workers["gateway"].send(briefing.for_gateway(), ends)
+            os.close(ends[0])
+        self.workers["recorder"].send(briefing.for_recorder(), [from_observer, from_gateway])
+        for fd in (listener, from_observer, observer_out, from_gateway, gateway_out, to_gateway, to_observer):
+            if fd:
+                os.close(fd)
 
-    def _open_stage(self, undo: contextlib.ExitStack) -> tuple[str, str] | None:
-        options, folders, project = self._prepared.options, self._prepared.folders, self._prepared.project
-        if not (options.stage or options.in_stage):
+    def _lookup_socket(self) -> int | None:
+        """With no gateway, the observer hears which names are looked up. It can make no socket itself."""
+        if self.tree.listener is None:
             return None
-        from sandbox.changes.diff.closing import ensure_ledger
-        from sandbox.changes.stage import stages
-
-        earlier = sessions.find(folders, options.in_stage, project) if options.in_stage else None
-        self._stage = stages.open_stage(folders, project, self.folder.id, earlier, ensure_ledger)
-        if self._stage.name == self.folder.id:
-            undo.callback(stages.remove, folders, self._stage.name)
-        return self._stage.upper, self._stage.work
-
-    def _make_home(self) -> str:
-        prepared = self._prepared
-        folders = prepared.folders
-        home = f"{self.folder.path}/fresh/home" if prepared.options.fresh_home else private_home(prepared)
-        os.chmod(folders.made(*os.path.relpath(home, folders.state).split("/")), 0o700)
-        if prepared.policy.agent:
-            from sandbox.agents.home import AgentHome
-
-            self._agent_home = AgentHome(prepared.policy, folders, home, prepared.environ, prepared.network)
-            prepared.notes.extend(self._agent_home.notes)
-            return self._agent_home.path
-        return home
-
-    def _start_workers(self) -> None:
-        prepared, plan, tree = self._prepared, self._plan, self.tree
-        policy = prepared.policy
-        observes, has_gateway = tree.listener is not None, prepared.network.needs_gateway
-        from_observer, observer_out = channel_pair()
-        from_gateway, gateway_out = channel_pair()
-        to_gateway, to_observer = channel_pair()
-
-        def kill() -> None:
-            kill_tree(tree.pid, tree.fileno())
-
-        def observe(supervisor: Channel) -> None:
-            from sandbox.core.guards.observer import Observer
-
-            assert tree.listener is not None
-            gateway = to_gateway if has_gateway else None
-            Observer(
-                plan, policy, self._filters, tree.listener, self._redactor, supervisor, observer_out, gateway
-            ).serve(tree.own_execs, self._saver)
-
-        def relay(supervisor: Channel) -> None:
-            from sandbox.core.gateway.worker import serve
-
-            serve(prepared.network, supervisor, gateway_out, to_observer if observes else None)
-
-        def record(supervisor: Channel) -> None:
-            from sandbox.session.recording import record
-
-            sources = [from_observer, from_gateway]
-            supervisor.send(
-                record(prepared, self.folder, self._info, plan, self._redactor, supervisor, sources, kill)
-            )
-
-        def start(name: str, work: Callable[[Channel], None], *channels: Channel, also: int = 0) -> None:
-            kept = [self._lock, tree.fileno(), also, *(channel.fileno() for channel in channels)]
-            self.workers[name] = Worker(name, work, kept, kill)
-
-        if tree.listener is not None:
-            start("observer", observe, observer_out, to_gateway, also=tree.listener)
-            os.close(tree.listener)
-        if has_gateway:
-            start("gateway", relay, gateway_out, to_observer)
-        start("recorder", record, from_observer, from_gateway)
-        for channel in (from_observer, observer_out, from_gateway, gateway_out, to_gateway, to_observer):
-            channel.close()
-
-    def _saver(self) -> "VersionSaver | None":
-        policy = self._prepared.policy
-        if self._stage or policy.session.observe == "light":
-            return None
-        from sandbox.changes.versions.originals import Originals
-
-        return Originals(self.folder, self._prepared.project, policy.history.originals_budget)
+        helper = SocketMaker(
+            self.tree.init_pid, self._filters.workers["socket maker"], with_gateway_side=False
+        )
+        with contextlib.closing(helper):
+            return helper.make(NamespaceSide.SANDBOX, socket.AF_INET, socket.SOCK_DGRAM).detach()
 
     def release(self) -> None:
         self.tree.release(self._program)
 
     def record(self, happened: Event) -> None:
-        self.workers["recorder"].send([happened])
+        self.workers["recorder"].send(Batch([happened]))
 
-    def broadcast(self, message: object) -> None:
+    def broadcast(self, message: RulesChanged | Finish) -> None:
         for worker in self._guards():
             worker.send(message)
 
     def _guards(self) -> list[Worker]:
         """The workers that judge the tree's acts: all but the recorder."""
-        return [worker for worker in self.workers.values() if worker.name != "recorder"]
+        return [worker for worker in self.workers.values() if worker.role != "recorder"]
 
     def tick(self) -> None:
-        if problem := self._store_problem():
+        if problem := self.files.store_problem():
             raise SandboxError(problem)
-        if self._agent_home:
-            self._agent_home.tick()
-
-    def _store_problem(self) -> str | None:
-        """The recorder would not notice: it writes through its descriptors and reads from its cache."""
-        try:
-            with open(self.folder.store, "rb", buffering=0) as store:
-                if store.read(len(_STORE_SIGNATURE)) == _STORE_SIGNATURE:
-                    return None
-            what = "damaged"
-        except FileNotFoundError:
-            what = "deleted"
-        return f"its record was {what} ({self.folder.path}), so nothing more could be recorded"
+        self.files.tick()
 
     def finish(self, cause: Cause) -> Ending:
         outcome = self.tree.wait()
         self.broadcast(Finish())
         for worker in self._guards():
             worker.end(_WORKER_PATIENCE)
-        if self._agent_home:
-            with contextlib.suppress(OSError, SandboxError):
-                self._agent_home.close()
+        self.files.release_home()
         # A failing worker kills the tree, so its failure comes before what became of bubblewrap.
         interrupted = False
         if culprit := self._culprit():
@@ -253,21 +157,21 @@ class Run:
             cause, interrupted = Cause.failure("bubblewrap was killed"), True
         status = outcome.status if cause.status is None else cause.status
         reason = None if interrupted else cause.reason
-        ending = self._close_record(Ended(status, reason, cause.message, outcome.cpu, outcome.peak_memory))
-        os.close(self._lock)
-        collect(self._prepared.folders, self._prepared.policy.history)
+        ending = self._close_record(
+            TreeEnded(status, reason, cause.message, outcome.cpu, outcome.peak_memory)
+        )
+        self.files.close()
         return ending
 
-    def _close_record(self, ended: Ended) -> Ending:
+    def _close_record(self, ended: TreeEnded) -> Ending:
         recorder = self.workers["recorder"]
         recorder.send(ended)
-        for summary in recorder.end(patience=None):  # a closing pass may be long
-            if isinstance(summary, str):
-                return Ending(ended.status, ended.reason or "failed", ended.message, summary)
-        message = self._store_problem() or recorder.failure or "the recorder died"
-        with contextlib.suppress(OSError):
-            remove_tree(f"{self.folder.path}/fresh")
-            self.folder.save(self._info._replace(status=REFUSED, reason="failed", message=message))
+        for closed in recorder.end(_WORKER_PATIENCE):
+            if isinstance(closed, RecordClosed):
+                remember_env_files(self.launch.folders, self.launch.mounts.project, closed.env_files)
+                return Ending(ended.status, ended.reason or "failed", ended.message, closed.summary)
+        message = self.files.store_problem() or recorder.failure or "the recorder died"
+        self.files.mark_failed(message)
         return Ending(REFUSED, "failed", message, "")
 
     def _culprit(self) -> Worker | None:
@@ -283,11 +187,6 @@ class Run:
             return culprit.failure
         exited = os.waitid(os.P_PID, self.tree.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return "bubblewrap was killed" if exited and exited.si_code == os.CLD_KILLED else None
-
-    def _abandon(self) -> None:
-        self.tree.wait()
-        for worker in self.workers.values():
-            worker.end(patience=0)
 
 
 def _find_command(plan: MountPlan, root: int) -> str:

@@ -1,47 +1,61 @@
-"""Forks the supervisor's workers. Each holds only its own descriptors, and takes the tree with it."""
+"""The supervisor's side of its workers. It never blocks on one, so a stalled worker holds up no limit."""
 
 import contextlib
-import errno
-import gc
 import os
 import select
 import signal
-from collections.abc import Callable, Iterable, Iterator
-from typing import NoReturn
+import socket
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.channel import Channel, channel_pair
-from sandbox.core.ipc.messages import Failed
-from sandbox.core.linux.process import close_all_but, set_name
+from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel, socket_pair
+from sandbox.core.ipc.codec import BadMessage
+from sandbox.core.ipc.messages import Failed, Fork, Forked, FromGuard, FromRecorder, Role
+from sandbox.core.linux.polling import poll_one
+from sandbox.core.linux.process import read_proc
+from sandbox.core.supervisor.loop import Callback, Loop
+from sandbox.core.supervisor.spawner import Spawner
+
+LONGEST_BACKLOG = 16 << 20
+_LONGEST_FROM_GUARD = 1 << 20
 
 
 class Worker:
-    """The supervisor's side of one worker. It notes how the worker fails, whoever is listening."""
+    """It notes how the worker fails, whoever is listening."""
 
-    def __init__(
-        self, name: str, work: Callable[[Channel], None], kept: Iterable[int], kill_tree: Callable[[], None]
-    ) -> None:
-        self.name = name
+    def __init__(self, role: Role, fd: int) -> None:
+        self.role = role
+        self.pid = 0  # until the spawner has said
         self.failure: str | None = None
         self.killed = False
         self._gone = False
-        self._channel, theirs = channel_pair()
-        self._pid = os.fork()
-        if not self._pid:
-            _work(name, work, theirs, kept, kill_tree)
-        theirs.close()
+        self._on_loop: tuple[Loop, Callback] | None = None
+        incoming: Any = FromRecorder if role == "recorder" else FromGuard
+        limit = LONGEST_MESSAGE if role == "recorder" else _LONGEST_FROM_GUARD
+        self._channel: Channel[FromGuard | FromRecorder] = Channel(fd, incoming, limit)
 
-    def fileno(self) -> int:
-        return self._channel.fileno()
+    def watch(self, loop: Loop, on_readable: Callback) -> None:
+        self._on_loop = loop, on_readable
+        self._flush()
 
-    def send(self, message: object) -> None:
+    def send(self, message: Struct, descriptors: Sequence[int] = ()) -> None:
         with contextlib.suppress(ConnectionError):  # its death is noticed on the receiving side
-            self._channel.send(message)
+            self._channel.post(message, descriptors)
+        if len(self._channel.backlog) > LONGEST_BACKLOG:
+            self._give_up("has stalled")
+        self._flush()
 
-    def receive(self) -> list[object]:
+    def receive(self) -> list[FromGuard | FromRecorder]:
         """Without blocking. Raises EOFError once it is gone."""
         try:
             messages = self._channel.receive()
+        except BadMessage as error:
+            self._give_up(f"broke our protocol ({error})")
+            self._reap()
+            raise EOFError from None
         except EOFError:
             self._reap()
             raise
@@ -50,64 +64,88 @@ class Worker:
                 self.failure = message.message
         return messages
 
-    def listen(self, patience: float | None) -> Iterator[object]:
+    def listen(self, patience: float | None) -> Iterator[FromGuard | FromRecorder]:
         """Its messages, until it is gone or has been silent for `patience` seconds."""
         with contextlib.suppress(EOFError):
-            while select.select([self], [], [], patience)[0]:
+            while poll_one(
+                self._channel, select.POLLIN | select.POLLOUT * bool(self._channel.backlog), patience
+            ):
+                self._flush()
                 yield from self.receive()
 
-    def end(self, patience: float | None) -> list[object]:
-        """Returns its last messages. It is killed if it stays silent for `patience` seconds."""
-        messages = list(self.listen(patience))
+    def end(self, patience: float) -> list[FromGuard | FromRecorder]:
+        """Returns its last messages. It is killed once it has done no work for `patience` seconds."""
+        messages: list[FromGuard | FromRecorder] = []
+        worked = None
+        while not self._gone and worked != (worked := self._cpu_time()):
+            messages += self.listen(patience)
+            if self.role != "recorder" or not patience:  # only a closing pass may be long
+                break
         if not self._gone:
-            os.kill(self._pid, signal.SIGKILL)
+            self._give_up("has stalled")
             self._reap()
         return messages
+
+    def _flush(self) -> None:
+        if self._channel.backlog:
+            with contextlib.suppress(ConnectionError):
+                self._channel.flush()
+        if self._on_loop and not self._gone:
+            loop, on_readable = self._on_loop
+            loop.watch(self._channel.fileno(), on_readable, self._flush if self._channel.backlog else None)
+
+    def _cpu_time(self) -> list[bytes]:
+        return read_proc(f"/proc/{self.pid}/stat").rpartition(b") ")[2].split()[11:13]
+
+    def _give_up(self, why: str) -> None:
+        self.failure = self.failure or f"the {self.role} {why}"
+        self._channel.backlog.clear()
+        if not self._gone:
+            os.kill(self.pid, signal.SIGKILL)
 
     def _reap(self) -> None:
         if not self._gone:
             self._gone = True
-            if os.WIFSIGNALED(os.waitpid(self._pid, 0)[1]):
-                self.killed, self.failure = True, f"the {self.name} was killed"
+            if self._on_loop:
+                self._on_loop[0].watch(self._channel.fileno())
+            if os.WIFSIGNALED(os.waitpid(self.pid, 0)[1]) and not self.failure:
+                self.killed, self.failure = True, f"the {self.role} was killed"
 
 
-def _work(
-    name: str,
-    work: Callable[[Channel], None],
-    supervisor: Channel,
-    kept: Iterable[int],
-    kill_tree: Callable[[], None],
-) -> NoReturn:
-    try:
-        gc.freeze()  # no inherited object may close a descriptor's number that is ours by then
-        gc.set_threshold(20_000)  # a batch is many small objects, and none of them is in a cycle
-        close_all_but([supervisor.fileno(), *kept])
-        set_name(f"sandbox-{name}")
-        # A signal to the whole group is for the supervisor, which ends the session in order.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_IGN)
-        work(supervisor)
-    except (EOFError, ConnectionError):
-        pass  # another of our processes died, and it is not ours to report
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            supervisor.send(Failed(describe(name, error)))
-    finally:
-        with contextlib.suppress(BaseException):
-            kill_tree()
-        os._exit(0)
+class PendingWorkers:
+    """Asked for before bubblewrap builds, so that somebody is left to end the tree if we are killed."""
 
+    def __init__(
+        self, spawner: Spawner, roles: Sequence[Role], lock: int, bubblewrap: tuple[int, int]
+    ) -> None:
+        """`bubblewrap` is its pid and its pidfd."""
+        self._spawner = spawner
+        self._channel: Channel[Forked] = Channel(spawner.requests, Forked)
+        self._asked: list[Worker] = []
+        for role in roles:
+            ours, theirs = socket_pair()
+            self._asked.append(Worker(role, ours))
+            with contextlib.suppress(ConnectionError):
+                self._channel.post(Fork(role, bubblewrap[0]), [theirs, lock, bubblewrap[1]])
+            os.close(theirs)
+        self._channel.socket.shutdown(socket.SHUT_WR)
 
-def describe(name: str, error: BaseException) -> str:
-    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    if is_full or getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR_SHM")):
-        return "the disk that holds the record is full. Free some space; `sandbox gc` removes old sessions"
-    if isinstance(error, SandboxError):
-        return str(error)
-    if hasattr(error, "sqlite_errorname"):
-        return f"the store cannot be written: {error}"
-    frame = error.__traceback__
-    while frame and frame.tb_next:
-        frame = frame.tb_next
-    where = f" at {os.path.basename(frame.tb_frame.f_code.co_filename)}:{frame.tb_lineno}" if frame else ""
-    return f"the {name} failed{where}: {type(error).__name__}: {error}"
+    def collect(self, workers: dict[Role, Worker]) -> None:
+        """Adds each that was forked. They are our own children once the spawner has ended."""
+        asked, self._asked = self._asked, []
+        if not asked:
+            return
+        try:
+            for worker in asked:
+                worker.pid = self._channel.wait().pid
+                workers[worker.role] = worker
+        except (EOFError, ConnectionError):
+            with open(self._spawner.complaints, "rb", closefd=False) as complaints:
+                said = (complaints.read() or b"").decode(errors="replace").strip().rpartition("\n")[2]
+            raise SandboxError(
+                f"the workers could not be started: {said or 'their spawner was killed'}"
+            ) from None
+        finally:
+            os.waitpid(self._spawner.pid, 0)
+            os.close(self._spawner.complaints)
+            self._channel.close()

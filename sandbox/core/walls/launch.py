@@ -1,5 +1,6 @@
 """Starts bubblewrap in steps, so that the command runs only once everything that watches it is ready."""
 
+import _thread
 import contextlib
 import errno
 import json
@@ -8,11 +9,13 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from sandbox.core.errors import CANNOT_RUN, REFUSED, SandboxError
 from sandbox.core.linux import notify, process
 from sandbox.core.linux.links import real_path
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import memfd_create, pidfd_open
 from sandbox.core.walls import mount_points
 from sandbox.core.walls.bubblewrap import Bubblewrap, arguments
@@ -77,7 +80,7 @@ class ProcessTree:
         self._init: int | None = None
         self.init_pid = 0
         self.listener: int | None = None
-        self.own_execs = 1 if terminal is None else 2  # those that come before the command's
+        self.own_execs = 0 if terminal is None else 1  # after the release, and before the command's
 
         status, status_end = os.pipe()
         self._status = open(status, "rb")  # noqa: SIM115
@@ -128,17 +131,32 @@ class ProcessTree:
         """Lets bubblewrap set the sandbox up, and returns a descriptor of its root."""
         with self._gate, contextlib.suppress(ConnectionError):
             self._gate.send(b"go")
+        self._pass_calls_until(lambda: is_readable(self._status))
         with contextlib.suppress(ValueError, ProcessLookupError):
             self.init_pid = json.loads(self._status.readline())["child-pid"]
             self._init = pidfd_open(self.init_pid)
         # Bubblewrap gives no sign when it has switched to the new root.
         root = f"/proc/{self.init_pid}/root"
-        while not (self._init and _is_built(root)):
-            if select.select([self._pidfd], [], [], 0.0005)[0]:
-                raise BuildError("bubblewrap could not build the sandbox")
+        self._pass_calls_until(lambda: self._init is not None and _is_built(root))
         fd = os.open(root, os.O_PATH)
         mount_points.verify(self._plan, fd)
         return fd
+
+    def _pass_calls_until(self, is_done: Callable[[], bool]) -> None:
+        """Bubblewrap's own calls are paused too. Nothing else runs before the release."""
+        poller = select.poll()
+        for fd in filter(None, (self._pidfd, self.listener)):
+            poller.register(fd, select.POLLIN)
+        listener = notify.Listener(self.listener) if self.listener else None
+        while True:
+            ready = dict(poller.poll(1))
+            if listener and ready.get(listener.fd, 0) & select.POLLIN:
+                if call := listener.receive():
+                    listener.answer(call[0], notify.CONTINUE)
+            elif self._pidfd in ready:
+                raise BuildError("bubblewrap could not build the sandbox")
+            elif is_done():
+                return
 
     def release(self, program: str) -> None:
         os.pwrite(self._program, os.fsencode(program), 0)
@@ -150,10 +168,10 @@ class ProcessTree:
         return next(iter(process.children(self.init_pid)), None)
 
     def kill(self) -> None:
-        self._killed_by_us = self._killed_by_us or not select.select([self._pidfd], [], [], 0)[0]
+        self._killed_by_us = self._killed_by_us or not is_readable(self._pidfd)
         if self._init is not None:
             process.kill(self._init)
-        kill_tree(self.pid, self._pidfd)
+        process.kill_tree(self.pid, self._pidfd)
 
     def wait(self) -> TreeExit:
         """Kills what is left, and returns when all of it is gone."""
@@ -174,13 +192,6 @@ class ProcessTree:
         return TreeExit(code if ran or code != 1 else CANNOT_RUN, False, cpu, peak)
 
 
-def kill_tree(bubblewrap: int, pidfd: int) -> None:
-    """Until it is released, bubblewrap's child would outlive it, but is still in its process group."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(bubblewrap, signal.SIGKILL)
-    process.kill(pidfd)
-
-
 def _is_built(root: str) -> bool:
     # Until it switches, its root is ours, which has the marker too if we run in a sandbox ourselves.
     try:
@@ -188,6 +199,22 @@ def _is_built(root: str) -> bool:
         return switched and os.path.exists(root + EMPTY_FILE)
     except OSError:
         return False
+
+
+def _hand_over_listener(filters: Filters, gate: socket.socket) -> None:
+    """The filter pauses sendmsg, so a thread that is older than the filter sends its listener out."""
+    listeners: list[int] = []
+    installed = _thread.allocate_lock()
+
+    def send() -> None:
+        with installed:
+            socket.send_fds(gate, [b"ready"], listeners)
+
+    installed.acquire()
+    _thread.start_new_thread(send, ())
+    if filters.pause:
+        listeners.append(notify.install(filters.numbers["seccomp"], filters.pause))
+    installed.release()
 
 
 def _become_bubblewrap(
@@ -213,10 +240,7 @@ def _become_bubblewrap(
         for fd in inherited:
             os.set_inheritable(fd, True)
         process.set_no_new_privs()
-        listeners = [notify.install(filters.numbers["seccomp"], filters.pause)] if filters.pause else []
-        socket.send_fds(gate, [b"ready"], listeners)
-        for fd in listeners:
-            os.close(fd)
+        _hand_over_listener(filters, gate)
         if gate.recv(2):
             os.execve(argv[0], argv, {})
     except OSError as error:
@@ -228,5 +252,7 @@ def _become_bubblewrap(
             )
         else:
             gate.send(f"cannot start bubblewrap: {error}".encode())
+    except RuntimeError:
+        gate.send(b"cannot start bubblewrap: no thread could be started; see `ulimit -u`")
     finally:
         os._exit(REFUSED)

@@ -5,7 +5,30 @@ from typing import Any, NamedTuple
 
 from sandbox.core import globs
 from sandbox.core.policy.protection import Protection
-from sandbox.core.walls.mounts import Area, View
+from sandbox.core.walls.mounts import Area, Mount, View
+
+
+class PlanOutline(NamedTuple):
+    """A plan as workers get it: with no command, environment or content of a file, which may hold secrets."""
+
+    project: str
+    home: str
+    overlay: tuple[str, str] | None
+    mounts: list[Mount]
+    pins: frozenset[str]
+    protect: Sequence[str]
+    unprotect: Sequence[str]
+    git_dirs: Sequence[str]
+    hide: Sequence[str]
+
+    def as_plan(self) -> "MountPlan":
+        fields, view = self._asdict(), View()
+        for mount in fields.pop("mounts"):
+            view.add(mount)
+        protection = Protection(self.protect, self.unprotect, self.git_dirs)
+        return MountPlan(
+            (), cwd="", private_home="", view=view, protection=protection, environment={}, notes=(), **fields
+        )
 
 
 class MountPlan(NamedTuple):
@@ -29,6 +52,11 @@ class MountPlan(NamedTuple):
         mount = self.view.at(path)
         in_project = globs.within(path, self.project) and globs.within(mount.path, self.project)
         return "project" if in_project and (mount.is_host or not mount.writable) else mount.area
+
+    def outline(self) -> PlanOutline:
+        mounts = [mount._replace(data=b"", files=()) for mount in self.view.mounts.values()]
+        shared = {name: getattr(self, name) for name in PlanOutline._fields if name != "mounts"}
+        return PlanOutline(mounts=mounts, **shared)
 
     def for_record(self) -> dict[str, Any]:
         mounts = self.view.ordered()

@@ -1,4 +1,4 @@
-"""Compiles bwrap/seccomp.toml into two filters: the wall, and the one that pauses calls."""
+"""Compiles bwrap/seccomp.toml and workers.toml: the wall, the filter that pauses calls, and the workers'."""
 
 import errno
 import os
@@ -18,16 +18,24 @@ class Filters(NamedTuple):
     deny: bytes
     pause: bytes  # empty at the basic level
     numbers: Mapping[str, int]  # of the paused calls that this architecture has, and of `seccomp`
+    workers: Mapping[str, bytes]
 
 
 def filters(folders: Folders, level: Level) -> Filters:
-    table = shipped_table(folders, "seccomp.toml")
+    table = shipped_table(folders, "seccomp.toml") | {
+        "allow": shipped_table(folders, "workers.toml")["allow"]
+    }
     given = repr(("filters", table, level, os.uname().machine)).encode()
-    deny, pause, numbers = remembered(folders, given, lambda: _compile(table, level))
-    return Filters(bytes.fromhex(deny), bytes.fromhex(pause), numbers)
+    deny, pause, numbers, workers = remembered(folders, given, lambda: _compile(table, level))
+    return Filters(
+        bytes.fromhex(deny),
+        bytes.fromhex(pause),
+        numbers,
+        {name: bytes.fromhex(text) for name, text in workers.items()},
+    )
 
 
-def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str, int]]:
+def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str, int], dict[str, str]]:
     try:
         import pyseccomp
     except (RuntimeError, OSError):
@@ -38,7 +46,7 @@ def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str
     def number_of(call: str) -> int:
         number = table["numbers"].get(call) or pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, call)
         if number == -1:
-            raise SandboxError(f"libseccomp does not know {call}; upgrade it to 2.5.2 or later")
+            raise SandboxError(f"libseccomp does not know {call}; upgrade it to 2.5 or later")
         return int(number)  # below zero where this architecture has no such call
 
     def conditions(row: Mapping[str, Any]) -> Iterator[list[Any]]:
@@ -49,12 +57,15 @@ def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str
             yield []
         yield from (test(pyseccomp.MASKED_EQ, bit, bit) for bit in row.get("any_bit", ()))
         yield from (test(pyseccomp.MASKED_EQ, 0xFFFFFFFF, value) for value in row.get("low32", ()))
+        yield from (test(pyseccomp.MASKED_EQ, 0xFFFF, value) for value in row.get("low16", ()))
+        if "no_bit" in row:
+            yield test(pyseccomp.MASKED_EQ, row["no_bit"], 0)
         if allowed := row.get("except"):
             yield from (test(pyseccomp.EQ, value) for value in range(max(allowed)) if value not in allowed)
             yield test(pyseccomp.GT, max(allowed))
 
-    def program(rows: list[Mapping[str, Any]], action: int | None) -> str:
-        compiled = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    def program(rows: list[Mapping[str, Any]], action: int | None, default: int = pyseccomp.ALLOW) -> str:
+        compiled = pyseccomp.SyscallFilter(default)
         compiled.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.ERRNO(errno.ENOSYS))
         compiled.set_attr(pyseccomp.Attr.CTL_OPTIMIZE, 2)
         for row in rows:
@@ -70,7 +81,13 @@ def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str
     paused = [row for row in table["pause"] if level in row["levels"]]
     calls = ["seccomp", "sched_setattr", *(call for row in paused for call in row["calls"])]
     numbers = {call: number for call in calls if (number := number_of(call)) >= 0}
+    allowed: dict[str, list[Mapping[str, Any]]] = {}
+    for row in table["allow"]:
+        for worker in row["workers"]:
+            allowed.setdefault(worker, []).append(row)
     try:
-        return program(table["deny"], None), program(paused, _USER_NOTIF) if paused else "", numbers
+        unknown = pyseccomp.ERRNO(errno.ENOSYS)
+        workers = {worker: program(rows, pyseccomp.ALLOW, unknown) for worker, rows in allowed.items()}
+        return program(table["deny"], None), program(paused, _USER_NOTIF) if paused else "", numbers, workers
     except OSError as error:
         raise SandboxError(f"this kernel or libseccomp cannot build the seccomp filters: {error}") from None

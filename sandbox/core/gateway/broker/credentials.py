@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.urls import Url, parse_url
+from sandbox.core.ipc.messages import BrokerKey
 from sandbox.core.linux.locks import hold
 from sandbox.core.policy.model import CredentialSettings
 
@@ -39,6 +40,13 @@ class Brokered(NamedTuple):
     def is_secret(self) -> bool:
         """Local models take placeholders such as `x`. Masking those would mangle ordinary text."""
         return len(self.key) >= SHORTEST_SECRET
+
+    @classmethod
+    def of(cls, told: BrokerKey) -> "Brokered":
+        return cls(told.name, parse_url(told.upstream), told.header, told.key, told.stand_in, told.port, None)
+
+    def for_gateway(self) -> BrokerKey:
+        return BrokerKey(self.name, str(self.upstream), self.header, self.key, self.stand_in, self.port)
 
     def variables(self) -> dict[str, str]:
         base_url = {self.base_url_variable: self.base_url} if self.base_url_variable else {}

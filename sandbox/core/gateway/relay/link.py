@@ -2,51 +2,97 @@
 
 There every address is local and nothing is forwarded, so a packet can reach only the relay's
 listeners. They share no port with the sandbox, whose own servers may listen where they like.
+
+pyroute2 takes longer to import than a launch takes. The requests are the same in every session, so it
+compiles them once, and they are kept as the seccomp filters are.
 """
 
+import os
 import socket
-from contextlib import suppress
-from ipaddress import IPv6Address
+from contextlib import closing
+from typing import Any
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.linux.netlink import RT_TABLE_LOCAL, RT_TABLE_MAIN, RTN_LOCAL, Netlink
+from sandbox.core.folders import Folders
+from sandbox.core.ipc.messages import LinkRequest
+from sandbox.core.linux import netlink
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
-from sandbox.core.policy.addresses import SYNTHETIC
+from sandbox.core.policy.cache import remembered
 
-SANDBOX_ADDRESSES = (SYNTHETIC[1], IPv6Address("fd73:616e:6462::1"))
+SANDBOX_ADDRESSES = {socket.AF_INET: "198.18.0.1", socket.AF_INET6: "fd73:616e:6462::1"}
+_LOOPBACK, _SANDBOX_END, _GATEWAY_END = 1, 100, 101  # interface indexes
+_NAMESPACE_FD = 0  # where the sandbox's network namespace is open while the pair is made
+_IFF_NOARP, _IFA_F_NODAD, _RT_TABLE_LOCAL = 0x80, 0x2, 255
 
-_LOOPBACK, _SANDBOX_END, _GATEWAY_END = 1, 100, 101
-_MTU = 65535
+
+def link_requests(folders: Folders) -> list[LinkRequest]:
+    return [
+        LinkRequest(in_sandbox, optional, bytes.fromhex(compiled))
+        for in_sandbox, optional, compiled in remembered(folders, b"link", _compile)
+    ]
 
 
-def lay_link(maker: SocketMaker, sandbox_pid: int) -> None:
+def _compile() -> list[tuple[bool, bool, str]]:
+    from pyroute2 import IPBatch
+
+    steps: list[tuple[bool, bool, str]] = []
+
+    def step(side: NamespaceSide, kind_of: str, command: str, optional: bool = False, **fields: Any) -> None:
+        batch.reset()
+        getattr(batch, kind_of)(command, **fields)
+        steps.append((side == NamespaceSide.SANDBOX, optional, bytes(batch.batch).hex()))
+
+    sandbox, gateway = NamespaceSide.SANDBOX, NamespaceSide.GATEWAY
+    with closing(IPBatch()) as batch:
+        # Both ends have one hardware address and no ARP, so every frame is for the other end.
+        no_arp: dict[str, Any] = {"flags": _IFF_NOARP, "change": _IFF_NOARP}
+        both: dict[str, Any] = {"IFLA_IFNAME": "eth0", "IFLA_ADDRESS": "02:00:00:00:00:01", "IFLA_MTU": 65535}
+        peer = {"index": _SANDBOX_END, **no_arp, "attrs": [*both.items(), ("IFLA_NET_NS_FD", _NAMESPACE_FD)]}
+        veth = [("IFLA_INFO_KIND", "veth"), ("IFLA_INFO_DATA", {"attrs": [("VETH_INFO_PEER", peer)]})]
+        step(gateway, "link", "add", index=_GATEWAY_END, IFLA_LINKINFO={"attrs": veth}, **no_arp, **both)
+        for side, index in ((gateway, _LOOPBACK), (gateway, _GATEWAY_END), (sandbox, _SANDBOX_END)):
+            step(side, "link", "set", index=index, state="up")
+        # The kernel acts on a new carrier in the background, or at once when the link is read.
+        step(gateway, "link", "get", index=_GATEWAY_END)
+        for family, address in SANDBOX_ADDRESSES.items():
+            optional = family == socket.AF_INET6  # the kernel may have no IPv6, and names need none
+            anywhere, bits = ("::/0", 128) if optional else ("0.0.0.0/0", 32)
+            local: dict[str, Any] = {"optional": optional, "family": family, "table": _RT_TABLE_LOCAL}
+            step(gateway, "route", "add", dst=anywhere, oif=_LOOPBACK, type="local", scope="host", **local)
+            step(gateway, "route", "add", dst=f"{address}/{bits}", oif=_GATEWAY_END, scope="link", **local)
+            step(
+                sandbox,
+                "addr",
+                "add",
+                optional,
+                index=_SANDBOX_END,
+                address=address,
+                prefixlen=bits,
+                flags=_IFA_F_NODAD,
+            )
+            step(
+                sandbox, "route", "add", optional, family=family, dst=anywhere, oif=_SANDBOX_END, scope="link"
+            )
+            # On a kernel without routing rules, the gateway's "port unreachable" refuses UDP instead.
+            step(
+                sandbox, "rule", "add", True, family=family, action="unreachable", ip_proto=socket.IPPROTO_UDP
+            )
+    return steps
+
+
+def lay_link(maker: SocketMaker, sandbox_pid: int, requests: list[LinkRequest]) -> None:
     with (
-        maker.make(NamespaceSide.SANDBOX, socket.AF_NETLINK, socket.SOCK_RAW) as sandbox_socket,
-        maker.make(NamespaceSide.GATEWAY, socket.AF_NETLINK, socket.SOCK_RAW) as gateway_socket,
+        maker.make(NamespaceSide.SANDBOX, socket.AF_NETLINK, socket.SOCK_RAW) as sandbox,
+        maker.make(NamespaceSide.GATEWAY, socket.AF_NETLINK, socket.SOCK_RAW) as gateway,
+        open(f"/proc/{sandbox_pid}/ns/net", "rb") as namespace,
     ):
-        sandbox, gateway = Netlink(sandbox_socket), Netlink(gateway_socket)
-        try:
-            gateway.add_veth("eth0", _GATEWAY_END, _SANDBOX_END, sandbox_pid, _MTU)
-        except OSError as error:
-            raise SandboxError(
-                f"cannot give the sandbox a network interface ({error.strerror}); "
-                "load the kernel's veth module (sudo modprobe veth), or use --net none"
-            ) from None
-        gateway.set_up(_LOOPBACK)
-        gateway.set_up(_GATEWAY_END)
-        sandbox.set_up(_SANDBOX_END)
-        gateway.settle(_GATEWAY_END)
-        _route(sandbox, gateway, socket.AF_INET, SANDBOX_ADDRESSES[0].packed)
-        with suppress(OSError):  # The kernel may have no IPv6. Names need none.
-            _route(sandbox, gateway, socket.AF_INET6, SANDBOX_ADDRESSES[1].packed)
-
-
-def _route(sandbox: Netlink, gateway: Netlink, family: int, address: bytes) -> None:
-    anywhere = bytes(len(address))
-    gateway.add_route(_LOOPBACK, anywhere, 0, RT_TABLE_LOCAL, RTN_LOCAL)
-    gateway.add_route(_GATEWAY_END, address, len(address) * 8, RT_TABLE_LOCAL)
-    sandbox.add_address(_SANDBOX_END, address)
-    sandbox.add_route(_SANDBOX_END, anywhere, 0, RT_TABLE_MAIN)
-    # On a kernel without routing rules, the gateway's "port unreachable" refuses UDP instead.
-    with suppress(OSError):
-        sandbox.make_unreachable(family, socket.IPPROTO_UDP)
+        os.dup2(namespace.fileno(), _NAMESPACE_FD)
+        for in_sandbox, optional, compiled in requests:
+            try:
+                netlink.request(sandbox if in_sandbox else gateway, compiled)
+            except OSError as error:
+                if not optional:
+                    raise SandboxError(
+                        f"cannot give the sandbox a network interface ({error.strerror}); "
+                        "load the kernel's veth module (sudo modprobe veth), or use --net none"
+                    ) from None

@@ -18,6 +18,12 @@ LINGER_SECONDS = 5.0
 _POLL_SECONDS = 0.25
 
 
+class _Destination(NamedTuple):
+    host: Host
+    port: int
+    program: str | None  # that connects
+
+
 class _OpenQuestion(NamedTuple):
     number: int
     answer: asyncio.Future[Answered | None]  # None: the policy changed, and now decides by itself
@@ -25,25 +31,25 @@ class _OpenQuestion(NamedTuple):
 
 
 class Questions:
-    """Connections to one host and port share a question."""
+    """One program's connections to one host and port share a question. It shows all three."""
 
-    def __init__(self, send: Callable[[object], None]) -> None:
+    def __init__(self, send: Callable[[Question | Withdrawn], None]) -> None:
         self._send = send
         self._numbers = count(1)
-        self._open: dict[tuple[Host, int], _OpenQuestion] = {}
+        self._open: dict[_Destination, _OpenQuestion] = {}
 
     async def ask(
         self, host: Host, port: int, verdict: Verdict, actor: Actor | None, has_left: Callable[[], bool]
     ) -> Answered | None:
         """Raises Refused if the client leaves first, or too many questions are open."""
-        loop = asyncio.get_running_loop()
-        if (host, port) not in self._open:
+        loop, target = asyncio.get_running_loop(), _Destination(host, port, actor.program if actor else None)
+        if target not in self._open:
             if len(self._open) == MAX_QUESTIONS:
                 raise Refused(Reason("limit", f"{MAX_QUESTIONS} open questions"))
             number = next(self._numbers)
-            self._open[host, port] = _OpenQuestion(number, loop.create_future(), set())
+            self._open[target] = _OpenQuestion(number, loop.create_future(), set())
             self._send(Question(number, "host", join_port(host, port), verdict, rule_for(host, port), actor))
-        question = self._open[host, port]
+        question = self._open[target]
         question.waiters.add(has_left)
         try:
             while not question.answer.done():
@@ -53,7 +59,7 @@ class Questions:
             return question.answer.result()
         finally:
             question.waiters.remove(has_left)
-            loop.call_later(LINGER_SECONDS, self._withdraw_if_unwanted, (host, port), question)
+            loop.call_later(LINGER_SECONDS, self._withdraw_if_unwanted, target, question)
 
     def answered(self, answer: Answered) -> None:
         for target, question in list(self._open.items()):
@@ -62,14 +68,14 @@ class Questions:
 
     def settle(self, rules: HostRules) -> None:
         for target in list(self._open):
-            if (verdict := rules.judge(*target)).decision != "ask":
+            if (verdict := rules.judge(target.host, target.port)).decision != "ask":
                 self._withdraw(target, verdict)
 
-    def _withdraw_if_unwanted(self, target: tuple[Host, int], question: _OpenQuestion) -> None:
+    def _withdraw_if_unwanted(self, target: _Destination, question: _OpenQuestion) -> None:
         if not question.waiters and not question.answer.done():
             self._withdraw(target)
 
-    def _withdraw(self, target: tuple[Host, int], verdict: Verdict | None = None) -> None:
+    def _withdraw(self, target: _Destination, verdict: Verdict | None = None) -> None:
         question = self._open.pop(target)
         question.answer.set_result(None)
         self._send(Withdrawn(question.number, verdict))

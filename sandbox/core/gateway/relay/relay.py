@@ -17,8 +17,7 @@ from sandbox.core.gateway.relay.inspection import Inspector
 from sandbox.core.gateway.relay.link import SANDBOX_ADDRESSES
 from sandbox.core.gateway.relay.questions import Questions
 from sandbox.core.ipc.events import Actor
-from sandbox.core.ipc.gateway_messages import PortOwner
-from sandbox.core.linux.netlink import own_addresses
+from sandbox.core.ipc.messages import PortOwner
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.addresses import SYNTHETIC, Address, carried, parse_address
 from sandbox.core.policy.hosts import WEB_PORTS, Host, parse_host
@@ -68,21 +67,24 @@ class Relay:
 
     def expect(self, owner: PortOwner, address: Address, port: int) -> int:
         """Prepares for a paused `connect`. Returns the errno with which it should fail, or 0."""
-        if address in SANDBOX_ADDRESSES or not port:
+        if str(address) in SANDBOX_ADDRESSES.values() or not port:
             return 0
         host = self._context.names.host_at(address)
         if owner.kind != socket.SOCK_STREAM:
             # The route refuses it. getaddrinfo connects UDP sockets only to sort the addresses of a name.
             if address not in SYNTHETIC:
-                self._context.record.refusal(
-                    owner.actor, host, port, Reason("protocol", "only TCP leaves the sandbox")
-                )
+                self.note_datagram(owner.actor, address, port)
             return 0
         if (verdict := self._judge(host, port)).decision == "deny":
             self._context.record.refusal(owner.actor, host, port, verdict.reason)
             return errno.ECONNREFUSED
         self.listen_on(port)
         return 0
+
+    def note_datagram(self, actor: Actor | None, address: Address, port: int) -> None:
+        if str(address) not in SANDBOX_ADDRESSES.values():
+            host = self._context.names.host_at(address)
+            self._context.record.refusal(actor, host, port, Reason("protocol", "only TCP leaves the sandbox"))
 
     def _rejudge(self) -> None:
         """Closes the connections that the new rules would not let through."""
@@ -196,7 +198,11 @@ class Relay:
 
 
 def _is_own(address: Address) -> bool:
-    return carried(address).packed in (own := own_addresses()) or address.packed in own
+    import psutil  # few connections need it
+
+    listed = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
+    own = {parse_address(each.address) for each in listed if each.family in (socket.AF_INET, socket.AF_INET6)}
+    return carried(address) in own or address in own
 
 
 def _has_left(connection: RelayedConnection) -> bool:

@@ -1,0 +1,205 @@
+"""What a client and the supervisor say to each other on the control socket."""
+
+from typing import Any, NamedTuple
+
+from msgspec import Struct, structs
+
+from sandbox.core.ipc.events import About, Reply
+from sandbox.core.ipc.requests import Request
+
+VERSION = 1
+
+
+class ControlMessage(Struct, kw_only=True):
+    version: int = VERSION
+
+
+class StartSession(ControlMessage, tag="launch"):
+    """From the API to a new supervisor, before anything else."""
+
+    command: list[str]
+    options: dict[str, Any]
+    cwd: str
+    environ: dict[str, str]
+    ask: bool
+
+
+class Release(ControlMessage, tag="release"):
+    """Starts the command."""
+
+
+class SendSignal(ControlMessage, tag="signal"):
+    number: int
+
+
+class Stop(ControlMessage, tag="stop"):
+    pass
+
+
+class Watch(ControlMessage, tag="watch"):
+    """Asks for every request and notice from now on."""
+
+
+class ListPending(ControlMessage, tag="pending"):
+    pass
+
+
+class AnswerRequest(ControlMessage, tag="answer"):
+    number: int | None
+    answer: Reply
+    by: str
+
+
+class Grant(ControlMessage, tag="grant"):
+    hosts: list[str]
+    commands: list[str]
+
+
+class Revoke(Grant, tag="revoke"):
+    pass
+
+
+class Describe(ControlMessage, tag="describe"):
+    pass
+
+
+class Attach(ControlMessage, tag="attach"):
+    read_only: bool
+
+
+class Input(ControlMessage, tag="input"):
+    data: bytes
+
+
+class Resize(ControlMessage, tag="resize"):
+    rows: int
+    columns: int
+
+
+class Redraw(ControlMessage, tag="redraw"):
+    pass
+
+
+class Keyboard(ControlMessage, tag="keyboard"):
+    """The client has made its terminal raw or, with no `fd`, has given it back."""
+
+    fd: int | None
+    settings: tuple[int, ...] = ()
+
+
+FromTerminal = Attach | Input | Resize | Redraw | Keyboard
+FromClient = (
+    Release
+    | SendSignal
+    | Stop
+    | Watch
+    | ListPending
+    | AnswerRequest
+    | Grant
+    | Revoke
+    | Describe
+    | FromTerminal
+)
+
+
+class SessionReady(ControlMessage, tag="ready"):
+    session: str  # its folder
+    notes: list[str]
+    detach_key: str
+    ask_timeout: float
+
+
+class Started(ControlMessage, tag="started"):
+    pass
+
+
+class Done(ControlMessage, tag="done"):
+    """Ends the replies to one message."""
+
+
+class ErrorReply(ControlMessage, tag="error"):
+    message: str
+    status: int
+
+
+class _AboutRequest(ControlMessage):
+    number: int
+    kind: About
+    subject: str
+    rule: str
+    source: str
+    grant: str
+    program: str | None
+    pid: int | None
+    waiting: int
+    folder: str | None = None
+    executable: str | None = None
+
+    @property
+    def request(self) -> Request:
+        return Request.of(structs.asdict(self))
+
+
+class RequestWaits(_AboutRequest, tag="request"):
+    pass
+
+
+class RequestAnswered(_AboutRequest, tag="answered"):
+    pass
+
+
+class RequestSettled(ControlMessage, tag="settled"):
+    number: int
+    reason: str
+
+
+class Description(ControlMessage, tag="session"):
+    has_terminal: bool
+    detach_key: str
+
+
+class Notice(ControlMessage, tag="notice"):
+    text: str
+    problem: bool
+
+
+class Output(ControlMessage, tag="output"):
+    data: bytes
+
+
+class TerminalMode(ControlMessage, tag="mode"):
+    lines: bool
+    wants_keys: bool
+
+
+class OutputSkipped(ControlMessage, tag="skipped"):
+    pass
+
+
+class CommandStopped(ControlMessage, tag="stopped"):
+    pass
+
+
+class Ending(NamedTuple):
+    status: int
+    reason: str
+    message: str | None
+    summary: str
+
+
+class SessionEnded(ControlMessage, tag="ended"):
+    status: int
+    reason: str
+    message: str | None
+    summary: str
+    notes: tuple[str, ...] = ()  # for the caller alone
+
+    @property
+    def ending(self) -> Ending:
+        return Ending(self.status, self.reason, self.message, self.summary)
+
+
+ToClient = (
+    SessionReady | Started | Done | ErrorReply | RequestWaits | RequestAnswered | RequestSettled | Description
+    | Notice | Output | TerminalMode | OutputSkipped | CommandStopped | SessionEnded
+)  # fmt: skip

@@ -1,0 +1,126 @@
+"""What each worker is told at its start, and what it may still touch from then on."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import closing
+
+from sandbox.core.folders import PACKAGE
+from sandbox.core.git.user import global_excludes
+from sandbox.core.ipc.channel import Channel, socket_pair
+from sandbox.core.ipc.events import SessionStart
+from sandbox.core.ipc.messages import GatewaySecrets, GatewayStart, ObserverStart, RecorderStart
+from sandbox.core.linux.landlock import READ, REMOVE, RESOLVE_UNIX, WRITE
+from sandbox.core.linux.links import follow_partly
+from sandbox.core.policy.cache import shipped_table
+from sandbox.core.redact import Redactor
+from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
+from sandbox.core.walls.confinement import Confinement
+from sandbox.core.walls.launch import ProcessTree
+from sandbox.core.walls.seccomp import Filters
+
+
+class Briefing:
+    def __init__(self, launch: LaunchPlan, files: SessionFiles, filters: Filters, tree: ProcessTree) -> None:
+        self._launch, self._files, self._filters, self._tree = launch, files, filters, tree
+        self._table = shipped_table(launch.folders, "workers.toml")
+        self._level = launch.policy.session.observe
+
+    def for_observer(self) -> ObserverStart:
+        policy = self._launch.policy
+        saves_originals = not self._files.stage and self._level != "light"
+        return ObserverStart(
+            init_pid=self._tree.init_pid,
+            confinement=Confinement(self._filters.workers["observer"]),
+            plan=self._launch.mounts.outline(),
+            level=self._level,
+            commands=policy.commands,
+            numbers=dict(self._filters.numbers),
+            own_execs=self._tree.own_execs,
+            has_gateway=self._launch.network.needs_gateway,
+            secrets=self._launch.secrets,
+            session=self._files.path,
+            originals_budget=policy.history.originals_budget if saves_originals else None,
+        )
+
+    def for_recorder(self) -> RecorderStart:
+        """It writes only its session's folder. For the quarantine, it removes where the sandbox can."""
+        plan = self._launch.mounts
+        shown = [mount for mount in plan.view.mounts.values() if mount.is_host and mount.area != "outside"]
+        stage = [os.path.dirname(plan.overlay[0])] if plan.overlay else []
+        paths = [(path, READ) for path in (*self._own_code(), *stage)]
+        paths += [(mount.path, READ | REMOVE * (mount.kind == "write")) for mount in shown]
+        paths.append((self._files.path, READ | WRITE))
+        # With no paused calls, the recorder is the one that looks at processes.
+        confinement = Confinement(
+            self._filters.workers["recorder"], None if self._level == "basic" else paths
+        )
+        return RecorderStart(
+            init_pid=self._tree.init_pid,
+            confinement=confinement,
+            plan=plan.outline(),
+            level=self._level,
+            secrets=self._launch.secrets,
+            session=self._files.path,
+            first_event=self._first_event(),
+            ignore_rules=global_excludes(self._launch.folders.home, self._launch.environ),
+        )
+
+    def for_gateway(self) -> GatewayStart:
+        """It writes no file, and reads only what finds names and checks certificates."""
+        from sandbox.core.gateway.relay.link import link_requests
+
+        network = self._launch.network
+        # A network manager replaces the file that this link leads to.
+        resolver = os.path.dirname(follow_partly("/etc/resolv.conf")[0].real)
+        certificates = [*network.read, *(path for paths in network.authorities for path in paths.split(":"))]
+        readable = [*self._own_code(), *self._table["read"]["gateway"], resolver, "/etc/hosts", *certificates]
+        paths = [(path, READ) for path in readable]
+        paths += [(path, RESOLVE_UNIX) for path in self._table["connect"]["gateway"]]
+        return GatewayStart(
+            init_pid=self._tree.init_pid,
+            confinement=Confinement(self._filters.workers["gateway"], paths),
+            helper_filter=self._filters.workers["socket maker"],
+            network=network.network,
+            link=link_requests(self._launch.folders) if network.can_grant_hosts else [],
+            authorities=network.authorities,
+        )
+
+    def secrets_for_gateway(self) -> int:
+        """A socket in which they wait."""
+        from sandbox.core.gateway.proxy_settings import proxy_variables
+
+        network, (ours, theirs) = self._launch.network, socket_pair()
+        keys = [credential.for_gateway() for credential in network.brokered]
+        with closing(Channel[None](ours, None)) as channel:
+            channel.post(
+                GatewaySecrets(keys, proxy_variables(self._launch.environ) if network.proxies else {})
+            )
+        return theirs
+
+    def _own_code(self) -> Iterable[str]:
+        """Not all of Python's prefix, which may be the user's ~/.local."""
+        libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
+        installed = [*sys.path[not sys.flags.safe_path :], f"{sys.base_prefix}/lib", f"{sys.base_prefix}/ssl"]
+        return filter(os.path.isabs, [PACKAGE, *installed, *libraries, *self._table["read"]["everyone"]])
+
+    def _first_event(self) -> SessionStart:
+        policy, plan = self._launch.policy, self._launch.mounts
+        event = SessionStart(
+            command=list(plan.command),
+            cwd=plan.cwd,
+            project=plan.project,
+            observe=self._level,
+            agent=dict(policy.agent),
+            stage=self._files.stage,
+            plan=plan.for_record(),
+            network=self._launch.network.describe(),
+            commands={
+                key: value if key == "default" else [rule.text for rule in value]
+                for key, value in policy.commands._asdict().items()
+            },
+            layers=list(policy.layers),
+            originals_budget=policy.history.originals_budget,
+        )
+        Redactor(self._launch.secrets).clean(event)  # before it leaves this process
+        return event

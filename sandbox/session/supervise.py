@@ -1,0 +1,65 @@
+"""Puts a session together: the core's supervisor, with its files, its terminal and its plugins."""
+
+import contextlib
+import os
+import socket
+from functools import partial
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.linux.descriptors import point_at_nothing
+from sandbox.core.linux.process import close_all_but
+from sandbox.core.redact import Redactor, fingerprints
+from sandbox.core.supervisor.interfaces import LaunchPlan
+from sandbox.core.supervisor.loop import Loop
+from sandbox.core.supervisor.run import Run
+from sandbox.core.supervisor.spawner import Spawner
+from sandbox.core.supervisor.supervisor import Caller, Supervisor
+from sandbox.core.supervisor.worker_process import describe_failure
+from sandbox.session.files import StoredSession
+from sandbox.session.prepare import Prepared, current_policy, make_plan
+from sandbox.session.ties import CallerTies
+
+
+def supervise(prepared: Prepared, spawner: Spawner, ties: CallerTies, caller: socket.socket) -> None:
+    close_all_but([caller.fileno(), spawner.requests, spawner.complaints])
+    loop, console, plugins = Loop(), None, None
+    if plugin_names := list(dict.fromkeys(rule.text for rule in prepared.policy.session.plugins)):
+        from sandbox.session.plugin_host import PluginHost, check_plugins
+
+        check_plugins(plugin_names)
+    if ties.terminal_streams:
+        from sandbox.terminal.console import Console
+
+        console = Console(loop, ties.size, ties.settings)
+    slave = console.slave if console else None
+    stdin, stdout, stderr = (
+        os.dup(slave if slave and fd in ties.terminal_streams else fd) for fd in range(3)
+    )
+    # From here on, only the command holds the caller's pipes, and nobody here holds its terminal.
+    point_at_nothing(0, 1, 2)
+    with contextlib.ExitStack() as undo:
+        try:
+            files = StoredSession(prepared, undo)
+            run = Run(_plan(prepared, files, bool(console)), files, spawner, (stdin, stdout, stderr), slave)
+        except OSError as error:
+            raise SandboxError(describe_failure("launch", error)) from None
+        finally:
+            for fd in (stdin, stdout, stderr):
+                os.close(fd)
+        undo.pop_all()
+    if plugin_names:
+        plugins = PluginHost(plugin_names, files.folder)
+    Supervisor(
+        loop, run, Caller(caller, ties.outlives_caller, ties.waits_for_answers), console, plugins
+    ).serve()
+
+
+def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:
+    policy, network = prepared.policy, prepared.network
+    mounts = make_plan(prepared, files.home, files.overlay, has_terminal)
+    secrets = fingerprints((prepared.environ, policy.environment.set), network.secrets)
+    files.register(Redactor(secrets))
+    notes, read_policy = [*prepared.notes, *mounts.notes], partial(current_policy, prepared)
+    return LaunchPlan(
+        policy, mounts, network, secrets, prepared.folders, prepared.environ, notes, read_policy
+    )

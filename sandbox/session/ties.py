@@ -1,0 +1,14 @@
+"""How a session is tied to the process that started it."""
+
+from typing import Any, NamedTuple
+
+
+class CallerTies(NamedTuple):
+    terminal_streams: tuple[int, ...] = ()  # the standard streams that get the pseudo-terminal
+    size: tuple[int, int] = (24, 80)
+    settings: list[Any] | None = None
+    outlives_caller: bool = False
+    waits_for_answers: bool = False  # else a request is refused at once
+
+
+DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, waits_for_answers=True)

@@ -1,0 +1,36 @@
+"""What each worker runs: the core's own code, with the record and the saved originals plugged in."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NoReturn
+
+from sandbox.core.supervisor.worker_process import serve_forks
+
+
+def main() -> NoReturn:
+    serve_forks({"observer": _observer, "recorder": _recorder, "gateway": _gateway})
+
+
+def _observer() -> Callable[[int], None]:
+    from sandbox.changes.versions.originals import Originals
+    from sandbox.core.guards.observer import observe
+    from sandbox.core.ipc.messages import ObserverStart
+    from sandbox.record.sessions import SessionFolder
+
+    def make_saver(start: ObserverStart) -> Originals | None:
+        budget = start.originals_budget
+        return None if budget is None else Originals(SessionFolder(start.session), start.plan.project, budget)
+
+    return partial(observe, make_saver=make_saver)
+
+
+def _recorder() -> Callable[[int], None]:
+    from sandbox.session.recording import record
+
+    return record
+
+
+def _gateway() -> Callable[[int], None]:
+    from sandbox.core.gateway.worker import serve
+
+    return serve
