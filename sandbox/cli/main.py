@@ -10,7 +10,7 @@ from sandbox.core.text import printable
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # imports make no garbage, and searching for some takes a tenth of their time
+    gc.set_threshold(100_000)  # imports make no garbage, and looking for it takes a tenth of their time
     try:
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])
