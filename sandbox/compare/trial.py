@@ -14,7 +14,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.layers import load_policy
 from sandbox.core.policy.options import Options
-from sandbox.session.prepare import choose_project
+from sandbox.core.policy.project import choose_project
 
 OUTPUT_KEPT = 4000  # bytes, from the end
 

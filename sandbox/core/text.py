@@ -23,6 +23,11 @@ def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def shorten_middle(text: str, width: int) -> str:
+    """For a path: its start says where, and its end says what."""
+    return text if len(text) <= width else f"{text[: width // 3]}…{text[width // 3 + 1 - width :]}"
+
+
 def command_line(argv: Iterable[str], width: int = 200) -> str:
     return shorten(printable(" ".join(map(_quoted, argv))[: width + 1]), width)
 

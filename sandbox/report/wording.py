@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from sandbox.core.policy.reasons import Reason
-from sandbox.core.text import command_line, duration, printable, shorten
+from sandbox.core.text import command_line, duration, printable, shorten, shorten_middle
 from sandbox.record.sessions import Info
 
 NO_PROCESS = "no known process"
@@ -51,9 +51,7 @@ def subject(kind: str, fields: Mapping[str, Any], project: str, width: int = 200
 
 
 def _path(path: str, project: str, width: int) -> str:
-    """A long one keeps both ends: the start says where, and the end says what."""
-    path = printable(in_project(path, project))
-    return path if len(path) <= width else f"{path[: width // 3]}…{path[width // 3 + 1 - width :]}"
+    return shorten_middle(printable(in_project(path, project)), width)
 
 
 def ending(info: Info) -> str:

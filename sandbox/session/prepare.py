@@ -8,11 +8,10 @@ from typing import NamedTuple
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import NetworkPlan, plan_network
-from sandbox.core.globs import within
-from sandbox.core.policy.layers import load_policy
+from sandbox.core.policy.layers import load_policy, require_enforceable
 from sandbox.core.policy.model import Policy
 from sandbox.core.policy.options import Options
-from sandbox.core.policy.project import find_project
+from sandbox.core.policy.project import choose_project
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.planning import PlanInputs, build_plan
 
@@ -82,24 +81,8 @@ def _policy(
         from sandbox.agents.adapt import adapt_policy
 
         policy = adapt_policy(policy, command, project, environ, folders)
-    rules = policy.commands
-    if policy.session.observe == "basic" and (rules.ask or rules.deny or rules.default != "allow"):
-        raise SandboxError(
-            "--observe basic pauses no calls, so the command rules cannot be enforced. "
-            "Use --observe light, or go on without them: --profile unguarded"
-        )
+    require_enforceable(policy)  # the launch checks too, but `explain` and a reload must say so
     return policy
-
-
-def choose_project(named: str | None, cwd: str, folders: Folders) -> str:
-    if named is not None:
-        project = os.path.realpath(os.path.join(cwd, named))
-        if not os.path.isdir(project):
-            raise SandboxError(f"--project: {named} is not a folder")
-        return project
-    if not within(folders.home, cwd):
-        return find_project(cwd, folders.home)
-    raise SandboxError(f"{cwd} holds your whole home. Change to a project, or insist with: --project {cwd}")
 
 
 def private_home(prepared: Prepared) -> str:

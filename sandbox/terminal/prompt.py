@@ -4,7 +4,7 @@ import re
 
 from sandbox.core.ipc.events import Reply
 from sandbox.core.ipc.requests import Request
-from sandbox.core.text import printable, shorten
+from sandbox.core.text import printable, shorten, shorten_middle
 
 # The choices appear, and count, only once the keyboard has been quiet for this long.
 QUIET_SECONDS = 0.6
@@ -30,7 +30,10 @@ def question(request: Request, rows: int, columns: int) -> bytes:
     lines = [
         f"\x1b[1;7m sandbox: {verb}? \x1b[0m",
         f"  \x1b[1m{shorten(subject, room)}\x1b[0m",
-        *(f"  {name:<8}{shorten(printable(text), max(columns - 11, 20))}" for name, text in details.items()),
+        *(
+            f"  {name:<8}{shorten_middle(printable(text), max(columns - 11, 20))}"
+            for name, text in details.items()
+        ),
     ]
     return "\a{}\r\n".format("\r\n".join(lines)).encode() + NO_CHOICES
 

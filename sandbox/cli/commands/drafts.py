@@ -52,7 +52,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a short, commented .sandbox.toml for this project."""
-    from sandbox.session.prepare import choose_project
+    from sandbox.core.policy.project import choose_project
 
     folders = Folders.of()
     folder = choose_project(project, os.getcwd(), folders)

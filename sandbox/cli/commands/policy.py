@@ -97,7 +97,7 @@ def trust(
     forget: Annotated[bool, typer.Option("--forget", help="Withdraw the trust.")] = False,
 ) -> None:
     """Trust this project's .sandbox.toml, as it reads now."""
-    from sandbox.session.prepare import choose_project
+    from sandbox.core.policy.project import choose_project
 
     folders = Folders.of()
     project = choose_project(project, os.getcwd(), folders)

@@ -12,7 +12,7 @@ from sandbox.core.policy.options import Options, flag_layers
 from sandbox.core.policy.profiles import Layer, check_profile
 from sandbox.core.policy.settings import SECTIONS, settings_of
 
-__all__ = ["check_profile", "load_policy"]
+__all__ = ["check_profile", "load_policy", "require_enforceable"]
 
 _DEEPEST_EXTENDS = 16
 
@@ -56,6 +56,15 @@ def load_policy(
     return policy._replace(
         layers=tuple(layer.name for layer in layers.values()), files=tuple(dict.fromkeys(watched))
     )
+
+
+def require_enforceable(policy: model.Policy) -> None:
+    rules = policy.commands
+    if policy.session.observe == "basic" and (rules.ask or rules.deny or rules.default != "allow"):
+        raise SandboxError(
+            "--observe basic pauses no calls, so the command rules cannot be enforced. "
+            "Use --observe light, or go on without them: --profile unguarded"
+        )
 
 
 def _agent_profile(command: Sequence[str], folders: Folders) -> Iterator[Layer]:

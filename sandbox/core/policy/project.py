@@ -3,6 +3,8 @@
 import os
 from collections.abc import Container
 
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
 from sandbox.core.globs import lineage, within
 from sandbox.core.linux.links import real_path
 
@@ -19,3 +21,14 @@ def find_project(start: str, home: str = "/", known: Container[str] = ()) -> str
         if folder in known or os.path.lexists(f"{folder}/.git"):
             return folder
     return start
+
+
+def choose_project(named: str | None, cwd: str, folders: Folders) -> str:
+    if named is not None:
+        project = real_path(os.path.join(cwd, named))
+        if not os.path.isdir(project):
+            raise SandboxError(f"--project: {named} is not a folder")
+        return project
+    if not within(folders.home, cwd):
+        return find_project(cwd, folders.home)
+    raise SandboxError(f"{cwd} holds your whole home. Change to a project, or insist with: --project {cwd}")

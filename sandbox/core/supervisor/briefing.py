@@ -48,7 +48,7 @@ class Briefing:
         plan = self._launch.mounts
         shown = [mount for mount in plan.view.mounts.values() if mount.is_host and mount.area != "outside"]
         stage = [os.path.dirname(plan.overlay[0])] if plan.overlay else []
-        paths = [(path, READ) for path in (*self._own_code(), *stage)]
+        paths = [(path, READ) for path in (*self._own_code(), *self._table["read"]["recorder"], *stage)]
         paths += [(mount.path, READ | REMOVE * (mount.kind == "write")) for mount in shown]
         paths.append((self._files.path, READ | WRITE))
         # With no paused calls, the recorder is the one that looks at processes.

@@ -14,6 +14,7 @@ from sandbox.core.ipc.messages import Finish, Ready, RecordClosed, Role, RulesCh
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.beneath import open_in_root
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
+from sandbox.core.policy.layers import require_enforceable
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.spawner import Spawner
@@ -51,6 +52,7 @@ class Run:
     ) -> None:
         """Builds the sandbox, with its command held until `release`. The caller must have one thread."""
         require_kernel_features()
+        require_enforceable(launch.policy)
         self.launch, self.files = launch, files
         self.workers: dict[Role, Worker] = {}
         self._filters = filters(launch.folders, launch.policy.session.observe)
