@@ -133,7 +133,7 @@ def carry(prepare):
 def test_a_client_that_stalls_in_its_opening_is_dropped(monkeypatch, opening):
     monkeypatch.setattr(connection, "OPENING_SECONDS", 0.01)
     events = carry(lambda client: client.sendall(opening))
-    assert events[-1].outcome == "blocked" and "to name the server" in events[-1].fields["rule"]
+    assert events[-1].outcome == "blocked" and "to name the server" in str(events[-1].rule)
 
 
 def test_a_half_closed_connection_that_stays_idle_is_dropped(monkeypatch):

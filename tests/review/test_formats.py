@@ -11,7 +11,7 @@ from sandbox.changes.versions import journal, ledger, spill, transactions
 from sandbox.changes.versions.journal import FirstTouch, FolderEmptied, SaveAttempt, SaveResult
 from sandbox.changes.versions.state import FileState
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.events import event
+from sandbox.core.ipc.events import Exec, FileEvent
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import Writer
 
@@ -92,14 +92,14 @@ def test_what_is_spilled_comes_back_as_its_type(tmp_path, monkeypatch):
 def test_events_are_picked_by_their_fields_and_not_by_their_text(tmp_path, name):
     folder, actor = SessionFolder(str(tmp_path)), (0, 2, "sh")
     writer = Writer(folder.store, folder.id)
-    writer.add(event("process", "exec", "done", actor, argv=["sh"], parent=None))
+    writer.add(Exec(["sh"], "/", None, actor=actor))
     for action, outcome, who in [
         ("read", "done", actor),
         ("delete", "failed", None),
         ("write", "done", actor),
     ]:
-        writer.add(event("file", action, outcome, who, path=f"/p/{name}", area="project"))
-    writer.add(event("file", "create", "done", None, path="/p/theirs", area="project"))
+        writer.add(FileEvent(action, outcome=outcome, actor=who, path=f"/p/{name}", area="project"))
+    writer.add(FileEvent("create", outcome="done", actor=None, path="/p/theirs", area="project"))
     writer.commit()
     with writer.database:  # the same JSON, spelled another way
         writer.database.execute("""UPDATE events SET line = replace(line, '":', '": ')""")

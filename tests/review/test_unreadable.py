@@ -18,7 +18,7 @@ from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.originals import Originals
 from sandbox.cli.undo_flow import undo
 from sandbox.core.folders import Folders
-from sandbox.core.ipc.events import event, gap
+from sandbox.core.ipc.events import Actor, Exec, FileEvent, Gap
 from sandbox.record import sessions
 from sandbox.record.writer import Writer
 from tests.support.host import write
@@ -44,16 +44,18 @@ def session(host, *calls, then=()):
     """A session with no ledger yet. Its one process makes each call: an action, a path and a script."""
     folder, lock = sessions.create(Folders.of(host.env))
     info = sessions.Info(folder.id, str(host.project), ["sh"], time.time())
-    originals, writer, actor = (
+    originals, writer, actor = Actor(
         Originals(folder, info.project, 1 << 20),
         Writer(folder.store, folder.id),
         (0, 2, "sh"),
     )
-    writer.add(event("process", "exec", "done", actor, argv=["sh"], parent=None))
+    writer.add(Exec(["sh"], "/", None, actor=actor))
     for action, path, script in calls:
         originals.before(action, path.encode(), None, (host.project / path).exists())
         subprocess.run(["sh", "-c", script], cwd=host.project, check=True)
-        writer.add(event("file", action, "done", actor, path=f"{host.project}/{path}", area="project"))
+        writer.add(
+            FileEvent(action, outcome="done", actor=actor, path=f"{host.project}/{path}", area="project")
+        )
     for each in then:
         writer.add(each)
     writer.close()
@@ -127,7 +129,7 @@ def test_a_stage_that_cannot_be_read_still_waits(host, lock_out):
 
 def test_with_a_damaged_record_no_change_is_surely_the_sessions(host):
     write(host.project / "a", "old\n")
-    mine = event("file", "write", path=f"{host.project}/a", area="project")
+    mine = FileEvent("write", path=f"{host.project}/a", area="project")
     folder = session(host, ("write", "a", "echo agent >> a; echo mine >> a"), then=[mine])
     with closing(sqlite3.connect(folder.store)) as database, database:
         database.execute("UPDATE events SET line = 'damaged' WHERE seq = 3")
@@ -159,7 +161,7 @@ def test_a_file_is_never_restored_in_part(host, monkeypatch):
     ],
 )
 def test_only_a_lifted_wall_is_a_gap_that_loses_no_event(host, missed, exact):
-    folder = session(host, ("create", "a", "touch a"), then=[gap(missed, 1)])
+    folder = session(host, ("create", "a", "touch a"), then=[Gap(missed, 1)])
     result = host.sandbox("undo", "--yes", "--process", "1", folder.id)
     assert (result.returncode, (host.project / "a").exists()) == ((0, False) if exact else (1, True))
 
