@@ -11,7 +11,7 @@ from sandbox.changes.versions import journal, ledger, spill, transactions
 from sandbox.changes.versions.journal import FirstTouch, FolderEmptied, SaveAttempt, SaveResult
 from sandbox.changes.versions.state import FileState
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.events import Exec, FileEvent
+from sandbox.core.ipc.events import Actor, Exec, FileEvent
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import Writer
 
@@ -90,7 +90,7 @@ def test_what_is_spilled_comes_back_as_its_type(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["plain", os.fsdecode(b"\xff")])
 def test_events_are_picked_by_their_fields_and_not_by_their_text(tmp_path, name):
-    folder, actor = SessionFolder(str(tmp_path)), (0, 2, "sh")
+    folder, actor = SessionFolder(str(tmp_path)), Actor(0, 2, "sh")
     writer = Writer(folder.store, folder.id)
     writer.add(Exec(["sh"], "/", None, actor=actor))
     for action, outcome, who in [

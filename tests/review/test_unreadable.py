@@ -47,7 +47,7 @@ def session(host, *calls, then=()):
     originals, writer, actor = Actor(
         Originals(folder, info.project, 1 << 20),
         Writer(folder.store, folder.id),
-        (0, 2, "sh"),
+        Actor(0, 2, "sh"),
     )
     writer.add(Exec(["sh"], "/", None, actor=actor))
     for action, path, script in calls:
@@ -180,5 +180,5 @@ def test_a_time_beyond_the_journals_range(host):
 def test_an_empty_path_selects_nothing(host, command):
     host.run("touch a", check=True)
     result = host.sandbox(*command, "--path", "", refused=True)
-    assert "--path is empty" in result.stderr
+    assert "--path: cannot be empty" in result.stderr
     assert (host.project / "a").exists()
