@@ -66,7 +66,9 @@ def ensure_ledger(folder: SessionFolder) -> None:
         return
     from sandbox.record.store import start_event
 
-    budget = start_event(folder).get("originals_budget", HistorySettings().originals_budget)
+    budget = start_event(folder).get("originals_budget")
+    if not isinstance(budget, int):
+        budget = HistorySettings().originals_budget
     with open(locks.hold(f"{folder.path}/ledger.lock")):
         if not os.path.exists(ledger.location(folder)):
             ledger.write(folder, _build_from_outside(folder, "interrupted", budget))
