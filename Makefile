@@ -3,7 +3,7 @@ PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup run lint check test test-setup test-kernels bench
+.PHONY: setup run lint check test test-setup test-kernels bench fuzz
 
 setup: .venv/.product
 
@@ -16,6 +16,10 @@ setup: .venv/.product
 .venv/.tests: .venv/.product scripts/system-packages
 	scripts/system-packages test
 	$(PIP) install -c constraints.txt -e '.[test,otel]'
+	touch $@
+
+.venv/.fuzz: .venv/.product
+	$(PIP) install -c constraints.txt -e '.[fuzz]'
 	touch $@
 
 test-setup: .venv/.tests
@@ -47,3 +51,7 @@ test-kernels: setup
 
 bench: test-setup
 	$(BIN)/python -m bench $(BENCH)
+
+# FUZZ is the seconds for each target, then the targets if not all: make fuzz FUZZ='300 dns relay'
+fuzz: .venv/.fuzz
+	$(BIN)/python -m fuzz $(FUZZ)

@@ -85,8 +85,13 @@ class Screen:
         kept += data
         if len(kept) > KEPT_OUTPUT:
             del kept[:-KEPT_OUTPUT]
-            boundary = re.search(rb"(?<=\n)|\x1b", kept[:LONGEST_SEQUENCE])
-            del kept[: boundary.start() if boundary else 0]
+            # It should start at a line or a sequence.
+            line_end = kept.find(b"\n", 0, LONGEST_SEQUENCE)
+            sequence = kept.find(b"\x1b", 0, LONGEST_SEQUENCE)
+            starts = [
+                start for start, found in ((line_end + 1, line_end), (sequence, sequence)) if found >= 0
+            ]
+            del kept[: min(starts, default=0)]
 
     def _apply(self, match: re.Match[bytes]) -> None:
         sequence = match[0]

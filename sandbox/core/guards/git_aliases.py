@@ -1,7 +1,7 @@
 """Finds what a git alias stands for, without running git.
 
-An alias that is missed here (from an included file, or one that starts with `!`) is still judged,
-because git executes what it stands for as a new command.
+An alias that is missed here (from an included file, one that starts with `!`, or one past the limits below)
+is still judged, because git executes what it stands for as a new command.
 """
 
 import os
@@ -14,6 +14,7 @@ from sandbox.core.git.errors import GitFormatError
 from sandbox.core.policy.invocation import Invocation, read_command
 
 MAX_CHAIN = 8  # of aliases for aliases
+MAX_SIZE = 16384  # an alias's characters, and the arguments that follow it
 MAX_LEVELS = 64  # of folders searched for the repository
 
 Read = Callable[[str], bytes | None]
@@ -26,7 +27,7 @@ def expand_alias(command: Invocation, cwd: str, environ: dict[str, str], read: R
         if not command.rest or command.rest[0] in command.program.builtins.split():
             break
         meaning = settings.get(f"alias.{command.rest[0].lower()}")
-        if not meaning or meaning.startswith("!"):
+        if not meaning or meaning.startswith("!") or len(meaning) + len(command.rest) > MAX_SIZE:
             break
         try:
             arguments = [*shlex.split(meaning), *command.rest[1:]]
@@ -42,12 +43,8 @@ def _settings(
     command: Invocation, cwd: str, environ: dict[str, str], read: Read
 ) -> Iterator[tuple[str, str | None]]:
     """In git's order: a later one wins."""
-    git_dir = environ.get("GIT_DIR")
-    for option, value in command.leading:
-        if option == "-C":
-            cwd = os.path.normpath(os.path.join(cwd, value))
-        elif option == "--git-dir":
-            git_dir = value
+    git_dir = dict(command.leading).get("--git-dir", environ.get("GIT_DIR"))
+    cwd = _working_folder(cwd, [value for option, value in command.leading if option == "-C"])
     files = user.config_files(environ.get("HOME", "/"), environ)
     contents = [read(os.path.join(cwd, path)) for path in files]
     contents.append(_config_in(os.path.join(cwd, git_dir), read) if git_dir else _nearest_config(cwd, read))
@@ -64,6 +61,16 @@ def _settings(
         key, _, setting = value.partition("=")
         if option in ("-c", "--config-env"):
             yield key, setting if option == "-c" else environ.get(setting)
+
+
+def _working_folder(cwd: str, changes: list[str]) -> str:
+    """Joined once: step by step, 300,000 of them would take minutes."""
+    steps = [cwd]
+    for change in changes:
+        if os.path.isabs(change):
+            steps.clear()
+        steps.append(change)
+    return os.path.normpath("/" + "/".join(steps).lstrip("/"))
 
 
 def _nearest_config(folder: str, read: Read) -> bytes | None:

@@ -76,7 +76,7 @@ def parse_host(text: str) -> Host:
 
 def split_port(text: str) -> tuple[str, str | None]:
     """`host`, `host:port`, `[v6]`, `[v6]:port` or a bare IPv6 address."""
-    if match := re.fullmatch(r"\[([^\]]*:[^\]]*)\](?::(.*))?", text, re.DOTALL):
+    if match := re.fullmatch(r"\[([^\]:]*:[^\]]*)\](?::(.*))?", text, re.DOTALL):
         return match[1], match[2]
     if text.count(":") == 1:
         host, _, port = text.partition(":")

@@ -228,11 +228,12 @@ class _ArgumentReader:
             self.options_ended = True
         elif value is not None and name in self.program.inline.split():
             self.options_ended = True
+        is_repeat = value is None and name in self.flags  # one argument can hold 130,000 flags
         self.flags.add(name)
         self.implied.add(spelled)
         if value is not None:
             self.flags.add(f"{name}={value}")
-        if self.program.options_lead and not self.words:
+        if self.program.options_lead and not self.words and not is_repeat:
             self.leading.append((name, value or ""))
 
     def _switch_off(self, name: str) -> None:

@@ -44,6 +44,7 @@ class Program(NamedTuple):
 
 
 UNKNOWN = Program()
+_NAME_MAX = 255  # an argument that is read as a name can be 500 times as long
 _SCRIPT_ENDINGS = (".js", ".cjs", ".mjs")
 
 
@@ -66,12 +67,18 @@ def usual_name(name: str) -> str:
     return _by_name().get(name, UNKNOWN).name or name
 
 
-@lru_cache(maxsize=1024)
 def program_named(name: str) -> Program:
     """Also finds `python3.12`, `npm-cli.js`, `pnpm@9` and `yarn-4.1.0.cjs`."""
+    return _remembered(name) if len(name) <= _NAME_MAX else _find(name)
+
+
+def _find(name: str) -> Program:
     known = _by_name()
     stem = name.rpartition(".")[0] if name.endswith(_SCRIPT_ENDINGS) else name.partition("@")[0]
     return known.get(stem) or known.get(stem.rstrip("0123456789.").removesuffix("-"), UNKNOWN)
+
+
+_remembered = lru_cache(maxsize=1024)(_find)
 
 
 @cache

@@ -16,6 +16,7 @@ from sandbox.core.gateway.broker.masking import Masker
 from sandbox.core.gateway.broker.rewriting import Rejected, client_response, path_of, upstream_request
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import DIAL_SECONDS, reason_for
+from sandbox.core.gateway.http import new_connection
 from sandbox.core.gateway.relay.inspection import MAX_HEAD
 from sandbox.core.ipc.events import Actor, BrokerRequest, NetworkEvent, Outcome
 from sandbox.core.policy.addresses import Address, scope_of
@@ -81,7 +82,7 @@ class _HttpConnection:
     """One HTTP connection, with the bytes that crossed it."""
 
     def __init__(self, role: Any, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.http = h11.Connection(role, MAX_HEAD)
+        self.http = new_connection(role, MAX_HEAD)
         self.reader = reader
         self.writer = writer
         self.sent = self.received = 0

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 
 MAX_HEAD = 65536
 
-_REQUEST_LINE = re.compile(rb"[\r\n]*(?!PRI \* HTTP/2)([!-~]{1,32}[ \t][^\n]*[ \t](?i:HTTP)/[^\n]*\n)")
-_MAY_BECOME_REQUEST_LINE = re.compile(rb"[\r\n]*(?:[!-~]{0,32}|[!-~]{1,32}[ \t][^\n]*)")
+_LONGEST_METHOD = 32
+# It looks for the line's end first, or each " HTTP/" in an unfinished line would be tried in turn.
+_REQUEST_LINE = re.compile(rb"(?=[^\n]*+\n)(?!PRI \* HTTP/2)[!-~]{1,32}[ \t][^\n]*[ \t](?i:HTTP)/")
+_MAY_BECOME_REQUEST_LINE = re.compile(rb"[!-~]{0,32}|[!-~]{1,32}[ \t][^\n]*+")
+_SURELY_REQUEST_LINE = re.compile(rb"(?i)[a-z]+[ \t]+(?:/|https?://)")
 _ABSOLUTE_TARGET = re.compile(rb"[^/]*//([^/?#]*)")
 
 
@@ -36,7 +39,7 @@ class Inspector:
     def __init__(self, check: Callable[[str], None]) -> None:
         self._check = check
         self._step: Callable[[bytes], bytes] | None = self._opening
-        self._line = b""  # the start of a message, while its protocol is unknown
+        self._line = bytearray()  # the start of a message, while its protocol is unknown
         self._held = bytearray()
         self._released = 0
 
@@ -62,25 +65,35 @@ class Inspector:
     # Each step takes new bytes, and returns those that are for the next step.
 
     def _opening(self, data: bytes) -> bytes:
-        line, self._line = self._line + data, b""
+        # Servers pass over empty lines, however many there are.
+        self._line += data if self._line else data.lstrip(b"\r\n")
+        if (
+            len(self._line) - len(data) > _LONGEST_METHOD
+            and len(self._line) <= MAX_HEAD
+            and b"\n" not in data
+        ):
+            self._released = len(self._held)  # nothing is decided before the line ends
+            return b""
+        line, self._line = bytes(self._line), bytearray()
         if line.startswith(HANDSHAKE_RECORD):
             self._hello, self._step = ClientHello(), self._tls
             return line
-        if match := _REQUEST_LINE.match(line):
+        if _REQUEST_LINE.match(line):
             import h11
 
-            self._parser = h11.Connection(h11.SERVER, MAX_HEAD)
+            from sandbox.core.gateway.http import new_connection
+
+            self._parser = new_connection(h11.SERVER, MAX_HEAD)
             self._step = self._http
-            return line[match.start(1) :]
+            return line
         if line == HANDSHAKE_RECORD[:1]:
-            self._line = line
-        elif not _MAY_BECOME_REQUEST_LINE.fullmatch(line):
-            self._step = None
-        elif len(line) <= MAX_HEAD:
-            # No server acts on part of a request line, and another protocol may be waiting for a reply.
-            self._line, self._released = line, len(self._held)
-        elif re.match(rb"\s*[A-Z]+ /", line):
+            self._line += line
+        elif len(line.partition(b"\n")[0]) > MAX_HEAD and _SURELY_REQUEST_LINE.match(line):
             raise Malformed("malformed HTTP request")
+        elif len(line) <= MAX_HEAD and _MAY_BECOME_REQUEST_LINE.fullmatch(line):
+            # No server acts on part of a request line, and another protocol may be waiting for a reply.
+            self._line += line
+            self._released = len(self._held)
         else:
             self._step = None
         return b""

@@ -1,0 +1,1 @@
+"""Fuzzing of the parsers that read what a sandbox can write or send. Run it with `make fuzz`."""
