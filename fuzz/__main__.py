@@ -34,7 +34,7 @@ def run(name: str, size: str, seconds: int) -> bool:
     stats = dict(re.findall(r"stat::(\w+): +(\d+)", text))
     inputs, memory = int(stats.get("number_of_executed_units", 0)), stats.get("peak_rss_mb", "?")
     print(
-        f"{name:<16}{size:<7}{inputs:>10,} inputs {memory:>5} MB  {'FAILED' if failed else 'ok'}", flush=True
+        f"{name:<18}{size:<7}{inputs:>10,} inputs {memory:>5} MB  {'FAILED' if failed else 'ok'}", flush=True
     )
     if failed:
         print(f"  see {log}")

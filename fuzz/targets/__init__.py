@@ -1,5 +1,5 @@
 """Each target by name. atheris and the property tests in tests/fuzz/ run the same functions."""
 
-from fuzz.targets import commands, gateway, streams
+from fuzz.targets import commands, gateway, git, messages, streams
 
-TARGETS = gateway.TARGETS | commands.TARGETS | streams.TARGETS
+TARGETS = gateway.TARGETS | git.TARGETS | commands.TARGETS | streams.TARGETS | messages.TARGETS

@@ -9,7 +9,7 @@ from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.policy.command_pattern import may_match, parse_command_rule, surely_matches
 from sandbox.core.policy.invocation import read_command
 from sandbox.core.policy.model import CommandSettings, Rule
-from sandbox.core.redact import Redactor
+from sandbox.core.redact import Redactor, fingerprints
 from sandbox.core.text import command_line
 
 # The kernel's limits. Each argument also takes a pointer.
@@ -28,7 +28,7 @@ RULES = CommandSettings(
     allow=_rules("git status $", "git push origin agent/*", "pytest", "npm run build", "ls"),
 )
 _GUARD = CommandGuard(RULES)
-_REDACTOR = Redactor([{"API_KEY": SECRET}])
+_REDACTOR = Redactor(fingerprints([{"API_KEY": SECRET}]))
 
 
 def argv_of(data: bytes) -> list[str]:

@@ -1,6 +1,5 @@
 """What the gateway reads from the sandbox's connections, and from the servers that it talks to."""
 
-import ssl
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -73,14 +72,6 @@ def _server_names(stream: Iterable[bytes]) -> list[bytes] | type[ValueError] | N
         return next((names for piece in stream if (names := hello.feed(piece)) is not None), None)
     except ValueError:
         return ValueError
-
-
-def openssl_hello(name: str | None) -> bytes:
-    context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
-    context.check_hostname = False
-    with suppress(ssl.SSLWantReadError):
-        context.wrap_bio(ssl.MemoryBIO(), sent, server_hostname=name).do_handshake()
-    return sent.read()
 
 
 def client_hello_seeds() -> list[bytes]:

@@ -16,6 +16,8 @@ from fuzz.targets.commands import RULES
 from sandbox.core.gateway.http import new_connection
 from sandbox.core.gateway.relay import inspection
 from sandbox.core.gateway.relay.inspection import MAX_HEAD, Inspector, Malformed
+from sandbox.core.git import index
+from sandbox.core.git.errors import GitFormatError
 from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.policy.hosts import split_port
 from sandbox.core.policy.invocation import read_command
@@ -155,3 +157,15 @@ def test_a_full_screen_is_not_searched_again_for_each_sequence(monkeypatch):
     monkeypatch.setattr(screen.re, "search", lambda *arguments: calls.append(1) or search(*arguments))
     full.feed(b"\x1b=" * 1000)
     assert len(calls) < 10 and len(full.replay()) <= screen.KEPT_OUTPUT
+
+
+def test_a_small_index_cannot_list_far_more_than_it_holds():
+    def entry(suffix):
+        return bytes(60) + b"\x0f\xff\0" + suffix + b"\0"
+
+    data = b"DIRC\0\0\0\4" + (5001).to_bytes(4) + entry(b"a" * 50_000) + entry(b"b") * 5000
+    listed = 0
+    with pytest.raises(GitFormatError, match="too many paths"):
+        for path, _ in index.entries(data):
+            listed += len(path)
+    assert 0 < listed < 20 * len(data)

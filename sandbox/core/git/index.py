@@ -10,6 +10,7 @@ from sandbox.core.git.errors import GitFormatError, check_size
 PATH = ".git/index"
 SIZE_LIMIT = 1 << 29
 _PATHS_LIMIT = 1 << 29  # bytes in all: in version 4, each path may repeat all of the one before it
+_PATHS_PER_BYTE = 16  # of the file, which allows paths of 1,000 bytes on average
 _LONGEST_PATH = 1 << 16
 
 _SHA1, _SHA256 = 20, 32
@@ -41,7 +42,8 @@ def _entries(index: bytes, id_size: int) -> Iterator[tuple[bytes, bytes]]:
         magic, version, count = _HEADER.unpack_from(index)
         if magic != b"DIRC" or version not in (2, 3, 4):
             raise GitFormatError("not an index of version 2, 3 or 4")
-        position, path, room = _HEADER.size, b"", _PATHS_LIMIT
+        position, path = _HEADER.size, b""
+        room = min(_PATHS_PER_BYTE * len(index) + (1 << 20), _PATHS_LIMIT)
         for _ in range(count):
             start, position = position, position + _STAT_SIZE + id_size
             flags = index[position] << 8 | index[position + 1]
