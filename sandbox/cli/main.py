@@ -3,10 +3,15 @@
 import contextlib
 import gc
 import os
+import re
 import sys
+from typing import TYPE_CHECKING
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.text import printable
+
+if TYPE_CHECKING:
+    from sandbox.core.policy.model import Options
 
 
 def main() -> None:
@@ -34,12 +39,14 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    """Returns only if help is wanted, which typer prints."""
-    from sandbox.cli.run_options import parse
+    """Returns only if help is wanted, which typer prints. Otherwise the supervisor reads the words."""
     from sandbox.session.launch import run_here
 
-    if parsed := parse(words):
-        options, command = parsed
-        os._exit(
-            run_here(command, options)
-        )  # tearing the interpreter down would only add to every run's time
+    def parse() -> "tuple[Options, list[str]]":
+        from sandbox.cli import run_options
+
+        return run_options.parse(words)
+
+    if any(re.fullmatch(r"-[a-z]*h.*|--help(=.*)?", word) for word in words) and not parse()[1]:
+        return
+    os._exit(run_here(parse))  # tearing the interpreter down would only add to every run's time

@@ -21,7 +21,8 @@ from sandbox.session.following import await_ready, release
 Stream = int | IO[Any] | None  # as for subprocess.Popen
 
 _PROGRAM = (
-    "import sys; sys.path += sys.argv[2:]; from sandbox.session.spawned import main; main(int(sys.argv[1]))"
+    "import gc, sys; gc.set_threshold(100_000); _, fd, cwd, *path = sys.argv; sys.path += path; "
+    "from sandbox.session.spawned import main; main(int(fd), cwd)"
 )
 
 
@@ -63,7 +64,7 @@ def spawn(
             theirs.setblocking(True)
             # Isolated, and started in /, so that nothing in the project can be imported.
             process = subprocess.Popen(
-                [sys.executable, "-I", "-c", _PROGRAM, str(theirs.fileno()), *_import_path()],
+                [sys.executable, "-I", "-c", _PROGRAM, str(theirs.fileno()), cwd, *_import_path()],
                 stdin=streams[0],
                 stdout=piped.get(1, streams[1]),
                 stderr=piped.get(2, streams[2]),

@@ -1,30 +1,41 @@
 """The supervisor as the API starts it: in a new interpreter, since a fork of a threaded program is unsafe."""
 
+import contextlib
 import os
 import socket
-from typing import NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, NoReturn
 
-from sandbox.core.errors import REFUSED
-from sandbox.core.ipc.control_messages import ErrorReply, StartSession
-from sandbox.core.ipc.protocol import ControlConnection
-from sandbox.core.policy.model import Options
+from sandbox.core.errors import SandboxError
 from sandbox.session.entry import become_supervisor
-from sandbox.session.ties import DETACHED, CallerTies
+
+if TYPE_CHECKING:
+    from sandbox.session.order import Order
 
 
-def main(fd: int) -> NoReturn:
+def main(fd: int, cwd: str) -> NoReturn:
     # The caller reaps this process at once, and so never has a zombie to think about.
     if os.fork():
         os._exit(0)
-    caller = ControlConnection(socket.socket(fileno=fd), StartSession)
     os.set_inheritable(fd, False)
-    order = caller.receive()
-    assert isinstance(order, StartSession)
+    with contextlib.suppress(OSError):  # for the workers; `_order` says what is wrong with it
+        os.chdir(cwd)
+    caller = socket.socket(fileno=fd)
+    become_supervisor(partial(_order, caller), caller)
+
+
+def _order(caller: socket.socket) -> "Order":
+    from sandbox.core.ipc.control_messages import StartSession
+    from sandbox.core.ipc.protocol import ControlConnection
+    from sandbox.core.policy.model import Options
+    from sandbox.session.order import DETACHED, CallerTies, Order
+
+    asked = ControlConnection(caller, StartSession).receive()
+    assert isinstance(asked, StartSession)
     try:
-        os.chdir(order.cwd)
+        os.chdir(asked.cwd)
     except OSError as error:
-        caller.send(ErrorReply(str(error), REFUSED))
-        os._exit(0)
-    options = Options(**order.options)
-    ties = DETACHED if options.detach else CallerTies(waits_for_answers=order.ask)
-    become_supervisor(order.command, options, os.getcwd(), order.environ, ties, caller.socket)
+        raise SandboxError(str(error)) from None
+    options = Options(**asked.options)
+    ties = DETACHED if options.detach else CallerTies(waits_for_answers=asked.ask)
+    return Order(asked.command, options, os.getcwd(), asked.environ, ties)

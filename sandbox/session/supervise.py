@@ -16,11 +16,12 @@ from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.supervisor import Caller, Supervisor
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.session.files import StoredSession
-from sandbox.session.prepare import Prepared, current_policy, make_plan
-from sandbox.session.ties import CallerTies
+from sandbox.session.order import Order
+from sandbox.session.prepare import Prepared, current_policy, make_plan, prepare
 
 
-def supervise(prepared: Prepared, spawner: Spawner, ties: CallerTies, caller: socket.socket) -> None:
+def supervise(order: Order, spawner: Spawner, caller: socket.socket) -> None:
+    prepared, ties = prepare(order.command, order.options, order.cwd, order.environ), order.ties
     close_all_but([caller.fileno(), spawner.requests, spawner.complaints])
     loop, console, plugins = Loop(), None, None
     if plugin_names := list(dict.fromkeys(rule.text for rule in prepared.policy.session.plugins)):
@@ -49,9 +50,9 @@ def supervise(prepared: Prepared, spawner: Spawner, ties: CallerTies, caller: so
         undo.pop_all()
     if plugin_names:
         plugins = PluginHost(plugin_names, files.folder)
-    Supervisor(
-        loop, run, Caller(caller, ties.outlives_caller, ties.waits_for_answers), console, plugins
-    ).serve()
+    options = order.options
+    asked = Caller(caller, ties.outlives_caller, ties.waits_for_answers, options.detach, options.quiet)
+    Supervisor(loop, run, asked, console, plugins).serve()
 
 
 def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:

@@ -107,6 +107,8 @@ class SessionReady(ControlMessage, tag="ready"):
     notes: list[str]
     detach_key: str
     ask_timeout: float
+    detaches: bool
+    quiet: bool
 
 
 class Started(ControlMessage, tag="started"):

@@ -6,7 +6,6 @@ its own beside them, so keep this module's few.
 """
 
 import os
-import signal
 import socket
 import sys
 from typing import NamedTuple
@@ -43,8 +42,7 @@ def start_spawner(module: str) -> Spawner:
                 (os.POSIX_SPAWN_DUP2, complaining, 1),
                 (os.POSIX_SPAWN_DUP2, complaining, 2),
             ],
-            setsigmask=(),  # the observer needs its timer
-            setsigdef=(signal.SIGCHLD,),
+            setsid=True,
         )
     os.close(complaining)
     return Spawner(pid, ours.detach(), complaints)

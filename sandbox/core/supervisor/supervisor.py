@@ -34,6 +34,8 @@ class Caller(NamedTuple):
     connection: socket.socket
     may_leave: bool  # else the session ends with it
     waits_for_answers: bool  # else a request is refused at once
+    detaches: bool  # these two are its own options, which it leaves the reading of to us
+    quiet: bool
 
 
 class Supervisor:
@@ -71,7 +73,14 @@ class Supervisor:
             worker.watch(self._loop, partial(self._hear, worker))
         Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
         self._caller.send(
-            messages.SessionReady(run.files.path, run.launch.notes, settings.detach_key, settings.ask_timeout)
+            messages.SessionReady(
+                run.files.path,
+                run.launch.notes,
+                settings.detach_key,
+                settings.ask_timeout,
+                self._ties.detaches,
+                self._ties.quiet,
+            )
         )
 
     def _on_message(self, peer: ControlPeer, message: messages.FromClient) -> None:

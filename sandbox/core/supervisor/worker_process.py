@@ -23,7 +23,7 @@ def serve_forks(loaders: Mapping[Role, WorkerLoader]) -> NoReturn:
     """Returns nothing to the supervisor but pids. The workers become its children when this process ends."""
     set_name("sandbox-spawner")
     close_all_but([])
-    # A signal to the whole group is for the supervisor, which ends the session in order.
+    # One that is sent to all of the user's processes is for the supervisor, which ends the session in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     supervisor: Channel[Fork] = Channel(os.dup(0), Fork)

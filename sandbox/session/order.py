@@ -1,6 +1,9 @@
-"""How a session is tied to the process that started it."""
+"""What a caller asks a supervisor for."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+
+from sandbox.core.policy.model import Options
 
 
 class CallerTies(NamedTuple):
@@ -12,3 +15,11 @@ class CallerTies(NamedTuple):
 
 
 DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, waits_for_answers=True)
+
+
+class Order(NamedTuple):
+    command: Sequence[str]
+    options: Options
+    cwd: str
+    environ: Mapping[str, str]
+    ties: CallerTies
