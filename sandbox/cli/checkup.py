@@ -12,6 +12,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.globs import within
 from sandbox.core.linux.beneath import remove_tree
+from sandbox.core.linux.landlock import abi_version
 from sandbox.core.policy.options import Options
 from sandbox.core.supervisor import limits
 from sandbox.core.walls.diagnosis import NO_OVERLAYFS
@@ -39,6 +40,7 @@ def check_up() -> Iterator[Finding]:
         yield Finding("FAIL", "kernel", str(error))
         return
     yield Finding("ok", "kernel", f"Linux {os.uname().release} on {os.uname().machine}")
+    yield _landlock()
     folders = Folders.of()
     try:
         scratch = tempfile.mkdtemp(prefix="doctor-", dir=folders.made())
@@ -59,6 +61,17 @@ def check_up() -> Iterator[Finding]:
         yield Finding("ok", "profiles", ", ".join(survey([], here, cwd, os.environ).policy.layers))
     except SandboxError as error:
         yield Finding("FAIL", "profiles", str(error))
+
+
+def _landlock() -> Finding:
+    if abi := abi_version():
+        return Finding("ok", "Landlock", f"ABI {abi}")
+    return Finding(
+        "note",
+        "Landlock",
+        "not available, so our own workers are confined by seccomp alone; no wall needs it\n"
+        "To get it: boot Linux 5.13 or later, with landlock in its lsm= list",
+    )
 
 
 def _launches(scratch: str) -> Iterator[Finding]:

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from sandbox.core.linux.landlock import abi_version
 from sandbox.core.walls.diagnosis import advice
 from tests.support.host import PYTHON, SANDBOX
 from tests.support.isolation import CHECKOUT
@@ -84,6 +85,13 @@ def test_doctor_really_puts_a_wall_back(host):
     """No probe can tell this refusal from the kernel's own, which an unprivileged caller always gets."""
     doctor = host.outside(*without("move_mount", errno.EPERM), SANDBOX, "doctor")
     assert doctor.returncode == 1 and "FAIL  putting a wall back" in doctor.stdout, doctor.stdout
+
+
+def test_doctor_tells_of_landlock_and_passes_without_it(host):
+    lacking = host.outside(*without("landlock_create_ruleset"), SANDBOX, "doctor", check=True).stdout
+    assert "note  Landlock: not available" in lacking
+    found = f"ok    Landlock: ABI {abi_version()}\n" if abi_version() else "note  Landlock"
+    assert found in host.sandbox("doctor", check=True).stdout
 
 
 def test_no_overlay_module(host):
