@@ -44,6 +44,18 @@ def regex(pattern: str) -> str:
     return "|".join([literal, *included])
 
 
+def fold(path: str) -> str:
+    """Equal for the spellings that some file system takes for one: by case, accents or invisible marks."""
+    if path.isascii():
+        return path.lower()
+    import unicodedata
+
+    visible = "".join(
+        char for char in unicodedata.normalize("NFD", path) if unicodedata.category(char) != "Cf"
+    )
+    return unicodedata.normalize("NFC", visible.upper().casefold())
+
+
 def within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 

@@ -5,25 +5,30 @@ from collections.abc import Iterable
 
 from sandbox.core import globs
 from sandbox.core.git import layout
+from sandbox.core.globs import fold
 from sandbox.core.policy.reasons import Reason
 
 
 class _Patterns:
-    """Letter case is ignored, because on some file systems `.Envrc` is `.envrc`."""
+    """Spelling is folded, because on some file systems `.Envrc` is `.envrc`."""
 
     def __init__(self, patterns: Iterable[str]) -> None:
         patterns = list(patterns)
-        self._literals = {pattern.lower(): pattern for pattern in patterns}
-        self._globs = [(re.compile(globs.regex(p), re.IGNORECASE), p) for p in patterns if globs.is_glob(p)]
-        self.glob_roots = {globs.fixed_part(pattern).lower() for _, pattern in self._globs}
+        self._literals = {fold(pattern): pattern for pattern in patterns}
+        self._globs = [
+            (re.compile(globs.regex(spelling), re.IGNORECASE), pattern)
+            for pattern in filter(globs.is_glob, patterns)
+            for spelling in ((pattern,) if pattern.isascii() else (pattern, fold(pattern)))
+        ]
+        self.glob_roots = {fold(globs.fixed_part(pattern)) for _, pattern in self._globs}
         self.above = {folder for p in self._literals for folder in globs.lineage(p)}
 
     def covering(self, path: str) -> str | None:
         for candidate in globs.lineage(path.lower()):
-            if candidate in self._literals:
-                return self._literals[candidate]
+            if (folded := fold(candidate)) in self._literals:
+                return self._literals[folded]
             for expression, pattern in self._globs:
-                if expression.match(candidate):
+                if expression.match(candidate) or (folded != candidate and expression.match(folded)):
                     return pattern
         return None
 
@@ -36,7 +41,7 @@ class Protection:
     ) -> None:
         self._protect = _Patterns(protect)
         self._unprotect = _Patterns(unprotect)
-        self._git_dirs = [folder.lower() + "/" for folder in git_dirs]
+        self._git_dirs = [fold(folder) + "/" for folder in git_dirs]
 
     def reason_for(self, path: str) -> Reason | None:
         """A `.git` folder counts too, since the name alone does not tell it from a pointer file."""
@@ -53,13 +58,13 @@ class Protection:
 
     def git_role(self, path: str) -> layout.GitRole | None:
         inside = self._inside_git(path)
-        role = "pointer" if path.lower().endswith("/.git") else layout.role_of(inside) if inside else None
+        role = "pointer" if fold(path).endswith("/.git") else layout.role_of(inside) if inside else None
         return role if role and not self._unprotect.covering(path) else None
 
     def leads_to_protected(self, path: str) -> bool:
         """True if a link or a moved folder at `path` could bring a protected path with it."""
         inside = self._inside_git(path)
-        return path.lower() in self._protect.above or (
+        return fold(path) in self._protect.above or (
             inside is not None and inside.partition("/")[0] in layout.NESTS
         )
 
@@ -67,14 +72,14 @@ class Protection:
         """False if nothing directly in `folder` can be protected, other than a `.git`."""
         inside = self._inside_git(folder + "/")
         return (
-            folder.lower() in self._protect.above
+            fold(folder) in self._protect.above
             or (inside is not None and not inside.startswith(layout.DATA))
-            or any(globs.within(folder.lower(), root) for root in self._protect.glob_roots)
+            or any(globs.within(fold(folder), root) for root in self._protect.glob_roots)
             or self._protect.covering(folder) is not None
         )
 
     def _inside_git(self, path: str) -> str | None:
-        path = path.lower()
+        path = fold(path)
         _, found, inside = path.rpartition("/.git/")
         if found:
             return inside
