@@ -3,13 +3,14 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from sandbox.core.git import layout
-from sandbox.core.globs import within
+from sandbox.core.globs import fold, within
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.ipc.notes import Act, Target
+from sandbox.core.linux import lookup
+from sandbox.core.linux.barriers import entries_of
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import OUTSIDE, Reason
@@ -37,7 +38,7 @@ class FileGuard:
 
     def is_like_parent(self, folder: str) -> bool:
         """For a folder whose parent is plain."""
-        return folder not in self._with_mounts and folder[-5:].lower() != "/.git"
+        return folder not in self._with_mounts and not fold(folder).endswith("/.git")
 
     def judge(
         self, act: Act, path: str, exists: bool, likely: bool, target: Target | None
@@ -88,7 +89,7 @@ class FileGuard:
         """Git itself makes a link in each new git folder, to learn whether links work."""
         folder, name = os.path.split(link)
         in_git_folder = self._protection.git_role(f"{folder}/config") and os.path.exists(f"{folder}/config")
-        harmless = in_git_folder and name not in layout.NESTS
+        harmless = in_git_folder and fold(name) not in layout.NESTS
         leads = self._view.lets_write(link) and self._protection.leads_to_protected(link)
         return leads and not harmless and not self._reason_for(link)
 
@@ -102,11 +103,11 @@ class FileGuard:
 
     def _is_git_at_work(self, act: Act, path: str) -> bool:
         """Repositories come and go in a project. The pointer files that git writes are checked afterwards."""
-        if path == f"{self._plan.project}/.git":
+        if fold(path) == fold(f"{self._plan.project}/.git"):
             return act == "mkdir" or stat.S_ISDIR(self._paths.mode(os.fsencode(path)))
         if act in ("delete", "rename"):
             return True
-        folder, name = os.path.split(path.lower())
+        folder, name = os.path.split(fold(path))
         if name in (".git", "hooks"):
             is_folder = act == "mkdir" or stat.S_ISDIR(self._paths.mode(os.fsencode(path)))
             return is_folder or (name == ".git" and act != "link")
@@ -119,10 +120,14 @@ class FileGuard:
 
     def _holds_protected(self, folder: str) -> bool:
         """A protected link, or a file that the user made since the start, has no pin above it."""
-        return self._view.lets_write(folder) and any(
-            pattern.startswith(folder + "/") and os.path.lexists(pattern) and self._reason_for(pattern)
-            for pattern in self._plan.protect
-        )
+        start = fold(folder) + "/"
+        beneath = (pattern for pattern in self._plan.protect if fold(pattern).startswith(start))
+        try:
+            return self._view.lets_write(folder) and any(
+                self._reason_for(p) and lookup.exists(p) for p in beneath
+            )
+        except OSError:
+            return True
 
     def _arriving(self, source: str, target: str) -> FileRefusal | None:
         if refusal := self._wall(target, "rename"):
@@ -134,13 +139,14 @@ class FileGuard:
         if sensitive and stat.S_ISLNK(mode):
             return FileRefusal(self._reason_for(target) or Reason("protected", target))
         may_bring_protected = stat.S_ISDIR(mode) and (sensitive or self._protection.concerns(target))
-        for count, beneath in enumerate(everything_in(source) if may_bring_protected else [""]):
+        contents = _everything_in(source) if may_bring_protected else [""]
+        if contents is None:
+            return FileRefusal(Reason("protected", target), errno.EXDEV)  # `mv` then copies, file by file
+        for beneath in contents:
             reason = self._reason_for(target + beneath)
             # A git folder's files were guarded where they come from, if they had the same role there.
             if reason and not (reason.kind == "git file" and reason == self._reason_for(source + beneath)):
                 return FileRefusal(reason)
-            if count > _MOST_MOVED:
-                return FileRefusal(Reason("protected", target), errno.EXDEV)  # `mv` then copies, file by file
         return None
 
     def _missing(self, act: Act, path: str) -> FileRefusal | None:
@@ -157,18 +163,14 @@ class FileGuard:
         return self._missing(act, parent + "/")
 
 
-def everything_in(folder: str) -> Iterator[str]:
-    """Each path with a leading slash, after the empty one for the folder itself."""
-    pending = [""]
-    yield ""
-    while pending:
-        parent = pending.pop()
-        try:
-            entries = list(os.scandir(folder + parent))
-        except OSError:
-            yield f"{parent}/config"  # what cannot be listed is taken for the worst
-            continue
-        for entry in entries:
-            yield f"{parent}/{entry.name}"
-            if entry.is_dir(follow_symlinks=False):
-                pending.append(f"{parent}/{entry.name}")
+def _everything_in(folder: str) -> list[str] | None:
+    """The empty path for itself, then each with a leading slash. None if not all can be listed."""
+    found, pending = [""], [""]
+    try:
+        while pending and len(found) <= _MOST_MOVED:
+            for entry in entries_of(folder + (parent := pending.pop())):
+                found.append(f"{parent}/{entry.name}")
+                pending += found[-1:] if entry.is_dir(follow_symlinks=False) else ()
+    except OSError:
+        return None
+    return None if pending else found

@@ -7,86 +7,138 @@ import stat
 from collections.abc import Iterator
 
 from sandbox.core.git import config as gitconfig
-from sandbox.core.git import pointers
+from sandbox.core.git import layout, pointers
 from sandbox.core.git.errors import GitFormatError
-from sandbox.core.globs import lineage
-from sandbox.core.guards.file_guard import everything_in
+from sandbox.core.globs import fold, lineage
+from sandbox.core.guards.suspects import Suspects
 from sandbox.core.ipc.events import Actor, Event, FileEvent, Gap
-from sandbox.core.linux.beneath import folder_on_host, read_file, remove_tree
+from sandbox.core.linux import lookup
+from sandbox.core.linux.barriers import entries_of, is_closed_for_good
+from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import follow
+from sandbox.core.linux.moving import folder_opened_up, move_out
 from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.plan import MountPlan
 
-_GIT_NAMES = ("/.git", "/commondir", "/config", "/config.worktree", "/head")
+_GIT_NAMES = ("/.git", "/commondir", "/head", *(f"/{name}" for name in layout.CONFIGS))
 _AT_FDCWD = -100
-_MOST_SUSPECTS = 10_000
 
 
 class Quarantine:
+    """A suspect that ends in a slash is a folder that was moved, with whatever it brought along."""
+
     def __init__(self, plan: MountPlan, folder: str, guarded: bool, since_ns: int) -> None:
         """Unless `guarded`, no call tells who made a file, so a new protected one counts as the sandbox's."""
         self._plan, self._folder, self._guarded = plan, folder, guarded
-        self._suspects: dict[str, Actor | None] = {}
+        self._suspects = Suspects(f"{folder}.suspects")
         self._moved, self._since_ns = 0, since_ns
+        self._missing: set[str] = set()  # the suspects that were not there at the last look
         self._there_before = {path for path in plan.protect if os.path.lexists(path)}
 
     def consider(self, change: FileEvent) -> None:
         path = change.target if change.action == "rename" and change.target else change.path
-        if self._guarded:
-            suspect = change.actor and path.lower().endswith(_GIT_NAMES)
-        else:
-            suspect = change.action in ("create", "mkdir", "rename") and (
-                self._plan.protection.concerns(os.path.dirname(path)) or path.lower().endswith(_GIT_NAMES)
-            )
-        if suspect and change.action != "delete" and len(self._suspects) < _MOST_SUSPECTS:
-            if not self._guarded and (change.action == "rename" or change.found):
-                self._suspects |= {path + beneath: None for beneath in self._moved_along(path)}
-            is_head = path.endswith("/HEAD") and "/.git/" not in path
-            self._suspects[path[: -len("HEAD")] + "config" if is_head else path] = change.actor
+        protection, is_gits = self._plan.protection, fold(path).endswith(_GIT_NAMES)
+        if self._guarded and change.actor:
+            if is_gits and change.action != "delete":
+                self._suspect(path, change.actor)
+            if change.action == "rename" and (change.folder or change.exchange):
+                for source, target in [(change.path, path), (path, change.path)][
+                    : 2 if change.exchange else 1
+                ]:
+                    if self._suspects.may_be_in(source):
+                        self._suspects.add(target + "/", change.actor)
+        elif not self._guarded and change.action in ("create", "mkdir", "rename"):
+            if not (is_gits or protection.concerns(os.path.dirname(path))):
+                return
+            self._suspect(path, change.actor)
+            is_sensitive = protection.leads_to_protected(path) or protection.git_role(path)
+            if is_sensitive and (change.action == "rename" or change.found):
+                self._suspects.add(path + "/", None)
 
-    def _moved_along(self, folder: str) -> Iterator[str]:
-        protection = self._plan.protection
-        if not os.path.islink(folder) and (
-            protection.leads_to_protected(folder) or protection.git_role(folder)
-        ):
-            yield from (
-                beneath for beneath in everything_in(folder) if protection.reason_for(folder + beneath)
-            )
+    def _suspect(self, path: str, actor: Actor | None) -> None:
+        folder, name = os.path.split(path)
+        is_head = fold(name) == "head" and "/.git/" not in fold(path)
+        self._suspects.add(path := f"{folder}/config" if is_head else path, actor)
+        self._missing.discard(path)
 
     def act(self, final: bool) -> Iterator[Event]:
-        """A suspect stays one until the end, since it may change again."""
-        for path, actor in list(self._suspects.items()):
-            if not os.path.lexists(path):
-                del self._suspects[path]
-            elif self._plan.view.lets_write(path) and (reason := self._offence(path, final)):
-                del self._suspects[path]
-                area = self._plan.area_of(path)
-                try:
-                    yield FileEvent(
-                        "create",
-                        path,
-                        area,
-                        reason,
-                        moved_to=self._move(path),
-                        outcome="blocked",
-                        actor=actor,
-                    )
-                except OSError as error:
-                    yield Gap(f"{path} is unsafe and could not be moved: {error}", 1)
+        """A suspect stays one until the end, since it may change again. Only then is an error a gap."""
+        if not final:
+            self._forget_the_gone()
+        for path, actor in self._suspects.drain() if final else self._suspects.recent():
+            if not self._plan.view.lets_write(path.rstrip("/")):
+                continue
+            try:
+                # A running sandbox would notice borrowed modes.
+                with self._way_opened(path) if final else contextlib.nullcontext():
+                    found = self._examine(path, actor, final)
+            except OSError as error:
+                is_gone = lookup.is_absence(error) or error.errno == errno.ELOOP
+                unchecked = Gap(f"{path} may be unsafe, and could not be checked: {error.strerror}", 1)
+                found = unchecked if final and not is_gone and not is_closed_for_good(error) else None
+            if found:
+                yield found
+        if final and self._suspects.lost:
+            yield Gap(
+                "files that may be unsafe were not checked: their list could not be kept", self._suspects.lost
+            )
+
+    def _forget_the_gone(self) -> None:
+        """At the second look only: if its folder was moved, that rename has been heard of by then."""
+        missing = set()
+        for path, _ in self._suspects.recent():
+            with contextlib.suppress(OSError):  # what cannot be looked at stays a suspect
+                if not lookup.exists(path):
+                    missing.add(path)
+        for path in missing & self._missing:
+            self._suspects.discard(path)
+        self._missing = missing - self._missing
+
+    def _way_opened(self, path: str) -> contextlib.AbstractContextManager[int]:
+        return folder_opened_up(os.path.dirname(path), self._plan.view.lets_write)
+
+    def _examine(self, path: str, actor: Actor | None, final: bool) -> Event | None:
+        if path.endswith("/"):
+            # With the guard, it may move on at any time, and the rename is heard of only later.
+            if final or not self._guarded:
+                self._suspect_contents(path[:-1], actor)
+                self._suspects.discard(path)
+            return None
+        if not (lookup.exists(path) and (reason := self._offence(path, final))):
+            return None
+        try:
+            moved_to = self._move(path)
+        except OSError as error:
+            self._suspects.postpone(path)
+            return Gap(f"{path} is unsafe and could not be moved: {error}", 1) if final else None
+        area = self._plan.area_of(path)
+        return FileEvent("create", path, area, reason, moved_to=moved_to, outcome="blocked", actor=actor)
+
+    def _suspect_contents(self, folder: str, actor: Actor | None) -> None:
+        if not stat.S_ISDIR(lookup.mode_of(folder)):
+            return
+        for entry in entries_of(folder):
+            if entry.is_dir(follow_symlinks=False):
+                self._suspects.add(entry.path + "/", actor)
+            if not self._guarded:
+                if self._plan.protection.reason_for(entry.path):
+                    self._suspects.add(entry.path, actor)
+            elif fold(entry.path).endswith(_GIT_NAMES) and os.lstat(entry).st_ctime_ns >= self._since_ns:
+                self._suspect(entry.path, actor)
 
     def _offence(self, path: str, final: bool) -> Reason | None:
-        plan, (folder, name) = self._plan, os.path.split(path)
+        plan, folder, name = self._plan, os.path.dirname(path), fold(os.path.basename(path))
         if not self._there_before.isdisjoint(lineage(path)) or plan.protection.is_unprotected(path):
             return None
-        role, is_link = plan.protection.git_role(path), os.path.islink(path)
-        if name == "config" and not role and os.path.lexists(f"{folder}/HEAD") and final:
+        role, is_link = plan.protection.git_role(path), lookup.is_link(path)
+        if name == "config" and not role and final and lookup.exists(f"{folder}/HEAD"):
             role = "config"  # git takes any such folder for a repository
         if not self._guarded and (pattern := plan.protection.pattern_for(path)):
             return Reason("protected", pattern)
         if not self._guarded and is_link and plan.protection.leads_to_protected(path):
             return Reason("protected", path)
-        if role is None or (os.path.isdir(path) and not is_link) or name == "gitdir":
+        if role is None or (not is_link and lookup.is_folder(path)) or name == "gitdir":
             return None
         if role == "hooks" or is_link:
             return Reason("git file", role)
@@ -108,7 +160,7 @@ class Quarantine:
             target, links = follow(spelled)
         except (OSError, GitFormatError):
             return not final
-        if path.endswith("/commondir") and target != os.path.dirname(os.path.dirname(folder)):
+        if fold(path).endswith("/commondir") and target != os.path.dirname(os.path.dirname(folder)):
             return False
         return (
             plan.view.lets_write(target)
@@ -118,16 +170,10 @@ class Quarantine:
 
     def _move(self, path: str) -> str:
         self._moved += 1
-        name = os.path.basename(path)
-        os.makedirs(f"{self._folder}/{self._moved}", 0o700)
-        destination = f"{self._folder}/{self._moved}/{name}"
-        with folder_on_host(os.path.dirname(path)) as parent:
-            try:
-                os.rename(name, destination, src_dir_fd=parent)
-            except OSError:  # another file system
-                _copy(f"/proc/self/fd/{parent}/{name}", destination)
-                remove_tree(name, parent)
-        return destination
+        os.makedirs(destination := f"{self._folder}/{self._moved}", 0o700)
+        with self._way_opened(path) as parent:
+            move_out(parent, os.path.basename(path), destination)
+        return f"{destination}/{os.path.basename(path)}"
 
 
 def _objection(config: str) -> str | None:
@@ -136,14 +182,3 @@ def _objection(config: str) -> str | None:
     except OSError as error:
         return None if error.errno in (errno.ENOENT, errno.EINVAL) else f"unreadable ({error.strerror})"
     return gitconfig.objection(b"", content, lambda _: "/modules/" in config)
-
-
-def _copy(source: str, destination: str) -> None:
-    import shutil
-
-    mode = os.lstat(source).st_mode
-    if stat.S_ISDIR(mode):
-        with contextlib.suppress(shutil.Error):  # FIFOs and sockets hold nothing to keep
-            shutil.copytree(source, destination, symlinks=True)
-    elif stat.S_ISREG(mode) or stat.S_ISLNK(mode):
-        shutil.copy2(source, destination, follow_symlinks=False)
