@@ -4,6 +4,7 @@ import pytest
 
 from sandbox.core.folders import Folders
 from sandbox.core.walls import search
+from sandbox.core.walls.mounts import View
 from tests.support.host import eventually, write
 
 
@@ -83,7 +84,7 @@ def test_many_globs_cost_one_walk_and_a_folder_one_mount(host, monkeypatch):
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     patterns = [f"{host.project}/**/*.kind{number}" for number in range(14)] + [f"{host.project}/**/d3"]
-    assert search.expand(patterns)[patterns[-1]] == [f"{host.project}/d3"]
+    assert search.expand(patterns, View())[patterns[-1]].paths == [f"{host.project}/d3"]
     assert len(listed) == len(set(listed)) == 11
     monkeypatch.undo()
     assert host.run("grep -c /d3 /proc/self/mountinfo", "--hide", "**/d3").stdout == "1\n"
@@ -93,7 +94,7 @@ def test_a_large_project_takes_its_env_files_from_the_last_closing_pass(host, mo
     deep = write(host.project / "a/b/c/.env", "canary")
     monkeypatch.setattr(search, "QUICK_LOOK", 1)
     folders = Folders.of(host.env)
-    assert search.env_files(folders, str(host.project)) == [str(deep)]
+    assert search.env_files(folders, str(host.project)).paths == [str(deep)]
     host.run("true")
     monkeypatch.setattr(search, "_entries", lambda folder: [])
-    assert search.env_files(folders, str(host.project)) == [str(deep)]
+    assert search.env_files(folders, str(host.project)).paths == [str(deep)]

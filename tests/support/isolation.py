@@ -110,11 +110,23 @@ def _become_ordinary_user():
     if UNPRIVILEGED_ID not in {user.pw_uid for user in pwd.getpwall()}:
         entry = f"tester:x:{UNPRIVILEGED_ID}:{UNPRIVILEGED_ID}::/nonexistent:/bin/sh\n"
         replace_file("/etc/passwd", Path("/etc/passwd").read_text() + entry)
+    _offer_fuse()
     os.setgroups([])
     os.setgid(UNPRIVILEGED_ID)
     os.setuid(UNPRIVILEGED_ID)
     prctl.set_dumpable(True)
     os.environ.update(HOME="/nonexistent", USER="tester", LOGNAME="tester", PATH="/usr/sbin:/usr/bin:/bin")
+
+
+def _offer_fuse():
+    """Distributions let every user open /dev/fuse. So does this namespace, where the machine has it."""
+    if os.path.exists("/dev/fuse"):
+        with tempfile.TemporaryDirectory() as folder:
+            mount("tmpfs", folder, "tmpfs")
+            os.mknod(node := Path(folder, "fuse"), stat.S_IFCHR, os.stat("/dev/fuse").st_rdev)
+            node.chmod(0o666)
+            mount(node, "/dev/fuse", flags=MS_BIND)
+            _check(libc.umount(os.fsencode(folder)))
 
 
 def _open_the_way_to(path):

@@ -13,7 +13,7 @@ from sandbox.core.linux.lookup import is_absence
 def barrier_behind(error: OSError) -> str:
     """The real path of the folder or file whose permissions caused an EACCES."""
     trail, stop = follow_partly(os.fsdecode(error.filename))
-    return os.path.dirname(trail.real) if stop else trail.real
+    return os.path.dirname(trail.real) if stop and stop.errno == errno.EACCES else trail.real
 
 
 def is_closed_for_good(error: OSError) -> bool:
@@ -27,6 +27,17 @@ def is_closed_for_good(error: OSError) -> bool:
     return status.st_uid != os.geteuid() and not (
         stat.S_ISDIR(status.st_mode) and os.access(barrier, os.X_OK)
     )
+
+
+def remedy(error: OSError) -> str:
+    """What the user can do about a path that could not be looked at."""
+    import shlex
+
+    if error.errno != errno.EACCES:
+        return "repair or remove it"
+    barrier = barrier_behind(error)
+    who = "u" if os.lstat(barrier).st_uid == os.geteuid() else "o"
+    return f"to open it: {'sudo ' * (who == 'o')}chmod {who}+rX {shlex.quote(barrier)}"
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Container
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.globs import lineage, within
+from sandbox.core.linux import lookup
 from sandbox.core.linux.links import real_path
 
 
@@ -18,7 +19,7 @@ def find_project(start: str, home: str = "/", known: Container[str] = ()) -> str
     for folder in lineage(start):
         if within(home, folder):
             break
-        if folder in known or os.path.lexists(f"{folder}/.git"):
+        if folder in known or _may_be_work_tree(folder):
             return folder
     return start
 
@@ -32,3 +33,11 @@ def choose_project(named: str | None, cwd: str, folders: Folders) -> str:
     if not within(folders.home, cwd):
         return find_project(cwd, folders.home)
     raise SandboxError(f"{cwd} holds your whole home. Change to a project, or insist with: --project {cwd}")
+
+
+def _may_be_work_tree(folder: str) -> bool:
+    """Or locking a project would make the repository around it the next one."""
+    try:
+        return lookup.exists(f"{folder}/.git")
+    except OSError:
+        return True

@@ -6,7 +6,8 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git.repository import Repository
 from sandbox.core.globs import absolute, within
-from sandbox.core.linux.links import follow, real_path
+from sandbox.core.linux import lookup
+from sandbox.core.linux.links import follow_partly, real_path
 from sandbox.core.policy.model import FilesystemSettings
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 from sandbox.core.walls.mounts import OURS, Area, Mount, MountKind, View
@@ -42,7 +43,7 @@ def add_grants(view: View, rules: FilesystemSettings, project: str, folders: Fol
     written = [absolute(rule.text, project, folders.home) for rule in rules.write]
     for kind, grants in (("read", rules.read), ("write", rules.write)):
         for rule in grants:
-            trail = follow(absolute(rule.text, project, folders.home))
+            trail, error = follow_partly(absolute(rule.text, project, folders.home))
             real, name = trail.real, f"{rule.source}: {rule.text}"
             refuse_ours(real, name, folders)
             for link, _ in trail.links:
@@ -52,10 +53,11 @@ def add_grants(view: View, rules: FilesystemSettings, project: str, folders: Fol
                         f"{name}: {link} is a link that a sandbox could have planted. "
                         f"If you mean {real}, grant that path"
                     )
-            if not os.path.exists(real):
-                if rule.origin == "flag":
-                    raise SandboxError(f"{name} does not exist")
-                notes.append(f"{name} does not exist, so it is not granted")
+            if error or not lookup.exists(real):
+                problem = f"cannot be reached ({error.strerror})" if error else "does not exist"
+                if rule.source.startswith("--"):
+                    raise SandboxError(f"{name} {problem}")
+                notes.append(f"{name} {problem}, so it is not granted")
                 continue
             if real in view.mounts and view.mounts[real].kind == "scratch":
                 raise SandboxError(

@@ -1,5 +1,6 @@
 """Covers hidden paths with empty, read-only masks."""
 
+import errno
 import itertools
 import os
 
@@ -7,9 +8,11 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.git import index as gitindex
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.git.repository import find_repository, read_git_file
-from sandbox.core.globs import within
+from sandbox.core.globs import lineage, within
+from sandbox.core.linux import lookup
+from sandbox.core.linux.barriers import barrier_behind, is_closed_for_good, remedy
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import follow, real_path
+from sandbox.core.linux.links import follow_partly, real_path
 from sandbox.core.policy.project import find_project
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
@@ -23,11 +26,36 @@ class Masks:
     def __init__(self, view: View, project: str) -> None:
         self._view, self._project = view, project
         self._indexes: dict[str, bytes] = {}
+        self.notes: list[str] = []
 
     def hide(self, path: str, reason: Reason) -> None:
-        real, view = follow(path).real, self._view
-        if not os.path.exists(real):
+        (real, _), error = follow_partly(path)
+        if error:
+            self.cover_unsearched(error)
+        elif lookup.exists(real):
+            closed = self._closed_to_bubblewrap(real)
+            self._mask(closed or real, reason, closed is not None)
+
+    def cover_unsearched(self, error: OSError) -> None:
+        """Hides the whole of a folder that could not be searched, since a sandbox could unlock it."""
+        barrier = barrier_behind(error)
+        if is_closed_for_good(error) or not self._view.shows(barrier):
             return
+        if error.errno != errno.EACCES or within(self._project, barrier):
+            raise error
+        self._mask(barrier, Reason("hidden", "a folder that cannot be searched"), closed=True)
+        self.notes.append(f"{barrier} is hidden, because it cannot be searched for secrets; {remedy(error)}")
+
+    def _closed_to_bubblewrap(self, path: str) -> str | None:
+        """It can mount nothing in another user's folder that it may not list, even when root starts it."""
+        for folder in reversed(list(lineage(os.path.dirname(path)))):
+            is_candidate = self._view.shows(folder) and not within(self._project, folder)
+            if is_candidate and _keeps_out_our_ids(folder):
+                return folder
+        return None
+
+    def _mask(self, real: str, reason: Reason, closed: bool = False) -> None:
+        view = self._view
         for mount in list(view.mounts.values()):
             # A hidden path wins over a grant beneath it. The project and the private folders stay.
             beneath = within(mount.path, real) and mount.path != real and mount.path != self._project
@@ -35,11 +63,11 @@ class Masks:
                 del view.mounts[mount.path]
         if not view.shows(real) or real == self._project:
             return
-        if not os.path.isdir(real):
+        if not lookup.is_folder(real):
             view.add(_file_mask(real, reason, tracked=self._blob(real) is not None))
             return
         # Git takes the files of an empty folder for deleted, and those of a closed folder for unchanged.
-        files = self._stand_ins(real, reason)
+        files = None if closed else self._stand_ins(real, reason)
         view.add(Mount(real, "empty", reason, mode=0 if files is None else 0o555, files=files or ()))
 
     def _stand_ins(self, folder: str, reason: Reason) -> tuple[Mount, ...] | None:
@@ -80,6 +108,16 @@ class Masks:
             index = read_git_file(f"{found.git_dir}/index", gitindex.SIZE_LIMIT) if found else b""
             self._indexes[work_tree] = index
         return self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))
+
+
+def _keeps_out_our_ids(folder: str) -> bool:
+    status = os.stat(folder)
+    if status.st_uid == os.geteuid():
+        return False
+    if os.geteuid():
+        return not os.access(folder, os.R_OK | os.X_OK)
+    needed = 0o050 if status.st_gid in (os.getegid(), *os.getgroups()) else 0o005
+    return status.st_mode & needed != needed
 
 
 def _file_mask(path: str, reason: Reason, tracked: bool) -> Mount:

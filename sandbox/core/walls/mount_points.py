@@ -10,7 +10,7 @@ import stat
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
-from sandbox.core.linux.links import real_path
+from sandbox.core.linux.links import follow_partly, real_path
 from sandbox.core.walls.mounts import Mount
 from sandbox.core.walls.plan import MountPlan
 
@@ -62,9 +62,11 @@ def check_stage(plan: MountPlan) -> None:
     for mount in plan.view.ordered():
         if mount.path.startswith(plan.project + "/") and mount.kind != "link":
             staged = plan.overlay[0] + mount.path[len(plan.project) :]
-            if real_path(staged) != real_path(plan.overlay[0]) + staged[len(plan.overlay[0]) :]:
+            trail, error = follow_partly(staged)
+            if error or trail.real != real_path(plan.overlay[0]) + staged[len(plan.overlay[0]) :]:
+                obstacle = "a locked folder" if error and error.errno == errno.EACCES else "a link"
                 raise SandboxError(
-                    f"the stage holds a link on the way to {mount.path}; apply or discard it first"
+                    f"the stage holds {obstacle} on the way to {mount.path}; apply or discard it first"
                 )
 
 

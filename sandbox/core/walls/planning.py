@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sandbox.core import globs
+from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
 from sandbox.core.git.user import user_settings
-from sandbox.core.linux.links import follow, real_path
+from sandbox.core.linux.barriers import remedy
+from sandbox.core.linux.links import follow, follow_partly, real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Policy, Rule
 from sandbox.core.policy.protection import Protection
@@ -18,6 +20,7 @@ from sandbox.core.walls import git_inside, grants, protecting, search, system
 from sandbox.core.walls.hiding import Masks
 from sandbox.core.walls.mounts import Mount, View
 from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.spellings import check_spellings
 from sandbox.core.walls.toolchains import Toolchains
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -38,6 +41,17 @@ class PlanInputs(NamedTuple):
 
 
 def build_plan(request: PlanInputs) -> MountPlan:
+    try:
+        return _plan(request)
+    except OSError as error:
+        if not isinstance(error.filename, str):
+            raise
+        raise SandboxError(
+            f"cannot tell what to hide and protect: {error.filename}: {error.strerror}; {remedy(error)}"
+        ) from None
+
+
+def _plan(request: PlanInputs) -> MountPlan:
     policy, command, project, cwd, environ, folders, private_home, overlay, *_ = request
     rules, home, view = policy.filesystem, folders.home, View()
     table = shipped_table(folders, "mounts.toml")
@@ -65,21 +79,29 @@ def build_plan(request: PlanInputs) -> MountPlan:
         return [globs.absolute_pattern(rule.text, project, home) for rule in given]
 
     hide, protect, unprotect = patterns(rules.hide), patterns(rules.protect), patterns(rules.unprotect)
-    matches = search.expand(hide + protect)
+    matches = search.expand(hide + protect, view)
+    protecting.require_search(view, (error for pattern in protect for error in matches[pattern].errors))
+    walled = [path for pattern in protect for path in matches[pattern].paths or [pattern]]
 
     ours = [*protecting.our_installation(), *policy.files, *_links_to_our_folders(environ, home)]
     ours += protecting.user_settings(table["user_settings"], home)
     implied = [*protecting.named_by_git(repository, git_settings, project, home), *ours]
-    protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(real_path(p))]
-    protect += [p for p in implied if not globs.within(project, p) and view.is_plantable(p)]
+    implied = [
+        path
+        for path in implied
+        if not globs.within(project, path)
+        and (view.is_plantable(path) or view.is_plantable(follow_partly(path)[0].real))
+    ]
+    protect += implied
+    walled += implied
     git_dirs = [repository.common_dir] if repository and not repository.common_dir.endswith("/.git") else []
-    walled = [path for pattern in protect for path in matches.get(pattern) or [pattern]]
     walled += protecting.git_files(repository, project) if repository else [f"{project}/.git"]
     protect += protecting.add_walls(view, Protection(protect, unprotect, git_dirs), walled)
     protect = list(dict.fromkeys(protect))
     notes += protecting.open_exceptions(view, unprotect)
 
-    _add_masks(view, request, {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
+    notes += _add_masks(view, request, {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
+    notes += check_spellings(view)
     git_inside.add_git_settings(view, git_settings, project)
     return MountPlan(
         command=command,
@@ -137,23 +159,30 @@ def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
     return [link for base in (config, state) for link, _ in follow(f"{base}/sandbox").links]
 
 
-def _add_masks(view: View, request: PlanInputs, hidden: Mapping[Rule, list[str]]) -> None:
+def _add_masks(view: View, request: PlanInputs, hidden: Mapping[Rule, search.SearchResult]) -> list[str]:
     folders, project, rules = request.folders, request.project, request.policy.filesystem
     masks = Masks(view, project)
     for ours in (folders.state, folders.config):
         if view.shows(ours):
             os.makedirs(ours, 0o700, exist_ok=True)
             masks.hide(ours, Reason("hidden", "the sandbox's own folders"))
-    for rule, paths in hidden.items():
-        for path in paths:
+    for rule, found in hidden.items():
+        for path in found.paths:
             masks.hide(path, Reason("hidden", rule.text, rule.source))
+    unsearched = [error for found in hidden.values() for error in found.errors]
     if rules.hide_env_files:
         wanted = {globs.absolute(rule.text, project, folders.home) for rule in (*rules.read, *rules.write)}
-        for path in search.env_files(folders, project):
+        found = search.env_files(folders, project)
+        unsearched += found.errors
+        masks.notes += search.note_on_quick_look(folders, project) if found.is_partial else []
+        for path in found.paths:
             if path not in wanted and not masks.is_in_git(path):
                 masks.hide(path, UNTRACKED_ENV_FILES)
+    for error in unsearched:
+        masks.cover_unsearched(error)
     for path in system.root_secrets() if os.geteuid() == 0 else ():
         masks.hide(path, Reason("hidden", "root's secrets"))
+    return masks.notes
 
 
 def _pins(view: View) -> frozenset[str]:

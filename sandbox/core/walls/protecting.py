@@ -1,20 +1,27 @@
 """Finds what a project must not change, and mounts what exists of it read-only."""
 
-import contextlib
+import errno
 import os
 import sys
 from collections.abc import Iterable, Iterator
 
 from sandbox.core.folders import PACKAGE, shipped
 from sandbox.core.git import layout
-from sandbox.core.git.repository import GitSettings, Repository, git_dirs_under, pointed_at, work_tree_of
+from sandbox.core.git.repository import (
+    GitSettings,
+    Repository,
+    find_repository,
+    git_dirs_under,
+    pointed_at,
+    work_tree_of,
+)
 from sandbox.core.globs import absolute
-from sandbox.core.linux.links import follow, real_path
+from sandbox.core.linux import lookup
+from sandbox.core.linux.barriers import barrier_behind, entries_of, is_closed_for_good, unless_out_of_reach
+from sandbox.core.linux.links import follow, follow_partly
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
-
-_MOST_ENTRIES = 2000  # looked at for links, in one protected folder
 
 
 def git_files(repository: Repository, project: str) -> Iterator[str]:
@@ -45,10 +52,10 @@ def named_by_git(repository: Repository | None, user: GitSettings, project: str,
 
 def user_settings(places: Iterable[str], home: str) -> Iterator[str]:
     for place in places:
-        if os.path.lexists(path := absolute(place, "/", home)):
-            yield path
-            with contextlib.suppress(OSError):
-                yield from (entry.path for entry in os.scandir(path) if entry.is_symlink())
+        with unless_out_of_reach():
+            if lookup.exists(path := absolute(place, "/", home)):
+                yield path
+                yield from (entry.path for entry in entries_of(path) if entry.is_symlink())
 
 
 def our_installation() -> list[str]:
@@ -60,23 +67,36 @@ def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[
     """Returns the links on the way and their targets, which are protected in turn."""
     further: list[str] = []
     pending = [(path, reason) for path in paths if (reason := protection.reason_for(path))]
-    seen = set()
+    seen: set[str] = set()
+    searched: set[str] = set()
     while pending:
         path, reason = pending.pop()
-        if path in seen or not any(map(view.is_plantable, (path, real_path(path)))):
+        (real, links), error = follow_partly(path)
+        if path in seen or not (view.is_plantable(path) or view.is_plantable(real)):
             continue
         seen.add(path)
-        trail = follow(path)
         if path.endswith("/.git") and os.path.isdir(path):
             continue
-        if trail.links:
-            further += [link for link, _ in trail.links if view.is_plantable(link)]
-            further += [trail.real] if view.is_plantable(trail.real) else []
-        if os.path.exists(trail.real) and view.is_plantable(trail.real):
-            if view.lets_write(trail.real) and view.at(trail.real).path != trail.real:
-                view.add(Mount(trail.real, "read", reason, trail.real, view.at(trail.real).area))
-            pending += [(link, reason) for link in _links_in(trail.real)]
+        further += [link for link, _ in links if view.is_plantable(link)]
+        if not view.is_plantable(real):
+            continue
+        further += [real] if links else []
+        if error and error.errno == errno.ELOOP:
+            pending.append((real, reason))  # on from the last link, until the chain ends or repeats
+        elif error:
+            require_search(view, [error])
+        elif lookup.exists(real):
+            if view.lets_write(real) and view.at(real).path != real:
+                view.add(Mount(real, "read", reason, real, view.at(real).area))
+            pending += [(link, reason) for link in _links_in(real, searched)]
     return further
+
+
+def require_search(view: View, errors: Iterable[OSError]) -> None:
+    """Covering a locked folder would not do: a protected link in it may lead anywhere in the project."""
+    for error in errors:
+        if not is_closed_for_good(error) and view.is_plantable(barrier_behind(error)):
+            raise error
 
 
 def open_exceptions(view: View, unprotect: Iterable[str]) -> Iterator[str]:
@@ -90,14 +110,22 @@ def open_exceptions(view: View, unprotect: Iterable[str]) -> Iterator[str]:
                 yield f"{path} stays protected: create it first, or unprotect all of {wall.path}"
 
 
-def _links_in(folder: str) -> Iterator[str]:
-    pending, looked_at = [folder], 0
-    for current in pending:
-        with contextlib.suppress(OSError):
-            for entry in list(os.scandir(current)):
-                if (looked_at := looked_at + 1) > _MOST_ENTRIES:
-                    return
-                if entry.is_symlink():
-                    yield entry.path
-                elif entry.is_dir() and entry.name not in ("node_modules", "site-packages", "worktrees"):
-                    pending.append(entry.path)
+def _links_in(folder: str, searched: set[str]) -> Iterator[str]:
+    pending = [folder]
+    while pending:
+        if (current := pending.pop()) in searched:
+            continue
+        searched.add(current)
+        entries = entries_of(current)
+        if current != folder and _is_linked_worktree(current, entries):
+            continue  # a copy of the project, whose links are the project's and not settings
+        for entry in entries:
+            if entry.is_symlink():
+                yield entry.path
+            elif entry.is_dir():
+                pending.append(entry.path)
+
+
+def _is_linked_worktree(folder: str, entries: list[os.DirEntry[str]]) -> bool:
+    repository = find_repository(folder) if any(entry.name == ".git" for entry in entries) else None
+    return repository is not None and repository.git_dir != repository.common_dir

@@ -1,15 +1,21 @@
-"""Finds the files that globs name, and the project's `.env` files."""
+"""Finds the files that globs name, and the project's `.env` files. It also says where it could not look."""
 
 import contextlib
 import json
 import os
 import re
+import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from sandbox.core import globs
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, project_key, write_atomically
+from sandbox.core.linux import lookup
+from sandbox.core.linux.beneath import folder_on_host
+from sandbox.core.linux.links import follow_partly
+from sandbox.core.walls.mounts import View
 
 MOST_MATCHES = 1000
 QUICK_LOOK = 5000  # folder entries
@@ -18,42 +24,107 @@ _NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__
 _EXAMPLES = (".example", ".sample", ".template", ".dist")
 
 
-def expand(patterns: Iterable[str]) -> dict[str, list[str]]:
-    """Each pattern's existing matches, in one walk. A folder that matches is one match."""
-    found = {pattern: [pattern] if os.path.lexists(pattern) else [] for pattern in patterns}
+class SearchResult(NamedTuple):
+    paths: list[str]
+    errors: list[OSError]  # one for each folder that may hold more, and could not be listed
+    is_partial: bool = False  # it stopped at QUICK_LOOK
+
+
+def expand(patterns: Iterable[str], view: View) -> dict[str, SearchResult]:
+    """Each pattern's matches, in one walk. A folder that matches is one match."""
+    found = {pattern: SearchResult([pattern] * _may_exist(pattern), []) for pattern in patterns}
     expressions = {p: re.compile(globs.regex(p)) for p in found if globs.is_glob(p)}
     if not expressions:
         return found
     any_of_them = re.compile("|".join(e.pattern for e in expressions.values())).match
-    deepest = max(float("inf") if "**" in p else p.count("/") for p in expressions)
+    deepest = max(map(_depth, expressions))
     roots = {globs.fixed_part(pattern) for pattern in expressions}
     pending = [
         root for root in roots if not any(root != other and globs.within(root, other) for other in roots)
     ]
+
+    def listing(folder: str) -> Iterator[tuple[str, bool]]:
+        try:
+            yield from ((entry.name, entry.is_dir(follow_symlinks=False)) for entry in _entries(folder))
+        except OSError as error:
+            if not view.shows(follow_partly(folder)[0].real):
+                yield from _ways_to_mounts(folder, view)
+                return
+            for pattern in expressions:
+                if _reaches(pattern, folder) and not _covered(folder, found[pattern].paths):
+                    found[pattern].errors.append(error)
+
     while pending:
-        for entry in _entries(pending.pop()):
-            matching = (
-                [p for p, e in expressions.items() if e.match(entry.path)] if any_of_them(entry.path) else ()
-            )
-            for pattern in matching:
-                if not _covered(entry.path, found[pattern]):
-                    found[pattern].append(entry.path)
-                if len(found[pattern]) > MOST_MATCHES:
+        start = (folder := pending.pop()).rstrip("/") + "/"
+        for name, is_folder in listing(folder):
+            path = start + name
+            for pattern in [p for p, e in expressions.items() if e.match(path)] if any_of_them(path) else ():
+                if not _covered(path, matches := found[pattern].paths):
+                    matches.append(path)
+                if len(matches) > MOST_MATCHES:
                     raise SandboxError(
                         f"{pattern} matches over {MOST_MATCHES:,} paths; name their folder instead"
                     )
-            if entry.is_dir(follow_symlinks=False) and entry.path.count("/") < deepest:
-                pending.append(entry.path)
+            if is_folder and path.count("/") < deepest:
+                pending.append(path)
     return found
+
+
+def _depth(pattern: str) -> float:
+    return float("inf") if "**" in pattern else pattern.count("/")
+
+
+def _reaches(pattern: str, folder: str) -> bool:
+    root = globs.fixed_part(pattern)
+    return globs.within(root, folder) or (globs.within(folder, root) and folder.count("/") < _depth(pattern))
 
 
 def _covered(path: str, matches: list[str]) -> bool:
     return any(globs.within(path, match) for match in reversed(matches))
 
 
+def _ways_to_mounts(folder: str, view: View) -> set[tuple[str, bool]]:
+    """Of a folder that is not shown, such as a /home of mode 0711, only these entries matter."""
+    start = folder.rstrip("/") + "/"
+    shown = (path for path, mount in view.mounts.items() if mount.is_host and path.startswith(start))
+    return {(path[len(start) :].partition("/")[0], True) for path in shown}
+
+
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        yield from entries
+    """Of a folder at any depth. Only their names and types can be used."""
+    try:
+        if len(os.fsencode(folder)) < lookup.PATH_MAX:
+            with os.scandir(folder) as entries:
+                yield from entries
+        else:
+            with folder_on_host(folder) as fd, os.scandir(f"/proc/self/fd/{fd}") as entries:
+                yield from entries
+    except OSError as error:
+        if not lookup.is_absence(error):
+            raise OSError(error.errno, error.strerror, folder) from None
+
+
+def _mode(path: str, follow: bool) -> int | None:
+    """0 where there is nothing, and None where that cannot be told."""
+    try:
+        if len(os.fsencode(path)) < lookup.PATH_MAX:
+            return lookup.mode_of(path, follow)
+        with folder_on_host(os.path.dirname(path)) as fd:
+            return lookup.mode_of(f"/proc/self/fd/{fd}/{os.path.basename(path)}", follow)
+    except OSError as error:
+        return 0 if lookup.is_absence(error) else None
+
+
+def _may_exist(path: str) -> bool:
+    return _mode(path, follow=False) != 0
+
+
+def _may_be_file(path: str) -> bool:
+    return (mode := _mode(path, follow=True)) is None or stat.S_ISREG(mode)
+
+
+def _can_be_listed(folder: str) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
 
 
 def is_env_file(path: str) -> bool:
@@ -63,27 +134,64 @@ def is_env_file(path: str) -> bool:
     return named and _NOT_SEARCHED.isdisjoint(folders)
 
 
-def env_files(folders: Folders, project: str) -> list[str]:
-    """Looks at a bounded part of a large project, and takes the rest from the last closing pass."""
-    known = _recall(folders, project)
-    found, pending, looked_at = set(known or ()), deque([project]), 0
-    start = len(project.rstrip("/")) + 1
-    while pending and (known is None or looked_at < QUICK_LOOK):
+def env_files(folders: Folders, project: str) -> SearchResult:
+    """Looks at a bounded part of a large project, and takes the rest from a list.
+
+    The list holds each `.env` file that a launch or a closing pass has found, and with a final slash each
+    folder that one could not list. All is searched again when one of those has gone or has opened.
+    """
+    top, known = project.rstrip("/") + "/", _recall(folders, project)
+    locked = [path for path in known or () if path.endswith("/")]
+    is_stale = known is None or not all(_may_exist(top + path) for path in known)
+    is_bounded = not is_stale and not any(_can_be_listed(top + path) for path in locked)
+    found = {path for path in known or () if not path.endswith("/")}
+    errors: dict[str, OSError] = {}
+    pending, looked_at = deque(["", *locked]), 0
+    while pending and not (is_bounded and looked_at >= QUICK_LOOK and pending[0] not in locked):
         folder = pending.popleft()
-        for entry in _entries(folder):
-            looked_at += 1
-            if entry.is_dir(follow_symlinks=False):
-                if entry.name not in _NOT_SEARCHED and entry.path not in (folders.state, "/proc", "/sys"):
-                    pending.append(entry.path)
-            elif entry.name[0] == "." and is_env_file(entry.path[start:]):
-                found.add(entry.path[start:])
-            if known is not None and looked_at >= QUICK_LOOK and folder != project:
-                break
-    return sorted(filter(os.path.isfile, (os.path.join(project, path) for path in found)))
+        try:
+            for entry in _entries((top + folder)[:-1] or "/"):
+                looked_at += 1
+                if entry.is_dir(follow_symlinks=False):
+                    path = folder + entry.name
+                    if entry.name not in _NOT_SEARCHED and top + path not in (folders.state, "/proc", "/sys"):
+                        pending.append(path + "/")
+                elif entry.name[0] == "." and is_env_file(folder + entry.name):
+                    found.add(folder + entry.name)
+                if is_bounded and looked_at >= QUICK_LOOK and folder:
+                    break
+        except OSError as error:
+            errors[folder] = error
+    with contextlib.suppress(OSError):  # then the next launch searches as this one did
+        _store(folders, project, found | (errors.keys() - {""}), known)
+    paths = sorted(filter(_may_be_file, (top + path for path in found)))
+    return SearchResult(paths, list(errors.values()), is_bounded and looked_at >= QUICK_LOOK)
 
 
 def remember_env_files(folders: Folders, project: str, paths: Iterable[str]) -> None:
-    if (paths := sorted(paths)) != _recall(folders, project):
+    """Adds what a closing pass found, and with a final slash the folders that it could not list.
+
+    The pass may have missed some, so only a path that is certainly gone is forgotten.
+    """
+    if (known := _recall(folders, project)) is not None:  # only a complete search starts the list
+        _store(folders, project, {*paths, *known}, known)
+
+
+def note_on_quick_look(folders: Folders, project: str) -> list[str]:
+    """Said once for a project, since it holds for every later launch."""
+    marker = f"{folders.of_project(project)}/env-files.noted"
+    if os.path.exists(marker):
+        return []
+    with contextlib.suppress(OSError):
+        write_atomically(marker, b"")
+    return [
+        f"this project is large, so from now on a launch looks for new .env files in its top {QUICK_LOOK:,} "
+        "entries only. One that you add deeper is readable for one session, unless you name it with --hide"
+    ]
+
+
+def _store(folders: Folders, project: str, paths: Iterable[str], known: list[str] | None) -> None:
+    if (paths := sorted(path for path in paths if _may_exist(os.path.join(project, path)))) != known:
         folder = folders.made("projects", project_key(project))
         write_atomically(f"{folder}/env-files.json", json.dumps({"version": 1, "paths": paths}).encode())
 
@@ -91,6 +199,7 @@ def remember_env_files(folders: Folders, project: str, paths: Iterable[str]) -> 
 def _recall(folders: Folders, project: str) -> list[str] | None:
     try:
         with open(f"{folders.of_project(project)}/env-files.json", "rb") as file:
-            return list(json.load(file)["paths"])
+            paths = json.load(file)["paths"]
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    return paths if isinstance(paths, list) and all(isinstance(path, str) for path in paths) else None
