@@ -5,6 +5,7 @@ import os
 import socket
 import textwrap
 
+import psutil
 import pytest
 
 from tests.support.host import PYTHON, eventually, write
@@ -28,6 +29,21 @@ def test_a_replaced_secret_is_hidden_again_every_time(host, load):
             eventually(lambda: status_of(session, "grep A= .env") == 1)
         eventually(lambda: len(events(session, action="gap")) >= 16)
     assert (host.project / ".env").read_text() == "A=16"
+
+
+def test_a_secret_below_a_locked_folder_is_hidden_again_too(host):
+    secret = write(host.project / "config/.env", "A=0")
+    client = host.start("run", "sh", "-c", "echo ready; read line; chmod 755 config; cat config/.env")
+    client.stdout.readline()
+    (supervisor,) = psutil.Process(client.pid).children()
+    supervisor.suspend()
+    try:
+        write(host.project / "new", "A=1").rename(secret)
+        secret.parent.chmod(0)
+    finally:
+        supervisor.resume()
+    eventually(lambda: host.events(action="gap"))
+    assert client.communicate("\n")[0] == "" and secret.read_text() == "A=1"
 
 
 def test_a_burst_of_replacements_does_not_end_the_session(host):

@@ -27,7 +27,8 @@ class Watches:
     def add(self, path: bytes, in_project: bool, recycle: bool = True, kind: int = os.O_DIRECTORY) -> int:
         try:
             fd = open_beneath(self._root, path[1:], os.O_PATH | kind)
-        except OSError:
+        except OSError as error:
+            self.missed += error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
             return UNWATCHED
         try:
             watch = self._add(b"/proc/self/fd/%d" % fd, recycle)

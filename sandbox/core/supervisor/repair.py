@@ -12,7 +12,8 @@ from collections.abc import Callable
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import is_glob
 from sandbox.core.ipc.events import Event, Gap
-from sandbox.core.linux.beneath import lookup_error, open_beneath
+from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.linux.lookup import is_folder
 from sandbox.core.linux.mounting import bind_read_only
 from sandbox.core.linux.namespaces import enter_namespace
 from sandbox.core.policy.reasons import Reason
@@ -61,14 +62,16 @@ class Repairs:
             self._loop.later(_LOOK_SECONDS, self._restore)
 
     def _is_settled(self, wall: Mount) -> bool:
-        # Below a folder that is locked, only the helper can look.
-        if lookup_error(self._root, os.fsencode(wall.path[1:])) in _ABSENT:
-            return False
+        try:
+            os.close(open_beneath(self._root, wall.path[1:], os.O_PATH))
+        except OSError as error:
+            if error.errno in _ABSENT:  # below a folder that is locked, only the helper can look
+                return False
         if (status := self._remount(wall)) == _VANISHED:
             return False
         if status == _COVERED:
             self._record(Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1))
-        elif not os.path.exists(f"/proc/{self._init_pid}/root"):
+        elif not is_folder(f"/proc/{self._init_pid}/root"):
             return True  # the tree has ended
         elif wall.hidden:
             raise SandboxError(f"the host replaced the hidden {wall.path}, and it could not be hidden again")
@@ -107,7 +110,7 @@ def _cover(wall: Mount, target: int) -> None:
         bind_read_only(target, target)
         return
     run, name = os.open("/run", os.O_PATH), f".mask-{os.urandom(8).hex()}"
-    if is_folder := stat.S_ISDIR(os.fstat(target).st_mode):
+    if covers_folder := stat.S_ISDIR(os.fstat(target).st_mode):
         os.mkdir(name, wall.mode if wall.kind == "empty" else 0o555, dir_fd=run)
         mask = open_beneath(run, name, os.O_PATH)
     else:
@@ -116,4 +119,4 @@ def _cover(wall: Mount, target: int) -> None:
     try:
         bind_read_only(mask, target)
     finally:
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=run)
+        (os.rmdir if covers_folder else os.unlink)(name, dir_fd=run)
