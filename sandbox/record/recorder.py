@@ -14,6 +14,7 @@ from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import process
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import pidfd_open
+from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.policy.model import Level
 from sandbox.core.redact import Redactor
 from sandbox.core.walls.plan import MountPlan
@@ -189,19 +190,23 @@ class Recorder:
         plan = self._plan
         top = plan.project.rstrip("/") + "/"
         elsewhere = [m.path for m in plan.view.mounts.values() if not m.is_host and m.path.startswith(top)]
-        unreadable = 0
+        unreadable, found = set(), plan.env_files_found and frozenset(plan.env_files_found)
         for count, (action, path) in enumerate(
             sweep(top, self._since_ns, frozenset(p[len(top) :] for p in elsewhere))
         ):
             if action == "unreadable":
-                unreadable += 1
+                unreadable.add(path)
             elif action == "env":
                 self.env_files += [path] * is_env_file(path)
+                if found is not None and top + path not in found and self._is_old_env_file(top, path):
+                    yield Gap(f"the launch searched only a part of this large project, and missed {path}", 1)
             elif not plan.overlay and not self._touched.explains(top + path):
                 yield FileEvent(action, top + path, "project", found="closing pass")
             if count % 5000 == 0:
                 self.writer.commit()
         if unreadable:
-            yield Gap(
-                "the closing pass could not look at some of the project's folders and files", unreadable
-            )
+            self.env_files += filter(None, unreadable)  # the next launch searches them if it can
+            yield Gap("the closing pass could not look into some of the project's folders", len(unreadable))
+
+    def _is_old_env_file(self, top: str, path: str) -> bool:
+        return is_env_file(path) and (birth_time_ns(-1, top + path) or 0) < self._since_ns

@@ -12,6 +12,7 @@ from sandbox.core.guards.suspects import Suspects
 from sandbox.core.ipc.events import Actor
 from sandbox.core.linux.beneath import folder_on_host, remove_tree
 from sandbox.core.linux.moving import move_out
+from sandbox.core.walls import search
 from tests.support.host import write
 
 # Root looks through any lock, so it is tested with an owner's rights alone.
@@ -178,3 +179,14 @@ def test_a_suspect_that_cannot_be_checked_needs_attention(host):
     host.sandbox("run", "python3", "-c", descend + "open('.git', 'w').write('gitdir: x')", check=True)
     assert any("could not be checked" in event["missed"] for event in host.events(action="gap"))
     assert "gap" in {item["kind"] for item in host.report()["attention"]}
+
+
+def test_a_secret_that_the_quick_look_missed_is_reported_and_then_hidden(host):
+    for number in range(search.QUICK_LOOK):
+        (host.project / str(number)).touch()
+    host.run("true", check=True)
+    write(host.project / "a/b/.env", "made up")
+    assert host.run("cat a/b/.env; mkdir c; : > c/.env", check=True).stdout == "made up"
+    (item,) = (each for each in host.report()["attention"] if each["kind"] == "gap")
+    assert item["subject"].endswith("missed a/b/.env")
+    assert host.run("cat a/b/.env", check=True).stdout == "" and not host.events(action="gap")

@@ -20,6 +20,7 @@ class PlanOutline(NamedTuple):
     unprotect: Sequence[str]
     git_dirs: Sequence[str]
     hide: Sequence[str]
+    env_files_found: Sequence[str] | None
 
     def as_plan(self) -> "MountPlan":
         fields, view = self._asdict(), View()
@@ -45,6 +46,7 @@ class MountPlan(NamedTuple):
     git_dirs: Sequence[str]
     protection: Protection
     hide: Sequence[str]  # the policy's patterns, whether or not they match anything yet
+    env_files_found: Sequence[str] | None  # where only a part of the project was searched for them
     environment: Mapping[str, str]
     notes: Sequence[str]
 

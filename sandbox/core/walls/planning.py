@@ -100,7 +100,9 @@ def _plan(request: PlanInputs) -> MountPlan:
     protect = list(dict.fromkeys(protect))
     notes += protecting.open_exceptions(view, unprotect)
 
-    notes += _add_masks(view, request, {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)})
+    env_files = search.env_files(folders, project) if rules.hide_env_files else None
+    hidden = {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)}
+    notes += _add_masks(view, request, hidden, env_files)
     notes += check_spellings(view)
     git_inside.add_git_settings(view, git_settings, project)
     return MountPlan(
@@ -118,6 +120,7 @@ def _plan(request: PlanInputs) -> MountPlan:
         protection=Protection(protect, unprotect, git_dirs),
         hide=hide,
         environment=environment,
+        env_files_found=env_files.paths if env_files and env_files.is_partial else None,
         notes=notes,
     )
 
@@ -159,7 +162,12 @@ def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
     return [link for base in (config, state) for link, _ in follow(f"{base}/sandbox").links]
 
 
-def _add_masks(view: View, request: PlanInputs, hidden: Mapping[Rule, search.SearchResult]) -> list[str]:
+def _add_masks(
+    view: View,
+    request: PlanInputs,
+    hidden: Mapping[Rule, search.SearchResult],
+    env_files: search.SearchResult | None,
+) -> list[str]:
     folders, project, rules = request.folders, request.project, request.policy.filesystem
     masks = Masks(view, project)
     for ours in (folders.state, folders.config):
@@ -170,12 +178,11 @@ def _add_masks(view: View, request: PlanInputs, hidden: Mapping[Rule, search.Sea
         for path in found.paths:
             masks.hide(path, Reason("hidden", rule.text, rule.source))
     unsearched = [error for found in hidden.values() for error in found.errors]
-    if rules.hide_env_files:
+    if env_files:
         wanted = {globs.absolute(rule.text, project, folders.home) for rule in (*rules.read, *rules.write)}
-        found = search.env_files(folders, project)
-        unsearched += found.errors
-        masks.notes += search.note_on_quick_look(folders, project) if found.is_partial else []
-        for path in found.paths:
+        unsearched += env_files.errors
+        masks.notes += search.note_on_quick_look(folders, project) if env_files.is_partial else []
+        for path in env_files.paths:
             if path not in wanted and not masks.is_in_git(path):
                 masks.hide(path, UNTRACKED_ENV_FILES)
     for error in unsearched:
