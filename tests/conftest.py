@@ -70,7 +70,7 @@ def warm_cache(tmp_path_factory):
     """The shipped profiles and the filters, as the product cached them. Most tests need not pay for that."""
     first = Host(tmp_path_factory.mktemp("warm"))
     first.sandbox("profiles", check=True)
-    first.run("true", check=True)
+    first.run("true", "--net", "allowlist", check=True)
     return first.state / "cache"
 
 

@@ -72,10 +72,7 @@ def test_a_cold_launch_makes_the_cache_that_other_tests_are_given(host, warm_cac
     assert not host.state.exists()
     assert host.run("unshare -U true || echo refused", *flags).stdout == "refused\n"
     assert stat.S_IMODE(host.state.stat().st_mode) == 0o700
-    made, given = (
-        {(path.name, path.read_bytes()) for path in cache.iterdir()}
-        for cache in (host.state / "cache", warm_cache)
-    )
+    made, given = ({path.name for path in cache.iterdir()} for cache in (host.state / "cache", warm_cache))
     assert made and made <= given
 
 

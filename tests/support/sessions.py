@@ -42,7 +42,8 @@ def survivors(host):
     """The live processes that work in this scratch folder, as the tree and all our own do."""
     found = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
+        # OSError: another test's process may work in a folder whose path is too long to read.
+        with contextlib.suppress(psutil.Error, OSError):
             if process.pid != os.getpid() and f"{process.cwd()}/".startswith(f"{host.root}/"):
                 found.append(process)
     return found
