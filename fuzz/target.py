@@ -11,7 +11,7 @@ class FuzzTarget(NamedTuple):
     check: Callable[[bytes], None]
     seeds: Callable[[], list[bytes]]
     limit: int  # the most bytes that the product hands to the parser
-    timeout: int = 10  # seconds for one input of that size
+    timeout: int = 10  # seconds by the clock, for one input of that size
 
 
 def pieces(data: bytes) -> Iterator[bytes]:

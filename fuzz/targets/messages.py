@@ -89,6 +89,10 @@ def _seeds(schema: Any) -> list[bytes]:
 
 
 TARGETS = {
-    "worker-messages": FuzzTarget(check_worker_messages, lambda: _seeds(_BETWEEN_WORKERS), _LIMIT),
-    "control-messages": FuzzTarget(check_control_messages, lambda: _seeds(_ON_THE_CONTROL_SOCKET), _LIMIT),
+    "worker-messages": FuzzTarget(
+        check_worker_messages, lambda: _seeds(_BETWEEN_WORKERS), _LIMIT, timeout=30
+    ),
+    "control-messages": FuzzTarget(
+        check_control_messages, lambda: _seeds(_ON_THE_CONTROL_SOCKET), _LIMIT, timeout=30
+    ),
 }

@@ -1,4 +1,4 @@
-"""Inputs that once took quadratic time or too much memory.
+"""Inputs that once took quadratic time or too much memory, or were misread.
 
 None is timed. Each either counts, or is so large that quadratic work would not end within the test's limit.
 """
@@ -16,7 +16,7 @@ from fuzz.targets.commands import RULES
 from sandbox.core.gateway.http import new_connection
 from sandbox.core.gateway.relay import inspection
 from sandbox.core.gateway.relay.inspection import MAX_HEAD, Inspector, Malformed
-from sandbox.core.git import index
+from sandbox.core.git import config, index
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.policy.hosts import split_port
@@ -169,3 +169,7 @@ def test_a_small_index_cannot_list_far_more_than_it_holds():
         for path, _ in index.entries(data):
             listed += len(path)
     assert 0 < listed < 20 * len(data)
+
+
+def test_a_character_that_quotes_or_escapes_cut_in_two_is_read_as_git_reads_it():
+    assert config.parse(b'[a "\xc3\\\xa9"]\nb = \xc3"\xa9"\n') == [("a.é.b", "é")]

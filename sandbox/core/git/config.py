@@ -43,16 +43,21 @@ def parse(data: bytes) -> Entries:
         if header := _SECTION.match(text, position):
             name, subsection = header.groups()
             section = name.lower() + "."
-            section += "" if subsection is None else re.sub(r"\\(.)", r"\1", subsection) + "."
+            section += "" if subsection is None else _mended(re.sub(r"\\(.)", r"\1", subsection)) + "."
             position = header.end()
         elif key := _NAME.match(text, position):
             value, position = _value(text, key.end()) if key[2] == "=" else (None, key.end())
-            entries.append((section + key[1].lower(), value))
+            entries.append((section + key[1].lower(), value and _mended(value)))
             if (room := room - len(entries[-1][0])) < 0:
                 raise GitFormatError("too many keys, or too long ones")
         else:
             raise GitFormatError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
     return entries
+
+
+def _mended(text: str) -> str:
+    """Git reads bytes, so a quote or a backslash may have stood in the middle of a character."""
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _value(text: str, position: int) -> tuple[str, int]:
