@@ -7,7 +7,7 @@ import pytest
 
 from sandbox import api
 from tests.support.host import eventually, write
-from tests.support.sessions import events, start, survivors
+from tests.support.sessions import events, start, status_of, survivors
 
 
 def pending(session, count):
@@ -85,3 +85,14 @@ def test_approve_does_not_pass_from_a_listed_request_to_a_new_one(host):
         session.approve(2)
         session.wait(60)
     assert (host.project / "other").exists()
+
+
+def test_a_revocation_counts_for_the_very_next_command(host):
+    with start(host, "sh", ask=False, ask_rules=["touch"]) as session:
+        assert status_of(session, "while :; do : > beat; done & true") == 0  # keeps the observer in its loop
+        for _ in range(30):
+            session.grant(commands=["touch"])
+            assert status_of(session, "touch granted") == 0
+            session.revoke(commands=["touch"])
+            assert status_of(session, "touch revoked 2>&-") == 126
+    assert not (host.project / "revoked").exists()

@@ -37,7 +37,7 @@ def pending(
     """List the requests that wait for an answer."""
     requests = _find(session).pending()
     if as_json:
-        print(json.dumps([request._asdict() for request in requests]))
+        print(json.dumps([request.to_json() for request in requests]))
         return
     if not requests:
         print("no request is waiting")

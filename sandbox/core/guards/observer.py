@@ -19,7 +19,7 @@ from sandbox.core.guards.file_calls import file_handlers
 from sandbox.core.guards.files import Files, VersionSaver
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.guards.sockets import Sockets
-from sandbox.core.guards.tasks import FRESH_NS
+from sandbox.core.guards.tasks import FRESH_NS, Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import Gap
@@ -95,6 +95,8 @@ class Observer:
         self._files = Files(context, self._watches, saver, reads)
         self._known = self._execs.tasks.known
         handlers = file_handlers(context, self._files) | self._execs.handlers()
+        for name in ("execve", "execveat"):
+            handlers[name] = _in_turn(self._catch_up, handlers[name])
         if start.level == "light":
             handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
         for name, handler in self._sockets.handlers().items():
@@ -228,6 +230,11 @@ class Observer:
                 self._execs.change_rules(message.commands)
             elif isinstance(message, Finish):
                 self._finished = True
+
+    def _catch_up(self, task: Task, call: Call) -> int:
+        """A revocation that was made before a command began must count for it."""
+        self._hear_supervisor()
+        return CONTINUE
 
     def _tick(self) -> None:
         self._hear_supervisor()

@@ -16,7 +16,7 @@ REASONS: dict[Reply, str] = {
 }
 
 
-class Request(NamedTuple):
+class _RequestTuple(NamedTuple):
     number: int
     kind: Literal["command", "host"]
     subject: str  # a command line, or host:port
@@ -26,12 +26,22 @@ class Request(NamedTuple):
     program: str | None  # who started it
     pid: int | None  # inside the sandbox
     waiting: int  # how many equal requests share this one
+
+
+class Request(_RequestTuple):
+    """Programs unpack it as these nine fields, so what it has gained since are attributes only."""
+
     folder: str | None = None  # in which a command would run
     executable: str | None = None  # the file that would really run
 
     @classmethod
     def of(cls, message: Mapping[str, Any]) -> "Request":
-        return cls(**{field: message[field] for field in cls._fields if field in message})
+        request = cls(*(message[field] for field in cls._fields))
+        request.folder, request.executable = message.get("folder"), message.get("executable")
+        return request
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"folder": self.folder, "executable": self.executable}
 
     @property
     def brief(self) -> str:

@@ -43,10 +43,12 @@ class _OpenRequest:
     def request(self) -> Request:
         asked, reason = self.question, self.question.verdict.reason
         _, pid, program = asked.actor or (None, None, None)
-        return Request(
+        request = Request(
             self.number, asked.kind, asked.subject, str(reason), reason.source, asked.grant, program, pid,
-            len(self.askers), asked.folder, asked.executable,
+            len(self.askers),
         )  # fmt: skip
+        request.folder, request.executable = asked.folder, asked.executable
+        return request
 
 
 class Approvals:
@@ -63,7 +65,7 @@ class Approvals:
     def show(self, send: Callable[[ControlMessage], None], as_list: bool = False) -> None:
         for each in self._open.values():
             each.shown = len(each.askers)
-            send(RequestWaits(*each.request()))
+            send(RequestWaits(**each.request().to_json()))
         if as_list:
             self._listed = set(self._open)
 
@@ -97,7 +99,7 @@ class Approvals:
             self._settle(opened, "no", f"{MOST_REQUESTS} requests are waiting already")
         else:
             self._open[opened.number] = opened
-            self._announce(RequestWaits(*opened.request()))
+            self._announce(RequestWaits(**opened.request().to_json()))
 
     def withdraw(self, worker: Worker, number: int, verdict: Verdict | None) -> None:
         for each in list(self._open.values()):

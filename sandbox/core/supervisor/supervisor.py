@@ -110,7 +110,7 @@ class Supervisor:
                 self._approvals.show(peer.send, as_list=True)
                 peer.send(messages.Done())
             case messages.AnswerRequest(number, reply, by):
-                peer.send(messages.RequestAnswered(*self._approvals.answer(number, reply, by)))
+                peer.send(messages.RequestAnswered(**self._approvals.answer(number, reply, by).to_json()))
                 peer.send(messages.Done())
             case messages.Grant(hosts, commands):
                 rules: list[tuple[About, str]] = [("host", text) for text in hosts]

@@ -38,8 +38,7 @@ def run_to_the_end():
     assert (status, reason, message) == (3, "exited", None) and session.id in summary
     assert session.poll() == ending == api.Ending(3, "exited", None, summary)
 
-    # The manual names a request's fields, and does not promise how many there are.
-    number, kind, subject, rule, source, grant, program, pid, waiting, *_ = seen[0]
+    number, kind, subject, rule, source, grant, program, pid, waiting = seen[0]
     assert (number, kind, subject, rule, grant, waiting) == (
         1,
         "command",
