@@ -30,7 +30,7 @@ def test_a_warm_run_imports_only_what_it_needs(host, flags):
         "from sandbox.core.linux import process\n"
         "process.close_all_but = lambda kept, close=process.close_all_but: close([*kept, log])\n"
     )
-    host.run("true", *flags, under=altered(host, spy, in_launcher=spy), check=True)
+    host.run("true", *flags, under=altered(host, "", in_launcher=spy), check=True)
     imported = set((host.root / "imports").read_text().split())
     assert {"sandbox.core.guards.observer", "sandbox.record.recorder"} <= imported
     imported -= {"subprocess", "shutil"} if "psutil" in imported else set()  # a slow run gets a first sample

@@ -3,15 +3,10 @@
 import contextlib
 import gc
 import os
-import re
 import sys
-from typing import TYPE_CHECKING
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.text import printable
-
-if TYPE_CHECKING:
-    from sandbox.core.policy.model import Options
 
 
 def main() -> None:
@@ -39,14 +34,22 @@ def main() -> None:
 
 
 def _run(words: list[str]) -> None:
-    """Returns only if help is wanted, which typer prints. Otherwise the supervisor reads the words."""
+    """Returns only if help is wanted, which typer prints."""
+    _import_msgspec_quickly()
+    from sandbox.cli.run_options import parse
     from sandbox.session.launch import run_here
 
-    def parse() -> "tuple[Options, list[str]]":
-        from sandbox.cli import run_options
+    if parsed := parse(words):
+        options, command = parsed
+        # Tearing the interpreter down would only add to every run's time.
+        os._exit(run_here(command, options, has_read_environment=False))
 
-        return run_options.parse(words)
 
-    if any(re.fullmatch(r"-[a-z]*h.*|--help(=.*)?", word) for word in words) and not parse()[1]:
-        return
-    os._exit(run_here(parse))  # tearing the interpreter down would only add to every run's time
+def _import_msgspec_quickly() -> None:
+    """Where typing_extensions is installed, msgspec loads it and `inspect`, which doubles its import time."""
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        try:
+            import msgspec  # noqa: F401
+        finally:
+            del sys.modules["typing_extensions"]

@@ -9,8 +9,8 @@ from sandbox.core.text import shorten
 _BY_NAME = {name: option for option in RUN_OPTIONS for name in option.names}
 
 
-def parse(words: list[str]) -> tuple[Options, list[str]]:
-    """The options and the command, which is empty if help is wanted. A mistake has status 125."""
+def parse(words: list[str]) -> tuple[Options, list[str]] | None:
+    """The options and the command, or None if help is wanted. A mistake has status 125, like any refusal."""
     given: dict[str, Any] = {}
     rest = list(words)
     while rest and rest[0].startswith("-") and (word := rest.pop(0)) != "--":
@@ -18,7 +18,7 @@ def parse(words: list[str]) -> tuple[Options, list[str]]:
             word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
         )
         if name in ("-h", "--help"):
-            return Options(), []
+            return None
         option = _BY_NAME.get(name) or _refuse_unknown(name)
         if option.type is not bool:
             if not separator and not rest:

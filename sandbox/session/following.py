@@ -2,55 +2,25 @@
 
 import contextlib
 import os
-import socket
 from collections.abc import Iterable
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc.control_messages import Release, SessionEnded, SessionReady
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected
 from sandbox.core.linux import locks
-from sandbox.core.linux.descriptors import point_at_nothing
-from sandbox.core.linux.process import close_all_but
-from sandbox.core.text import duration
 from sandbox.record.sessions import SessionFolder
 from sandbox.terminal.client import Client, say
 
 
-def await_ready(connection: ControlConnection) -> SessionReady:
+def await_ready(connection: ControlConnection, quiet: bool = True) -> SessionReady:
     try:
         ready = connection.receive()
     except Disconnected:
         raise SandboxError("the supervisor died while starting") from None
     if not isinstance(ready, SessionReady):
         raise _ended_early(ready)
+    _say_notes(() if quiet else ready.notes)
     return ready
-
-
-def follow_launch(end: socket.socket, supervisor: int) -> int:
-    """`sandbox run`, once its supervisor is forked. Returns the exit status."""
-    # The command inherits only the standard streams, so nobody should wait for us to close the others.
-    close_all_but([end.fileno()])
-    if has_terminal := any(map(os.isatty, range(3))):
-        from sandbox.terminal.attachment import Attachment
-        from sandbox.terminal.terminal import Terminal
-    connection = ControlConnection(end)
-    ready = await_ready(connection)
-    folder = SessionFolder(ready.session)
-    _say_notes(() if ready.quiet else ready.notes)
-    if ready.detaches:
-        release(connection)
-        os.write(1, f"{folder.id}\n".encode())
-        if not ready.quiet:
-            wait = duration(ready.ask_timeout)
-            say(f"sandbox: see it with `sandbox attach {folder.id}`; a request waits {wait} for an answer")
-        return 0
-    client = (
-        Attachment(connection, Terminal(), ready.detach_key, launched=True)
-        if has_terminal
-        else Client(connection)
-    )
-    point_at_nothing(*(fd for fd in (0, 1) if not os.isatty(fd)))
-    return conclude(client, folder, ready.quiet, supervisor)
 
 
 def _ended_early(reply: object) -> SandboxError:

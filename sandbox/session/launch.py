@@ -1,50 +1,73 @@
-"""`sandbox run`. Start-up time is mostly imports, so it forks first, and each side imports only its own."""
+"""`sandbox run`, from the side of the process that the user started."""
 
 import os
 import socket
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.linux.descriptors import open_missing_streams
-from sandbox.session.entry import become_supervisor
-from sandbox.session.imports import import_msgspec_quickly
+from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.linux.descriptors import open_missing_streams, point_at_nothing
+from sandbox.core.linux.process import close_all_but
+from sandbox.core.policy.model import Options
+from sandbox.core.text import duration
+from sandbox.record.sessions import SessionFolder
+from sandbox.session.supervise import DETACHED, CallerTies, Order, become_supervisor
 
 if TYPE_CHECKING:
-    from sandbox.core.policy.model import Options
-    from sandbox.session.order import Order
-
-RunArguments = Callable[[], tuple["Options", Sequence[str]]]
+    from sandbox.terminal.terminal import Terminal
 
 
-def run_here(read_arguments: RunArguments) -> int:
+def run_here(command: Sequence[str], options: Options, has_read_environment: bool = True) -> int:
     """Runs a session on this process's standard streams, and returns the exit status."""
     open_missing_streams()
-    ours, theirs = socket.socketpair()
-    if not (supervisor := os.fork()):
-        ours.close()
-        become_supervisor(partial(_order, read_arguments), theirs)
-    theirs.close()
-    import_msgspec_quickly()
-    from sandbox.session.following import follow_launch
-
-    return follow_launch(ours, supervisor)
-
-
-def _order(read_arguments: RunArguments) -> "Order":
-    from sandbox.session.order import DETACHED, CallerTies, Order
-
-    options, command = read_arguments()
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
         raise SandboxError("the current folder has been deleted; change to another") from None
-    ties = DETACHED if options.detach else CallerTies()
+    terminal, ties = None, DETACHED if options.detach else CallerTies()
     if not options.detach and any(map(os.isatty, range(3))):
         from sandbox.terminal.terminal import Terminal
 
         terminal = Terminal()
         settings = terminal.settings_to_inherit()
         ties = CallerTies(tuple(terminal.streams), terminal.size(), settings, terminal.interactive, True)
-    return Order(list(command), options, cwd, dict(os.environ), ties)
+    ours, theirs = socket.socketpair()
+    if not (supervisor := os.fork()):
+        ours.close()
+        may_hold_keys = has_read_environment or any("=" in assignment for assignment in options.env)
+        become_supervisor(
+            lambda: Order(list(command), options, cwd, dict(os.environ), ties), theirs, may_hold_keys
+        )
+    theirs.close()
+    # The command inherits only the standard streams, so nobody should wait for us to close the others.
+    close_all_but([ours.fileno(), *([terminal.fd] if terminal else [])])
+    return _follow(ControlConnection(ours), options, terminal, supervisor)
+
+
+def _follow(
+    connection: ControlConnection, options: Options, terminal: "Terminal | None", supervisor: int
+) -> int:
+    """Imports while the supervisor builds the sandbox."""
+    from sandbox.session.following import await_ready, conclude, release
+    from sandbox.terminal.client import Client, say
+
+    if not options.detach:
+        point_at_nothing(*{0, 1} - set(terminal.streams if terminal else ()))
+    if terminal:
+        from sandbox.terminal.attachment import Attachment
+    ready = await_ready(connection, options.quiet)
+    folder = SessionFolder(ready.session)
+    if not options.detach:
+        client = (
+            Attachment(connection, terminal, ready.detach_key, launched=True)
+            if terminal
+            else Client(connection)
+        )
+        return conclude(client, folder, options.quiet, supervisor)
+    release(connection)
+    os.write(1, f"{folder.id}\n".encode())
+    if not options.quiet:
+        wait = duration(ready.ask_timeout)
+        say(f"sandbox: see it with `sandbox attach {folder.id}`; a request waits {wait} for an answer")
+    return 0

@@ -4,13 +4,13 @@ import contextlib
 import os
 import socket
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from sandbox.core.errors import SandboxError
-from sandbox.session.entry import become_supervisor
-
-if TYPE_CHECKING:
-    from sandbox.session.order import Order
+from sandbox.core.ipc.control_messages import StartSession
+from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.policy.model import Options
+from sandbox.session.supervise import DETACHED, CallerTies, Order, become_supervisor
 
 
 def main(fd: int, cwd: str) -> NoReturn:
@@ -21,15 +21,10 @@ def main(fd: int, cwd: str) -> NoReturn:
     with contextlib.suppress(OSError):  # for the workers; `_order` says what is wrong with it
         os.chdir(cwd)
     caller = socket.socket(fileno=fd)
-    become_supervisor(partial(_order, caller), caller)
+    become_supervisor(partial(_order, caller), caller, may_hold_keys=False)
 
 
-def _order(caller: socket.socket) -> "Order":
-    from sandbox.core.ipc.control_messages import StartSession
-    from sandbox.core.ipc.protocol import ControlConnection
-    from sandbox.core.policy.model import Options
-    from sandbox.session.order import DETACHED, CallerTies, Order
-
+def _order(caller: socket.socket) -> Order:
     asked = ControlConnection(caller, StartSession).receive()
     assert isinstance(asked, StartSession)
     try:

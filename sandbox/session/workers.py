@@ -4,13 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
-from sandbox.session.imports import import_msgspec_quickly
+from sandbox.core.supervisor.worker_process import serve_forks
 
 
 def main() -> NoReturn:
-    import_msgspec_quickly()
-    from sandbox.core.supervisor.worker_process import serve_forks
-
     serve_forks({"observer": _observer, "recorder": _recorder, "gateway": _gateway})
 
 

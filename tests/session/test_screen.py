@@ -92,4 +92,4 @@ def test_options_end_at_the_first_word_that_is_not_one():
     options = Options(profile=("strict", "b"), env=("A=1",), publish=(80,), detach=True, quiet=True)
     assert parse(words) == (options, ["claude", "-p", "hi", "--help"])
     assert parse(["--", "-q"]) == (Options(), ["-q"])
-    assert parse(["-q", "--help"])[1] == []
+    assert parse(["-q", "--help"]) is None

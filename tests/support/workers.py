@@ -15,8 +15,8 @@ _LAUNCHER = """
 import sys
 sys.path.append({folder!r})
 {first}
-import sandbox.session.entry
-sandbox.session.entry.WORKERS = "altered_workers"
+import sandbox.session.supervise
+sandbox.session.supervise.WORKERS = "altered_workers"
 sys.argv.pop(0)
 exec(open(sys.argv[0]).read())
 """
@@ -37,15 +37,16 @@ def status(process):
     return dict(re.findall(r"(\w+):\s+(.*)", Path(f"/proc/{process.pid}/status").read_text()))
 
 
-def holds(process, wanted):
-    """Whether the bytes are anywhere in the memory that the process has written or been given."""
+def holds(process, *wanted):
+    """Whether any of these is anywhere in the memory that the process has written or been given."""
     with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
         for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
             addresses, rights = line.split()[:2]
             start, end = (int(address, 16) for address in addresses.split("-"))
             if rights.startswith("rw"):
                 memory.seek(start)
-                if wanted in memory.read(end - start):
+                data = memory.read(end - start)
+                if any(each in data for each in wanted):
                     return True
     return False
 

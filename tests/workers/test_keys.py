@@ -4,13 +4,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sandbox import api
 from sandbox.core.redact import Redactor, fingerprints
 from tests.support.host import write
+from tests.support.sessions import survivors
 from tests.support.workers import holds, worker
 
 KEY = "made-up-key-7d1c0b55e2a94f63"
 TOKEN = "made-up-token-90f3be17a6c24d58"
 BROKERED = '[credentials.API_KEY]\nupstream = "https://api.test"\nheader = "x-api-key"\n'
+
+
+def pieces(secret):
+    """Any part that is left would do, also as Python's start-up keeps text: four bytes a character."""
+    parts = (secret[start : start + 8] for start in range(8, len(secret) - 7, 4))
+    return [part.encode(encoding) for part in parts for encoding in ("ascii", "utf-32-le")]
 
 
 @pytest.mark.parametrize("source", ["variable", "flag", "profile"])
@@ -27,8 +35,16 @@ def test_a_key_is_in_no_memory_but_the_gateways(host, source):
     gateway = worker(client, "gateway")
     assert holds(gateway, KEY.encode()) and not holds(gateway, TOKEN.encode())
     for other in (worker(client, "observer"), worker(client, "recorder"), *gateway.children()):
-        assert not holds(other, KEY[8:].encode()) and not holds(other, TOKEN[8:].encode()), other
+        assert not holds(other, *pieces(KEY), *pieces(TOKEN)), other
     client.communicate()
+
+
+def test_the_api_keeps_keys_from_the_workers_too(host):
+    write(host.config / "config.toml", BROKERED)
+    options, env = api.Options(env=[f"API_KEY={KEY}"]), host.env | {"OTHER_TOKEN": TOKEN}
+    with api.start(["sleep", "600"], options, cwd=host.project, env=env):
+        others = [each for each in survivors(host) if each.name() in ("sandbox-observe", "sandbox-recorde")]
+        assert [holds(each, *pieces(KEY), *pieces(TOKEN)) for each in others] == [False, False]
 
 
 def test_a_key_that_no_worker_was_told_is_still_redacted(host):

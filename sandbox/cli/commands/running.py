@@ -28,7 +28,7 @@ def run(
     """Run a command in a contained view of the project, and record what it does."""
     from sandbox.session.launch import run_here
 
-    raise typer.Exit(run_here(lambda: (options, command)))
+    raise typer.Exit(run_here(command, options))
 
 
 @app.command(epilog="Example: sandbox attach nightly, then Ctrl-] to leave it running")

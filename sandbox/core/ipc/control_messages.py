@@ -107,8 +107,6 @@ class SessionReady(ControlMessage, tag="ready"):
     notes: list[str]
     detach_key: str
     ask_timeout: float
-    detaches: bool
-    quiet: bool
 
 
 class Started(ControlMessage, tag="started"):

@@ -63,6 +63,18 @@ def take_controlling_terminal(fd: int) -> None:
     fcntl.ioctl(fd, termios.TIOCSCTTY, 0)
 
 
+def erase_environment() -> None:
+    """Overwrites both copies that a new interpreter has: the kernel's on the stack, and `os.environb`'s."""
+    values = list(os.environb.values())
+    os.environb.clear()
+    libc.clearenv()
+    for value in values:
+        if len(value) > 1:  # Python shares the shorter ones
+            ctypes.memset(value, 0, len(value))  # type: ignore[arg-type]
+    env_start, env_end = map(int, read_proc("/proc/self/stat").rpartition(b") ")[2].split()[47:49])
+    ctypes.memset(env_start, 0, env_end - env_start)
+
+
 def close_all_but(kept: Iterable[int]) -> None:
     """Not os.closerange: in a Python built for an older C library, it tries every number in turn."""
     for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, *kept}:

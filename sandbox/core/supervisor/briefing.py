@@ -15,6 +15,7 @@ from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.redact import Redactor
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
+from sandbox.core.supervisor.spawner import own_import_path
 from sandbox.core.walls.confinement import Confinement
 from sandbox.core.walls.launch import ProcessTree
 from sandbox.core.walls.seccomp import Filters
@@ -101,7 +102,7 @@ class Briefing:
     def _own_code(self) -> Iterable[str]:
         """Not all of Python's prefix, which may be the user's ~/.local."""
         libraries = os.environ.get("LD_LIBRARY_PATH", "").split(":")
-        installed = [*sys.path[not sys.flags.safe_path :], f"{sys.base_prefix}/lib", f"{sys.base_prefix}/ssl"]
+        installed = [*own_import_path()[:-1], f"{sys.base_prefix}/lib", f"{sys.base_prefix}/ssl"]
         return filter(os.path.isabs, [PACKAGE, *installed, *libraries, *self._table["read"]["everyone"]])
 
     def _first_event(self) -> SessionStart:

@@ -1,22 +1,25 @@
-"""Starts the interpreter that the workers are forked from.
+"""Starts the spawner: the process that the workers are forked from, and that has never read a key.
 
-A fork of the supervisor would hold all that the supervisor has ever read, the user's keys included. This
-interpreter is new, and has almost no environment. It starts before the supervisor's own imports, and makes
-its own beside them, so keep this module's few.
+A later fork of the supervisor would hold all that it has read, in freed memory too. So the spawner is forked
+before any variable or setting is read, and erases its environment. Arguments cannot be erased, since Python
+copies them about as it starts. Where they may hold a key, the spawner executes a new interpreter instead.
+Doing that always would make a launch a fifth slower, and a session a fifth larger.
 """
 
+import importlib
 import os
 import socket
 import sys
 from typing import NamedTuple
 
+from sandbox.core.folders import PACKAGE
+from sandbox.core.linux.process import erase_environment
+
 # For Python itself, the encoding of file names, the resolver and OpenSSL.
-_PASSED = (
+_KEPT = (
     "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE", "LC_ALL", "LC_CTYPE",
     "LANG", "LOCALDOMAIN", "RES_OPTIONS", "HOSTALIASES", "OPENSSL_CONF",
 )  # fmt: skip
-# Imports leave no garbage, and a batch is many small objects of which none is in a cycle.
-_PROGRAM = "import gc, sys; gc.set_threshold(20_000); sys.path[:] = sys.argv[1:]; from {} import main; main()"
 
 
 class Spawner(NamedTuple):
@@ -25,24 +28,36 @@ class Spawner(NamedTuple):
     complaints: int  # its standard error
 
 
-def start_spawner(module: str) -> Spawner:
-    """`module.main()` must call `worker_process.serve_forks`."""
+def start_spawner(module: str, may_hold_keys: bool) -> Spawner:
+    """`module.main()` must call `serve_forks`. `may_hold_keys`: anywhere but in the untouched environment."""
     ours, theirs = socket.socketpair()
     complaints, complaining = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-    # The first entry is the script's folder or the current one, where a sandbox could plant a module.
-    root = os.path.abspath(f"{__file__}/../../../..")
-    path = [*sys.path[not sys.flags.safe_path :], root]
-    with theirs:
-        pid = os.posix_spawn(
-            sys.executable,
-            [sys.executable, "-PS", f"-Xutf8={sys.flags.utf8_mode}", "-c", _PROGRAM.format(module), *path],
-            {name: os.environ[name] for name in _PASSED if name in os.environ},
-            file_actions=[
-                (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
-                (os.POSIX_SPAWN_DUP2, complaining, 1),
-                (os.POSIX_SPAWN_DUP2, complaining, 2),
-            ],
-            setsid=True,
-        )
+    if not (pid := os.fork()):
+        try:
+            for target, fd in enumerate((theirs.fileno(), complaining, complaining)):
+                os.dup2(fd, target)
+            _become_spawner(module, may_hold_keys)
+        except BaseException as error:
+            os.write(2, f"{type(error).__name__}: {error}".encode(errors="replace"))
+        finally:
+            os._exit(1)
+    theirs.close()
     os.close(complaining)
     return Spawner(pid, ours.detach(), complaints)
+
+
+def own_import_path() -> list[str]:
+    """Without the script's folder or the current one, where a sandbox could plant a module."""
+    return [*sys.path[not sys.flags.safe_path :], os.path.dirname(PACKAGE)]
+
+
+def _become_spawner(module: str, may_hold_keys: bool) -> None:
+    kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
+    if may_hold_keys:
+        program = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+        flags = ["-PS", f"-Xutf8={sys.flags.utf8_mode}"]
+        os.execve(sys.executable, [sys.executable, *flags, "-c", program, *own_import_path()], kept)
+    erase_environment()
+    os.environ.update(kept)
+    sys.path[:] = own_import_path()
+    importlib.import_module(module).main()

@@ -34,8 +34,6 @@ class Caller(NamedTuple):
     connection: socket.socket
     may_leave: bool  # else the session ends with it
     waits_for_answers: bool  # else a request is refused at once
-    detaches: bool  # these two are its own options, which it leaves the reading of to us
-    quiet: bool
 
 
 class Supervisor:
@@ -60,7 +58,7 @@ class Supervisor:
                 self._loop.turn()
             self._approvals.refuse_all("the session ended")
         except Exception as error:
-            self._lifetime.end_now(failure(error))
+            self._lifetime.end_now(_failure(error))
         self._finish()
 
     def _start(self) -> None:
@@ -73,14 +71,7 @@ class Supervisor:
             worker.watch(self._loop, partial(self._hear, worker))
         Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
         self._caller.send(
-            messages.SessionReady(
-                run.files.path,
-                run.launch.notes,
-                settings.detach_key,
-                settings.ask_timeout,
-                self._ties.detaches,
-                self._ties.quiet,
-            )
+            messages.SessionReady(run.files.path, run.launch.notes, settings.detach_key, settings.ask_timeout)
         )
 
     def _on_message(self, peer: ControlPeer, message: messages.FromClient) -> None:
@@ -144,7 +135,7 @@ class Supervisor:
         try:
             self._lifetime.release()
         except (SandboxError, OSError) as error:
-            self._lifetime.end_now(failure(error))
+            self._lifetime.end_now(_failure(error))
             return
         self._released = True
         self._loop.later(TICK_SECONDS, self._tick)
@@ -214,7 +205,7 @@ class Supervisor:
         try:
             ending = self._run.finish(self._lifetime.cause or Cause())
         except Exception as error:
-            ending = messages.Ending(REFUSED, "failed", failure(error).message, "")
+            ending = messages.Ending(REFUSED, "failed", _failure(error).message, "")
         self._lifetime.close()
         self._loop.clear()
         # A plugin finishes when it hears of the end, and the caller is told what became of the plugins.
@@ -236,5 +227,5 @@ class Supervisor:
             self._loop.turn(patience)
 
 
-def failure(error: BaseException) -> Cause:
+def _failure(error: BaseException) -> Cause:
     return Cause("failed", describe_failure("supervisor", error), getattr(error, "status", REFUSED))

@@ -22,8 +22,10 @@ WorkerLoader = Callable[[], Callable[[int], None]]
 def serve_forks(loaders: Mapping[Role, WorkerLoader]) -> NoReturn:
     """Returns nothing to the supervisor but pids. The workers become its children when this process ends."""
     set_name("sandbox-spawner")
+    gc.freeze()  # no inherited object may close a descriptor's number that is ours by then
+    gc.set_threshold(20_000)  # a batch is many small objects, and none of them is in a cycle
     close_all_but([])
-    # One that is sent to all of the user's processes is for the supervisor, which ends the session in order.
+    # A signal to the whole group is for the supervisor, which ends the session in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     supervisor: Channel[Fork] = Channel(os.dup(0), Fork)
@@ -45,7 +47,7 @@ def serve_forks(loaders: Mapping[Role, WorkerLoader]) -> NoReturn:
 
 def _work(request: Fork, load: WorkerLoader, channel: int, lock: int, bubblewrap: int) -> NoReturn:
     try:
-        gc.freeze()  # no inherited object may close a descriptor's number that is ours by then
+        gc.freeze()
         close_all_but([channel, lock, bubblewrap])
         point_at_nothing(0, 1, 2)
         set_name(f"sandbox-{request.role}")
