@@ -6,7 +6,7 @@ import sqlite3
 from sandbox.core.globs import lineage
 from sandbox.core.ipc.events import FileEvent
 
-_MOST_IN_MEMORY = 50_000
+_MOST_IN_MEMORY = 20_000
 
 
 class Touched:

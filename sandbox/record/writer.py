@@ -45,7 +45,8 @@ class Writer:
     def __init__(self, path: str, session_id: str) -> None:
         self.database = sqlite3.connect(path)
         # A killed process loses nothing that it committed; only a power cut can.
-        self.database.executescript("PRAGMA synchronous = OFF;" + _SCHEMA)
+        # Rows are only appended, so a small cache serves as well as the usual 2 MB.
+        self.database.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256;" + _SCHEMA)
         self.count = 0
         self.head = chain_start(session_id)
         self._rows: list[tuple[int, str, bytes]] = []

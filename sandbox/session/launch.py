@@ -12,7 +12,8 @@ from sandbox.core.linux.process import close_all_but
 from sandbox.core.policy.model import Options
 from sandbox.core.text import duration
 from sandbox.record.sessions import SessionFolder
-from sandbox.session.supervise import DETACHED, CallerTies, Order, become_supervisor
+from sandbox.session.entry import become_supervisor
+from sandbox.session.order import DETACHED, CallerTies, Order
 
 if TYPE_CHECKING:
     from sandbox.terminal.terminal import Terminal

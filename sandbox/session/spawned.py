@@ -10,7 +10,8 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.control_messages import StartSession
 from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.policy.model import Options
-from sandbox.session.supervise import DETACHED, CallerTies, Order, become_supervisor
+from sandbox.session.entry import become_supervisor
+from sandbox.session.order import DETACHED, CallerTies, Order
 
 
 def main(fd: int, cwd: str) -> NoReturn:

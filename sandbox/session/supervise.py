@@ -2,71 +2,25 @@
 
 import contextlib
 import os
-import signal
 import socket
-from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
 
-from sandbox.core.errors import REFUSED, SandboxError
-from sandbox.core.ipc.control_messages import ErrorReply
-from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.errors import SandboxError
 from sandbox.core.linux.descriptors import point_at_nothing
 from sandbox.core.linux.process import close_all_but
-from sandbox.core.policy.model import Options
 from sandbox.core.redact import Redactor, fingerprints
 from sandbox.core.supervisor.interfaces import LaunchPlan
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Run
-from sandbox.core.supervisor.spawner import Spawner, start_spawner
+from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.supervisor import Caller, Supervisor
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.session.files import StoredSession
+from sandbox.session.order import Order
 from sandbox.session.prepare import Prepared, current_policy, make_plan, prepare
 
-WORKERS = "sandbox.session.workers"
 
-
-class CallerTies(NamedTuple):
-    terminal_streams: tuple[int, ...] = ()  # the standard streams that get the pseudo-terminal
-    size: tuple[int, int] = (24, 80)
-    settings: list[Any] | None = None
-    outlives_caller: bool = False
-    waits_for_answers: bool = False  # else a request is refused at once
-
-
-DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, waits_for_answers=True)
-
-
-class Order(NamedTuple):
-    command: Sequence[str]
-    options: Options
-    cwd: str
-    environ: Mapping[str, str]
-    ties: CallerTies
-
-
-def become_supervisor(
-    take_order: Callable[[], Order], caller: socket.socket, may_hold_keys: bool
-) -> NoReturn:
-    """Takes over this process, which must have a single thread. Its standard streams become the command's.
-
-    The order holds the user's keys, so it is taken only once the workers' spawner has been forked.
-    """
-    try:
-        os.setsid()
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, we could wait for no child
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the observer needs its timer
-        spawner = start_spawner(WORKERS, may_hold_keys)
-        _supervise(take_order(), spawner, caller)
-    except BaseException as error:
-        status = getattr(error, "status", REFUSED)
-        ControlConnection(caller).send(ErrorReply(describe_failure("supervisor", error), status))
-    finally:
-        os._exit(0)
-
-
-def _supervise(order: Order, spawner: Spawner, caller: socket.socket) -> None:
+def supervise(order: Order, spawner: Spawner, caller: socket.socket) -> None:
     prepared, ties = prepare(order.command, order.options, order.cwd, order.environ), order.ties
     close_all_but([caller.fileno(), spawner.requests, spawner.complaints])
     loop, console, plugins = Loop(), None, None

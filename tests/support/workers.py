@@ -15,8 +15,8 @@ _LAUNCHER = """
 import sys
 sys.path.append({folder!r})
 {first}
-import sandbox.session.supervise
-sandbox.session.supervise.WORKERS = "altered_workers"
+import sandbox.session.entry
+sandbox.session.entry.WORKERS = "altered_workers"
 sys.argv.pop(0)
 exec(open(sys.argv[0]).read())
 """

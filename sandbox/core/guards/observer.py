@@ -9,7 +9,6 @@ import os
 import resource
 import select
 import signal
-import socket
 from collections.abc import Callable
 from time import monotonic_ns
 
@@ -26,7 +25,6 @@ from sandbox.core.ipc.events import Gap
 from sandbox.core.ipc.messages import (
     Answered,
     Finish,
-    GatewayToObserver,
     ObserverStart,
     Ready,
     RulesChanged,
@@ -88,10 +86,7 @@ class Observer:
             root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
         )
         self._execs = Execs(context, start.init_pid, start.commands, Redactor(start.secrets), supervisor.send)
-        self._sockets = Sockets(
-            context,
-            Channel(network, GatewayToObserver) if start.has_gateway else socket.socket(fileno=network),
-        )
+        self._sockets = Sockets(context, network, start.has_gateway)
         self._files = Files(context, self._watches, saver, reads)
         self._known = self._execs.tasks.known
         handlers = file_handlers(context, self._files) | self._execs.handlers()

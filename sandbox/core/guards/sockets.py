@@ -13,11 +13,12 @@ from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.paths import AT_FDCWD
 from sandbox.core.guards.tasks import Task
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import NetworkEvent
+from sandbox.core.ipc.events import Gap, NetworkEvent
 from sandbox.core.ipc.messages import (
     Datagram,
     GatewayToObserver,
     Leaving,
+    LookupSocket,
     ObserverToGateway,
     PortOwner,
     Served,
@@ -37,12 +38,14 @@ _ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
 
 
 class Sockets:
-    def __init__(self, context: CallContext, way_out: Channel[GatewayToObserver] | socket.socket) -> None:
-        """`way_out` is the gateway or, with none, a UDP socket in the sandbox that hears its lookups."""
+    def __init__(self, context: CallContext, way_out: int, has_gateway: bool) -> None:
+        """`way_out` leads to the gateway or, with none, to the supervisor."""
         self.waiting: set[int] = set()  # calls that the gateway is to answer
         self._context = context
-        self._way_out = way_out
-        self._gateway = gateway = way_out if isinstance(way_out, Channel) else None
+        self._supervisor = None if has_gateway else Channel[LookupSocket](way_out, LookupSocket)
+        self._gateway = gateway = (
+            Channel[GatewayToObserver](way_out, GatewayToObserver) if has_gateway else None
+        )
         self._served: frozenset[int] | None = None
         self._resolver: OfflineResolver | None = None
         self._poller = select.epoll()
@@ -147,14 +150,25 @@ class Sockets:
         return CONTINUE
 
     def _announce(self, owner: PortOwner) -> None:
-        if isinstance(self._way_out, Channel):
-            return self._tell(self._way_out, owner)
-        if not self._resolver:
-            from sandbox.core.guards.offline_resolver import OfflineResolver  # most sessions look nothing up
+        if self._gateway:
+            return self._tell(self._gateway, owner)
+        if self._supervisor:
+            self._start_resolver(self._supervisor)
+            self._supervisor = None
+        if self._resolver:
+            self._resolver.owners[owner.port] = owner.actor
+        else:
+            self._context.of_call.append(Gap("the name in a lookup, which was refused", 1, actor=owner.actor))
 
-            self._resolver = OfflineResolver(self._way_out, self._context.batch.append)
-            self._poller.register(self._way_out, select.EPOLLIN)
-        self._resolver.owners[owner.port] = owner.actor
+    def _start_resolver(self, supervisor: Channel[LookupSocket]) -> None:
+        from sandbox.core.guards.offline_resolver import OfflineResolver  # most sessions look nothing up
+
+        with suppress(EOFError, OSError):
+            supervisor.send(LookupSocket())
+            supervisor.wait()
+            inside = socket.socket(fileno=supervisor.descriptors.pop())
+            self._resolver = OfflineResolver(inside, self._context.batch.append)
+            self._poller.register(inside, select.EPOLLIN)
 
     def _tell(self, gateway: Channel[GatewayToObserver], message: ObserverToGateway) -> None:
         if self._context.batch:

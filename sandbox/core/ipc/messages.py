@@ -47,7 +47,7 @@ class Fingerprints(NamedTuple):
 
 
 class ObserverStart(_Message):
-    """With the seccomp listener, a socket to the recorder, and one to the gateway or for lookups."""
+    """With the seccomp listener, a socket to the recorder, and one to the gateway or for `LookupSocket`."""
 
     init_pid: int  # of the sandbox's first process, as the host numbers it
     confinement: Confinement
@@ -171,6 +171,10 @@ class RulesChanged(_Message):
 
     commands: CommandSettings
     network: NetworkSettings
+
+
+class LookupSocket(_Message):
+    """With no gateway, the observer asks the supervisor at the first lookup. The reply brings the socket."""
 
 
 class Served(_Message):

@@ -2,21 +2,24 @@
 
 import contextlib
 import os
-import socket
 import stat
+from collections.abc import Callable
+from functools import partial
+from socket import AF_INET, SOCK_DGRAM
 from typing import NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
-from sandbox.core.ipc.channel import socket_pair
+from sandbox.core.ipc.channel import Channel, socket_pair
 from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Event
-from sandbox.core.ipc.messages import Finish, Ready, RecordClosed, Role, RulesChanged, TreeEnded
+from sandbox.core.ipc.messages import Finish, LookupSocket, Ready, RecordClosed, Role, RulesChanged, TreeEnded
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.beneath import open_in_root
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.layers import require_enforceable
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
+from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.workers import PendingWorkers, Worker
 from sandbox.core.walls.bubblewrap import find_bubblewrap
@@ -55,6 +58,7 @@ class Run:
         require_enforceable(launch.policy)
         self.launch, self.files = launch, files
         self.workers: dict[Role, Worker] = {}
+        self._for_lookups: Channel[LookupSocket] | None = None
         self._filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
         self.tree = tree = ProcessTree(launch.mounts, self._bubblewrap, self._filters, stdio, terminal)
@@ -103,28 +107,38 @@ class Run:
         has_gateway = self.launch.network.needs_gateway
         from_observer, observer_out = socket_pair()
         from_gateway, gateway_out = socket_pair()
-        to_gateway, to_observer = socket_pair() if has_gateway else (self._lookup_socket(), None)
+        to_gateway, to_observer = socket_pair()
         pending.collect(self.workers)
-        if listener and to_gateway:
+        if listener:
             self.workers["observer"].send(briefing.for_observer(), [listener, observer_out, to_gateway])
-        if to_observer:
+        if has_gateway:
             ends = [briefing.secrets_for_gateway(), gateway_out, *([to_observer] if listener else [])]
             self.workers["gateway"].send(briefing.for_gateway(), ends)
             os.close(ends[0])
+        else:
+            self._for_lookups = Channel(os.dup(to_observer), LookupSocket, limit=100)
         self.workers["recorder"].send(briefing.for_recorder(), [from_observer, from_gateway])
         for fd in (listener, from_observer, observer_out, from_gateway, gateway_out, to_gateway, to_observer):
             if fd:
                 os.close(fd)
 
-    def _lookup_socket(self) -> int | None:
-        """With no gateway, the observer hears which names are looked up. It can make no socket itself."""
-        if self.tree.listener is None:
-            return None
-        helper = SocketMaker(
-            self.tree.init_pid, self._filters.workers["socket maker"], with_gateway_side=False
-        )
-        with contextlib.closing(helper):
-            return helper.make(NamespaceSide.SANDBOX, socket.AF_INET, socket.SOCK_DGRAM).detach()
+    def watch(self, loop: Loop, hear: Callable[[Worker], None]) -> None:
+        for worker in self.workers.values():
+            worker.watch(loop, partial(hear, worker))
+        if self._for_lookups:
+            loop.watch(self._for_lookups.fileno(), partial(self._make_lookup_socket, loop, self._for_lookups))
+
+    def _make_lookup_socket(self, loop: Loop, observer: Channel[LookupSocket]) -> None:
+        """Once. The observer can make no socket itself, and goes on without one if the tree is gone."""
+        loop.watch(observer.fileno())
+        with contextlib.closing(observer), contextlib.suppress(EOFError, OSError):
+            if observer.receive():
+                helper = SocketMaker(self.tree.init_pid, self._filters.workers["socket maker"], False)
+                with (
+                    contextlib.closing(helper),
+                    helper.make(NamespaceSide.SANDBOX, AF_INET, SOCK_DGRAM) as inside,
+                ):
+                    observer.post(LookupSocket(), [inside.fileno()])
 
     def release(self) -> None:
         self.tree.release(self._program)
@@ -147,6 +161,8 @@ class Run:
 
     def finish(self, cause: Cause) -> Ending:
         outcome = self.tree.wait()
+        if self._for_lookups:
+            self._for_lookups.close()  # nobody will answer any more
         self.broadcast(Finish())
         for worker in self._guards():
             worker.end(_WORKER_PATIENCE)

@@ -3,7 +3,6 @@
 import signal
 import socket
 import time
-from functools import partial
 from typing import NamedTuple
 
 from sandbox.core.errors import REFUSED, SandboxError
@@ -67,8 +66,7 @@ class Supervisor:
         if self._plugins:
             self._plugins.start()
         self._loop.on_signals((signal.SIGTERM, signal.SIGINT, signal.SIGHUP), self._on_signal)
-        for worker in run.workers.values():
-            worker.watch(self._loop, partial(self._hear, worker))
+        run.watch(self._loop, self._hear)
         Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
         self._caller.send(
             messages.SessionReady(run.files.path, run.launch.notes, settings.detach_key, settings.ask_timeout)

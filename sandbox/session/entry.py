@@ -1,0 +1,38 @@
+"""Turns a process into a session's supervisor."""
+
+import os
+import signal
+import socket
+from collections.abc import Callable
+from typing import NoReturn
+
+from sandbox.core.errors import REFUSED
+from sandbox.core.ipc.control_messages import ErrorReply
+from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.supervisor.spawner import start_spawner
+from sandbox.core.supervisor.worker_process import describe_failure
+from sandbox.session.order import Order
+
+WORKERS = "sandbox.session.workers"
+
+
+def become_supervisor(
+    take_order: Callable[[], Order], caller: socket.socket, may_hold_keys: bool
+) -> NoReturn:
+    """Takes over this process, which must have a single thread. Its standard streams become the command's.
+
+    The order holds the user's keys, so it is taken only once the workers' spawner has been forked.
+    """
+    try:
+        os.setsid()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, we could wait for no child
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the observer needs its timer
+        spawner = start_spawner(WORKERS, may_hold_keys)
+        from sandbox.session.supervise import supervise  # meanwhile the spawner loads the workers' code
+
+        supervise(take_order(), spawner, caller)
+    except BaseException as error:
+        status = getattr(error, "status", REFUSED)
+        ControlConnection(caller).send(ErrorReply(describe_failure("supervisor", error), status))
+    finally:
+        os._exit(0)

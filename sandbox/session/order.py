@@ -1,0 +1,25 @@
+"""What a caller asks a supervisor for."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sandbox.core.policy.model import Options
+
+
+class CallerTies(NamedTuple):
+    terminal_streams: tuple[int, ...] = ()  # the standard streams that get the pseudo-terminal
+    size: tuple[int, int] = (24, 80)
+    settings: list[Any] | None = None
+    outlives_caller: bool = False
+    waits_for_answers: bool = False  # else a request is refused at once
+
+
+DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, waits_for_answers=True)
+
+
+class Order(NamedTuple):
+    command: Sequence[str]
+    options: Options
+    cwd: str
+    environ: Mapping[str, str]
+    ties: CallerTies
