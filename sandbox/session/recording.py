@@ -40,7 +40,7 @@ def record(fd: int) -> None:
             start.init_pid,
             tally.add,
         )
-        confine(start.confinement, readable=[recorder.root])
+        confine(start.confinement, start.init_pid, readable=[recorder.root])
         recorder.begin(start.first_event)
         supervisor.send(Ready())
         ended = recorder.serve(supervisor, [Channel(each, Batch) for each in supervisor.descriptors])

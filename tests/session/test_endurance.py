@@ -1,5 +1,6 @@
 """Crowds of sessions, our own processes being killed, and a record that cannot go on."""
 
+import contextlib
 import os
 import random
 import re
@@ -62,7 +63,8 @@ def find(client, victim):
         if victim == "supervisor":
             return supervisor
         name = "bwrap" if victim == "bubblewrap" else f"sandbox-{victim}"[:15]
-        return next((child for child in supervisor.children() if child.name() == name), None)
+        with contextlib.suppress(psutil.NoSuchProcess):  # the spawner, which ends early
+            return next((child for child in supervisor.children() if child.name() == name), None)
     return None
 
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.support.host import eventually
-from tests.support.sessions import latest
+from tests.support.sessions import latest, survivors
 from tests.support.workers import altered, worker
 
 SAYS = """
@@ -54,3 +54,27 @@ def test_a_stalled_recorder_does_not_hold_up_the_supervisor(host):
         recorder.resume()
     client.communicate()
     assert len(host.events(action="revoke")) == 100
+
+
+def test_confined_workers_end_a_tree_that_was_never_released(host):
+    """The supervisor dies when all are confined, and before the recorder can say so."""
+    code = """
+        import os, select, signal
+        from sandbox.session import recording
+        def confine(*arguments, really=recording.confine, **options):
+            supervisor = os.getppid()
+            siblings = open(f"/proc/{supervisor}/task/{supervisor}/children").read().split()
+            status = lambda pid: open(f"/proc/{pid}/status").read()
+            (observer,) = (pid for pid in siblings if "sandbox-observe" in status(pid))
+            while "NoNewPrivs:\\t1" not in status(observer):
+                select.poll().poll(5)
+            os.kill(supervisor, signal.SIGKILL)
+            while os.getppid() == supervisor:
+                select.poll().poll(5)
+            really(*arguments, **options)
+        recording.confine = confine
+    """
+    result = host.outside(*altered(host, code), host.program, "run", "touch", "ran", timeout=30)
+    assert result.returncode == 125 and "supervisor died" in result.stderr
+    eventually(lambda: not survivors(host))
+    assert not (host.project / "ran").exists()

@@ -68,7 +68,7 @@ def _serve(start: GatewayStart, supervisor: Channel[ToGateway]) -> None:
     with closing(maker):
         if start.link:
             lay_link(maker, start.init_pid, start.link)
-        confine(start.confinement)
+        confine(start.confinement, start.init_pid)
         try:
             asyncio.run(_run(start, maker, supervisor))
         except ExceptionGroup as group:

@@ -53,7 +53,7 @@ def observe(fd: int, make_saver: Callable[[ObserverStart], VersionSaver | None])
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         ask_for_short_slices(start.numbers["sched_setattr"])
         observer = Observer(start, supervisor, make_saver(start))
-        confine(start.confinement)
+        confine(start.confinement, start.init_pid)
         supervisor.send(Ready())
         observer.serve(start.own_execs)
 

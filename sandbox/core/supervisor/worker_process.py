@@ -14,6 +14,7 @@ from sandbox.core.ipc.messages import Failed, Fork, Forked, Role
 from sandbox.core.linux.descriptors import point_at_nothing
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import close_all_but, kill_tree, set_name
+from sandbox.core.walls.confinement import kill_init
 
 # Imports a worker's code, and returns the function that is given its channel to the supervisor.
 WorkerLoader = Callable[[], Callable[[int], None]]
@@ -59,6 +60,7 @@ def _work(request: Fork, load: WorkerLoader, channel: int, lock: int, bubblewrap
             Channel[None](channel, None).send(Failed(describe_failure(request.role, error)))
     finally:
         with contextlib.suppress(BaseException):
+            kill_init()
             kill_tree(request.bubblewrap_pid, bubblewrap)
         os._exit(0)
 
