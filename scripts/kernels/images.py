@@ -29,7 +29,7 @@ _PACKAGES = """
     ncurses-base netbase procps sed tar util-linux
     bubblewrap git libseccomp2 python3 python3-venv
     busybox-static ca-certificates chromium curl g++ gdb iproute2 make nodejs openssh-client
-    socat strace tmux zsh
+    npm socat strace tmux zsh
 """.split()  # noqa: SIM905
 _ALTERNATIVES = {"awk": "mawk", "cc": "gcc", "c++": "g++", "which": "which.debianutils"}
 _FILES = {
@@ -61,7 +61,7 @@ class Images:
     def venv(self, architecture: str) -> Path:
         project = _project()
         requirements = sorted(
-            {*project["dependencies"], *project["optional-dependencies"]["test"]} - _LINTERS
+            {"pip", *project["dependencies"], *project["optional-dependencies"]["test"]} - _LINTERS
         )
         inputs = (own_release(), architecture, requirements, (CHECKOUT / "constraints.txt").read_text())
         return self._cached(f"venv-{architecture}", inputs, _make_venv) / "disk"
