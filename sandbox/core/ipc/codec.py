@@ -26,6 +26,11 @@ def encode(message: msgspec.Struct, limit: int) -> bytes:
     return line.encode() + b"\n"
 
 
+def prepare_checks(schema: Any) -> None:
+    """msgspec reads a type's annotations at its first use, which takes milliseconds."""
+    msgspec.json.Decoder(schema)
+
+
 class Decoder(Generic[MessageT]):
     def __init__(self, schema: Any, limit: int) -> None:
         """`schema` is a tagged struct, a union of them, or None where nothing may arrive."""

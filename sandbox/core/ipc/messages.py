@@ -21,6 +21,12 @@ class _Message(Struct, tag=True):
     pass
 
 
+class Preload(_Message):
+    """To the spawner: this worker will be asked for."""
+
+    role: Role
+
+
 class Fork(_Message):
     """To the spawner, with the worker's channel, the session's lock and bubblewrap's pidfd."""
 

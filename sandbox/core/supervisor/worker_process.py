@@ -10,9 +10,9 @@ from typing import NoReturn
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.messages import Failed, Fork, Forked, Role
+from sandbox.core.ipc.codec import prepare_checks
+from sandbox.core.ipc.messages import Failed, Fork, Forked, Preload, Role, ToObserver, ToRecorder
 from sandbox.core.linux.descriptors import point_at_nothing
-from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import close_all_but, kill_tree, set_name
 from sandbox.core.walls.confinement import kill_init
 
@@ -29,13 +29,15 @@ def serve_forks(loaders: Mapping[Role, WorkerLoader]) -> NoReturn:
     # A signal to the whole group is for the supervisor, which ends the session in order.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    supervisor: Channel[Fork] = Channel(os.dup(0), Fork)
-    for role in ("observer", "recorder"):
-        if not is_readable(supervisor):  # it is still planning
-            loaders[role]()
+    supervisor: Channel[Preload | Fork] = Channel(os.dup(0), Preload | Fork)
+    # While the supervisor plans and bubblewrap builds.
+    loaders["observer"](), loaders["recorder"]()
+    prepare_checks(ToObserver | ToRecorder)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
-            request = supervisor.wait()
+            if isinstance(request := supervisor.wait(), Preload):
+                loaders[request.role]()
+                continue
             descriptors = [supervisor.descriptors.popleft() for _ in range(3)]
             if not (pid := os.fork()):
                 _work(request, loaders[request.role], *descriptors)
