@@ -10,7 +10,6 @@ from sandbox.core.linux import locks
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.redact import Redactor
 from sandbox.record import sessions
-from sandbox.session.history import collect
 from sandbox.session.prepare import Prepared, private_home
 
 if TYPE_CHECKING:
@@ -83,6 +82,8 @@ class StoredSession:
             self.folder.save(self._info._replace(status=REFUSED, reason="failed", message=message))
 
     def close(self) -> None:
+        from sandbox.session.history import collect
+
         os.close(self.lock)
         collect(self._prepared.folders, self._prepared.policy.history)
 

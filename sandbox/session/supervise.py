@@ -13,7 +13,6 @@ from sandbox.core.supervisor.interfaces import LaunchPlan
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Run
 from sandbox.core.supervisor.spawner import Spawner
-from sandbox.core.supervisor.supervisor import Caller, Supervisor
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.core.supervisor.workers import preload
 from sandbox.session.files import StoredSession
@@ -44,17 +43,32 @@ def supervise(order: Order, spawner: Spawner, caller: socket.socket) -> None:
     with contextlib.ExitStack() as undo:
         try:
             files = StoredSession(prepared, undo)
-            run = Run(_plan(prepared, files, bool(console)), files, spawner, (stdin, stdout, stderr), slave)
+            run = Run(
+                _plan(prepared, files, bool(console)),
+                files,
+                spawner,
+                (stdin, stdout, stderr),
+                slave,
+                _import_the_rest,
+            )
         except OSError as error:
             raise SandboxError(describe_failure("launch", error)) from None
         finally:
             for fd in (stdin, stdout, stderr):
                 os.close(fd)
         undo.pop_all()
+    from sandbox.core.supervisor.supervisor import Caller, Supervisor
+
     if plugin_names:
         plugins = PluginHost(plugin_names, files.folder)
     asked = Caller(caller, ties.outlives_caller, ties.waits_for_answers)
     Supervisor(loop, run, asked, console, plugins).serve()
+
+
+def _import_the_rest() -> None:
+    """What a launch needs only once the command runs."""
+    import sandbox.core.supervisor.supervisor
+    import sandbox.session.history  # noqa: F401
 
 
 def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:

@@ -52,8 +52,12 @@ class Run:
         spawner: Spawner,
         stdio: tuple[int, int, int],
         terminal: int | None,
+        meanwhile: Callable[[], object],
     ) -> None:
-        """Builds the sandbox, with its command held until `release`. The caller must have one thread."""
+        """Builds the sandbox, with its command held until `release`. The caller must have one thread.
+
+        `meanwhile` is called while the workers get ready.
+        """
         require_kernel_features()
         require_enforceable(launch.policy)
         self.launch, self.files = launch, files
@@ -72,6 +76,8 @@ class Run:
             roles = [role for role in wanted if wanted[role]]
             pending = PendingWorkers(spawner, roles, files.lock, (tree.pid, tree.fileno()))
             self._start(pending)
+            meanwhile()
+            self._await_workers()
         except BaseException:
             tree.wait()
             with contextlib.suppress(SandboxError):
@@ -97,6 +103,8 @@ class Run:
         if self._filters.pause:
             require_readable_memory(tree.init_pid)
         self._brief(pending)
+
+    def _await_workers(self) -> None:
         for worker in self.workers.values():
             if not isinstance(next(worker.listen(None), None), Ready):
                 raise SandboxError(self._complaint() or f"the {worker.role} died")
@@ -109,6 +117,9 @@ class Run:
         from_gateway, gateway_out = socket_pair()
         to_gateway, to_observer = socket_pair()
         pending.collect(self.workers)
+        self.workers["recorder"].send(
+            briefing.for_recorder(), [from_observer, from_gateway]
+        )  # the slowest first
         if listener:
             self.workers["observer"].send(briefing.for_observer(), [listener, observer_out, to_gateway])
         if has_gateway:
@@ -117,7 +128,6 @@ class Run:
             os.close(ends[0])
         else:
             self._for_lookups = Channel(os.dup(to_observer), LookupSocket, limit=100)
-        self.workers["recorder"].send(briefing.for_recorder(), [from_observer, from_gateway])
         for fd in (listener, from_observer, observer_out, from_gateway, gateway_out, to_gateway, to_observer):
             if fd:
                 os.close(fd)
