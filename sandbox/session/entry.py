@@ -9,7 +9,7 @@ from typing import NoReturn
 from sandbox.core.errors import REFUSED
 from sandbox.core.ipc.control_messages import ErrorReply
 from sandbox.core.ipc.protocol import ControlConnection
-from sandbox.core.supervisor.spawner import start_spawner
+from sandbox.core.supervisor.spawner import Spawner, preload, start_spawner
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.session.order import Order
 
@@ -28,11 +28,21 @@ def become_supervisor(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it were ignored, we could wait for no child
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the observer needs its timer
         spawner = start_spawner(WORKERS, may_hold_keys)
-        from sandbox.session.supervise import supervise  # meanwhile the spawner loads the workers' code
-
-        supervise(take_order(), spawner, caller)
+        _prepare_and_supervise(take_order(), spawner, caller)
     except BaseException as error:
         status = getattr(error, "status", REFUSED)
         ControlConnection(caller).send(ErrorReply(describe_failure("supervisor", error), status))
     finally:
         os._exit(0)
+
+
+def _prepare_and_supervise(order: Order, spawner: Spawner, caller: socket.socket) -> None:
+    """Each step imports only what it needs, while the spawner loads the workers' code on another core."""
+    from sandbox.session.prepare import prepare
+
+    prepared = prepare(order.command, order.options, order.cwd, order.environ)
+    if prepared.network.needs_gateway:
+        preload(spawner, "gateway")
+    from sandbox.session.supervise import supervise
+
+    supervise(prepared, order.ties, spawner, caller)

@@ -14,16 +14,12 @@ from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Run
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.worker_process import describe_failure
-from sandbox.core.supervisor.workers import preload
 from sandbox.session.files import StoredSession
-from sandbox.session.order import Order
-from sandbox.session.prepare import Prepared, current_policy, make_plan, prepare
+from sandbox.session.order import CallerTies
+from sandbox.session.prepare import Prepared, current_policy, make_plan
 
 
-def supervise(order: Order, spawner: Spawner, caller: socket.socket) -> None:
-    prepared, ties = prepare(order.command, order.options, order.cwd, order.environ), order.ties
-    if prepared.network.needs_gateway:
-        preload(spawner, "gateway")
+def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: socket.socket) -> None:
     close_all_but([caller.fileno(), spawner.requests, spawner.complaints])
     loop, console, plugins = Loop(), None, None
     if plugin_names := list(dict.fromkeys(rule.text for rule in prepared.policy.session.plugins)):

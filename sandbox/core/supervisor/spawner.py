@@ -6,6 +6,7 @@ copies them about as it starts. Where they may hold a key, the spawner executes 
 Doing that always would make a launch a fifth slower, and a session a fifth larger.
 """
 
+import contextlib
 import importlib
 import os
 import socket
@@ -13,6 +14,9 @@ import sys
 from typing import NamedTuple
 
 from sandbox.core.folders import PACKAGE
+from sandbox.core.ipc.channel import LONGEST_MESSAGE
+from sandbox.core.ipc.codec import encode
+from sandbox.core.ipc.messages import Preload, Role
 from sandbox.core.linux.process import erase_environment
 
 # For Python itself, the encoding of file names, the resolver and OpenSSL.
@@ -44,6 +48,11 @@ def start_spawner(module: str, may_hold_keys: bool) -> Spawner:
     theirs.close()
     os.close(complaining)
     return Spawner(pid, ours.detach(), complaints)
+
+
+def preload(spawner: Spawner, role: Role) -> None:
+    with contextlib.suppress(ConnectionError):  # `PendingWorkers` says what became of it
+        os.write(spawner.requests, encode(Preload(role), LONGEST_MESSAGE))
 
 
 def own_import_path() -> list[str]:

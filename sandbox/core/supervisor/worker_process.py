@@ -13,6 +13,7 @@ from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.codec import prepare_checks
 from sandbox.core.ipc.messages import Failed, Fork, Forked, Preload, Role, ToObserver, ToRecorder
 from sandbox.core.linux.descriptors import point_at_nothing
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import close_all_but, kill_tree, set_name
 from sandbox.core.walls.confinement import kill_init
 
@@ -30,9 +31,10 @@ def serve_forks(loaders: Mapping[Role, WorkerLoader]) -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     supervisor: Channel[Preload | Fork] = Channel(os.dup(0), Preload | Fork)
-    # While the supervisor plans and bubblewrap builds.
-    loaders["observer"](), loaders["recorder"]()
-    prepare_checks(ToObserver | ToRecorder)
+    loaders["observer"]()
+    if not is_readable(supervisor):  # else the gateway comes first, and the recorder loads itself
+        loaders["recorder"]()
+        prepare_checks(ToObserver | ToRecorder)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             if isinstance(request := supervisor.wait(), Preload):

@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel, socket_pair
-from sandbox.core.ipc.codec import BadMessage, encode
-from sandbox.core.ipc.messages import Failed, Fork, Forked, FromGuard, FromRecorder, Preload, Role
+from sandbox.core.ipc.codec import BadMessage
+from sandbox.core.ipc.messages import Failed, Fork, Forked, FromGuard, FromRecorder, Role
 from sandbox.core.linux.polling import poll_one
 from sandbox.core.linux.process import read_proc
 from sandbox.core.supervisor.loop import Callback, Loop
@@ -110,11 +110,6 @@ class Worker:
                 self._on_loop[0].watch(self._channel.fileno())
             if os.WIFSIGNALED(os.waitpid(self.pid, 0)[1]) and not self.failure:
                 self.killed, self.failure = True, f"the {self.role} was killed"
-
-
-def preload(spawner: Spawner, role: Role) -> None:
-    with contextlib.suppress(ConnectionError):  # `PendingWorkers` says what became of it
-        os.write(spawner.requests, encode(Preload(role), LONGEST_MESSAGE))
 
 
 class PendingWorkers:
