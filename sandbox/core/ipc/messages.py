@@ -145,6 +145,10 @@ class Failed(_Message):
     message: str
 
 
+class Exiting(_Message):
+    """A worker's last word. The supervisor need not wait while the kernel takes its memory apart."""
+
+
 class Question(_Message):
     """The supervisor sends back an `Answered` with the same number, perhaps at once."""
 
@@ -222,7 +226,7 @@ class Resume(_Message):
 ToObserver = ObserverStart | Answered | RulesChanged | Finish
 ToGateway = GatewayStart | Answered | RulesChanged | Finish
 ToRecorder = RecorderStart | Batch | TreeEnded
-FromGuard = Ready | Failed | Question | Withdrawn  # the observer and the gateway, to the supervisor
-FromRecorder = Ready | Failed | RecordClosed
+FromGuard = Ready | Failed | Exiting | Question | Withdrawn  # the observer and the gateway, to the supervisor
+FromRecorder = Ready | Failed | Exiting | RecordClosed
 ObserverToGateway = PortOwner | Leaving | Datagram
 GatewayToObserver = Served | Resume

@@ -85,6 +85,7 @@ class Run:
                     pending.collect(self.workers)
             for worker in self.workers.values():
                 worker.end(patience=0)
+                worker.reap()
             raise
 
     def _start(self, pending: PendingWorkers) -> None:
@@ -189,6 +190,8 @@ class Run:
             TreeEnded(status, reason, cause.message, outcome.cpu, outcome.peak_memory)
         )
         self.files.close()
+        for worker in self.workers.values():
+            worker.reap()
         return ending
 
     def _close_record(self, ended: TreeEnded) -> Ending:

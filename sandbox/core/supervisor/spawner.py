@@ -3,7 +3,7 @@
 A later fork of the supervisor would hold all that it has read, in freed memory too. So the spawner is forked
 before any variable or setting is read, and erases its environment. Arguments cannot be erased, since Python
 copies them about as it starts. Where they may hold a key, the spawner executes a new interpreter instead.
-Doing that always would make a launch a fifth slower, and a session a fifth larger.
+That one repeats most imports and shares no memory with the supervisor, so it is not the rule.
 """
 
 import contextlib

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.events import About
-from sandbox.core.ipc.messages import Failed, Question, Withdrawn
+from sandbox.core.ipc.messages import Exiting, Failed, Question, Withdrawn
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
@@ -185,6 +185,8 @@ class Supervisor:
                 self._approvals.ask(worker, message, self._patience())
             elif isinstance(message, Withdrawn):
                 self._approvals.withdraw(worker, message.number, message.verdict)
+            elif isinstance(message, Exiting):
+                self._lifetime.end_now(Cause.failure(f"the {worker.role} died"))
             elif isinstance(message, Failed):
                 self._lifetime.end_now(Cause.failure(message.message))
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.codec import prepare_checks
-from sandbox.core.ipc.messages import Failed, Fork, Forked, Preload, Role, ToObserver, ToRecorder
+from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel
+from sandbox.core.ipc.codec import encode, prepare_checks
+from sandbox.core.ipc.messages import Exiting, Failed, Fork, Forked, Preload, Role, ToObserver, ToRecorder
 from sandbox.core.linux.descriptors import point_at_nothing
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import close_all_but, kill_tree, set_name
@@ -61,11 +61,13 @@ def _work(request: Fork, load: WorkerLoader, channel: int, lock: int, bubblewrap
         pass  # another of our processes died, and it is not ours to report
     except BaseException as error:
         with contextlib.suppress(OSError):
-            Channel[None](channel, None).send(Failed(describe_failure(request.role, error)))
+            os.write(channel, encode(Failed(describe_failure(request.role, error)), LONGEST_MESSAGE))
     finally:
         with contextlib.suppress(BaseException):
             kill_init()
             kill_tree(request.bubblewrap_pid, bubblewrap)
+            os.close(lock)
+            os.write(channel, encode(Exiting(), LONGEST_MESSAGE))
         os._exit(0)
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel, socket_pair
 from sandbox.core.ipc.codec import BadMessage
-from sandbox.core.ipc.messages import Failed, Fork, Forked, FromGuard, FromRecorder, Role
+from sandbox.core.ipc.messages import Exiting, Failed, Fork, Forked, FromGuard, FromRecorder, Role
 from sandbox.core.linux.polling import poll_one
 from sandbox.core.linux.process import read_proc
 from sandbox.core.supervisor.loop import Callback, Loop
@@ -54,20 +54,22 @@ class Worker:
             messages = self._channel.receive()
         except BadMessage as error:
             self._give_up(f"broke our protocol ({error})")
-            self._reap()
+            self._note_death()
             raise EOFError from None
         except EOFError:
-            self._reap()
+            self._note_death()
             raise
         for message in messages:
             if isinstance(message, Failed):
                 self.failure = message.message
+            elif isinstance(message, Exiting):
+                self._forget()
         return messages
 
     def listen(self, patience: float | None) -> Iterator[FromGuard | FromRecorder]:
         """Its messages, until it is gone or has been silent for `patience` seconds."""
         with contextlib.suppress(EOFError):
-            while poll_one(
+            while not self._gone and poll_one(
                 self._channel, select.POLLIN | select.POLLOUT * bool(self._channel.backlog), patience
             ):
                 self._flush()
@@ -83,8 +85,13 @@ class Worker:
                 break
         if not self._gone:
             self._give_up("has stalled")
-            self._reap()
+            self._note_death()
         return messages
+
+    def reap(self) -> None:
+        """After `end`."""
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
 
     def _flush(self) -> None:
         if self._channel.backlog:
@@ -103,13 +110,16 @@ class Worker:
         if not self._gone:
             os.kill(self.pid, signal.SIGKILL)
 
-    def _reap(self) -> None:
-        if not self._gone:
-            self._gone = True
-            if self._on_loop:
-                self._on_loop[0].watch(self._channel.fileno())
-            if os.WIFSIGNALED(os.waitpid(self.pid, 0)[1]) and not self.failure:
-                self.killed, self.failure = True, f"the {self.role} was killed"
+    def _forget(self) -> None:
+        self._gone = True
+        if self._on_loop:
+            self._on_loop[0].watch(self._channel.fileno())
+
+    def _note_death(self) -> None:
+        """It has gone with no last word."""
+        if not self._gone and not self.failure:
+            self.killed, self.failure = True, f"the {self.role} was killed"
+        self._forget()
 
 
 class PendingWorkers:
