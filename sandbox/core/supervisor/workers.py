@@ -15,7 +15,7 @@ from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel, socket_pair
 from sandbox.core.ipc.codec import BadMessage
 from sandbox.core.ipc.messages import Exiting, Failed, Fork, Forked, FromGuard, FromRecorder, Role
 from sandbox.core.linux.polling import poll_one
-from sandbox.core.linux.process import read_proc
+from sandbox.core.linux.process import children, read_proc
 from sandbox.core.supervisor.loop import Callback, Loop
 from sandbox.core.supervisor.spawner import Spawner
 
@@ -101,8 +101,13 @@ class Worker:
             loop, on_readable = self._on_loop
             loop.watch(self._channel.fileno(), on_readable, self._flush if self._channel.backlog else None)
 
-    def _cpu_time(self) -> list[bytes]:
-        return read_proc(f"/proc/{self.pid}/stat").rpartition(b") ")[2].split()[11:13]
+    def _cpu_time(self) -> list[list[bytes]]:
+        """Its helpers' too: it may be waiting for one."""
+        times = []
+        for pid in (self.pid, *children(self.pid)):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                times.append(read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[11:13])
+        return times
 
     def _give_up(self, why: str) -> None:
         self.failure = self.failure or f"the {self.role} {why}"
