@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import socket
 import textwrap
 
@@ -44,6 +45,33 @@ def test_a_secret_below_a_locked_folder_is_hidden_again_too(host):
         supervisor.resume()
     eventually(lambda: host.events(action="gap"))
     assert client.communicate("\n")[0] == "" and secret.read_text() == "A=1"
+
+
+def test_a_secret_that_the_host_replaces_with_a_link_is_hidden_where_that_leads(host):
+    write(host.project / ".env", "A=0")
+    with start(host, "sh") as session:
+        write(host.project / "envs/prod", "A=1")
+        (host.project / "new").symlink_to("envs/prod")
+        assert status_of(session, "grep A= new") == 0
+        (host.project / "new").rename(host.project / ".env")
+        eventually(lambda: events(session, action="gap"))
+        assert status_of(session, "grep A= .env envs/prod") == 1
+    assert (host.project / ".env").read_text() == "A=1"
+
+
+def test_a_hidden_folder_that_the_host_makes_again_is_not_committed_as_deleted(host):
+    host.repository({"a": "", "secrets/key": "made up"})
+    with start(host, "sh", hide=["secrets"]) as session:
+        shutil.rmtree(host.project / "secrets")
+        host.git("checkout", "secrets")
+        eventually(lambda: events(session, action="gap"))
+        assert status_of(session, "echo x > a; git commit -qam a 2>&1") == 0
+    assert host.git("show", "--format=", "--name-only") == "a\n"
+
+
+def test_an_open_for_a_new_folder_makes_no_protected_file(host):
+    result = python(host, "import os; os.open('.envrc', os.O_CREAT | os.O_DIRECTORY)")
+    assert "Invalid argument" in result.stderr and not (host.project / ".envrc").exists()
 
 
 def test_a_burst_of_replacements_does_not_end_the_session(host):

@@ -96,3 +96,13 @@ def test_a_revocation_counts_for_the_very_next_command(host):
             session.revoke(commands=["touch"])
             assert status_of(session, "touch revoked 2>&-") == 126
     assert not (host.project / "revoked").exists()
+
+
+def test_a_grant_reaches_a_process_that_was_refused_before(host):
+    script = "bash -c 'shopt -s execfail; exec touch made; echo refused; read line; exec touch made'"
+    with start(host, script, ask=False, ask_rules=["touch"]) as session:
+        assert session.stdout.readline() == b"refused\n"
+        session.grant(commands=["touch"])
+        session.stdin.close()
+        assert session.wait(60).status == 0
+    assert (host.project / "made").exists()

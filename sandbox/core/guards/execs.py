@@ -155,6 +155,8 @@ class Execs:
 
     def change_rules(self, commands: CommandSettings) -> None:
         self._guard = CommandGuard(commands)
+        for task in self.tasks.known.values():
+            task.process.refused = None
         for number, (wanted, _) in list(self.asking.items()):
             if (judgement := self._judge(wanted)).verdict.decision != "ask":
                 self._withdraw(number, judgement.verdict)

@@ -27,6 +27,7 @@ from sandbox.core.walls.mounts import Area
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _CHANGING = _WRITING | os.O_CREAT
 _ONLY_NEW = os.O_CREAT | os.O_EXCL
+_NEW_FOLDER = os.O_CREAT | os.O_DIRECTORY
 _MOST_FOLDERS = 20_000
 
 
@@ -62,6 +63,8 @@ class Files:
         self._awaited, self._awaited_before = set(), self._awaited
 
     def open(self, task: Task, fd: int, raw: bytes, flags: int) -> int:
+        if flags & (os.O_PATH | _NEW_FOLDER) == _NEW_FOLDER:
+            return errno.EINVAL  # as from Linux 6.4 on; older ones fail too, but leave a file behind
         if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
             return CONTINUE  # O_TMPFILE holds O_DIRECTORY: that file has no name until it is linked
         folder, name, exists = self._locate(task, fd, raw)

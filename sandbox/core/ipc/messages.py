@@ -3,9 +3,10 @@
 A worker is told all that it knows, so this file shows that only `GatewaySecrets` can carry a key.
 """
 
+import time
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from sandbox.core.ipc.events import About, Actor, SessionStart
 from sandbox.core.ipc.notes import Batch
@@ -140,9 +141,10 @@ class RecordClosed(_Message):
 
 
 class Failed(_Message):
-    """From a worker that cannot go on. The session ends with this message."""
+    """From a worker that cannot go on. The session ends with the earliest such message."""
 
     message: str
+    time_ns: int = field(default_factory=time.monotonic_ns)
 
 
 class Exiting(_Message):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import is_glob
 from sandbox.core.ipc.events import Event, Gap
-from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.linux.beneath import open_beneath, open_in_root
 from sandbox.core.linux.lookup import is_folder
 from sandbox.core.linux.mounting import bind_read_only
 from sandbox.core.linux.namespaces import enter_namespace
@@ -33,7 +33,7 @@ class Repairs:
         self._loop, self._init_pid, self._record = loop, init_pid, record
         self._root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
         self._table = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
-        view = plan.view
+        self._view = view = plan.view
         self._walls = {
             mount.path: mount
             for mount in view.mounts.values()
@@ -65,6 +65,8 @@ class Repairs:
         try:
             os.close(open_beneath(self._root, wall.path[1:], os.O_PATH))
         except OSError as error:
+            if error.errno == errno.ELOOP:
+                self._cover_target(wall)
             if error.errno in _ABSENT:  # below a folder that is locked, only the helper can look
                 return False
         if (status := self._remount(wall)) == _VANISHED:
@@ -81,6 +83,22 @@ class Repairs:
                 Gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
             )
         return True
+
+    def _cover_target(self, wall: Mount) -> None:
+        """The path leads through a link now. As at a launch, the wall goes where that leads."""
+        try:
+            target = open_in_root(self._root, wall.path, os.O_PATH)
+        except OSError as error:
+            if error.errno in _ABSENT:
+                return
+            raise SandboxError(
+                f"{wall.path} is a link now, and cannot be followed: {error.strerror}"
+            ) from None
+        path = os.readlink(f"/proc/self/fd/{target}")
+        os.close(target)
+        if path not in self._walls and self._view.shows(path):
+            self._walls[path] = wall._replace(path=path)
+            self._loop.later(0, self._survey)
 
     def _remount(self, wall: Mount) -> int:
         if helper := os.fork():
@@ -111,7 +129,8 @@ def _cover(wall: Mount, target: int) -> None:
         return
     run, name = os.open("/run", os.O_PATH), f".mask-{os.urandom(8).hex()}"
     if covers_folder := stat.S_ISDIR(os.fstat(target).st_mode):
-        os.mkdir(name, wall.mode if wall.kind == "empty" else 0o555, dir_fd=run)
+        # Git would take the tracked files of an empty folder for deleted, but not those of a closed one.
+        os.mkdir(name, 0 if wall.files else wall.mode if wall.kind == "empty" else 0o555, dir_fd=run)
         mask = open_beneath(run, name, os.O_PATH)
     else:
         mask = open_beneath(run, name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, wall.mode)

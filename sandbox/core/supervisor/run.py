@@ -206,9 +206,9 @@ class Run:
         return Ending(REFUSED, "failed", message, "")
 
     def _culprit(self) -> Worker | None:
-        """One that was killed comes first, since the others may have failed for the lack of it."""
+        """One that was killed, or else the first: the others may have failed for the lack of it."""
         failed = (worker for worker in self.workers.values() if worker.failure)
-        return max(failed, key=lambda worker: worker.killed, default=None)
+        return min(failed, key=lambda worker: (not worker.killed, worker.failed_at), default=None)
 
     def _complaint(self) -> str | None:
         """Why a launch has stopped short, if one of our own processes is the reason."""

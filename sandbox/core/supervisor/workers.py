@@ -30,6 +30,7 @@ class Worker:
         self.role = role
         self.pid = 0  # until the spawner has said
         self.failure: str | None = None
+        self.failed_at = 0
         self.killed = False
         self._gone = False
         self._on_loop: tuple[Loop, Callback] | None = None
@@ -61,7 +62,7 @@ class Worker:
             raise
         for message in messages:
             if isinstance(message, Failed):
-                self.failure = message.message
+                self.failure, self.failed_at = message.message, message.time_ns
             elif isinstance(message, Exiting):
                 self._forget()
         return messages
