@@ -14,6 +14,7 @@ from sandbox.core.linux.beneath import folder_on_host, remove_tree
 from sandbox.core.linux.moving import move_out
 from sandbox.core.walls import search
 from tests.support.host import write
+from tests.support.workers import altered
 
 # Root looks through any lock, so it is tested with an owner's rights alone.
 AS_OWNER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
@@ -29,11 +30,12 @@ def moved(host):
     }
 
 
-def test_a_flood_of_suspects_hides_no_pointer_before_or_after_it(host):
-    count = suspects.MOST_IN_MEMORY + 1
-    flood = f"import os\nfor n in range({count}): os.mkdir(str(n)); open(f'{{n}}/config', 'w')"
+@pytest.mark.parametrize("cap", [50, suspects.MOST_IN_MEMORY])  # the first is quick on an emulated machine
+def test_a_flood_of_suspects_hides_no_pointer_before_or_after_it(host, cap):
+    under = altered(host, f"from sandbox.core.guards import suspects\nsuspects.MOST_IN_MEMORY = {cap}")
+    flood = f"import os\nfor n in range({cap + 1}): os.mkdir(str(n)); open(f'{{n}}/config', 'w')"
     script = f'{BARE} && python3 -c "$0" && {POINTER.format("sub")}'
-    result = host.sandbox("run", "sh", "-c", script, flood, check=True)
+    result = host.sandbox("run", "sh", "-c", script, flood, under=under, check=True)
     assert set(moved(host)) == {"b/config", "sub/.git"} and "sub/.git" in result.stderr
     assert not (host.project / "sub/.git").exists() and not (host.project / "b/config").exists()
 
