@@ -45,9 +45,8 @@ def undo(
         raise SandboxError(f"command {process} cannot be undone exactly, so nothing was changed", INCOMPLETE)
     left = plan.refusals
     if not plan.steps:
-        undone = not redo and any(
-            transaction.kind == "undo" for transaction in transactions.every(review.folder)[-1:]
-        )
+        latest = transactions.latest(review.folder)
+        undone = not redo and latest is not None and latest.kind == "undo"
         if left or strangers:
             print(f"Nothing can be undone in session {session}.")
         else:
@@ -68,7 +67,7 @@ def undo(
 
 def finish_earlier(review: SessionReview, dry_run: bool) -> int | None:
     """The exit status, if an undo or apply was interrupted. Nothing else is done before it is finished."""
-    transaction = runner.unfinished(review.folder)
+    transaction = transactions.unfinished(review.folder)
     if transaction is None:
         return None
     work = f"interrupted {transaction.kind} of {plural(len(transaction.steps), 'path')}"

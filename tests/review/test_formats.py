@@ -66,13 +66,25 @@ def test_the_ledger(tmp_path):
 
 
 def test_the_plan_of_an_undo(tmp_path):
-    (path := tmp_path / "edits/1").mkdir(parents=True)
-    undo = transactions.Transaction(str(path), "undo", [transactions.RestoreStep("p", A_FILE, A_LINK)], {})
+    (path := tmp_path / "edits/2").mkdir(parents=True)
+    folder, step = SessionFolder(str(tmp_path)), transactions.RestoreStep("p\udcff", A_FILE, A_LINK)
+    steps = json.loads(f'[["p\\udcff",{STORED_STATES},null,false]]')
+    first = {"version": 1, "kind": "undo", "steps": steps, "modes": {}, "finished": False, "reverses": None}
+    (path / "plan.json").write_text(json.dumps(first))
+    assert transactions.every(folder) == [transactions.Transaction(str(path), "undo", [step], {})]
+
+    steps = [step._replace(unit="u\udcff")]
+    undo = transactions.Transaction(str(path), "undo", steps, {"\udcff": 0}, checkpoint=3, time=1.5, to=0)
     undo.save()
-    steps = json.loads(f'[["p",{STORED_STATES},null,false]]')
-    fields = {"version": 1, "kind": "undo", "steps": steps, "modes": {}, "finished": False, "reverses": None}
-    assert (path / "plan.json").read_text() == json.dumps(fields)
-    assert transactions.every(SessionFolder(str(tmp_path))) == [undo]
+    (tmp_path / "edits/1").mkdir()
+    (tmp_path / "edits/1/plan.json").write_text("an earlier plan is not read")
+    assert transactions.unfinished(folder) == transactions.load(folder, 2) == undo
+
+    stored = (path / "plan.json").read_text()
+    for good, bad in [('"undo"', '"x"'), ("33188", '"x"'), ('"o1"', "1"), ("1.5", "[]"), ("false", "0")]:
+        (path / "plan.json").write_text(stored.replace(good, bad))
+        with pytest.raises(SandboxError, match=r"plan\.json is missing or damaged"):
+            transactions.unfinished(folder)
 
 
 def test_what_is_spilled_comes_back_as_its_type(tmp_path, monkeypatch):

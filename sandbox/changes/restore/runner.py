@@ -15,21 +15,25 @@ from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefu
 from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.state import ContentId, FileState, is_file, is_folder, same_stamp, same_type
-from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind, every
+from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind, latest
 from sandbox.changes.versions.tree import TOP, WRITE, FileTree, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.record.sessions import SessionFolder
 
 
-def unfinished(folder: SessionFolder) -> Transaction | None:
-    return next((transaction for transaction in every(folder) if not transaction.finished), None)
-
-
 def carry_out(
-    review: SessionReview, kind: TransactionKind, plan: RestorePlan, reverses: str | None = None
+    review: SessionReview,
+    kind: TransactionKind,
+    plan: RestorePlan,
+    reverses: str | None = None,
+    checkpoint: int | None = None,
+    to: int | None = None,
 ) -> list[RestoreRefusal]:
-    return finish(review, _begin(review.folder, review.project, kind, plan.steps, reverses, review.progress))
+    begun = _begin(review.folder, review.project, kind, plan.steps, review.progress)
+    transaction = begun._replace(reverses=reverses, checkpoint=checkpoint, time=time.time(), to=to)
+    transaction.save()
+    return finish(review, transaction)
 
 
 def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:
@@ -43,11 +47,10 @@ def _begin(
     project: FileTree,
     kind: TransactionKind,
     steps: list[RestoreStep],
-    reverses: str | None,
     progress: ProgressCallback,
 ) -> Transaction:
-    earlier = every(folder)
-    path = f"{folder.path}/edits/{int(earlier[-1].number) + 1 if earlier else 1}"
+    earlier = latest(folder)
+    path = f"{folder.path}/edits/{int(earlier.number) + 1 if earlier else 1}"
     remove_tree(path)  # from an attempt that was killed before it changed anything
     os.makedirs(f"{path}/held", 0o700)
     with FileTree(path) as record:
@@ -59,9 +62,7 @@ def _begin(
     folders = {TOP} | {p for d in {split(step.path)[0] for step in steps} for p in (d, *parents(d))}
     states = {path: project.state(path) for path in sorted(folders)}
     modes = {p: S_IMODE(s.mode) for p, s in states.items() if s and is_folder(s) and ~s.mode & WRITE}
-    transaction = Transaction(path, kind, steps, modes, reverses=reverses)
-    transaction.save()
-    return transaction
+    return Transaction(path, kind, steps, modes)
 
 
 def _run(

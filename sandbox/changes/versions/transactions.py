@@ -1,14 +1,19 @@
 """The stored plan of each `undo`, `undo --redo` and `apply` of a session."""
 
 import os
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple
+
+from msgspec import Meta, Struct, convert
+from msgspec.structs import asdict, astuple
 
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, from_stored, to_stored
 from sandbox.core import versioned
 from sandbox.record.sessions import SessionFolder
 
-VERSION = 1
+VERSION = 2  # 1 has no units, checkpoints or times
 
 TransactionKind = Literal["undo", "redo", "apply"]
 
@@ -19,6 +24,7 @@ class RestoreStep(NamedTuple):
     wanted: FileState | None
     link_to: str | None = None  # a path that holds the wanted file by then; its own for a change of mode
     fresh: bool = False
+    unit: str | None = None  # the steps of one unit are taken all or none; without one, a step stands alone
 
 
 class Transaction(NamedTuple):
@@ -28,6 +34,9 @@ class Transaction(NamedTuple):
     modes: dict[str, int]  # of the folders on the way, which are opened up while it works
     finished: bool = False
     reverses: str | None = None  # the number of the undo that a redo takes back
+    checkpoint: int | None = None  # the one made for it, in whose interval its steps lie
+    time: float | None = None  # when it began
+    to: int | None = None  # the checkpoint that it goes back to
 
     @property
     def number(self) -> str:
@@ -40,11 +49,38 @@ class Transaction(NamedTuple):
         versioned.save(f"{self.path}/plan.json", VERSION, fields)
 
 
+def numbers(folder: SessionFolder) -> list[int]:
+    """Oldest first. The last may have no plan yet."""
+    try:
+        names = os.listdir(f"{folder.path}/edits")
+    except FileNotFoundError:
+        return []
+    return sorted(int(name) for name in names if name.isascii() and name.isdigit())
+
+
+def load(folder: SessionFolder, number: int | str) -> Transaction | None:
+    path = f"{folder.path}/edits/{number}"
+    return versioned.load_if_any(f"{path}/plan.json", VERSION, partial(_build, path), advice="")
+
+
+def newest_first(folder: SessionFolder) -> Iterator[Transaction]:
+    """Reads each plan only when it is asked for."""
+    return filter(None, (load(folder, number) for number in reversed(numbers(folder))))
+
+
 def every(folder: SessionFolder) -> list[Transaction]:
     """Oldest first."""
-    root = f"{folder.path}/edits"
-    numbers = sorted(filter(str.isdigit, os.listdir(root)), key=int) if os.path.isdir(root) else []
-    return [_load(f"{root}/{n}") for n in numbers if os.path.exists(f"{root}/{n}/plan.json")]
+    return list(newest_first(folder))[::-1]
+
+
+def latest(folder: SessionFolder) -> Transaction | None:
+    return next(newest_first(folder), None)
+
+
+def unfinished(folder: SessionFolder) -> Transaction | None:
+    """It can only be the latest, since none begins before the one before it is finished."""
+    transaction = latest(folder)
+    return transaction if transaction and not transaction.finished else None
 
 
 def in_force(transactions: list[Transaction]) -> list[Transaction]:
@@ -67,9 +103,35 @@ def standing(folder: SessionFolder) -> list[LedgerEntry]:
     return list(entries.values())
 
 
-def _load(path: str) -> Transaction:
-    def build(steps: list[list[Any]], **fields: Any) -> Transaction:
-        found = [RestoreStep(p, from_stored(c), from_stored(w), *rest) for p, c, w, *rest in steps]
-        return Transaction(path, steps=found, **fields)
+class _StoredStep(Struct, array_like=True, forbid_unknown_fields=True):
+    path: Annotated[str, Meta(min_length=1)]
+    current: list[Any] | None
+    wanted: list[Any] | None
+    link_to: str | None
+    fresh: bool
+    unit: str | None = None
 
-    return versioned.load(f"{path}/plan.json", VERSION, build)
+
+class _StoredPlan(Struct, forbid_unknown_fields=True):
+    kind: TransactionKind
+    steps: list[_StoredStep]
+    modes: dict[str, Annotated[int, Meta(ge=0, le=0o7777)]]
+    finished: bool
+    reverses: str | None
+    checkpoint: int | None = None
+    time: float | None = None
+    to: int | None = None
+
+
+def _build(path: str, /, **fields: Any) -> Transaction:
+    stored = asdict(convert(fields, _StoredPlan))
+    stored["steps"] = [
+        RestoreStep(s.path, _state(s.current), _state(s.wanted), s.link_to, s.fresh, s.unit)
+        for s in stored["steps"]
+    ]
+    return Transaction(path, **stored)
+
+
+def _state(fields: list[Any] | None) -> FileState | None:
+    state = from_stored(fields)
+    return state and convert(astuple(state), FileState)
