@@ -44,6 +44,11 @@ class SessionFolder(NamedTuple):
         return f"{self.path}/events.db"
 
     @property
+    def shared_store(self) -> str:
+        """The saved content of all sessions, by digest."""
+        return f"{os.path.dirname(os.path.dirname(self.path))}/store"
+
+    @property
     def lock(self) -> str:
         """Locked for as long as a process of the session lives."""
         return f"{self.path}/lock"

@@ -25,6 +25,9 @@ class StoredSession:
         self.folder, self.lock = sessions.create(prepared.folders)
         undo.callback(remove_tree, self.folder.path)
         self.id, self.path = self.folder.id, self.folder.path
+        self.shared_store = self.folder.shared_store
+        with contextlib.suppress(FileExistsError):  # the recorder can be given only a folder that exists
+            os.mkdir(self.shared_store, 0o700)
         self.stage: str | None = None
         self.overlay = self._open_stage(undo)
         self._agent_home: AgentHome | None = None

@@ -61,7 +61,7 @@ def test_the_ledger(tmp_path):
     folder = SessionFolder(str(tmp_path))
     ledger.write(folder, [[ledger.LedgerEntry("p", A_FILE, A_LINK)]])
     row = f'["p",{STORED_STATES},false,"session",null,null,false,null,null,null,null]'
-    assert (tmp_path / "ledger").read_text() == f'{{"version":1}}\n[{row}]\n\n'
+    assert (tmp_path / "ledger").read_text() == f'{{"version":2}}\n[{row}]\n\n'
     assert [(entry.before, entry.after) for entry in ledger.read(folder)] == [(A_FILE, A_LINK)]
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from sandbox.changes.diff import lines
 from sandbox.changes.diff.review import HIDDEN, SessionReview
-from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.file_slice import Content
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_file, same_content, same_type
 from sandbox.record.rows import Change
@@ -30,7 +30,7 @@ class NoPatchError(Exception):
 class _GitBlob(NamedTuple):
     path: str
     mode: int  # as git knows it; 0 where there is no file
-    data: bytes | FileSlice = b""
+    data: bytes | Content = b""
 
     @property
     def size(self) -> int:
@@ -89,7 +89,7 @@ class Patcher:
             raise NoPatchError(
                 f"not saved: {unsaved}" if unsaved else "no copy was kept, and it has changed since"
             )
-        opened.callback(os.close, source.fd)
+        opened.callback(source.close)
         return _GitBlob(path, git_mode(state), source.read() if source.size <= lines.LARGEST_TEXT else source)
 
     def _between(self, old: _GitBlob, new: _GitBlob) -> Iterator[bytes]:

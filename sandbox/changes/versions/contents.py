@@ -6,9 +6,10 @@ from contextlib import ExitStack
 from stat import S_ISREG
 from typing import BinaryIO, Self
 
-from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.file_slice import Content, FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import ContentId, FileState, is_file, mtime_of
+from sandbox.changes.versions.store import ContentStore
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
@@ -49,6 +50,8 @@ class ContentFinder:
         self._upper = upper
         self._exits = ExitStack()
         self._session = self._exits.enter_context(FileTree(folder.path))
+        self.store = ContentStore(folder)
+        self._exits.callback(self.store.close)
         self._shelves = ["originals", *(f"edits/{name}/held" for name in self._session.names("edits"))]
         self._places: dict[ContentId, list[tuple[FileTree, str, FileState]]] = {}
         self._pack = f"{folder.path}/results"
@@ -75,10 +78,12 @@ class ContentFinder:
         if state and S_ISREG(state.mode):
             self._places.setdefault(state.content_id, []).append((tree, path, state))
 
-    def open(self, state: FileState) -> FileSlice | None:
+    def open(self, state: FileState) -> Content | None:
         return self.open_kept(state) or self.open_in_place(state)
 
-    def open_kept(self, state: FileState) -> FileSlice | None:
+    def open_kept(self, state: FileState) -> Content | None:
+        if settled := self.store.open(state.content_id):
+            return settled
         if state.content_id in self._packed:
             offset, size = self._packed[state.content_id]
             return FileSlice(os.open(self._pack, os.O_RDONLY), size, offset)
@@ -92,7 +97,7 @@ class ContentFinder:
             if status.st_size == state.size and (status.st_nlink == 1 or mtime_of(status) == state.mtime):
                 return FileSlice(fd, state.size)
             os.close(fd)
-        return None
+        return self.store.open(state.content_id)  # it may have been settled just now
 
     def _open_ours(self, path: str) -> int:
         """One saved by a link has the mode that it had in the project, which may keep us out."""
@@ -104,7 +109,7 @@ class ContentFinder:
     def has(self, state: FileState) -> bool:
         source = self.open(state)
         if source:
-            os.close(source.fd)
+            source.close()
         return source is not None
 
     def read(self, state: FileState | None) -> bytes | None:

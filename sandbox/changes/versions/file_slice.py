@@ -3,12 +3,26 @@
 import errno
 import os
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 from sandbox.core.linux.copying import copy_file_range
 
 _CHUNK = 1 << 20
 _NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINTR)
+
+
+class Content(Protocol):
+    """What a reader gets, however the bytes are stored. It must be closed."""
+
+    @property
+    def size(self) -> int: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *_: object) -> None: ...
+    def close(self) -> None: ...
+    def chunks(self) -> Iterator[bytes]: ...
+    def read(self) -> bytes: ...
+    def equals(self, other: "Content") -> bool: ...
+    def copy_to(self, target: int) -> int: ...
 
 
 class FileSlice(NamedTuple):
@@ -28,6 +42,9 @@ class FileSlice(NamedTuple):
     def __exit__(self, *_: object) -> None:
         os.close(self.fd)
 
+    def close(self) -> None:
+        os.close(self.fd)
+
     def chunks(self) -> Iterator[bytes]:
         for start in range(0, self.size, _CHUNK):
             yield os.pread(self.fd, min(_CHUNK, self.size - start), self.offset + start)
@@ -35,7 +52,7 @@ class FileSlice(NamedTuple):
     def read(self) -> bytes:
         return os.pread(self.fd, self.size, self.offset) if self.size <= _CHUNK else b"".join(self.chunks())
 
-    def equals(self, other: "FileSlice") -> bool:
+    def equals(self, other: Content) -> bool:
         return self.size == other.size and all(map(bytes.__eq__, self.chunks(), other.chunks()))
 
     def copy_to(self, target: int) -> int:

@@ -11,7 +11,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
 
-VERSION = 1
+VERSION = 2
 
 # Who changed a path: the session alone, the session and someone else, or nobody we know.
 ChangeOwner = Literal["session", "both", "unknown"]

@@ -47,6 +47,7 @@ class FileState(Struct, frozen=True, gc=False, array_like=True):
     gid: int
     content_id: ContentId = NO_CONTENT  # a regular file's, once it has been given one
     target: bytes = b""  # a symbolic link's
+    attributes: bytes = b""  # extended attributes and ACLs, packed; `FileTree.state` does not read them
 
     def holding(self, content_id: ContentId) -> "FileState":
         return replace(self, content_id=content_id)
@@ -59,20 +60,22 @@ def mtime_of(status: os.stat_result) -> int:
 
 
 def to_stored(state: FileState | None) -> tuple[Any, ...] | None:
-    """On disk one text follows the numbers: a link's target, or else the content's id."""
+    """The numbers, then a link's target or else the content's id, then the attributes if there are any."""
     if state is None:
         return None
     text = os.fsdecode(state.target) if state.target else state.content_id
-    return state.mode, state.size, state.mtime, state.inode, state.links, state.uid, state.gid, text
+    fields = state.mode, state.size, state.mtime, state.inode, state.links, state.uid, state.gid, text
+    return (*fields, state.attributes.hex()) if state.attributes else fields
 
 
 def from_stored(fields: Sequence[Any] | None) -> FileState | None:
     if not fields:
         return None
-    mode, size, mtime, inode, links, uid, gid, text = fields
+    mode, size, mtime, inode, links, uid, gid, text = fields[:8]
     if S_ISLNK(mode):
         return FileState(mode, size, mtime, inode, links, uid, gid, NO_CONTENT, os.fsencode(text))
-    return FileState(mode, size, mtime, inode, links, uid, gid, text)
+    attributes = bytes.fromhex(fields[8]) if len(fields) > 8 else b""
+    return FileState(mode, size, mtime, inode, links, uid, gid, text, b"", attributes)
 
 
 def is_file(state: FileState | None) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Self
 
+from sandbox.changes.versions.attributes import read_attributes
 from sandbox.changes.versions.state import NO_CONTENT, FileState, mtime_of
 from sandbox.core.linux.beneath import open_beneath
 
@@ -118,6 +119,34 @@ class FileTree:
         if device != self._device or inode >> 63:
             inode = self.inode(status)
         return FileState(mode, size, mtime_of(status), inode, links, uid, gid, NO_CONTENT, target)
+
+    def attributes(self, path: str) -> bytes:
+        """Packed, for `FileState.attributes`. Empty for what is gone. PermissionError if we are kept out."""
+        try:
+            fd, name = self.place(path)
+            try:
+                return read_attributes(f"/proc/self/fd/{fd}/{name}")
+            except PermissionError:
+                return self._attributes_of_closed(fd, name)
+        except OSError as error:
+            if error.errno in _GONE:
+                return b""
+            raise
+
+    def _attributes_of_closed(self, folder: int, name: str) -> bytes:
+        handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+        again = f"/proc/self/fd/{handle}"
+        try:
+            mode = os.fstat(handle).st_mode
+            if not self._needed or S_ISLNK(mode):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), name)
+            os.chmod(again, S_IMODE(mode) | 0o400)
+            try:
+                return read_attributes(again, follow=True)
+            finally:
+                os.chmod(again, S_IMODE(mode))
+        finally:
+            os.close(handle)
 
     def names(self, path: str) -> list[str]:
         """Empty for what is no folder. PermissionError if we are kept out."""

@@ -10,7 +10,17 @@ from sandbox.core.git.user import global_excludes
 from sandbox.core.ipc.channel import Channel, socket_pair
 from sandbox.core.ipc.events import SessionStart
 from sandbox.core.ipc.messages import GatewaySecrets, GatewayStart, ObserverStart, RecorderStart
-from sandbox.core.linux.landlock import READ, REMOVE, RESOLVE_UNIX, WRITE
+from sandbox.core.linux.landlock import (
+    MAKE_REG,
+    READ,
+    READ_FILE,
+    REFER,
+    REMOVE,
+    RESOLVE_UNIX,
+    TRUNCATE,
+    WRITE,
+    WRITE_FILE,
+)
 from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.redact import Redactor
@@ -45,13 +55,15 @@ class Briefing:
         )
 
     def for_recorder(self) -> RecorderStart:
-        """It writes only its session's folder. For the quarantine, it removes where the sandbox can."""
+        """It writes its session's folder and the store. To quarantine, it removes where the sandbox can."""
         plan = self._launch.mounts
         shown = [mount for mount in plan.view.mounts.values() if mount.is_host and mount.area != "outside"]
         stage = [os.path.dirname(plan.overlay[0])] if plan.overlay else []
         paths = [(path, READ) for path in (*self._own_code(), *self._table["read"]["recorder"], *stage)]
         paths += [(mount.path, READ | REMOVE * (mount.kind == "write")) for mount in shown]
         paths.append((self._files.path, READ | WRITE))
+        # It links files in and out. Landlock lets no link gain a right, so the rights on files are the same.
+        paths.append((self._files.shared_store, READ_FILE | WRITE_FILE | TRUNCATE | MAKE_REG | REFER))
         # With no paused calls, the recorder is the one that looks at processes.
         confinement = Confinement(
             self._filters.workers["recorder"], None if self._level == "basic" else paths

@@ -30,6 +30,7 @@ class SessionFiles(Protocol):
 
     id: str
     path: str
+    shared_store: str  # the saved content of all sessions
     lock: int  # every process of the session holds it
     stage: str | None
 
