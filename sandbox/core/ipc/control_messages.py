@@ -63,6 +63,15 @@ class Describe(ControlMessage, tag="describe"):
     pass
 
 
+class TellAgent(ControlMessage, tag="tell"):
+    """For the model, once, at its next prompt or tool call. Dropped where the agent has no hook for that.
+
+    Quote file names in `text`, and put the main point first: a long text loses its last lines.
+    """
+
+    text: str
+
+
 class Attach(ControlMessage, tag="attach"):
     read_only: bool
 
@@ -98,6 +107,7 @@ FromClient = (
     | Grant
     | Revoke
     | Describe
+    | TellAgent
     | FromTerminal
 )
 

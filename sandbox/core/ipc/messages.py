@@ -185,6 +185,12 @@ class RulesChanged(_Message):
     network: NetworkSettings
 
 
+class ModelNotice(_Message):
+    """To the observer, which hands it to the agent's next hook."""
+
+    text: str
+
+
 class LookupSocket(_Message):
     """With no gateway, the observer asks the supervisor at the first lookup. The reply brings the socket."""
 
@@ -225,7 +231,7 @@ class Resume(_Message):
     error: int  # 0 lets the call go on
 
 
-ToObserver = ObserverStart | Answered | RulesChanged | Finish
+ToObserver = ObserverStart | ModelNotice | Answered | RulesChanged | Finish
 ToGateway = GatewayStart | Answered | RulesChanged | Finish
 ToRecorder = RecorderStart | Batch | TreeEnded
 FromGuard = Ready | Failed | Exiting | Question | Withdrawn  # the observer and the gateway, to the supervisor

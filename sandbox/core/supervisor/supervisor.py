@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.events import About
-from sandbox.core.ipc.messages import Exiting, Failed, Question, Withdrawn
+from sandbox.core.ipc.messages import Exiting, Failed, ModelNotice, Question, Withdrawn
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
@@ -109,6 +109,10 @@ class Supervisor:
                 peer.send(messages.Done())
             case messages.Describe():
                 peer.send(messages.Description(bool(self._console), self._policy.current.session.detach_key))
+                peer.send(messages.Done())
+            case messages.TellAgent(text):
+                if observer := self._run.workers.get("observer"):
+                    observer.send(ModelNotice(text))
                 peer.send(messages.Done())
             case _:
                 self._obey_terminal(peer, message)
