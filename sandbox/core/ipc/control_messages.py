@@ -72,6 +72,14 @@ class TellAgent(ControlMessage, tag="tell"):
     text: str
 
 
+class Pause(ControlMessage, tag="pause"):
+    """Done once no process of the sandbox runs. It lasts until `EndPause`, or until the connection ends."""
+
+
+class EndPause(ControlMessage, tag="resume"):
+    pass
+
+
 class Attach(ControlMessage, tag="attach"):
     read_only: bool
 
@@ -108,6 +116,8 @@ FromClient = (
     | Revoke
     | Describe
     | TellAgent
+    | Pause
+    | EndPause
     | FromTerminal
 )
 

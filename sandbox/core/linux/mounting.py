@@ -15,9 +15,17 @@ class _MountAttr(ctypes.Structure):
 
 
 def bind_read_only(source: int, target: int) -> None:
+    attach(clone_read_only(source), target)
+
+
+def clone_read_only(source: int) -> int:
     recursive, attr = _AT_EMPTY_PATH | _AT_RECURSIVE, _MountAttr(attr_set=_MOUNT_ATTR_RDONLY)
     tree = checked(libc.syscall(_OPEN_TREE, source, b"", recursive | _OPEN_TREE_CLONE))
     size = ctypes.c_size_t(ctypes.sizeof(attr))
     checked(libc.syscall(_MOUNT_SETATTR, tree, b"", recursive, ctypes.byref(attr), size))
+    return tree
+
+
+def attach(tree: int, target: int) -> None:
     by_descriptor = _MOVE_MOUNT_F_EMPTY_PATH | _MOVE_MOUNT_T_EMPTY_PATH
     checked(libc.syscall(_MOVE_MOUNT, tree, b"", target, b"", by_descriptor))

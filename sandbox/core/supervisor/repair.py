@@ -14,7 +14,7 @@ from sandbox.core.globs import is_glob
 from sandbox.core.ipc.events import Event, Gap
 from sandbox.core.linux.beneath import open_beneath, open_in_root
 from sandbox.core.linux.lookup import is_folder
-from sandbox.core.linux.mounting import bind_read_only
+from sandbox.core.linux.mounting import attach, bind_read_only, clone_read_only
 from sandbox.core.linux.namespaces import enter_namespace
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.supervisor.loop import Loop
@@ -43,16 +43,50 @@ class Repairs:
         for path in plan.hide:
             if not is_glob(path) and view.shows(path) and not os.path.lexists(path):
                 self._walls[path] = Mount(path, "data", Reason("hidden", path))
+        self._pins = {path: path for path in plan.pins}  # and where the table lists each
         self._lost: list[Mount] = []
+        self._is_held = False  # the sandbox is paused, so a missing wall exposes nothing
         loop.watch_priority(self._table.fileno(), self._survey)
         self._survey()
 
-    def _survey(self) -> None:
+    def hold(self) -> None:
+        """While the sandbox is paused: a restore may replace a path several times."""
+        self._loop.watch(self._table.fileno())
+        self._loop.cancel(self._restore)
+        self._loop.cancel(self._survey)
+        self._is_held = True
+
+    def catch_up(self, was_exposed: bool = False) -> None:
+        """Puts back all that was lifted since `hold`."""
+        self._is_held = not was_exposed
+        known = 0
+        while known < len(self._walls):  # a link's target may join them
+            known = len(self._walls)
+            self._survey()
+        present = self._mount_points()
+        for path in [path for path, listed in self._pins.items() if listed not in present]:
+            self._pin(path)
+        self._is_held = False
+        self._loop.watch_priority(self._table.fileno(), self._survey)
+
+    def _pin(self, path: str) -> None:
+        holder = f"/run/.pin-{os.urandom(8).hex()}"
+        status = _in_helper(lambda: _pin_in_sandbox(path, holder, self._init_pid))
+        if status == _COVERED:
+            self._pins[path] = f"{holder}/{os.path.basename(path)}"
+        elif status != _VANISHED and is_folder(f"/proc/{self._init_pid}/root"):
+            del self._pins[path]
+            self._record(Gap(f"the host replaced {path}; only the guard keeps it from being renamed", 1))
+
+    def _mount_points(self) -> set[str]:
         self._table.seek(0)
         points = (line.split(b" ")[4] for line in self._table.read().split(b"\n") if line)
-        present = {
+        return {
             os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), point)) for point in points
         }
+
+    def _survey(self) -> None:
+        present = self._mount_points()
         self._lost = [wall for path, wall in self._walls.items() if path not in present]
         self._restore()
 
@@ -69,10 +103,11 @@ class Repairs:
                 self._cover_target(wall)
             if error.errno in _ABSENT:  # below a folder that is locked, only the helper can look
                 return False
-        if (status := self._remount(wall)) == _VANISHED:
+        if (status := _in_helper(lambda: _cover_in_sandbox(wall, self._init_pid))) == _VANISHED:
             return False
         if status == _COVERED:
-            self._record(Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1))
+            if not self._is_held:
+                self._record(Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1))
         elif not is_folder(f"/proc/{self._init_pid}/root"):
             return True  # the tree has ended
         elif wall.hidden:
@@ -100,13 +135,36 @@ class Repairs:
             self._walls[path] = wall._replace(path=path)
             self._loop.later(0, self._survey)
 
-    def _remount(self, wall: Mount) -> int:
-        if helper := os.fork():
-            return os.waitstatus_to_exitcode(os.waitpid(helper, 0)[1])
-        try:
-            os._exit(_cover_in_sandbox(wall, self._init_pid))
-        finally:
-            os._exit(_FAILED)
+
+def _in_helper(work: Callable[[], int]) -> int:
+    if helper := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(helper, 0)[1])
+    try:
+        os._exit(work())
+    finally:
+        os._exit(_FAILED)
+
+
+def _pin_in_sandbox(path: str, holder: str, init_pid: int) -> int:
+    """A folder that is a mount point anywhere cannot be renamed. Out of sight, the mount hinders no move."""
+    enter_namespace(init_pid, "mnt")
+    root, name = os.open("/", os.O_PATH), os.path.basename(path)
+    try:
+        parent = open_beneath(root, os.path.dirname(path)[1:], os.O_PATH)
+        os.close(open_beneath(parent, name, os.O_PATH | os.O_DIRECTORY))
+    except OSError as error:
+        return _VANISHED if error.errno in _ABSENT else _FAILED
+    os.mkdir(holder)
+    empty = open_beneath(root, holder[1:], os.O_PATH)
+    lid = clone_read_only(empty)
+    stopper = clone_read_only(empty)
+    bind_read_only(parent, empty)
+    shown = open_beneath(root, holder[1:], os.O_PATH)
+    try:
+        attach(stopper, open_beneath(shown, name, os.O_PATH))
+    finally:
+        attach(lid, shown)
+    return _COVERED
 
 
 def _cover_in_sandbox(wall: Mount, init_pid: int) -> int:

@@ -151,6 +151,9 @@ class Run:
                 ):
                     observer.post(LookupSocket(), [inside.fileno()])
 
+    def paused_calls(self) -> dict[str, int]:
+        return dict(self._filters.numbers) if self._filters.pause else {}
+
     def release(self) -> None:
         self.tree.release(self._program)
 

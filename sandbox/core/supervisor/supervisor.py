@@ -3,7 +3,7 @@
 import signal
 import socket
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
@@ -20,6 +20,9 @@ from sandbox.core.supervisor.repair import Repairs
 from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.core.supervisor.workers import Worker
+
+if TYPE_CHECKING:
+    from sandbox.core.supervisor.pausing import SandboxPause
 
 TICK_SECONDS = 1.0
 COMMAND_CHECK_SECONDS = 0.25
@@ -41,7 +44,8 @@ class Supervisor:
     ) -> None:
         self._loop, self._run, self._ties = loop, run, caller
         self._console, self._plugins = console, plugins
-        self._released = self._stopped = False
+        self._released = self._stopped = self._was_stopped = False
+        self._pause: SandboxPause | None = None
         self._lifetime = Lifetime(loop, run, run.launch.policy)
         self._control = Control(loop, run.files, self._on_message, self._on_departure)
         self._policy = LivePolicy(
@@ -67,7 +71,7 @@ class Supervisor:
             self._plugins.start()
         self._loop.on_signals((signal.SIGTERM, signal.SIGINT, signal.SIGHUP), self._on_signal)
         run.watch(self._loop, self._hear)
-        Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
+        self._repairs = Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
         self._caller.send(
             messages.SessionReady(run.files.path, run.launch.notes, settings.detach_key, settings.ask_timeout)
         )
@@ -114,6 +118,12 @@ class Supervisor:
                 if observer := self._run.workers.get("observer"):
                     observer.send(ModelNotice(text))
                 peer.send(messages.Done())
+            case messages.Pause():
+                self._begin_pause(peer)
+            case messages.EndPause():
+                if not self._end_pause(peer):
+                    raise SandboxError("the pause was cut short, so the session may have run meanwhile")
+                peer.send(messages.Done())
             case _:
                 self._obey_terminal(peer, message)
 
@@ -124,7 +134,7 @@ class Supervisor:
         if isinstance(message, messages.Attach):
             peer.watches = True
             self._approvals.show(peer.send)
-            if not message.read_only and self._lifetime.is_stopped():
+            if not message.read_only and self._is_stopped():
                 self._pass_signal(signal.SIGCONT)
             self._check_command_soon()
         elif isinstance(message, messages.Input) and _CTRL_Z in message.data:
@@ -143,10 +153,39 @@ class Supervisor:
         self._loop.later(TICK_SECONDS, self._tick)
         peer.send(messages.Started())
 
+    def _begin_pause(self, peer: ControlPeer) -> None:
+        from sandbox.core.supervisor.pausing import SandboxPause
+
+        if self._pause:
+            raise SandboxError(f"pid {self._pause.holder.pid} has paused the session; try again later")
+        if not self._released:
+            raise SandboxError("the session is still starting; try again")
+        self._was_stopped = self._lifetime.is_stopped()
+        self._pause = SandboxPause(self._loop, self._run, self._repairs, peer, self._forget_pause)
+
+    def _end_pause(self, peer: ControlPeer) -> bool:
+        """False if `peer` holds none."""
+        if not (self._pause and self._pause.holder is peer):
+            return False
+        try:
+            self._pause.end()
+        except SandboxError as error:
+            self._lifetime.end_now(_failure(error))
+        return True
+
+    def _forget_pause(self) -> None:
+        self._pause = None
+        self._check_command_soon()
+
+    def _is_stopped(self) -> bool:
+        """By a signal. During a pause, /proc does not tell."""
+        return self._was_stopped if self._pause else self._lifetime.is_stopped()
+
     def _on_departure(self, peer: ControlPeer) -> None:
         was_last = self._console and self._console.detach(peer)
         if self._lifetime.over:
             return
+        self._end_pause(peer)
         if peer is self._caller and not (self._released and self._ties.may_leave):
             self._lifetime.end_now(Cause("hangup", "its caller went away"))
         elif was_last and self._policy.current.session.end_with_last_client:
@@ -160,7 +199,7 @@ class Supervisor:
         """Neither a stop nor a wait for keys wakes us, so we look, for as long as a terminal is attached."""
         assert self._console
         self._console.check_mode()
-        stopped = self._lifetime.is_stopped()
+        stopped = self._is_stopped()
         if stopped and not self._stopped:
             self._console.announce_stop()
         self._stopped = stopped
@@ -170,7 +209,7 @@ class Supervisor:
     def _pass_signal(self, number: int) -> None:
         self._lifetime.send_signal(number)
         if number == signal.SIGCONT:
-            self._stopped = False
+            self._stopped = self._was_stopped = False
         self._check_command_soon()
 
     def _tick(self) -> None:
@@ -210,6 +249,8 @@ class Supervisor:
             ending = self._run.finish(self._lifetime.cause or Cause())
         except Exception as error:
             ending = messages.Ending(REFUSED, "failed", _failure(error).message, "")
+        if self._pause:  # only now, when no process is left to run again
+            self._pause.abandon()
         self._lifetime.close()
         self._loop.clear()
         # A plugin finishes when it hears of the end, and the caller is told what became of the plugins.
