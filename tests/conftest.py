@@ -50,12 +50,14 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks the tests of `make check`: see docs/testing.md."""
+    """Marks the tests of `make check`, and gives each promise a real launch: see docs/testing.md."""
     promises = set(re.findall(r"`(\S+\.py::\w+)`", (CHECKOUT / "docs/threat-model.md").read_text()))
     for item in items:
         name = item.nodeid.removeprefix("tests/").partition("[")[0]
         is_sample = name in promises  # only its first case
         promises.discard(name)
+        if is_sample:
+            item.add_marker("new_interpreter")
         if (is_sample or "host" not in item.fixturenames) and not item.get_closest_marker("slow"):
             item.add_marker("quick")
 
@@ -86,5 +88,6 @@ def host(tmp_path, request):
     if not request.node.get_closest_marker("cold"):
         host.state.mkdir(0o700, parents=True)
         shutil.copytree(request.getfixturevalue("warm_cache"), host.state / "cache")
-        host.preloaded = request.getfixturevalue("preloaded")
+        if not request.node.get_closest_marker("new_interpreter"):
+            host.preloaded = request.getfixturevalue("preloaded")
     return host

@@ -1,6 +1,7 @@
 """The helper that every launch in these tests goes through must not let a failed one pass."""
 
 import json
+import os
 import stat
 import subprocess
 
@@ -79,14 +80,26 @@ def test_a_cold_launch_makes_the_cache_that_other_tests_are_given(host, warm_cac
 @pytest.mark.parametrize("words", [["diff"], ["undo"], ["log", "--jsno"], ["ls", "--help"]], ids=" ".join)
 def test_a_preloaded_command_answers_as_a_new_interpreter_does(host, words):
     host.run("printf 'caf\\303\\251 \\351\\r\\n' > made")
-    forked = host.preloaded.run([SANDBOX, *words], host.env, host.project, 60)
+    forked = host.start(*words, unchecked=True, stdin=subprocess.DEVNULL, errors="surrogateescape")
     fresh = host.outside(SANDBOX, *words)
-    assert (forked.returncode, forked.stdout, forked.stderr) == (fresh.returncode, fresh.stdout, fresh.stderr)
-    assert fresh.stdout + fresh.stderr
-    assert host.preloaded.run([SANDBOX, *words], host.env | {"LANG": "C"}, host.project, 60) is None
+    assert (*forked.communicate(), forked.returncode) == (fresh.stdout, fresh.stderr, fresh.returncode)
+    assert forked.is_fork and fresh.stdout + fresh.stderr
+
+
+def test_a_preloaded_launch_gives_its_command_what_a_new_interpreter_does(host):
+    script = "cat; env | sort; pwd; umask; ulimit -a; ls /proc/$$/fd"
+    script += "; grep -E '^(Sig[BI]|Cap|Seccomp)' /proc/self/status"
+    words, seen = ("run", "-q", "--env", "MINE", "sh", "-c", f"{script}; exit 3"), {}
+    before = os.umask(0o027)
+    try:
+        for unusual in ({}, {"PYTHONHASHSEED": "random"}):
+            client = host.start(*words, env={"MINE": "caf\udce9"} | unusual, errors="surrogateescape")
+            seen[client.is_fork] = (*client.communicate("typed\n"), client.returncode)
+    finally:
+        os.umask(before)
+    assert seen[True] == seen[False] and "MINE=caf\udce9" in seen[True][0]
 
 
 def test_a_preloaded_command_that_hangs_fails_the_test(host):
-    script = write(host.root / "hangs.py", "import signal; signal.pause()")
     with pytest.raises(subprocess.TimeoutExpired):
-        host.preloaded.run([str(script)], host.env, host.project, 1)
+        host.run("sleep 600", timeout=0.1)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.workers import altered
 
+pytestmark = pytest.mark.new_interpreter
+
 TOO_SLOW = {"pydantic", "typer", "rich", "jinja2", "wcmatch", "pyseccomp", "tomllib", "tomlkit", "yaml"}
 TOO_SLOW |= {
     "dataclasses",

@@ -12,6 +12,8 @@ import pytest
 from tests.support.host import PYTHON, SANDBOX, write
 from tests.support.isolation import CHECKOUT
 
+pytestmark = pytest.mark.new_interpreter
+
 PARTS = ["pyproject.toml", "README.md", ".gitignore", "sandbox", "profiles", "bwrap"]
 
 

@@ -18,6 +18,8 @@ from tests.support.install_agents import AGENTS
 from tests.support.model_server import FINAL, ModelServer
 from tests.support.terminal import Tmux
 
+pytestmark = pytest.mark.new_interpreter
+
 CANARY = "canary-key-in-the-real-home"
 HEADLESS = {"claude": ["-p"], "codex": ["exec"], "opencode": ["run"], "pi": ["-p"], "goose": ["run", "-t"]}
 RESUME = {

@@ -14,6 +14,8 @@ from sandbox.record import sessions
 from tests.support.host import SANDBOX, eventually
 from tests.support.sessions import latest, survivors
 
+pytestmark = pytest.mark.new_interpreter
+
 ODD_WORDS = ["", " a b ", "--help", "-q", "$HOME", "*", "new\nline", "caf\udce9", "'\"", "--"]
 
 

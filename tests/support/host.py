@@ -8,12 +8,12 @@ import time
 from pathlib import Path
 
 from sandbox import api
+from tests.support.preloaded import Process
 
 SANDBOX = str(Path(sys.executable).with_name("sandbox"))
 PYTHON = sys.executable
 
 USAGE_ERROR, REFUSED, CANNOT_RUN, NOT_FOUND = 2, 125, 126, 127
-STARTS_SESSIONS = {"run", "compare", "doctor"}
 PATIENCE = 120  # seconds; only bounds a failing test
 
 
@@ -23,7 +23,7 @@ class Host:
     def __init__(self, root):
         self.root = root
         self.program = SANDBOX
-        self.preloaded = None  # if set, plain calls of the commands that start no session go through it
+        self.preloaded = None  # if set, `sandbox` and `start` fork it where they can
         self.home = root / "home"
         self.project = self.home / "work" / "app"
         self.project.mkdir(parents=True)
@@ -34,16 +34,7 @@ class Host:
 
     def outside(self, *argv, check=False, env=None, cwd=None, **options):
         """Runs a command with no sandbox around it."""
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        options.setdefault("errors", "surrogateescape")
-        result = subprocess.run(
-            [str(word) for word in argv],
-            env=self.env | (env or {}),
-            cwd=cwd or self.project,
-            capture_output=True,
-            **{"timeout": PATIENCE} | options,
-        )
+        result = self._complete(None, argv, env, cwd, **options)
         assert not check or result.returncode == 0, f"{result.returncode}: {result.stdout}{result.stderr}"
         return result
 
@@ -51,16 +42,32 @@ class Host:
         """`under` is a command that starts ours, such as `prlimit …`."""
         outcome = Outcome(arguments, self.env | (options.get("env") or {}), refused, aborted)
         argv = [*map(str, (*under, self.program, *arguments))]
-        result = self._in_a_fork(argv, **options) or self.outside(*argv, **options)
+        result = self._complete(self._to_fork(argv), argv, **options)
         assert not check or result.returncode == 0, f"{result.returncode}: {result.stdout}{result.stderr}"
         assert 'File "' + str(Path(__file__).parents[2] / "sandbox") not in str(result.stderr), result.stderr
         outcome.check(result.returncode, result.stderr)
         return result
 
-    def _in_a_fork(self, argv, cwd=None, timeout=PATIENCE, **unusual):
-        if self.preloaded and not unusual and argv[0] == SANDBOX and STARTS_SESSIONS.isdisjoint(argv[1:2]):
-            return self.preloaded.run(argv, self.env, cwd or self.project, timeout)
-        return None
+    def _to_fork(self, argv):
+        return self.preloaded if argv[0] == SANDBOX else None
+
+    def _complete(self, preloaded, argv, env=None, cwd=None, input=None, timeout=PATIENCE, **options):
+        """As `subprocess.run`."""
+        usual = {
+            "stdin": subprocess.DEVNULL if input is None else subprocess.PIPE,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "errors": "surrogateescape",
+            "env": self.env | (env or {}),
+            "cwd": cwd or self.project,
+        }
+        with Process(preloaded, [*map(str, argv)], **usual | options) as process:
+            try:
+                output, errors = process.communicate(input, timeout)
+            except BaseException:
+                process.kill()
+                raise
+        return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 
     def run(self, script, *flags, **options):
         """`sandbox run FLAGS sh -c SCRIPT`."""
@@ -72,10 +79,11 @@ class Host:
         `unchecked` is for a race in which either outcome is right. The test must then show which it was.
         """
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        env = self.env | (env or {})
+        env, argv = self.env | (env or {}), [self.program, *map(str, arguments)]
         return _Background(
             None if unchecked else Outcome(arguments, env, refused, aborted),
-            [self.program, *map(str, arguments)],
+            self._to_fork(argv),
+            argv,
             env=env,
             **{"cwd": self.project, "text": True} | pipes | options,
         )
@@ -152,10 +160,10 @@ def _has_run(session):
     return any(e["action"] == "exec" and e["outcome"] in ("done", "unconfirmed") for e in session.events())
 
 
-class _Background(subprocess.Popen):
-    def __init__(self, outcome, argv, **options):
+class _Background(Process):
+    def __init__(self, outcome, preloaded, argv, **options):
         self._outcome = outcome
-        super().__init__(argv, **options)
+        super().__init__(preloaded, argv, **options)
 
     def wait(self, timeout=None):
         status = super().wait(timeout)

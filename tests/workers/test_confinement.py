@@ -10,6 +10,8 @@ from sandbox.core.linux.landlock import abi_version
 from tests.support.host import write
 from tests.support.workers import ROLES, altered, status, worker
 
+pytestmark = pytest.mark.new_interpreter
+
 ROGUE = """
 import ctypes, json, os, socket
 from sandbox.core.walls import confinement

@@ -9,6 +9,8 @@ from tests.support.host import eventually
 from tests.support.sessions import latest, survivors
 from tests.support.workers import altered, worker
 
+pytestmark = pytest.mark.new_interpreter
+
 SAYS = """
 import socket
 from sandbox.core.guards import observer

@@ -10,6 +10,8 @@ from tests.support.host import write
 from tests.support.sessions import survivors
 from tests.support.workers import holds, worker
 
+pytestmark = pytest.mark.new_interpreter
+
 KEY = "made-up-key-7d1c0b55e2a94f63"
 TOKEN = "made-up-token-90f3be17a6c24d58"
 BROKERED = '[credentials.API_KEY]\nupstream = "https://api.test"\nheader = "x-api-key"\n'
