@@ -8,7 +8,8 @@ from stat import S_ISLNK
 from sandbox.changes.diff import actors, lines, renames
 from sandbox.changes.diff.closing_inputs import ClosingInputs
 from sandbox.changes.diff.journal_scan import UNREADABLE, JournalScan
-from sandbox.changes.diff.ownership import DirectOwners, StagedOwners
+from sandbox.changes.diff.ownership import DirectOwners
+from sandbox.changes.diff.staged_owners import StagedOwners
 from sandbox.changes.stage import overlay, stages
 from sandbox.changes.versions.contents import ContentFinder, PackWriter, open_unchanged
 from sandbox.changes.versions.file_slice import FileSlice
