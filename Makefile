@@ -3,7 +3,7 @@ PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup run lint check test test-setup test-kernels bench fuzz
+.PHONY: setup run lint check test test-setup test-agents test-version-control test-kernels bench fuzz
 
 setup: .venv/.product
 
@@ -22,8 +22,13 @@ setup: .venv/.product
 	$(PIP) install -c constraints.txt -e '.[fuzz]'
 	touch $@
 
-test-setup: .venv/.tests
+test-setup: test-agents test-version-control
+
+test-agents: .venv/.tests
 	$(BIN)/python -m tests.support.install_agents
+
+test-version-control: .venv/.tests
+	$(BIN)/python -m tests.support.version_control
 
 run: setup
 ifdef CMD
@@ -43,13 +48,13 @@ check: lint
 	scripts/run-tests --once -m quick $(TESTS)
 
 test: .venv/.tests
-	$(MAKE) --no-print-directory --jobs 2 lint test-setup
+	$(MAKE) --no-print-directory --jobs 3 lint test-setup
 	scripts/run-tests $(TESTS)
 
 test-kernels: setup
 	scripts/test-kernels $(KERNELS)
 
-bench: test-setup
+bench: test-agents
 	$(BIN)/python -m bench $(BENCH)
 
 # FUZZ is the seconds for each target, then the targets if not all: make fuzz FUZZ='300 dns relay'

@@ -22,15 +22,19 @@ def ensure_node():
         for name in ("node", "npm"):
             (NODE_BIN / name).symlink_to(Path(system).with_name(name).resolve())
     elif shutil.which("micromamba"):
-        print(f"Installing Node 22 from conda-forge into {NODE_BIN.parent}", flush=True)
-        create = ["micromamba", "create", "--yes", "--quiet", "--always-copy", "--prefix", NODE_BIN.parent]
-        _install("Node", [*create, "--override-channels", "--channel", "conda-forge", "nodejs>=22.19,<23"])
+        install_from_conda_forge("Node 22", NODE_BIN.parent, "nodejs>=22.19,<23")
     else:
         raise SystemExit(
             "Node 22.19 or later is needed, with npm. Put one on PATH, or put micromamba on PATH, "
             "which then fetches conda-forge's."
         )
     return NODE_BIN
+
+
+def install_from_conda_forge(what, prefix, *packages):
+    print(f"Installing {what} from conda-forge into {prefix}", flush=True)
+    create = ["micromamba", "create", "--yes", "--quiet", "--always-copy", "--prefix", prefix]
+    _install(what, [*create, "--override-channels", "--channel", "conda-forge", *packages])
 
 
 def ensure_packages(name, versions):

@@ -1,0 +1,31 @@
+"""A git that has reftables, and Jujutsu, from conda-forge: `python -m tests.support.version_control`."""
+
+import shutil
+
+from tests.support.node import CACHE, install_from_conda_forge
+
+PREFIX = CACHE / "version-control"
+PACKAGES = ("git=2.56.0", "jujutsu=0.40.0")
+
+
+def install():
+    done, wanted = PREFIX / "installed.txt", " ".join(PACKAGES)
+    if done.exists() and done.read_text() == wanted:
+        return
+    if not shutil.which("micromamba"):
+        raise SystemExit(f"The tests need {wanted} from conda-forge. Put micromamba on PATH.")
+    shutil.rmtree(PREFIX, ignore_errors=True)
+    install_from_conda_forge("git and Jujutsu", PREFIX, *PACKAGES)
+    done.write_text(wanted)
+
+
+def use_recent_tools(host):
+    """Puts both first on the host's PATH. Returns the flags that show them to a sandbox."""
+    prefix = PREFIX.resolve()
+    assert (prefix / "bin/jj").exists(), "run: .venv/bin/python -m tests.support.version_control"
+    host.env["PATH"] = f"{prefix}/bin:{host.env['PATH']}"
+    return "--read", prefix
+
+
+if __name__ == "__main__":
+    install()
