@@ -6,8 +6,8 @@ from contextlib import suppress
 from stat import S_ISLNK
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
-from sandbox.changes.restore.plan import RestorePlan, RestorePlanner, RestoreRequest
-from sandbox.changes.restore.undo import keep_repositories_whole
+from sandbox.changes.restore.plan import RestorePlan, RestoreRequest
+from sandbox.changes.restore.units import plan_whole
 from sandbox.changes.stage import stages
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry
@@ -80,10 +80,7 @@ class ClaimedStage:
             # A hard link to a protected file would let a later session write to it.
             if entry.path in paths or (entry.after and entry.after.links > 1 and not self.rule_for(entry))
         ]
-        planner = RestorePlanner(review.project, review.contents, force, review.progress)
-        planner.consider(requests)
-        keep_repositories_whole(planner, set())
-        return planner.finish()
+        return plan_whole(review, requests, force)
 
     def without(self, chosen: list[LedgerEntry], declined: set[str]) -> list[LedgerEntry]:
         """Also without what lies in a folder that is not made, or holds a file that is not deleted."""
