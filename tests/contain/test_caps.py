@@ -30,7 +30,7 @@ def moved(host):
     }
 
 
-@pytest.mark.parametrize("cap", [50, suspects.MOST_IN_MEMORY])  # the first is quick on an emulated machine
+@pytest.mark.parametrize("cap", [50, pytest.param(suspects.MOST_IN_MEMORY, marks=pytest.mark.full_size)])
 def test_a_flood_of_suspects_hides_no_pointer_before_or_after_it(host, cap):
     under = altered(host, f"from sandbox.core.guards import suspects\nsuspects.MOST_IN_MEMORY = {cap}")
     flood = f"import os\nfor n in range({cap + 1}): os.mkdir(str(n)); open(f'{{n}}/config', 'w')"
