@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.host import PYTHON
 from tests.support.workers import altered
 
 pytestmark = pytest.mark.new_interpreter
@@ -37,3 +38,34 @@ def test_a_warm_run_imports_only_what_it_needs(host, flags):
     assert {"sandbox.core.guards.observer", "sandbox.record.recorder"} <= imported
     imported -= {"subprocess", "shutil"} if "psutil" in imported else set()  # a slow run gets a first sample
     assert imported & TOO_SLOW <= ({"asyncio", "subprocess", "logging", "ssl"} if flags else set())
+
+
+def test_what_the_quick_import_left_out_still_works(host):
+    program = """if True:
+        import sys
+        from sandbox.core.quick_import import import_msgspec
+        import_msgspec()
+        import sandbox.cli.run_options, sandbox.session.launch, sandbox.session.supervise
+        left_out = {"hashlib", "platform", "textwrap", "typing_extensions", "msgspec.inspect"}
+        assert not left_out & set(sys.modules), left_out & set(sys.modules)
+        import msgspec, platform, typing_extensions, uuid
+        assert msgspec.json.schema(int) == {"type": "integer"}
+        assert msgspec.toml.decode("a = 1") == {"a": 1}
+        assert platform.machine() and uuid.uuid4().version == 4
+    """
+    host.outside(PYTHON, "-c", program, check=True)
+
+
+@pytest.mark.parametrize("missing", [[], ["_sha2", "_sha256", "_sha3"]])
+def test_a_launch_s_digests_are_those_of_hashlib(host, missing):
+    program = f"""if True:
+        import sys
+        sys.modules.update(dict.fromkeys({missing}))
+        from sandbox.core import digests
+        assert ("hashlib" in sys.modules) == {bool(missing)}
+        import hashlib
+        assert digests.sha256(b"a").digest() == hashlib.sha256(b"a").digest()
+        assert digests.shake_128(b"a").digest(9) == hashlib.shake_128(b"a").digest(9)
+        assert digests.blake2b(b"a", key=b"k").digest() == hashlib.blake2b(b"a", key=b"k").digest()
+    """
+    host.outside(PYTHON, "-c", program, check=True)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from sandbox.core.errors import REFUSED, SandboxError
+from sandbox.core.quick_import import import_msgspec
 from sandbox.core.text import printable
 
 
@@ -35,7 +36,7 @@ def main() -> None:
 
 def _run(words: list[str]) -> None:
     """Returns only if help is wanted, which typer prints."""
-    _import_msgspec_quickly()
+    import_msgspec()
     from sandbox.cli.run_options import parse
     from sandbox.session.launch import run_here
 
@@ -43,13 +44,3 @@ def _run(words: list[str]) -> None:
         options, command = parsed
         # Tearing the interpreter down would only add to every run's time.
         os._exit(run_here(command, options, has_read_environment=False))
-
-
-def _import_msgspec_quickly() -> None:
-    """Where typing_extensions is installed, msgspec loads it and `inspect`, which doubles its import time."""
-    if "typing_extensions" not in sys.modules:
-        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
-        try:
-            import msgspec  # noqa: F401
-        finally:
-            del sys.modules["typing_extensions"]

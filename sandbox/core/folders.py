@@ -1,11 +1,11 @@
 """Where our own files live."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sandbox.core.digests import sha256
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.links import real_path
 
@@ -49,7 +49,7 @@ class Folders(NamedTuple):
 
 def project_key(project: str) -> str:
     name = "".join(c for c in os.path.basename(project) if c.isascii() and c.isalnum())[:24]
-    return f"{name}-{hashlib.sha256(os.fsencode(project)).hexdigest()[:20]}"
+    return f"{name}-{sha256(os.fsencode(project)).hexdigest()[:20]}"
 
 
 def shipped(name: str) -> str:

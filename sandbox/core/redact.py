@@ -7,9 +7,9 @@ every text, it also knows one salted bit of each of the secret's first 16 bytes:
 import os
 import re
 from collections.abc import Iterable, Mapping
-from hashlib import blake2b, shake_128
 from typing import Any
 
+from sandbox.core.digests import blake2b, shake_128
 from sandbox.core.ipc.events import Event
 from sandbox.core.ipc.messages import Fingerprint, Fingerprints
 from sandbox.core.policy.reasons import Reason

@@ -41,8 +41,11 @@ def _prepare_and_supervise(order: Order, spawner: Spawner, caller: socket.socket
     from sandbox.session.prepare import prepare
 
     prepared = prepare(order.command, order.options, order.cwd, order.environ)
-    if prepared.network.needs_gateway:
-        preload(spawner, "gateway")
+    # There is time for one of the two. Beside a gateway, the recorder loads itself.
+    preload(spawner, "gateway" if prepared.network.needs_gateway else "recorder")
+    commands = prepared.policy.commands
+    rules = (*commands.deny, *commands.ask, *commands.allow, *commands.shallow)
+    preload(spawner, "observer", tuple(rule.text for rule in rules if rule.origin == "shipped"))
     from sandbox.session.supervise import supervise
 
     supervise(prepared, order.ties, spawner, caller)

@@ -1,6 +1,5 @@
 """Git's index file, in versions 2 to 4, with SHA-1 or SHA-256."""
 
-import hashlib
 import itertools
 import struct
 from collections.abc import Iterator
@@ -110,5 +109,7 @@ def lists_the_same(one: bytes | None, other: bytes | None) -> bool:
 
 
 def is_blob(content: bytes, blob: bytes) -> bool:
+    import hashlib  # slow to load, and few launches come here
+
     digest = hashlib.sha1 if len(blob) == _SHA1 else hashlib.sha256
     return digest(b"blob %d\0" % len(content) + content).digest() == blob

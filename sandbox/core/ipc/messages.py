@@ -26,6 +26,7 @@ class Preload(_Message):
     """To the spawner: this worker will be asked for."""
 
     role: Role
+    command_rules: tuple[str, ...] = ()  # to parse beforehand; only shipped ones, which can hold no key
 
 
 class Fork(_Message):

@@ -6,13 +6,13 @@ Its first line is a checksum of its name and content, so only what was stored un
 
 import contextlib
 import functools
-import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sandbox.core.digests import sha256
 from sandbox.core.folders import PACKAGE, Folders, shipped, write_atomically
 from sandbox.core.linux.beneath import read_file
 
@@ -24,7 +24,7 @@ _SHARED_LIBRARY = "/libseccomp.so"
 
 def remembered(folders: Folders, given: bytes, compute: Callable[[], Any]) -> Any:
     """`compute` must return what JSON can hold, and depend only on `given`, core/ and the libraries above."""
-    name = hashlib.sha256(_code_stamp() + given).hexdigest()
+    name = sha256(_code_stamp() + given).hexdigest()
     path = f"{folders.state}/cache/{name}"
     with contextlib.suppress(OSError):
         checksum, _, entry = read_file(path, _LARGEST_ENTRY).partition(b"\n")
@@ -44,7 +44,7 @@ def remembered(folders: Folders, given: bytes, compute: Callable[[], Any]) -> An
 
 
 def _checksum(name: str, entry: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + entry).hexdigest().encode()
+    return sha256(name.encode() + entry).hexdigest().encode()
 
 
 @functools.cache
@@ -53,7 +53,7 @@ def _code_stamp() -> bytes:
     files = [*sorted(_files_below(f"{PACKAGE}/core")), *filter(None, map(_origin, _PYTHON_LIBRARIES))]
     # Which libseccomp gets loaded, and what the kernel lets it do.
     loader = (os.environ.get("LD_LIBRARY_PATH"), _file_stamp("/etc/ld.so.cache"), os.uname().release)
-    return repr((sys.version, loader, files, list(map(_file_stamp, files)))).encode()
+    return sha256(repr((sys.version, loader, files, list(map(_file_stamp, files)))).encode()).digest()
 
 
 def _files_below(folder: str) -> Iterator[str]:

@@ -6,6 +6,7 @@ and a rule that allows matches only what is certain (`surely_matches`).
 
 import os
 import shlex
+from functools import lru_cache
 from typing import NamedTuple
 
 from sandbox.core.policy.invocation import Invocation, Word, fits, read_command
@@ -30,6 +31,10 @@ class CommandPattern(NamedTuple):
 
 
 def parse_command_rule(text: str) -> CommandPattern:
+    return _parse(text) if "~" in text else _remembered(text)  # the home can change
+
+
+def _parse(text: str) -> CommandPattern:
     if len(text) > MAX_RULE_LENGTH:
         raise ValueError(f"a command rule has at most {MAX_RULE_LENGTH} characters")
     try:
@@ -47,6 +52,9 @@ def parse_command_rule(text: str) -> CommandPattern:
     if reading.via and reading.program is not UNKNOWN:
         reading, folder = reading._replace(path=reading.program.name, via=""), ""
     return CommandPattern(usual_name(reading.name), folder, reading.texts, reading.flags, exact, reading.via)
+
+
+_remembered = lru_cache(maxsize=1024)(_parse)
 
 
 def _problem(text: str, tokens: list[str]) -> str | None:

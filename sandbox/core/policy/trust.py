@@ -1,12 +1,12 @@
 """A project's `.sandbox.toml` counts only while its content is what the user trusted."""
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from sandbox.core import versioned
+from sandbox.core.digests import sha256
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, project_key
 
@@ -48,7 +48,7 @@ def require_trust(folders: Folders, project: str, content: bytes | None) -> None
 
 
 def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return sha256(content).hexdigest()
 
 
 def _saved_forms(content: bytes) -> Iterator[bytes]:

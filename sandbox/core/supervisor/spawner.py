@@ -24,6 +24,11 @@ _KEPT = (
     "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPYCACHEPREFIX", "PYTHONDONTWRITEBYTECODE", "LC_ALL", "LC_CTYPE",
     "LANG", "LOCALDOMAIN", "RES_OPTIONS", "HOSTALIASES", "OPENSSL_CONF",
 )  # fmt: skip
+_NEW_INTERPRETER = (
+    "import gc, sys; gc.set_threshold(100_000); sys.path[:] = sys.argv[1:]; "
+    "from sandbox.core.quick_import import import_msgspec; import_msgspec(); "
+    "from {module} import main; main()"
+)
 
 
 class Spawner(NamedTuple):
@@ -50,9 +55,9 @@ def start_spawner(module: str, may_hold_keys: bool) -> Spawner:
     return Spawner(pid, ours.detach(), complaints)
 
 
-def preload(spawner: Spawner, role: Role) -> None:
+def preload(spawner: Spawner, role: Role, command_rules: tuple[str, ...] = ()) -> None:
     with contextlib.suppress(ConnectionError):  # `PendingWorkers` says what became of it
-        os.write(spawner.requests, encode(Preload(role), LONGEST_MESSAGE))
+        os.write(spawner.requests, encode(Preload(role, command_rules), LONGEST_MESSAGE))
 
 
 def own_import_path() -> list[str]:
@@ -63,7 +68,7 @@ def own_import_path() -> list[str]:
 def _become_spawner(module: str, may_hold_keys: bool) -> None:
     kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
     if may_hold_keys:
-        program = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+        program = _NEW_INTERPRETER.format(module=module)
         flags = ["-PS", f"-Xutf8={sys.flags.utf8_mode}"]
         os.execve(sys.executable, [sys.executable, *flags, "-c", program, *own_import_path()], kept)
     erase_environment()

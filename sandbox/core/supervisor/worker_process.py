@@ -13,8 +13,8 @@ from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel
 from sandbox.core.ipc.codec import encode, prepare_checks
 from sandbox.core.ipc.messages import Exiting, Failed, Fork, Forked, Preload, Role, ToObserver, ToRecorder
 from sandbox.core.linux.descriptors import point_at_nothing
-from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import close_all_but, kill_tree, set_name
+from sandbox.core.policy.command_pattern import parse_command_rule
 from sandbox.core.walls.confinement import kill_init
 
 # Imports a worker's code, and returns the function that is given its channel to the supervisor.
@@ -32,13 +32,13 @@ def serve_forks(loaders: Mapping[Role, WorkerLoader]) -> NoReturn:
         signal.signal(number, signal.SIG_IGN)
     supervisor: Channel[Preload | Fork] = Channel(os.dup(0), Preload | Fork)
     loaders["observer"]()
-    if not is_readable(supervisor):  # else the gateway comes first, and the recorder loads itself
-        loaders["recorder"]()
-        prepare_checks(ToObserver | ToRecorder)
+    prepare_checks(ToObserver | ToRecorder)
     with contextlib.suppress(EOFError, ConnectionError):
         while True:
             if isinstance(request := supervisor.wait(), Preload):
                 loaders[request.role]()
+                for rule in request.command_rules:
+                    parse_command_rule(rule)
                 continue
             descriptors = [supervisor.descriptors.popleft() for _ in range(3)]
             if not (pid := os.fork()):
