@@ -276,7 +276,7 @@ def test_an_interrupted_session_keeps_to_its_own_budget(host, budget, kept):
     eventually(lambda: host.events(action="create"))
     interrupt(host, session)
     assert [change["added"] for change in host.report()["changes"]] == [1000]
-    assert any(host.state.glob("sessions/*/results")) == kept
+    assert any(host.state.glob("sessions/*/contents/*")) == kept
 
 
 def interrupt(host, session):

@@ -11,10 +11,11 @@ from sandbox.changes.diff.journal_scan import UNREADABLE, JournalScan
 from sandbox.changes.diff.ownership import DirectOwners
 from sandbox.changes.diff.staged_owners import StagedOwners
 from sandbox.changes.stage import overlay, stages
-from sandbox.changes.versions.contents import ContentFinder, PackWriter, open_unchanged
+from sandbox.changes.versions.contents import ContentFinder, open_unchanged
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.journal import SaveResult
 from sandbox.changes.versions.ledger import LedgerEntry, is_git_index
+from sandbox.changes.versions.results import PackWriter
 from sandbox.changes.versions.state import (
     ContentId,
     FileState,
@@ -97,7 +98,7 @@ class _LedgerBuilder:
             intact = {entry.after.content_id for entry in entries if entry.after}
             for entry in entries:
                 if entry.before and entry.owner != "unknown":
-                    self._check_original(entry, entry.before, intact)
+                    self._check_original(entry, entry.before, intact, contents)
                     entry.same_bytes = self._is_same(entry, contents)
             entries = [entry for entry in entries if self._matters(entry)]
             if not entries:
@@ -135,7 +136,9 @@ class _LedgerBuilder:
             return (self._upper or self._project).keeps_us_out(entry.path)
         return entry.after is UNREADABLE
 
-    def _check_original(self, entry: LedgerEntry, before: FileState, intact: set[ContentId]) -> None:
+    def _check_original(
+        self, entry: LedgerEntry, before: FileState, intact: set[ContentId], contents: ContentFinder
+    ) -> None:
         if self._upper or not is_file(before):
             return
         save = self._scan.save_of(before.content_id)
@@ -146,7 +149,9 @@ class _LedgerBuilder:
         elif save.result is SaveResult.LINKED:
             path = f"{self._folder.path}/originals/{before.content_id}"
             status = os.lstat(path) if os.path.lexists(path) else None
-            if not status or status.st_size != save.state.size or mtime_of(status) != save.state.mtime:
+            if status and status.st_size > save.state.size and (grown := contents.as_kept(before)):
+                entry.before = grown
+            elif not status or status.st_size != save.state.size or mtime_of(status) != save.state.mtime:
                 entry.unsaved = WRITTEN_UNSEEN
             if status and status.st_nlink > 1:
                 self._shared.add(entry.path)
@@ -222,6 +227,6 @@ class _LedgerBuilder:
             return None
         with source:
             data = source.read() if source.size <= lines.LARGEST_TEXT else None
-            if not kept:
-                self._pack.add(state.content_id, source.size, source.chunks() if data is None else [data])
+            if not kept and isinstance(source, FileSlice):
+                self._pack.add(state.content_id, source, data)
         return data

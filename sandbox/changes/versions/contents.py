@@ -4,42 +4,17 @@ import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from stat import S_ISREG
-from typing import BinaryIO, Self
+from typing import Self
+
+from msgspec.structs import replace
 
 from sandbox.changes.versions.file_slice import Content, FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.results import PackReader
 from sandbox.changes.versions.state import ContentId, FileState, is_file, mtime_of
 from sandbox.changes.versions.store import ContentStore
 from sandbox.changes.versions.tree import FileTree
-from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
-
-PACK_HEADER = b"sandbox results 1\n"
-
-
-class PackWriter:
-    """One file for all the versions kept at the end of a session, since creating files is what costs."""
-
-    def __init__(self, folder: SessionFolder, budget: int) -> None:
-        self.budget = budget
-        self._path = f"{folder.path}/results"
-        self._file: BinaryIO | None = None
-
-    def add(self, content: ContentId, size: int, chunks: Iterable[bytes]) -> None:
-        if size > self.budget:
-            return
-        self.budget -= size
-        if self._file is None:
-            self._file = open(self._path, "wb", buffering=1 << 20)  # noqa: SIM115 (open until `close`)
-            self._file.write(PACK_HEADER)
-        heading = self._file.write(b"%s %d\n" % (content.encode(), size))
-        if (written := sum(map(self._file.write, chunks))) != size:  # it shrank while we read it
-            self._file.seek(-heading - written, os.SEEK_CUR)
-            self._file.truncate()
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
 
 
 class ContentFinder:
@@ -54,8 +29,7 @@ class ContentFinder:
         self._exits.callback(self.store.close)
         self._shelves = ["originals", *(f"edits/{name}/held" for name in self._session.names("edits"))]
         self._places: dict[ContentId, list[tuple[FileTree, str, FileState]]] = {}
-        self._pack = f"{folder.path}/results"
-        self._packed = self._read_index() if use_pack and os.path.exists(self._pack) else {}
+        self._pack = PackReader(folder) if use_pack else None
 
     def __enter__(self) -> Self:
         return self
@@ -82,22 +56,45 @@ class ContentFinder:
         return self.open_kept(state) or self.open_in_place(state)
 
     def open_kept(self, state: FileState) -> Content | None:
-        if settled := self.store.open(state.content_id):
-            return settled
-        if state.content_id in self._packed:
-            offset, size = self._packed[state.content_id]
-            return FileSlice(os.open(self._pack, os.O_RDONLY), size, offset)
-        for shelf in self._shelves if state.content_id else ():
+        """The first `state.size` bytes: a deleted file grows for as long as its writer has it open."""
+        kept = self._open_whole(state)
+        return kept.first(state.size) if kept and kept.size > state.size else kept
+
+    def as_kept(self, state: FileState) -> FileState | None:
+        """With all that was appended after the file's deletion. None if the version is not kept."""
+        if (kept := self._open_whole(state)) is None:
+            return None
+        with kept:
+            return state if kept.size == state.size else replace(state, size=kept.size)
+
+    def _open_whole(self, state: FileState) -> Content | None:
+        if not state.content_id:
+            return None
+        kept = (
+            self.store.open(state.content_id)
+            or (self._pack.open(state.content_id) if self._pack else None)
+            or self._open_shelved(state)
+            or self.store.open(state.content_id)  # it may have been settled just now
+        )
+        if kept and kept.size < state.size:
+            kept.close()
+            return None
+        return kept
+
+    def _open_shelved(self, state: FileState) -> FileSlice | None:
+        for shelf in self._shelves:
             try:
                 fd = self._open_ours(f"{shelf}/{state.content_id}")
             except FileNotFoundError:
                 continue
             status = os.fstat(fd)
             # One that has another name can have been written through that.
-            if status.st_size == state.size and (status.st_nlink == 1 or mtime_of(status) == state.mtime):
-                return FileSlice(fd, state.size)
+            is_untouched = (status.st_size, mtime_of(status)) == (state.size, state.mtime)
+            is_whole = status.st_size == state.size or (status.st_size > state.size and state.links == 1)
+            if is_untouched or (status.st_nlink == 1 and is_whole):
+                return FileSlice(fd, status.st_size)
             os.close(fd)
-        return self.store.open(state.content_id)  # it may have been settled just now
+        return None
 
     def _open_ours(self, path: str) -> int:
         """One saved by a link has the mode that it had in the project, which may keep us out."""
@@ -127,20 +124,6 @@ class ContentFinder:
             if source := open_unchanged(tree, path, state):
                 return source
         return None
-
-    def _read_index(self) -> dict[str, tuple[int, int]]:
-        index = {}
-        with open(self._pack, "rb") as file:
-            end = os.fstat(file.fileno()).st_size
-            if not PACK_HEADER.startswith(file.readline(len(PACK_HEADER))):
-                raise SandboxError(f"{self._pack} is damaged, or was written by a newer sandbox")
-            while line := file.readline(100):
-                name, _, size = line.strip().partition(b" ")
-                if not size.isdigit() or file.tell() + int(size) > end:
-                    break
-                index[os.fsdecode(name)] = (file.tell(), int(size))
-                file.seek(int(size), os.SEEK_CUR)
-        return index
 
 
 def open_unchanged(tree: FileTree, path: str, state: FileState) -> FileSlice | None:

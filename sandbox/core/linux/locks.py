@@ -25,3 +25,14 @@ def is_held(path: str, wait: bool = False) -> bool:
     except FileNotFoundError:
         pass
     return False
+
+
+def hold_folder(path: str, alone: bool) -> int:
+    """To hold it `alone` is tried once, and raises BlockingIOError. Otherwise it waits, and is shared."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd

@@ -16,6 +16,7 @@ from sandbox.core.linux.landlock import (
     READ_FILE,
     REFER,
     REMOVE,
+    REMOVE_FILE,
     RESOLVE_UNIX,
     TRUNCATE,
     WRITE,
@@ -63,7 +64,9 @@ class Briefing:
         paths += [(mount.path, READ | REMOVE * (mount.kind == "write")) for mount in shown]
         paths.append((self._files.path, READ | WRITE))
         # It links files in and out. Landlock lets no link gain a right, so the rights on files are the same.
-        paths.append((self._files.shared_store, READ_FILE | WRITE_FILE | TRUNCATE | MAKE_REG | REFER))
+        paths.append(
+            (self._files.shared_store, READ_FILE | WRITE_FILE | TRUNCATE | MAKE_REG | REMOVE_FILE | REFER)
+        )
         # With no paused calls, the recorder is the one that looks at processes.
         confinement = Confinement(
             self._filters.workers["recorder"], None if self._level == "basic" else paths
