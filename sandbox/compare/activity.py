@@ -5,8 +5,8 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 
+from sandbox.core.policy.housekeeping import Housekeeping
 from sandbox.record.rows import Record
-from sandbox.report.housekeeping import Housekeeping
 
 MOST_FILES = 500
 

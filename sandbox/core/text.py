@@ -29,10 +29,10 @@ def shorten_middle(text: str, width: int) -> str:
 
 
 def command_line(argv: Iterable[str], width: int = 200) -> str:
-    return shorten(printable(" ".join(map(_quoted, argv))[: width + 1]), width)
+    return shorten(printable(" ".join(map(shell_quoted, argv))[: width + 1]), width)
 
 
-def _quoted(word: str) -> str:
+def shell_quoted(word: str) -> str:
     single = shlex.quote(word)
     return min(single, f'"{word.translate(_IN_DOUBLE_QUOTES)}"', key=len) if "'" in word else single
 

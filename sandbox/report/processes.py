@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from sandbox.core.policy.housekeeping import Housekeeping
 from sandbox.core.text import command_line, printable, shorten
 from sandbox.record.rows import Record
-from sandbox.report.housekeeping import Housekeeping
 
 # When not all processes fit, the lower rank is shown first. No process ranks behind its children.
 URGENT, CHOSEN, ORDINARY, FOLDED = range(4)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
+from sandbox.core.policy.housekeeping import Housekeeping
 from sandbox.record.rows import Change, Record
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store
 from sandbox.report import processes, wording
 from sandbox.report.attention import Attention
-from sandbox.report.housekeeping import Housekeeping
 from sandbox.report.log import detail
 from sandbox.report.summary import ChangeTotals, is_gits
 from sandbox.report.traffic import Traffic

@@ -10,6 +10,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.globs import absolute, absolute_pattern, within
 from sandbox.core.linux.links import follow
 from sandbox.core.policy.commands import judge_text
+from sandbox.core.policy.hooks import HOOK
 from sandbox.core.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
 from sandbox.core.policy.model import Verdict
 from sandbox.core.policy.options import Options, given_options
@@ -19,6 +20,7 @@ from sandbox.core.policy.settings import SECTIONS, settings_of
 from sandbox.core.supervisor import limits
 from sandbox.core.walls.mounts import OURS, Mount
 from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.planning import is_plain_shell
 from sandbox.session.prepare import Prepared
 
 _GUARDED = ("full", "reads")
@@ -62,10 +64,42 @@ def overview(prepared: Prepared, plan: MountPlan) -> list[tuple[str, list[str]]]
         ),
         ("Environment (wall)", [" ".join(sorted(plan.environment))]),
         ("Commands (guard)", list(_setting_lines(policy.commands))),
+        ("Agent", list(_agent_lines(prepared, plan))),
+        ("Checkpoints", list(_checkpoint_lines(prepared, plan))),
         ("Limits", [*_setting_lines(policy.limits), f"method    {limits.method()}"]),
         ("Other settings", [line for name in others for line in _setting_lines(getattr(policy, name), name)]),
         ("Notes", [*prepared.notes, *plan.notes]),
     ]
+
+
+def _checkpoint_lines(prepared: Prepared, plan: MountPlan) -> Iterator[str]:
+    agent, observe = prepared.policy.agent, prepared.policy.session.observe
+    hooks = agent.get("hooks", {})
+    prompts = [name for name, hook in hooks.items() if "prompt" in hook]
+    replies = [name for name, hook in hooks.items() if "reply" in hook]
+    if observe not in _GUARDED or plan.overlay:
+        yield "none: " + (
+            "a stage keeps no versions" if plan.overlay else f"the level {observe} keeps no versions"
+        )
+        return
+    yield "at the start, and by `sandbox checkpoint`"
+    if is_plain_shell(plan.command):
+        yield "at each command line"
+    if prompts:
+        yield f"at each prompt  (hook: {', '.join(prompts)})"
+    if agent.get("shell_tool"):
+        yield "at each shell command of the model's"
+    if replies:
+        yield f"the model is told of a rewind  (hook: {', '.join(replies)})"
+    elif agent:
+        yield "the model is not told of a rewind"
+
+
+def _agent_lines(prepared: Prepared, plan: MountPlan) -> Iterator[str]:
+    if agent := prepared.policy.agent:
+        yield from [f"command   {shlex.join(plan.command)}"] if plan.command else []
+        yield from (f"writes    ~/{path}  (in the private home)" for path in agent.get("files", ()))
+        yield from (f"hook      {HOOK} {name}" for name in agent.get("hooks", ()))
 
 
 def _access(mount: Mount) -> str:

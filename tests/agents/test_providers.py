@@ -242,7 +242,7 @@ def test_no_agent_is_named_in_the_code_that_runs_them():
     sources = [
         *package.glob("agents/*.py"),
         *package.glob("compare/*.py"),
-        package / "report/housekeeping.py",
+        package / "core/policy/housekeeping.py",
     ]
     assert len(sources) > 10
     assert [path for path in sources if re.search(rf"(?i)\b({'|'.join(AGENTS)})\b", path.read_text())] == []

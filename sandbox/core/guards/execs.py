@@ -10,13 +10,13 @@ import time
 from collections.abc import Callable
 from hashlib import sha256
 from os import fsdecode
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sandbox.core.guards.command_guard import CommandGuard, Judgement
 from sandbox.core.guards.context import INT, Call, CallContext, CallHandler
 from sandbox.core.guards.exits import Exits
 from sandbox.core.guards.paths import AT_FDCWD
-from sandbox.core.guards.tasks import FORKED, Image, Process, Task, Tasks
+from sandbox.core.guards.tasks import COMMAND_PID, FORKED, Image, Process, Task, Tasks
 from sandbox.core.ipc.events import Actor, Exec, Gap, Outcome
 from sandbox.core.ipc.messages import LONGEST_SUBJECT, Answered, Question, Withdrawn
 from sandbox.core.ipc.notes import CallOver
@@ -29,8 +29,17 @@ from sandbox.core.policy.reasons import Reason
 from sandbox.core.redact import Redactor
 from sandbox.core.text import command_line
 
-_COMMAND_PID = 2
 _LARGE_ARGUMENTS = 1 << 14
+
+
+class CheckpointMarker(Protocol):
+    """Decides which execs begin a checkpoint: see `marking/`."""
+
+    def handlers(self) -> dict[str, CallHandler]: ...
+    def tell(self, text: str) -> None: ...
+    def executing(self, task: Task, argv: list[str]) -> None: ...
+    def missing(self, task: Task, named: bytes, arguments: int) -> None: ...
+    def vouches_for(self, task: Task, program: str, argv: list[str]) -> bool: ...
 
 
 class _PausedExec(NamedTuple):
@@ -59,13 +68,14 @@ class Execs:
         commands: CommandSettings,
         redactor: Redactor,
         tell: Callable[[Question | Withdrawn], None],
+        marker: CheckpointMarker | None = None,
     ) -> None:
         self.tasks = Tasks(init_pid, self.settle)
         self.exits = Exits(context.batch.append, self.settle)
         self.asking: dict[int, tuple[_PausedExec, Judgement]] = {}
         self.starting: dict[Process, _Starting] = {}
         self._context, self._redactor, self._tell = context, redactor, tell
-        self._guard = CommandGuard(commands)
+        self._guard, self._marker = CommandGuard(commands), marker
         self._numbers = itertools.count(1)
 
     def handlers(self) -> dict[str, CallHandler]:
@@ -90,6 +100,8 @@ class Execs:
         program, mode = paths.follow(task, fd, named)
         # A search along PATH makes failed execs, which are not commands. A memfd has no path.
         if not (stat.S_ISREG(mode) and mode & 0o111) and not program.endswith(b" (deleted)"):
+            if self._marker:
+                self._marker.missing(task, named, arguments)
             return CONTINUE
         cwd = fsdecode(paths.of_descriptor(task, AT_FDCWD))
         argv = list(map(fsdecode, pages.strings(arguments)))
@@ -108,7 +120,9 @@ class Execs:
             return {}
 
         process = wanted.task.process
-        vouched = process.vouched or (process.actor is None and process.inner_pid == _COMMAND_PID)
+        vouched = process.vouched or (process.actor is None and process.inner_pid == COMMAND_PID)
+        if self._marker and not vouched:
+            vouched = self._marker.vouches_for(wanted.task, wanted.program, wanted.argv)
         read = self._context.paths.read
         return self._guard.judge(
             wanted.program, wanted.named, wanted.argv, wanted.cwd, vouched, environ, read, process.cleared
@@ -182,6 +196,8 @@ class Execs:
         task, process = wanted.task, wanted.task.process
         self.tasks.adopt_children(task)
         self.exits.follow(process)
+        if self._marker:
+            self._marker.executing(task, wanted.argv)
         self.starting[process] = _Starting(
             wanted, judgement, vouches, task.image() if process.executed else FORKED
         )

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 
 from sandbox.core.guards.context import Call, CallContext, CallHandler
-from sandbox.core.guards.execs import Execs
+from sandbox.core.guards.execs import CheckpointMarker, Execs
 from sandbox.core.guards.file_calls import file_handlers
 from sandbox.core.guards.files import Files, VersionSaver
 from sandbox.core.guards.paths import PathResolver
@@ -25,6 +25,7 @@ from sandbox.core.ipc.events import Gap
 from sandbox.core.ipc.messages import (
     Answered,
     Finish,
+    ModelNotice,
     ObserverStart,
     Ready,
     RulesChanged,
@@ -85,7 +86,13 @@ class Observer:
         self._watches = Watches(
             root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
         )
-        self._execs = Execs(context, start.init_pid, start.commands, Redactor(start.secrets), supervisor.send)
+        redactor = Redactor(start.secrets)
+        self._marker: CheckpointMarker | None = None
+        if start.agent or start.is_plain_shell:
+            from sandbox.core.guards.marking.marker import Marker
+
+            self._marker = Marker(start, context, None)
+        self._execs = Execs(context, start.init_pid, start.commands, redactor, supervisor.send, self._marker)
         self._sockets = Sockets(context, network, start.has_gateway)
         self._files = Files(context, self._watches, saver, reads)
         self._known = self._execs.tasks.known
@@ -96,6 +103,8 @@ class Observer:
             handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
         for name, handler in self._sockets.handlers().items():
             handlers[name] = _in_turn(handlers[name], handler) if name in handlers else handler
+        for name, handler in self._marker.handlers().items() if self._marker else ():
+            handlers[name] = _in_turn(handler, handlers[name])
         self._handlers = {
             start.numbers[name]: each for name, each in handlers.items() if name in start.numbers
         }
@@ -223,6 +232,8 @@ class Observer:
                 self._execs.answered(message)
             elif isinstance(message, RulesChanged):
                 self._execs.change_rules(message.commands)
+            elif isinstance(message, ModelNotice) and self._marker:
+                self._marker.tell(message.text)
             elif isinstance(message, Finish):
                 self._finished = True
 

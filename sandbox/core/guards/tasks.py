@@ -10,6 +10,8 @@ from time import monotonic_ns
 from sandbox.core.ipc.events import Actor
 from sandbox.core.linux.process import children, parent_of, pid_within, pidfd_open, read_proc
 
+COMMAND_PID = 2  # inside
+
 # No pid is used twice within this time, so a thread that was seen so lately is still the same one.
 FRESH_NS = 20_000_000
 
@@ -33,6 +35,7 @@ class Process:
         "pid",
         "pidfd",
         "refused",
+        "role",
         "starting",
         "vouched",
     )
@@ -43,6 +46,7 @@ class Process:
         self.actor: Actor | None = inherited and Actor(inherited.exec_number, inner_pid, inherited.program)
         self.vouched: bool = parent.vouched if parent else False
         self.cleared: frozenset[Hashable] = parent.cleared if parent else frozenset()
+        self.role: int = parent.role if parent else 0  # in an agent's tree: see marking/agent.py
         self.starting = False  # an exec went ahead, and its result is not known yet
         self.executed = False
         self.followed = False  # from its first exec until its exit is recorded
@@ -73,6 +77,9 @@ class Task:
         except OSError:
             return None
         return program, os.fsdecode(arguments).split("\0")[:-1]
+
+    def leads_its_group(self) -> bool:
+        return int(read_proc(b"stat", self.proc).rpartition(b") ")[2].split()[2]) == self.process.pid
 
     def image(self) -> Image:
         try:

@@ -4,7 +4,7 @@ A worker is told all that it knows, so this file shows that only `GatewaySecrets
 """
 
 import time
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 
@@ -68,6 +68,8 @@ class ObserverStart(_Message):
     secrets: Fingerprints
     session: str  # its folder
     originals_budget: int | None  # None where no originals are saved
+    agent: dict[str, Any]  # of the [agent] table, what tells its prompts and commands
+    is_plain_shell: bool  # the command is a shell that reads commands from its standard input
 
 
 class RecorderStart(_Message):

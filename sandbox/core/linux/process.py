@@ -155,9 +155,9 @@ def wait_status(pidfd: int) -> int | None:
     return status if mask & _PIDFD_INFO_EXIT else None
 
 
-def write_once(fd: int, data: bytes) -> None:
-    """Unlike os.write, gives up when a signal interrupts it."""
-    libc.write(fd, data, ctypes.c_size_t(len(data)))
+def write_once(fd: int, data: bytes) -> int:
+    """Unlike os.write, gives up when a signal interrupts it. The count is -1 after any error."""
+    return int(libc.write(fd, data, ctypes.c_size_t(len(data))))
 
 
 def ask_for_short_slices(sched_setattr: int) -> None:

@@ -60,6 +60,11 @@ def _check_headless(arguments: str) -> None:
         raise ValueError("one argument must hold {prompt}")
 
 
+def _check_reply(text: str) -> None:
+    if text.count("{notice}") + text.count("{notice_json}") != 1:
+        raise ValueError("it must hold {notice} or {notice_json}, once")
+
+
 def _checked_values(values: dict[str, Any]) -> dict[str, Any]:
     KINDS["text"].checked("".join(map(str, values.values())))
     for word in re.findall(r"(?<!\$)\{([a-z_]+)\}", str(list(values.values()))):
@@ -106,6 +111,12 @@ class _AutoTable(ProfileTable):
     set: dict[VariableName, TextWithoutNul] = {}
 
 
+class _HookTable(ProfileTable):
+    prompt: str | None = None
+    reply: Annotated[str, Field(max_length=250), checked_by(_check_reply)] | None = None
+    skip_if: list[str] = []
+
+
 class AgentTable(ProfileTable):
     name: PlainName | None = None
     arguments: list[list[TextWithoutNul]] = []
@@ -127,3 +138,6 @@ class AgentTable(ProfileTable):
     indexes_project: bool = False
     shell_tool: list[Annotated[str, checked_by(_check_wrapper)]] = []
     housekeeping: list[RegexText] = []
+    detaches_commands: bool = False
+    feeds_helpers: bool = False
+    hooks: dict[PlainName, _HookTable] = {}

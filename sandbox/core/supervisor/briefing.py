@@ -29,7 +29,10 @@ from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.spawner import own_import_path
 from sandbox.core.walls.confinement import Confinement
 from sandbox.core.walls.launch import ProcessTree
+from sandbox.core.walls.planning import is_plain_shell
 from sandbox.core.walls.seccomp import Filters
+
+_FOR_CHECKPOINTS = ("name", "shell_tool", "housekeeping", "detaches_commands", "feeds_helpers", "hooks")
 
 
 class Briefing:
@@ -53,6 +56,8 @@ class Briefing:
             secrets=self._launch.secrets,
             session=self._files.path,
             originals_budget=policy.history.originals_budget if saves_originals else None,
+            agent={key: policy.agent[key] for key in _FOR_CHECKPOINTS if key in policy.agent},
+            is_plain_shell=is_plain_shell(self._launch.mounts.command),
         )
 
     def for_recorder(self) -> RecorderStart:

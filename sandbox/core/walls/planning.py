@@ -15,7 +15,7 @@ from sandbox.core.linux.links import follow, follow_partly, real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Policy, Rule
 from sandbox.core.policy.protection import Protection
-from sandbox.core.policy.reasons import UNTRACKED_ENV_FILES, Reason
+from sandbox.core.policy.reasons import OUTSIDE, UNTRACKED_ENV_FILES, Reason
 from sandbox.core.walls import git_inside, grants, protecting, search, system
 from sandbox.core.walls.hiding import Masks
 from sandbox.core.walls.mounts import Mount, View
@@ -105,6 +105,7 @@ def _plan(request: PlanInputs) -> MountPlan:
     notes += _add_masks(view, request, hidden, env_files)
     notes += check_spellings(view)
     git_inside.add_git_settings(view, git_settings, project)
+    _add_hooks(view, request, environment)
     return MountPlan(
         command=command,
         project=project,
@@ -139,6 +140,29 @@ def _environment(request: PlanInputs) -> dict[str, str]:
     if policy.filesystem.ssh_agent:
         fixed["SSH_AUTH_SOCK"] = grants.SSH_AGENT
     return {"PATH": DEFAULT_PATH, **passed, **fixed, **policy.environment.set, **request.also_set}
+
+
+def is_plain_shell(command: Sequence[str]) -> bool:
+    if not command or not command[0].endswith("sh") or "-c" in command[1:2]:  # spares most launches an import
+        return False
+    from sandbox.core.policy.hooks import reads_commands
+
+    return reads_commands(command)
+
+
+def _add_hooks(view: View, request: PlanInputs, environment: dict[str, str]) -> None:
+    """What tells the observer of each prompt or command line, for its checkpoint."""
+    if request.policy.agent.get("hooks"):
+        from sandbox.core.policy.hooks import HOOK, HOOK_SCRIPT
+
+        view.add(Mount(HOOK, "data", OUTSIDE, data=HOOK_SCRIPT, mode=0o755))
+    if request.terminal and is_plain_shell(request.command):
+        from sandbox.core.policy.hooks import shell_hook
+
+        hook = shell_hook(request.command[0], environment)
+        environment |= hook.variables
+        for path, text in hook.files.items():
+            view.add(Mount(path, "data", OUTSIDE, data=os.fsencode(text)))
 
 
 def _add_programs(view: View, request: PlanInputs, search_path: str) -> None:

@@ -1,20 +1,27 @@
 """Tells the commands that a model chose from those that its agent runs for itself."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sandbox.core.policy.hooks import is_our_hook
+
 # Patterns come from profiles and arguments from the sandbox, so a longer line matches none of them.
-LONGEST_LINE = 64 * 1024
+# The kernel takes no argument over 128 KiB.
+LONGEST_LINE = 132 * 1024
+
+# shlex takes quadratic time on one long word.
+_QUOTED_PART = re.compile(r"""'([^']*+)'|"((?:[^"\\]++|\\.)*+)"|\\(.)|([^'"\\]++)|(.)""", re.DOTALL)
+_ESCAPE_IN_DOUBLE_QUOTES = re.compile(r'\\(["\\$`])')
 
 
 class Housekeeping:
-    """Built from the [agent] table that a `session start` event carries. An empty one folds nothing."""
+    """Built from an [agent] table. An empty one folds nothing."""
 
     def __init__(self, agent: Mapping[str, Any]) -> None:
         self._own = [re.compile(pattern, re.DOTALL) for pattern in agent.get("housekeeping", ())]
         self._wrappers = [re.compile(pattern, re.DOTALL) for pattern in agent.get("shell_tool", ())]
+        self._has_hooks = bool(agent.get("hooks"))
 
     def chosen_command(self, argv: Sequence[str]) -> str | None:
         """The model's own words, if this exec is the agent's shell tool running them."""
@@ -28,7 +35,7 @@ class Housekeeping:
     def is_housekeeping(self, argv: Sequence[str]) -> bool:
         """Ask only about an exec with no chosen command above it: a model may run the same command."""
         line = _line(argv)
-        return any(pattern.fullmatch(line) for pattern in self._own)
+        return (self._has_hooks and is_our_hook(argv)) or any(each.fullmatch(line) for each in self._own)
 
 
 def _line(argv: Sequence[str]) -> str:
@@ -37,7 +44,10 @@ def _line(argv: Sequence[str]) -> str:
 
 
 def _unquote(word: str) -> str:
-    try:
-        return " ".join(shlex.split(word))
-    except ValueError:
-        return word
+    parts = []
+    for match in _QUOTED_PART.finditer(word):
+        single, double, escaped, plain, unclosed = match.groups("")
+        if unclosed:
+            return word
+        parts.append(single or escaped or plain or _ESCAPE_IN_DOUBLE_QUOTES.sub(r"\1", double))
+    return "".join(parts)
