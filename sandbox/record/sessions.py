@@ -70,9 +70,6 @@ class SessionFolder(NamedTuple):
             return "running"
         return "interrupted" if self.info().ended is None else "ended"
 
-    def size(self) -> int:
-        return disk_usage(self.path)
-
 
 def create(folders: Folders) -> tuple[SessionFolder, int]:
     """A new session's folder, and the descriptor that marks it as running."""

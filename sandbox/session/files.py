@@ -84,11 +84,11 @@ class StoredSession:
             remove_tree(f"{self.path}/fresh")
             self.folder.save(self._info._replace(status=REFUSED, reason="failed", message=message))
 
-    def close(self) -> None:
+    def close(self) -> list[str]:
         from sandbox.session.history import collect
 
         os.close(self.lock)
-        collect(self._prepared.folders, self._prepared.policy.history)
+        return collect(self._prepared.folders, self._prepared.policy.history)
 
     def _open_stage(self, undo: contextlib.ExitStack) -> tuple[str, str] | None:
         options, folders, project = self._prepared.options, self._prepared.folders, self._prepared.project

@@ -1,44 +1,75 @@
-"""Keeps old sessions within the limits of age and size."""
+"""Keeps old sessions within the limits of age and size.
+
+The size limit never takes a recent session that has the only copy of something. History then goes over it,
+and says so.
+"""
 
 import contextlib
-import json
 import os
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders, write_atomically
+from sandbox.core.folders import Folders
 from sandbox.core.linux import locks
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.policy.model import HistorySettings
+from sandbox.core.text import plural, printable, size
 from sandbox.record import sessions
 from sandbox.record.sessions import Info, SessionFolder
-
-INDEX_VERSION = 1
-
-
-class HistoryEntry(NamedTuple):
-    """A session that is over."""
-
-    id: str
-    ended: float
-    size: int
-    stage: str | None
+from sandbox.session import usage
+from sandbox.session.history_index import HistoryEntry, HistoryIndex
 
 
-def collect(folders: Folders, history: HistorySettings) -> None:
-    """For the end of a session, which it never fails or holds up. It measures each session only once."""
+class SurplusSession(NamedTuple):
+    entry: HistoryEntry
+    limit: Literal["age", "size"]
+    freed: int  # which leaves out what the remaining sessions share with it
+
+
+class HistorySize:
+    """Of some sessions together, with each shared file counted once."""
+
+    def __init__(self, index: HistoryIndex, entries: Iterable[HistoryEntry]) -> None:
+        self._index, self._holders = index, Counter[int]()
+        self.total, sizes = 0, dict[int, int]()
+        for entry in entries:
+            shared = index.shared_by(entry.id)
+            self.total += entry.size - sum(shared.values())
+            self._holders.update(shared.keys())
+            sizes |= shared
+        self.total += sum(sizes.values())
+
+    def take_out(self, entry: HistoryEntry) -> int:
+        """Returns the bytes that this frees."""
+        shared = self._index.shared_by(entry.id)
+        self._holders.subtract(shared.keys())
+        freed = entry.size - sum(count for inode, count in shared.items() if self._holders[inode])
+        self.total -= freed
+        return freed
+
+
+def collect(folders: Folders, limits: HistorySettings) -> list[str]:
+    """For the end of a session, which it never fails or holds up. Returns what the user must be told."""
     with contextlib.suppress(OSError, SandboxError), locked(folders, wait=False):
-        known = _load_index(folders)
-        entries = survey(folders, known)
-        if entries != known:
-            save_index(folders, entries)
+        index = HistoryIndex(folders)
+        index.survey()
         # The latest may be the one whose summary has just been printed.
-        latest = max(entries.values(), key=lambda entry: entry.ended, default=None)
-        for entry, _ in surplus(folders, entries, history):
-            if entry is not latest:
-                remove(folders, entry)
+        latest = max(index.entries.values(), key=lambda entry: entry.ended, default=None)
+        removed = remove(folders, index, surplus(folders, index, limits, latest))
+        _remove_blobs(folders, {inode for gone in index.gone for inode in index.shared_by(gone)})
+        index.forget_gone()
+        index.save()
+        notes = [excess] if (excess := describe_excess(index, index.entries.values(), limits)) else []
+        if lost := [each for each in removed if each.limit == "size" and each.entry.has_only_copies]:
+            what = (
+                f"{plural(len(lost), 'old session')} with saved files ({_named(each.entry for each in lost)})"
+            )
+            notes.insert(0, f"removed {what}, to keep history within {size(limits.max_size)}")
+        return notes
+    return []
 
 
 def configured_limits(folders: Folders) -> HistorySettings:
@@ -50,17 +81,17 @@ def configured_limits(folders: Folders) -> HistorySettings:
 
 
 def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, Any]:
-    """One row of `ls`. The size takes in the session's stage, which others may share."""
+    """One row of `ls`. The size takes in its stage and saved content, which others may share."""
     from sandbox.changes.restore.undone import undone
     from sandbox.changes.stage import stages
 
-    size, unapplied = folder.size(), False
+    taken, unapplied = usage.measure(folder).size, False
     if info.stage:
-        size += sessions.disk_usage(stages.location(folders, info.stage))
+        taken += sessions.disk_usage(stages.location(folders, info.stage))
         unapplied = stages.is_pending(folders, info)
     return info._asdict() | {
         "state": folder.state(),
-        "size": size,
+        "size": taken,
         "unapplied": unapplied,
         "undone": undone(folder),
     }
@@ -72,38 +103,79 @@ def locked(folders: Folders, wait: bool = True) -> Iterator[None]:
         yield
 
 
-def survey(
-    folders: Folders, known: dict[str, HistoryEntry], progress: Callable[[int], None] = lambda done: None
-) -> dict[str, HistoryEntry]:
-    """Every session that is not running. Those in `known` are not looked at again."""
-    entries = {}
-    for folder in sessions.folders_of(folders):
-        if folder.id in known:
-            entries[folder.id] = known[folder.id]
-        elif entry := _measure(folder):
-            entries[folder.id] = entry
-            progress(len(entries))
-    return entries
-
-
 def surplus(
-    folders: Folders, entries: dict[str, HistoryEntry], history: HistorySettings
-) -> Iterator[tuple[HistoryEntry, str]]:
-    """The sessions to remove, oldest first, each with the limit that it breaks."""
-    total = sum(entry.size for entry in entries.values())
-    oldest_kept = time.time() - history.max_age
-    for entry in sorted(entries.values(), key=lambda entry: entry.ended):
-        if entry.ended >= oldest_kept and total <= history.max_size:
-            return
-        if not _holds_pending_stage(folders, entry):
-            yield entry, "age" if entry.ended < oldest_kept else "size"
-            total -= entry.size
+    folders: Folders, index: HistoryIndex, limits: HistorySettings, spared: HistoryEntry | None = None
+) -> list[SurplusSession]:
+    """The sessions to remove, oldest first."""
+    entries, oldest_kept = sorted(index.entries.values(), key=lambda e: e.used), time.time() - limits.max_age
+    if all(e.used >= oldest_kept for e in entries) and sum(e.size for e in entries) <= limits.max_size:
+        return []
+    staying = {
+        entry
+        for entry in entries
+        if entry is spared or _is_in_use(folders, entry) or _has_recent_only_copies(entry, limits)
+    }
+    remaining, allowed = HistorySize(index, entries), limits.max_size
+    # If those alone are over the limit, removing all the others would not help.
+    if (fixed := HistorySize(index, staying).total) > allowed:
+        allowed += fixed
+    return [
+        SurplusSession(entry, "age" if entry.used < oldest_kept else "size", remaining.take_out(entry))
+        for entry in entries
+        if entry not in staying and (entry.used < oldest_kept or remaining.total > allowed)
+    ]
 
 
-def remove(folders: Folders, entry: HistoryEntry) -> None:
-    folder = sessions.folder_of(folders, entry.id)
-    # It leaves the list in one step, so a removal that is cut short shows no half of a session.
-    os.rename(folder.path, f"{folders.made('removed')}/{entry.id}")
+def describe_excess(index: HistoryIndex, kept: Iterable[HistoryEntry], limits: HistorySettings) -> str | None:
+    kept = sorted(kept, key=lambda entry: entry.size, reverse=True)
+    if sum(entry.size for entry in kept) <= limits.max_size:
+        return None
+    if (total := HistorySize(index, kept).total) <= limits.max_size:
+        return None
+    excess = f"history takes {size(total)}, over its limit of {size(limits.max_size)} (history.max_size)"
+    if not (holders := [entry for entry in kept if _has_recent_only_copies(entry, limits)]):
+        return f"{excess}; see `sandbox ls --all`"
+    return (
+        f"{excess}, to keep the only copies of files that recent sessions deleted or overwrote "
+        f"({_named(holders)}); `sandbox gc --max-size {limits.max_size}B` gives them up"
+    )
+
+
+def remove(
+    folders: Folders,
+    index: HistoryIndex,
+    chosen: list[SurplusSession],
+    progress: Callable[[int], None] = lambda done: None,
+) -> list[SurplusSession]:
+    """Returns those that it has removed: not one that is being restored just now."""
+    removed = []
+    for done, session in enumerate(chosen):
+        progress(done)
+        with contextlib.suppress(BlockingIOError):
+            _remove_session(folders, session.entry)
+            index.note_removal(session.entry.id)
+            removed.append(session)
+    return removed
+
+
+def sweep(folders: Folders, index: HistoryIndex) -> None:
+    """Removes every blob that no session holds, and what is left of a removal that was cut short."""
+    remove_tree(f"{folders.state}/removed")
+    _remove_blobs(folders, None)
+    index.forget_gone()
+
+
+def _remove_session(folders: Folders, entry: HistoryEntry) -> None:
+    path = sessions.folder_of(folders, entry.id).path
+    with contextlib.ExitStack() as held:
+        if os.path.exists(lock := f"{path}/edits.lock"):
+            held.callback(os.close, locks.hold(lock, wait=False))
+        # It leaves the list in one step, so a removal that is cut short shows no half of a session.
+        try:
+            os.rename(path, f"{folders.made('removed')}/{entry.id}")
+        except OSError:  # a full disk has no room for the folder
+            remove_tree(f"{path}/session.json")
+            remove_tree(path)
     if entry.stage and all(info.stage != entry.stage for _, info in sessions.every(folders)):
         from sandbox.changes.stage import stages
 
@@ -111,19 +183,26 @@ def remove(folders: Folders, entry: HistoryEntry) -> None:
     remove_tree(f"{folders.state}/removed")
 
 
-def _measure(folder: SessionFolder) -> HistoryEntry | None:
-    if locks.is_held(folder.lock):
-        return None
-    touched = os.stat(folder.path).st_mtime
-    try:
-        info = folder.info()
-    except SandboxError:
-        # It may be starting, between the making of its folder and the taking of its lock.
-        return HistoryEntry(folder.id, touched, folder.size(), None) if touched < time.time() - 3600 else None
-    return HistoryEntry(folder.id, info.ended or touched, folder.size(), info.stage)
+def _remove_blobs(folders: Folders, inodes: set[int] | None) -> None:
+    """A session that links one meanwhile keeps its own name for it, and one that is too late makes a copy."""
+    if inodes is not None and not inodes:
+        return
+    with contextlib.suppress(FileNotFoundError), os.scandir(f"{folders.state}/store") as blobs:
+        for blob in blobs:
+            if inodes is None or blob.inode() in inodes:
+                with contextlib.suppress(FileNotFoundError):
+                    if blob.stat(follow_symlinks=False).st_nlink == 1:
+                        os.unlink(blob.path)
 
 
-def _holds_pending_stage(folders: Folders, entry: HistoryEntry) -> bool:
+def _has_recent_only_copies(entry: HistoryEntry, limits: HistorySettings) -> bool:
+    return entry.has_only_copies and entry.used > time.time() - min(limits.min_age, limits.max_age)
+
+
+def _is_in_use(folders: Folders, entry: HistoryEntry) -> bool:
+    """It has a restore that is not settled, or an unapplied stage."""
+    if os.path.lexists(f"{folders.state}/restoring/{entry.id}"):
+        return True
     if entry.stage is None:
         return False
     from sandbox.changes.stage import stages
@@ -131,24 +210,6 @@ def _holds_pending_stage(folders: Folders, entry: HistoryEntry) -> bool:
     return stages.is_pending(folders, sessions.folder_of(folders, entry.id).info())
 
 
-def save_index(folders: Folders, entries: dict[str, HistoryEntry]) -> None:
-    index = {"version": INDEX_VERSION, "sessions": list(entries.values())}
-    write_atomically(_index_path(folders), json.dumps(index).encode())
-
-
-def _index_path(folders: Folders) -> str:
-    return f"{folders.state}/history.json"
-
-
-def _load_index(folders: Folders) -> dict[str, HistoryEntry]:
-    """Only a cache: one that cannot be read is made again."""
-    try:
-        with open(_index_path(folders), "rb") as file:
-            index = json.load(file)
-        return (
-            {row[0]: HistoryEntry(*row) for row in index["sessions"]}
-            if index["version"] == INDEX_VERSION
-            else {}
-        )
-    except (OSError, ValueError, LookupError, TypeError):
-        return {}
+def _named(entries: Iterable[HistoryEntry]) -> str:
+    ids = [printable(entry.id) for entry in entries]
+    return ", ".join(ids[:3]) + (f" and {len(ids) - 3:,} more" if ids[3:] else "")

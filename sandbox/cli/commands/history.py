@@ -16,6 +16,7 @@ from sandbox.core.text import command_line, duration, plural, printable, size
 from sandbox.record import sessions
 from sandbox.report.wording import UNDONE
 from sandbox.session import history
+from sandbox.session.history_index import HistoryIndex
 
 app = typer.Typer()
 
@@ -47,7 +48,12 @@ def ls(
 @app.command(epilog="Example: sandbox gc --max-age 7d --dry-run")
 def gc(
     max_age: Annotated[str | None, typer.Option(metavar="TIME", help="Default: history.max_age.")] = None,
-    max_size: Annotated[str | None, typer.Option(metavar="SIZE", help="Default: history.max_size.")] = None,
+    max_size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIZE", help="Default: history.max_size. Given here, it spares no recent only copy."
+        ),
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
 ) -> None:
     """Remove the oldest sessions of all projects. Running ones and unapplied stages stay."""
@@ -57,22 +63,28 @@ def gc(
         max_age=_parse("--max-age", max_age, "duration", limits.max_age),
         max_size=int(_parse("--max-size", max_size, "size", limits.max_size)),
     )
+    if max_size is not None:
+        limits = limits._replace(min_age=0)
     require_output()
     with history.locked(folders):
+        index = HistoryIndex(folders)
         with progress("Measuring sessions") as show:
-            entries = history.survey(folders, {}, show)
-        surplus = list(history.surplus(folders, entries, limits))
-        with progress("Removing sessions", len(surplus)) as show:
-            for done, (entry, _) in enumerate(() if dry_run else surplus):
-                show(done)
-                history.remove(folders, entry)
-        history.save_index(folders, entries)
+            index.survey(afresh=True, tidy=not dry_run, progress=show)
+        surplus = history.surplus(folders, index, limits)
+        if not dry_run:
+            with progress("Removing sessions", len(surplus)) as show:
+                surplus = history.remove(folders, index, surplus, show)
+            history.sweep(folders, index)
+        index.save()
     verb = "would remove" if dry_run else "removed"
-    for entry, limit in surplus:
-        print(f"{verb} {printable(entry.id)} ({size(entry.size)}, over the {limit} limit)")
-    freed = sum(entry.size for entry, _ in surplus)
-    kept = f"{len(entries) - len(surplus):,} kept, {size(sum(e.size for e in entries.values()) - freed)}"
-    print(f"{verb} {plural(len(surplus), 'session')}, {size(freed)}; {kept}")
+    for entry, limit, freed in surplus:
+        loss = "; with the only copies of files that it changed" if entry.has_only_copies else ""
+        print(f"{verb} {printable(entry.id)} ({size(freed)}, over the {limit} limit{loss})")
+    kept = set(index.entries.values()) - {session.entry for session in surplus}
+    left = f"{len(kept):,} kept, {size(history.HistorySize(index, kept).total)}"
+    print(f"{verb} {plural(len(surplus), 'session')}, {size(sum(each.freed for each in surplus))}; {left}")
+    if excess := history.describe_excess(index, kept, limits):
+        print(excess)
 
 
 def _parse(option: str, text: str | None, kind: str, default: float) -> float:

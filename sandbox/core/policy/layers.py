@@ -32,7 +32,8 @@ def load_policy(
             trust.require_trust(folders, project, data)
         if data is not None:
             chosen.append(profiles.parse_layer(folders, os.path.basename(path), path, data))
-            if path == project_file and {"max_age", "max_size"} & chosen[-1].table.get("history", {}).keys():
+            limits = {"max_age", "max_size", "min_age"} & chosen[-1].table.get("history", {}).keys()
+            if path == project_file and limits:
                 raise SandboxError(f"{path}: history limits act on every project, so set them in {user_file}")
     chosen += [profiles.load(folders, wanted, cwd) for wanted in options.profile]
 

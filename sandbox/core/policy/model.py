@@ -117,6 +117,7 @@ class HistorySettings(NamedTuple):
     originals_budget: Annotated[int, ProfileKey("size")] = 2 * 1024**3  # for one session
     max_age: Annotated[float, ProfileKey("duration")] = 30 * 86400
     max_size: Annotated[int, ProfileKey("size")] = 10 * 1024**3
+    min_age: Annotated[float, ProfileKey("duration")] = 7 * 86400  # before `max_size` may take an only copy
 
 
 class Policy(NamedTuple):

@@ -62,6 +62,7 @@ class Run:
         require_enforceable(launch.policy)
         self.launch, self.files = launch, files
         self.workers: dict[Role, Worker] = {}
+        self.closing_notes: list[str] = []
         self._for_lookups: Channel[LookupSocket] | None = None
         self._filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
@@ -192,7 +193,7 @@ class Run:
         ending = self._close_record(
             TreeEnded(status, reason, cause.message, outcome.cpu, outcome.peak_memory)
         )
-        self.files.close()
+        self.closing_notes = self.files.close()
         for worker in self.workers.values():
             worker.reap()
         return ending

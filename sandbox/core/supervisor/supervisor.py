@@ -258,7 +258,7 @@ class Supervisor:
             if peer is not self._caller:
                 peer.send(messages.SessionEnded(*ending))
         notes = self._plugins.close() if self._plugins else []
-        self._caller.send(messages.SessionEnded(*ending, tuple(notes)))
+        self._caller.send(messages.SessionEnded(*ending, (*notes, *self._run.closing_notes)))
         for peer in self._control.peers:
             peer.hand_over_backlog()
         self._flush()
