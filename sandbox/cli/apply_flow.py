@@ -30,10 +30,8 @@ class ApplyOptions(NamedTuple):
 def apply(review: SessionReview, options: ApplyOptions) -> int:
     """Returns the exit status."""
     staged = ClaimedStage(review)
-    if (status := finish_earlier(review, options.dry_run)) is not None:
-        if not options.dry_run:
-            _conclude(review, staged)
-        return status
+    if not finish_earlier(review, options.dry_run):
+        return 0
     is_chosen = review.selection(options.paths)
     if options.interactive:
         is_chosen = _pick(review, staged.choose(is_chosen)).__contains__

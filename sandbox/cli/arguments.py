@@ -1,12 +1,14 @@
 """The SESSION argument that most commands share."""
 
 import os
-from typing import Annotated
+import sys
+from typing import Annotated, TextIO
 
 import typer
 
 from sandbox.core.folders import Folders
 from sandbox.record import sessions
+from sandbox.session.interrupted import settle_restores
 
 
 def _complete(incomplete: str) -> list[str]:
@@ -29,16 +31,25 @@ SessionArgument = Annotated[str | None, _session("latest")]
 StageArgument = Annotated[str | None, _session("latest unapplied stage")]
 
 
-def find_session(wanted: str | None) -> sessions.SessionFolder:
+def find_session(wanted: str | None, out: TextIO | None = None) -> sessions.SessionFolder:
+    """What became of an interrupted restore of its project is said on `out`, by default standard error."""
     folders = Folders.of()
-    return sessions.find(folders, wanted, sessions.project_at(folders, os.getcwd()))
+    found = sessions.find(folders, wanted, sessions.project_at(folders, os.getcwd()))
+    if sessions.restoring(folders):
+        settle(folders, found.info().project, out)
+    return found
+
+
+def settle(folders: Folders, project: str | None, out: TextIO | None = None) -> None:
+    for line in settle_restores(folders, project):
+        print(line, file=out or sys.stderr)
 
 
 def find_staged(wanted: str | None) -> sessions.SessionFolder:
     """With none given, runs that came after a stage do not hide it."""
     from sandbox.changes.stage import stages
 
-    found, folders = find_session(wanted), Folders.of()
+    found, folders = find_session(wanted, sys.stdout), Folders.of()
     latest = found.info()
     if wanted is not None or (latest.stage and stages.stage_of(found, latest.stage).exists()):
         return found

@@ -7,7 +7,7 @@ from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.versions import transactions
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
 from sandbox.core.errors import SandboxError
-from sandbox.core.text import plural
+from sandbox.core.text import plural, printable
 
 
 def undo(
@@ -22,8 +22,8 @@ def undo(
     """Returns the exit status."""
     review.claim()
     session = review.folder.id
-    if (status := finish_earlier(review, dry_run)) is not None:
-        return status
+    if not finish_earlier(review, dry_run):
+        return 0
     strangers: list[RestoreRefusal] = []
     reverses = None
     if redo:
@@ -65,16 +65,12 @@ def undo(
     return INCOMPLETE if left or saved_nothing else 0
 
 
-def finish_earlier(review: SessionReview, dry_run: bool) -> int | None:
-    """The exit status, if an undo or apply was interrupted. Nothing else is done before it is finished."""
+def finish_earlier(review: SessionReview, dry_run: bool) -> bool:
+    """Nothing is planned before an interrupted undo or apply is settled. False if a dry run has left one."""
     transaction = transactions.unfinished(review.folder)
-    if transaction is None:
-        return None
-    work = f"interrupted {transaction.kind} of {plural(len(transaction.steps), 'path')}"
-    if dry_run:
-        print(f"An {work} would be finished first.")
-        return 0
-    failed = runner.finish(review, transaction)
-    show_left("Could not be changed:", failed)
-    print(f"Finished the {work}.")
-    return INCOMPLETE if failed else 0
+    if transaction and dry_run:
+        print(f"An interrupted {transaction.kind} would be settled first.")
+        return False
+    if outcome := runner.settle_earlier(review):
+        print(f"sandbox: {printable(outcome)}")
+    return True

@@ -78,12 +78,15 @@ def refuse_broken_link(missing: str) -> None:
         raise SandboxError(f"{missing} is a link to a file that does not exist")
 
 
-def write_atomically(path: str, data: bytes) -> None:
-    """Replaces one of our own files, so that a reader sees all of it or none."""
+def write_atomically(path: str, data: bytes, durable: bool = False) -> None:
+    """Replaces one of our own files, so that a reader sees all of it or none. `durable`: also on disk."""
     temporary = f"{path}.{os.urandom(4).hex()}.tmp"
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(temporary, path)
     except OSError:
         with contextlib.suppress(OSError):

@@ -43,5 +43,5 @@ def load_if_any(
     return load(path, version, build, advice) if is_present(path) else None
 
 
-def save(path: str, version: int, fields: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps({"version": version, **fields}, default=str).encode())
+def save(path: str, version: int, fields: Mapping[str, Any], durable: bool = False) -> None:
+    write_atomically(path, json.dumps({"version": version, **fields}, default=str).encode(), durable)

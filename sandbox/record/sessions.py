@@ -58,6 +58,11 @@ class SessionFolder(NamedTuple):
         """An empty file, there once the session's stage has been dropped."""
         return f"{self.path}/discarded"
 
+    @property
+    def restoring(self) -> str:
+        """There from the start of an undo or apply until it is settled."""
+        return f"{os.path.dirname(os.path.dirname(self.path))}/restoring/{self.id}"
+
     def info(self) -> Info:
         return versioned.load(f"{self.path}/session.json", INFO_VERSION, Info)
 
@@ -120,6 +125,14 @@ def folder_of(folders: Folders, session_id: str) -> SessionFolder:
 def folders_of(folders: Folders) -> list[SessionFolder]:
     root = f"{folders.state}/sessions"
     return [folder_of(folders, name) for name in os.listdir(root)] if os.path.isdir(root) else []
+
+
+def restoring(folders: Folders) -> list[SessionFolder]:
+    """Those with an undo or apply that is under way, or was interrupted."""
+    try:
+        return [folder_of(folders, name) for name in os.listdir(f"{folders.state}/restoring")]
+    except FileNotFoundError:
+        return []
 
 
 def disk_usage(path: str) -> int:

@@ -15,12 +15,16 @@ from sandbox.core.supervisor.run import Run
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.session.files import StoredSession
+from sandbox.session.interrupted import settle_restores
 from sandbox.session.order import CallerTies
 from sandbox.session.prepare import Prepared, current_policy, make_plan
 
 
 def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: socket.socket) -> None:
     close_all_but([caller.fileno(), spawner.requests, spawner.complaints])
+    for line in settle_restores(prepared.folders, prepared.project):
+        with contextlib.suppress(OSError):
+            os.write(2, os.fsencode(f"{line}\n"))  # not among the notes, which --quiet drops
     loop, console, plugins = Loop(), None, None
     if plugin_names := list(dict.fromkeys(rule.text for rule in prepared.policy.session.plugins)):
         from sandbox.session.plugin_host import PluginHost, check_plugins

@@ -119,7 +119,7 @@ def test_an_undo_that_stops_at_any_step_is_finished_by_the_next(host, seed):
     after = exactly(host.project)
 
     def die(label, done, total):
-        if label == ("saving", "removing", "writing")[seed % 3] and done == seed % total:
+        if label == ("preparing", "writing")[seed % 2] and done == seed % total:
             raise Killed
 
     with pytest.raises(Killed):

@@ -78,7 +78,7 @@ class ClaimedStage:
             )
             for entry in review.entries
             # A hard link to a protected file would let a later session write to it.
-            if entry.path in paths or (entry.after and entry.after.links > 1 and not self.rule_for(entry))
+            if entry.path in paths or not (entry.after and entry.after.links > 1 and self.rule_for(entry))
         ]
         return plan_whole(review, requests, force)
 

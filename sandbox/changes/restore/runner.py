@@ -1,25 +1,37 @@
-"""One `undo` or `apply`, carried out so that it can be finished after a kill, and reversed.
+"""One `undo` or `apply`, as a transaction: whatever stops it, each unit ends up whole or untouched.
 
-First every file that will be displaced is held in the session's folder, then the plan is stored, and only
-then does the project change. Each step looks before it acts, so a second run does only what is left.
+1. A mark in the state folder and `plan.json` say that it has begun, and where its work folders are.
+2. Each unit is prepared in those. This takes the time and the room, and leaves the project as it is.
+3. Once that is on the disk, `ready.json` lists the prepared steps.
+4. One unit after the other is renamed into place, and rolled back if a step of it fails.
+5. Once that is on the disk, `plan.json` lists the steps that were taken.
+6. The displaced files are shelved, the work folders go, and then the mark.
+
+The next command that finds the mark (`settling.py`) goes on at 4, but begins no further unit.
 """
 
-import errno
 import os
 import time
 from contextlib import suppress
-from stat import S_IMODE, S_ISLNK
 
-from sandbox.changes.diff.review import ProgressCallback, SessionReview
-from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefusal, replaces_in_one_go
-from sandbox.changes.versions.contents import ContentFinder
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore import first_format, settling
+from sandbox.changes.restore.ordering import StepGroup, units_in_order
+from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefusal
+from sandbox.changes.restore.preparing import UnitPreparer
+from sandbox.changes.restore.switching import RollBackError, StepError
+from sandbox.changes.restore.work_folders import WorkFolders, choose_homes, sync_folder
+from sandbox.changes.versions import transactions
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.state import ContentId, FileState, is_file, is_folder, same_stamp, same_type
-from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind, latest
+from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind
 from sandbox.changes.versions.tree import TOP, WRITE, FileTree, parents, split
 from sandbox.core.errors import SandboxError
-from sandbox.core.linux.beneath import remove_tree
-from sandbox.record.sessions import SessionFolder
+
+_FAILED = 1
+_BYTES_A_STEP = 256  # in a stored plan, beside its path
+
+_Failure = tuple[StepGroup, StepError]
 
 
 def carry_out(
@@ -30,216 +42,126 @@ def carry_out(
     checkpoint: int | None = None,
     to: int | None = None,
 ) -> list[RestoreRefusal]:
-    begun = _begin(review.folder, review.project, kind, plan.steps, review.progress)
-    transaction = begun._replace(reverses=reverses, checkpoint=checkpoint, time=time.time(), to=to)
-    transaction.save()
-    return finish(review, transaction)
+    """Returns the steps that it had to leave. The caller has claimed the session."""
+    return _carry_out(review, Transaction("", kind, plan.steps, {}, False, reverses, checkpoint, None, to))
 
 
 def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:
+    """Leaves each unit of an interrupted transaction whole or untouched. The rest is to be planned anew."""
     review.rest()
-    review.contents.add_shelf(f"edits/{transaction.number}/held")
-    return _run(transaction, review.info.project, review.contents, review.progress)
+    if transaction.homes is not None:
+        settling.settle(review.folder)
+        return []
+    halves = first_format.close(transaction, review.info.project)
+    return _carry_out(review, transaction._replace(steps=halves, partial=True)) if halves else []
 
 
-def _begin(
-    folder: SessionFolder,
-    project: FileTree,
-    kind: TransactionKind,
-    steps: list[RestoreStep],
-    progress: ProgressCallback,
-) -> Transaction:
-    earlier = latest(folder)
-    path = f"{folder.path}/edits/{int(earlier.number) + 1 if earlier else 1}"
-    remove_tree(path)  # from an attempt that was killed before it changed anything
-    os.makedirs(f"{path}/held", 0o700)
-    with FileTree(path) as record:
-        held = record.folder("held")
-        for done, step in enumerate(steps):
-            progress("saving", done, len(steps))
-            if step.current and is_file(step.current) and step.link_to != step.path:
-                _hold(project, step.path, step.current.content_id, held)
-    folders = {TOP} | {p for d in {split(step.path)[0] for step in steps} for p in (d, *parents(d))}
-    states = {path: project.state(path) for path in sorted(folders)}
-    modes = {p: S_IMODE(s.mode) for p, s in states.items() if s and is_folder(s) and ~s.mode & WRITE}
-    return Transaction(path, kind, steps, modes)
-
-
-def _run(
-    transaction: Transaction, root: str, contents: ContentFinder, progress: ProgressCallback
-) -> list[RestoreRefusal]:
-    """Returns the steps that it had to leave."""
-    with FileTree(root, WRITE) as project, FileTree(transaction.path) as record:
-        work = _TransactionRunner(transaction, project, record, contents)
-        project.owed_modes.update(transaction.modes)
-        for done, step in enumerate(reversed(transaction.steps)):
-            progress("removing", done, len(transaction.steps))
-            work.attempt(step, removing=True)
-        # Changes of mode and first names go before the hard links to them.
-        for done, step in enumerate(sorted(transaction.steps, key=lambda s: s.link_to not in (None, s.path))):
-            progress("writing", done, len(transaction.steps))
-            work.attempt(step, removing=False)
-        work.let_go()
-        steps = [work.as_done(step) for step in transaction.steps if step.path not in work.left]
-    transaction._replace(steps=steps, finished=True).save()
-    return sorted(work.left.values())
-
-
-class _TransactionRunner:
-    def __init__(
-        self, transaction: Transaction, project: FileTree, record: FileTree, contents: ContentFinder
-    ) -> None:
-        self._transaction, self._project, self._record, self._contents = (
-            transaction,
-            project,
-            record,
-            contents,
+def settle_earlier(review: SessionReview) -> str | None:
+    """Returns what became of an interrupted transaction, if any. The caller has claimed the session."""
+    review.rest()
+    try:
+        outcome = settling.settle(review.folder)
+    except (OSError, RollBackError) as error:
+        cause = settling.explain(error)
+        raise SandboxError(f"the interrupted undo or apply must be settled first: {cause}", _FAILED) from None
+    if transaction := transactions.unfinished(review.folder):
+        finish(review, transaction)
+        return settling.outcome(
+            review.folder, transaction.kind, transactions.load(review.folder, transaction.number)
         )
-        self._temporary = (
-            f".sandbox-{os.path.basename(os.path.dirname(os.path.dirname(transaction.path)))}.tmp"
-        )
-        self.left: dict[str, RestoreRefusal] = {}
+    return outcome
 
-    def attempt(self, step: RestoreStep, removing: bool) -> None:
+
+def _carry_out(review: SessionReview, intent: Transaction) -> list[RestoreRefusal]:
+    """What found no room is tried again if other units went ahead, since they may have freed some."""
+    while True:
+        failures = _attempt(review, intent)
+        failed = {step.path for unit, _ in failures for step in unit}
+        left = [step for step in intent.steps if step.path in failed]
+        if len(left) == len(intent.steps) or not any(error.lacks_room for _, error in failures):
+            return sorted(_refusal(step, error) for unit, error in failures for step in unit)
+        intent = intent._replace(steps=left)
+
+
+def _refusal(step: RestoreStep, error: StepError) -> RestoreRefusal:
+    reason = error.reason if step.path == error.path else f"it goes with {error.path}: {error.reason}"
+    return RestoreRefusal(step.path, reason, error.reason == CHANGED_SINCE)
+
+
+def _attempt(review: SessionReview, intent: Transaction) -> list[_Failure]:
+    folder = review.folder
+    number = max(transactions.numbers(folder), default=0) + 1
+    begun = intent._replace(
+        path=f"{folder.path}/edits/{number}",
+        steps=[],
+        modes=_closed_folders(review.project, intent.steps),
+        time=time.time(),
+        homes=choose_homes(review.project, intent.steps),
+        planned=len(intent.steps),
+    )
+    review.rest()
+    try:
+        settling.mark(begun)
+        with WorkFolders(begun) as work:
+            ready, units, failures = _prepare(review, begun, intent.steps, work)
+            with FileTree(review.info.project, WRITE) as project:
+                return failures + settling.switch_and_close(ready, units, project, work, review.progress)
+    except KeyboardInterrupt:
+        review.rest()
+        with suppress(OSError, RollBackError):
+            settling.settle(folder, keep_mark=True)
+        raise
+    except (OSError, RollBackError) as error:
+        review.rest()
+        cause = settling.explain(error)
         try:
-            if removing and step.current and not replaces_in_one_go(step):
-                self._remove(step, step.current)
-            elif not removing and step.wanted and step.path not in self.left:
-                self._put(step, step.wanted)
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO):
-                raise SandboxError(f"{step.path}: {error.strerror}; run this again to finish") from None
-            self.left[step.path] = RestoreRefusal(step.path, error.strerror or str(error))
+            outcome = settling.settle(folder) or f"the {intent.kind} changed nothing"
+        except (OSError, RollBackError):
+            outcome = f"once that is mended, the next command will settle the {intent.kind}"
+        raise SandboxError(f"{cause}; {outcome}", _FAILED) from None
 
-    def let_go(self) -> None:
-        """No file of the project may stay a link to one of ours."""
-        put_back = {
-            s.wanted.content_id for s in self._transaction.steps if s.wanted and s.path not in self.left
-        }
-        for name in self._record.names("held"):
-            status = self._record.status(f"held/{name}")
-            if status and status.st_nlink > 1:
-                if name in put_back:
-                    os.unlink(name, dir_fd=self._record.folder("held"))
-                else:
-                    with FileSlice.whole(self._record.open(f"held/{name}")) as source:
-                        source.save_as(name, self._record.folder("held"))
 
-    def as_done(self, step: RestoreStep) -> RestoreStep:
-        """With the file's new inode and time, by which it can be known again."""
-        if step.wanted and is_file(step.wanted) and (now := self._project.state(step.path)):
-            return step._replace(wanted=now.holding(step.wanted.content_id))
-        return step
-
-    def _remove(self, step: RestoreStep, current: FileState) -> None:
-        now = self._project.state(step.path)
-        if now is None or same_type(now, step.wanted):
-            return
-        if not _is_still(now, current):
-            self.left[step.path] = RestoreRefusal(step.path, CHANGED_SINCE, True)
-            return
-        fd, name = self._project.place(step.path)
-        if is_folder(now):
-            os.rmdir(name, dir_fd=fd)
-            self._project.removed(step.path)
-        else:
-            os.unlink(name, dir_fd=fd)
-
-    def _put(self, step: RestoreStep, wanted: FileState) -> None:
-        now = self._project.state(step.path)
-        fd, name = self._project.place(step.path)
-        if is_folder(wanted):
-            if not is_folder(now):
-                os.mkdir(name, 0o700, dir_fd=fd)
-                _give_back(wanted, name, fd)
-            self._project.owed_modes[step.path] = S_IMODE(wanted.mode)
-        elif now and step.link_to == step.path and now.inode == (step.current or now).inode:
-            with FileSlice(self._project.open(step.path), 0) as file:
-                os.chmod(file.fd, S_IMODE(wanted.mode))
-        elif now is None or (step.current and _is_still(now, step.current)):
-            fd = os.dup(fd)
+def _prepare(
+    review: SessionReview, begun: Transaction, steps: list[RestoreStep], work: WorkFolders
+) -> tuple[Transaction, list[StepGroup], list[_Failure]]:
+    os.makedirs(f"{begun.path}/{settling.COPIES}", 0o700)
+    os.makedirs(f"{review.folder.path}/{transactions.SHELF}", 0o700, exist_ok=True)
+    begun.save()
+    # Room for the two plans to come, which the files might otherwise take.
+    room = sum(_BYTES_A_STEP + len(step.path) for step in steps) + 4096
+    with open(f"{begun.path}/{settling.RESERVE}", "wb") as reserve:
+        os.posix_fallocate(reserve.fileno(), 0, 2 * room)
+    with FileTree(review.info.project, WRITE) as project:
+        no_work = work.make(project)
+    units: list[StepGroup] = []
+    failures: list[_Failure] = []
+    with FileSlice(os.open(f"{begun.path}/{settling.COPIES}", os.O_RDONLY), 0) as copies:
+        preparer = UnitPreparer(review, work, copies.fd, no_work)
+        planned = units_in_order(steps)
+        for done, unit in enumerate(planned):
+            review.progress("preparing", done, len(planned))
             try:
-                self._replace(step, wanted, fd, name)
-            finally:
-                os.close(fd)
-        elif (now.mode, now.size) != (wanted.mode, wanted.size):  # else an earlier attempt has put it there
-            self.left[step.path] = RestoreRefusal(step.path, CHANGED_SINCE, True)
-
-    def _replace(self, step: RestoreStep, wanted: FileState, fd: int, name: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self._temporary, dir_fd=fd)
-        try:
-            if S_ISLNK(wanted.mode):
-                os.symlink(wanted.target, self._temporary, dir_fd=fd)
-                _give_back(wanted, self._temporary, fd)
-            elif not is_file(wanted):
-                os.mknod(self._temporary, wanted.mode, dir_fd=fd)
-                _set_mode(self._temporary, fd, wanted)
-            elif self._link(step, wanted, fd):
-                _set_mode(self._temporary, fd, wanted)
-            else:
-                self._write(step, wanted, fd)
-            os.rename(self._temporary, name, src_dir_fd=fd, dst_dir_fd=fd)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(self._temporary, dir_fd=fd)
-
-    def _link(self, step: RestoreStep, wanted: FileState, fd: int) -> bool:
-        """A file that only moved is put back as the very same file, at no cost."""
-        sources = [(self._record, f"held/{wanted.content_id}")]
-        if step.link_to and step.link_to not in self.left:
-            sources.insert(0, (self._project, step.link_to))
-        for tree, path in sources:
-            found = tree.status(path)
-            if found and found.st_size == wanted.size:
-                with suppress(OSError):
-                    source, name = tree.place(path)
-                    os.link(name, self._temporary, src_dir_fd=source, dst_dir_fd=fd, follow_symlinks=False)
-                    return True
-        return False
-
-    def _write(self, step: RestoreStep, wanted: FileState, fd: int) -> None:
-        source = self._contents.open(wanted)
-        if source is None:
-            raise OSError(errno.ENOENT, "its content is no longer to be had")
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with source, open(os.open(self._temporary, flags, 0o600, dir_fd=fd), "wb") as new:
-            if source.copy_to(new.fileno()) != wanted.size:
-                raise OSError(errno.ENODATA, "the saved content was cut short")
-            _give_back(wanted, self._temporary, fd)
-            os.chmod(new.fileno(), S_IMODE(wanted.mode))
-            if not step.fresh:
-                os.utime(new.fileno(), ns=(time.time_ns(), wanted.mtime))
+                units += filter(None, [preparer.prepare(unit)])
+            except StepError as error:
+                failures.append((unit, error))
+        review.rest()
+        preparer.barrier.wait([copies.fd, *(folder.fd for folder in work.opened)])
+    steps = [step for unit in units for step in unit]
+    ready = begun._replace(
+        steps=steps, finished=True, partial=begun.partial or bool(failures), given=tuple(preparer.given)
+    )
+    os.truncate(f"{begun.path}/{settling.RESERVE}", room)
+    ready.save(transactions.READY)
+    sync_folder(begun.path)
+    return ready, units, failures
 
 
-def _is_still(now: FileState, state: FileState) -> bool:
-    if not is_file(now):
-        return same_type(now, state) and now.target == state.target
-    return same_stamp(now, state)
-
-
-def _set_mode(name: str, dir_fd: int, state: FileState) -> None:
-    handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=dir_fd)
-    try:
-        if os.fstat(handle).st_mode != state.mode:
-            os.chmod(f"/proc/self/fd/{handle}", S_IMODE(state.mode))
-    finally:
-        os.close(handle)
-
-
-def _give_back(state: FileState, name: str, dir_fd: int) -> None:
-    """To its owner and group, where we may."""
-    if (state.uid, state.gid) != (os.geteuid(), os.getegid()):
+def _closed_folders(project: FileTree, steps: list[RestoreStep]) -> dict[str, int]:
+    folders = {TOP} | {p for d in {split(step.path)[0] for step in steps} for p in (d, *parents(d))}
+    modes = {}
+    for path in sorted(folders):
         with suppress(OSError):
-            os.chown(name, state.uid, state.gid, dir_fd=dir_fd, follow_symlinks=False)
-
-
-def _hold(project: FileTree, path: str, content: ContentId, held: int) -> None:
-    fd, name = project.place(path)
-    try:
-        os.link(name, content, src_dir_fd=fd, dst_dir_fd=held, follow_symlinks=False)
-    except FileExistsError:
-        pass
-    except OSError:
-        with FileSlice.whole(project.open(path)) as source:
-            source.save_as(content, held)
+            state = project.state(path)
+            if state and is_folder(state) and ~state.mode & WRITE and state.uid == os.geteuid():
+                modes[path] = state.mode & 0o7777
+    return modes

@@ -30,14 +30,10 @@ def plan_undo(review: SessionReview, is_chosen: Callable[[str], bool], force: bo
 
 def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
     """For the latest undo that still stands, whose number it also returns."""
-    undos = [
-        transaction
-        for transaction in transactions.in_force(transactions.every(review.folder))
-        if transaction.kind == "undo"
-    ]
-    if not undos:
+    undo = transactions.undo_to_take_back(review.folder)
+    if undo is None:
         raise SandboxError(f"session {review.folder.id} has no undo to take back")
-    steps = undos[-1].steps
+    steps = undo.steps
     _learn_places(review, [LedgerEntry(step.path, step.current, step.wanted) for step in steps])
     requests = {
         e.path: RestoreRequest(e.path, e.after, e.after, chosen=False)
@@ -47,7 +43,7 @@ def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
     requests |= {
         step.path: RestoreRequest(step.path, step.wanted, step.current, fresh=step.fresh) for step in steps
     }
-    return plan_whole(review, requests.values(), force), undos[-1].number
+    return plan_whole(review, requests.values(), force), undo.number
 
 
 def _learn_places(review: SessionReview, entries: list[LedgerEntry]) -> None:

@@ -27,5 +27,5 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
             )
             # An index that was only refreshed needs no step.
             whole = all(path in restored or ledger.is_git_index(path) for path in changed)
-            return "all" if whole and every[-1].finished else "part"
+            return "all" if whole and every[-1].finished and not every[-1].partial else "part"
     return None

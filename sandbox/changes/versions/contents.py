@@ -13,6 +13,7 @@ from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.results import PackReader
 from sandbox.changes.versions.state import ContentId, FileState, is_file, mtime_of
 from sandbox.changes.versions.store import ContentStore
+from sandbox.changes.versions.transactions import SHELF, first_format_shelves
 from sandbox.changes.versions.tree import FileTree
 from sandbox.record.sessions import SessionFolder
 
@@ -27,7 +28,7 @@ class ContentFinder:
         self._session = self._exits.enter_context(FileTree(folder.path))
         self.store = ContentStore(folder)
         self._exits.callback(self.store.close)
-        self._shelves = ["originals", *(f"edits/{name}/held" for name in self._session.names("edits"))]
+        self._shelves = ["originals", SHELF, *first_format_shelves(folder)]
         self._places: dict[ContentId, list[tuple[FileTree, str, FileState]]] = {}
         self._pack = PackReader(folder) if use_pack else None
 
@@ -36,9 +37,6 @@ class ContentFinder:
 
     def __exit__(self, *_: object) -> None:
         self._exits.close()
-
-    def add_shelf(self, shelf: str) -> None:
-        self._shelves.append(shelf)
 
     def learn(self, entries: Iterable[LedgerEntry]) -> None:
         """Notes where the versions of these entries may still be."""

@@ -1,8 +1,9 @@
 """The stored plan of each `undo`, `undo --redo` and `apply` of a session."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import count, takewhile
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct, convert
@@ -14,6 +15,9 @@ from sandbox.core import versioned
 from sandbox.record.sessions import SessionFolder
 
 VERSION = 2  # 1 has no units, checkpoints or times
+
+PLAN, READY = "plan.json", "ready.json"
+SHELF = "held"  # in the session's folder: the files that its transactions have displaced
 
 TransactionKind = Literal["undo", "redo", "apply"]
 
@@ -30,23 +34,32 @@ class RestoreStep(NamedTuple):
 class Transaction(NamedTuple):
     path: str  # its folder
     kind: TransactionKind
-    steps: list[RestoreStep]
+    steps: list[RestoreStep]  # once it is finished, those that were taken
     modes: dict[str, int]  # of the folders on the way, which are opened up while it works
     finished: bool = False
     reverses: str | None = None  # the number of the undo that a redo takes back
     checkpoint: int | None = None  # the one made for it, in whose interval its steps lie
     time: float | None = None  # when it began
     to: int | None = None  # the checkpoint that it goes back to
+    partial: bool = False  # a kill or an error left some of its steps untaken
+    planned: int = 0  # how many steps it set out to take
+    homes: list[str] | None = None  # the folders in which it makes its work folders; None in version 1
+    given: tuple[str, ...] = ()  # saved files that go back by a link, by their paths in the session
+
+    @property
+    def session(self) -> SessionFolder:
+        return SessionFolder(os.path.dirname(os.path.dirname(self.path)))
 
     @property
     def number(self) -> str:
         return os.path.basename(self.path)
 
-    def save(self) -> None:
+    def save(self, name: str = PLAN) -> None:
+        """After a crash, it is the old file or the new."""
         fields = self._asdict()
         del fields["path"]
         fields["steps"] = [(p, to_stored(c), to_stored(w), *rest) for p, c, w, *rest in self.steps]
-        versioned.save(f"{self.path}/plan.json", VERSION, fields)
+        versioned.save(f"{self.path}/{name}", VERSION, fields, durable=True)
 
 
 def numbers(folder: SessionFolder) -> list[int]:
@@ -58,9 +71,15 @@ def numbers(folder: SessionFolder) -> list[int]:
     return sorted(int(name) for name in names if name.isascii() and name.isdigit())
 
 
-def load(folder: SessionFolder, number: int | str) -> Transaction | None:
+def first_format_shelves(folder: SessionFolder) -> list[str]:
+    """Each transaction of version 1 has a shelf of its own, and they come before all others."""
+    shelves = (f"edits/{number}/{SHELF}" for number in count(1))
+    return list(takewhile(lambda shelf: os.path.isdir(f"{folder.path}/{shelf}"), shelves))
+
+
+def load(folder: SessionFolder, number: int | str, name: str = PLAN) -> Transaction | None:
     path = f"{folder.path}/edits/{number}"
-    return versioned.load_if_any(f"{path}/plan.json", VERSION, partial(_build, path), advice="")
+    return versioned.load_if_any(f"{path}/{name}", VERSION, partial(_build, path), advice="")
 
 
 def newest_first(folder: SessionFolder) -> Iterator[Transaction]:
@@ -85,12 +104,46 @@ def unfinished(folder: SessionFolder) -> Transaction | None:
 
 def in_force(transactions: list[Transaction]) -> list[Transaction]:
     """Without each redo and the undo that it took back."""
-    taken_back = {transaction.reverses for transaction in transactions}
-    return [
-        transaction
-        for transaction in transactions
-        if transaction.kind != "redo" and transaction.number not in taken_back
+    return [transaction for parts in _commands_in_force(reversed(transactions)) for transaction in parts][
+        ::-1
     ]
+
+
+def undo_to_take_back(folder: SessionFolder) -> Transaction | None:
+    """The latest undo that stands, with the steps of the attempts that it completed."""
+    for parts in _commands_in_force(newest_first(folder)):
+        if parts[0].kind == "undo":
+            steps: dict[str, RestoreStep] = {}
+            for step in (step for part in parts for step in part.steps):
+                steps[step.path] = steps.get(step.path, step)._replace(current=step.current)
+            return parts[0]._replace(steps=list(steps.values()))
+    return None
+
+
+def _commands_in_force(newest: Iterable[Transaction]) -> Iterator[list[Transaction]]:
+    """A redo that was cut short has not yet taken its undo back."""
+    taken_back = set()
+    for parts in _commands(newest):
+        if parts[0].kind == "redo":
+            taken_back.add(None if parts[0].partial else parts[0].reverses)
+        elif parts[0].number not in taken_back:
+            yield parts
+
+
+def _commands(newest: Iterable[Transaction]) -> Iterator[list[Transaction]]:
+    """One that was cut short counts as a part of the next, if that has the same aim. Newest first."""
+    parts: list[Transaction] = []
+    for earlier in newest:
+        if parts and not (earlier.partial and _aim(earlier) == _aim(parts[0])):
+            yield parts
+            parts = []
+        parts.append(earlier)
+    if parts:
+        yield parts
+
+
+def _aim(transaction: Transaction) -> tuple[object, ...]:
+    return transaction.kind, transaction.to, transaction.reverses
 
 
 def standing(folder: SessionFolder) -> list[LedgerEntry]:
@@ -121,6 +174,10 @@ class _StoredPlan(Struct, forbid_unknown_fields=True):
     checkpoint: int | None = None
     time: float | None = None
     to: int | None = None
+    partial: bool = False
+    planned: int = 0
+    homes: list[str] | None = None
+    given: tuple[str, ...] = ()
 
 
 def _build(path: str, /, **fields: Any) -> Transaction:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sandbox.cli.arguments import settle
 from sandbox.cli.progress import progress
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
@@ -29,6 +30,7 @@ def ls(
     """List this project's sessions, newest first."""
     folders = Folders.of()
     project = sessions.project_at(folders, os.getcwd())
+    settle(folders, None if everywhere else project)
     found = [pair for pair in sessions.every(folders) if everywhere or pair[1].project == project]
     rows: list[dict[str, Any]] = []
     with progress("Measuring sessions", len(found)) as show:
@@ -66,6 +68,7 @@ def gc(
     if max_size is not None:
         limits = limits._replace(min_age=0)
     require_output()
+    settle(folders, None)
     with history.locked(folders):
         index = HistoryIndex(folders)
         with progress("Measuring sessions") as show:

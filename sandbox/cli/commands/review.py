@@ -1,5 +1,6 @@
 """`diff`, `undo`, `apply` and `discard`."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -61,7 +62,7 @@ def undo(
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
     require_output()
-    with opened(find_session(session)) as review:
+    with opened(find_session(session, sys.stdout)) as review:
         status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run)
     raise typer.Exit(status)
 
