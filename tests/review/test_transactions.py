@@ -70,7 +70,9 @@ def disks(host, request, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize(("fault", "disks"), [("kill", 1), ("kill", 2), ("full once", 1), ("full", 2)], indirect=["disks"])
+@pytest.mark.parametrize(
+    ("fault", "disks"), [("kill", 1), ("kill", 2), ("full once", 1), ("full", 2)], indirect=["disks"]
+)
 def test_a_fault_at_every_step(host, disks, fault):
     for name in FILES:
         write(host.project / name, f"{name}\n")
