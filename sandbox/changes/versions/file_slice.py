@@ -59,6 +59,8 @@ class FileSlice(NamedTuple):
     @property
     def data_size(self) -> int:
         """Without its holes: the room that a copy needs."""
+        if self.size < _SMALLEST_WITH_HOLES:
+            return self.size
         return sum(end - start for start, end in self.data_ranges())
 
     def data_ranges(self) -> Iterator[tuple[int, int]]:

@@ -10,6 +10,7 @@ import typer
 from sandbox.cli.arguments import settle
 from sandbox.cli.progress import progress
 from sandbox.cli.streams import require_output
+from sandbox.cli.table import print_table
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.settings import KINDS
@@ -40,7 +41,7 @@ def ls(
     if as_json:
         print(json.dumps(rows, indent=1))
     elif rows:
-        _print_table([_cells(row, everywhere) for row in rows])
+        print_table([_cells(row, everywhere) for row in rows])
     elif everywhere:
         print("No sessions.")
     else:
@@ -112,10 +113,3 @@ def _cells(row: dict[str, Any], with_project: bool) -> dict[str, str]:
         "PROJECT": printable(row["project"]) if with_project else "",
         "COMMAND": command_line(row["command"], 50),
     }
-
-
-def _print_table(rows: list[dict[str, str]]) -> None:
-    widths = {title: max(len(row[title]) for row in rows) for title in rows[0]}
-    columns = {title: max(width, len(title)) for title, width in widths.items() if width}
-    for row in [{title: title for title in columns}, *rows]:
-        print("  ".join(row[title].ljust(width) for title, width in columns.items()).rstrip())
