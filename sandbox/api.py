@@ -39,6 +39,7 @@ Handler = Callable[[Request], Reply]
 
 _DEFAULTS = Options()
 _POLL_SECONDS = 0.05
+_LONGEST_LABEL = 500
 
 # A session lasts as long as the program that started it, not as long as a reference to it.
 _started: set["Session"] = set()
@@ -113,6 +114,34 @@ class Session:
 
         with contextlib.closing(read_session(self.folder)) as reading:
             return reading.report()
+
+    def checkpoints(self) -> list[dict[str, Any]]:
+        """What `checkpoints --json` prints."""
+        from sandbox.changes.diff import listing
+        from sandbox.changes.timeline.timeline import Timeline
+
+        return [listing.as_json(*row) for row in listing.list_checkpoints(Timeline(self.folder))]
+
+    def checkpoint(self, label: str = "") -> int:
+        """Marks this moment, and returns its number."""
+        if not isinstance(label, str) or label.isdecimal() or len(label) > _LONGEST_LABEL:
+            raise SandboxError(
+                f"a label is a text of at most {_LONGEST_LABEL} characters that is not a number"
+            )
+        with connect(self.folder) as connection:
+            replies = connection.call(messages.SealTimeline(label))
+        return next(each.number for each in replies if isinstance(each, messages.CheckpointMarked))
+
+    def rewind(self, to: int | str, paths: Sequence[Path] = (), force: bool = False) -> dict[str, str]:
+        """As `undo --to --yes`. Returns each path that was left as it is, with the reason."""
+        from sandbox.changes.restore.rewind import rewind
+        from sandbox.changes.timeline.timeline import Timeline
+
+        if isinstance(paths, str):
+            raise SandboxError("paths is a list, not one string")
+        chosen = [os.path.join(self.info().project, path) if os.fspath(path) else "" for path in paths]
+        plan, failed = rewind(self.folder, Timeline(self.folder).find(str(to)).number, chosen, force)
+        return {refusal.path: refusal.reason for refusal in (*plan.refusals, *failed)}
 
     def pending(self) -> list[Request]:
         try:

@@ -1,11 +1,13 @@
 """The SESSION argument that most commands share."""
 
 import os
+import re
 import sys
 from typing import Annotated, TextIO
 
 import typer
 
+from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.record import sessions
 from sandbox.session.interrupted import settle_restores
@@ -29,6 +31,27 @@ def _session(default: str) -> object:
 
 SessionArgument = Annotated[str | None, _session("latest")]
 StageArgument = Annotated[str | None, _session("latest unapplied stage")]
+
+
+def _complete_checkpoint(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:
+    from sandbox.changes.timeline.timeline import Timeline
+
+    try:
+        folders = Folders.of()
+        found = sessions.find(folders, ctx.params.get("session"), sessions.project_at(folders, os.getcwd()))
+        every = Timeline(found).checkpoints
+    except (SandboxError, OSError):
+        return []
+    # A shell would expand what a label holds, so only its plain characters are shown.
+    return [
+        (str(each.number), re.sub(r"[^\w ./-]", "?", f"{each.kind} {each.label[:60]}"))
+        for each in every
+        if str(each.number).startswith(incomplete)
+    ]
+
+
+def checkpoint_option(name: str, help: str) -> object:
+    return typer.Option(name, metavar="C", help=help, autocompletion=_complete_checkpoint, show_default=False)
 
 
 def find_session(wanted: str | None, out: TextIO | None = None) -> sessions.SessionFolder:

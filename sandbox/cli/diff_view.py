@@ -37,14 +37,14 @@ def print_diff(
     if len(notes) > _NAMED:
         notes[_NAMED:] = [f"and {len(notes) - _NAMED:,} more that the patch lacks; --stat lists them"]
     if not changed:
-        notes.append(f"session {review.folder.id} changed nothing in the project")
+        notes.append(f"{review.title} changed nothing in the project")
     if len(chosen) > len(entries):
         listed = {entry.path for entry in entries}
         left_out = files_and_folders([is_folder(e.after or e.before) for e in chosen if e.path not in listed])
         unsaved = sum(bool(e.unsaved) for e in chosen) - sum(bool(e.unsaved) for e in entries)
         lost = f", {unsaved:,} of them not saved" if unsaved else ""
         notes.append(f"left out {left_out} in .git or ignored by git{lost}; --all shows them")
-    if review.running:
+    if review.running and review.span.last is None:
         notes.append("the session is still running")
     for note in notes:
         print("sandbox:", printable(note), file=sys.stderr)

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from stat import S_IMODE
 
-from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.diff.review import ProgressCallback, SessionReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
 from sandbox.changes.versions.ledger import git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.transactions import RestoreStep
@@ -42,13 +43,18 @@ class _ProgressLine:
 
 
 @contextmanager
-def opened(folder: SessionFolder) -> Iterator[SessionReview]:
+def progress_line() -> Iterator[ProgressCallback]:
     meter = _ProgressLine()
     try:
-        with SessionReview(folder, meter) as review:
-            yield review
+        yield meter
     finally:
         meter.clear()
+
+
+@contextmanager
+def opened(folder: SessionFolder, span: CheckpointSpan = WHOLE) -> Iterator[SessionReview]:
+    with progress_line() as meter, SessionReview(folder, meter, span) as review:
+        yield review
 
 
 def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool) -> None:

@@ -3,11 +3,13 @@
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner, subtree
 from sandbox.changes.restore.plan import RestoreRefusal
+from sandbox.changes.restore.rewind import Restorer
 from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.versions import transactions
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
 from sandbox.core.errors import SandboxError
-from sandbox.core.text import plural, printable
+from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.text import plural, printable, shorten
 
 
 def undo(
@@ -18,9 +20,10 @@ def undo(
     force: bool,
     yes: bool,
     dry_run: bool,
+    supervisor: ControlConnection | None = None,
 ) -> int:
-    """Returns the exit status."""
-    review.claim()
+    """Returns the exit status. `supervisor` keeps a running session paused."""
+    restorer = Restorer(review, supervisor)
     session = review.folder.id
     if not finish_earlier(review, dry_run):
         return 0
@@ -35,7 +38,7 @@ def undo(
         strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
     review.rest()
     if plan.steps:
-        print(f"To {'take back the undo of' if redo else 'undo'} session {session}:")
+        print(_heading(review, redo))
         show_plan(review, plan, ("restore", "revert"), dry_run)
     show_left("Left alone, with no saved original:", strangers, dry_run)
     show_left("Refused:", plan.refusals, dry_run)
@@ -50,19 +53,36 @@ def undo(
         if left or strangers:
             print(f"Nothing can be undone in session {session}.")
         else:
-            print(f"Nothing to undo in session {session}{': already undone' if undone else ''}.")
+            print(f"Nothing to undo in {review.title}{': already undone' if undone else ''}.")
         if undone:
             print(f"To take back the last undo: sandbox undo --redo {session}")
     elif not dry_run:
         if not yes:
             confirm(f"Change {plural(len(plan.steps), 'path')}?")
-        failed = runner.carry_out(review, "redo" if redo else "undo", plan, reverses)
+        failed = restorer.redo(plan, reverses) if reverses else restorer.undo(plan)
         show_left("Could not be changed:", failed)
-        back = f"sandbox undo {session}" if redo else f"sandbox undo --redo {session}"
+        back = f"sandbox undo {_way_back(review, reverses)}{session}"
         print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
         left = left + failed
     saved_nothing = strangers and review.info.observe in ("basic", "light")
     return INCOMPLETE if left or saved_nothing else 0
+
+
+def _heading(review: SessionReview, redo: bool) -> str:
+    session, (number, _, kind, label, _) = review.folder.id, review.timeline.checkpoints[review.span.first]
+    if redo:
+        return f"To take back the undo of session {session}:"
+    if not number:
+        return f"To undo session {session}:"
+    moment = f"{kind}: {shorten(printable(label), 60)}" if label else kind
+    return f"To take session {session} back to checkpoint {number} ({moment}):"
+
+
+def _way_back(review: SessionReview, reverses: str | None) -> str:
+    if reverses is None:
+        return "--redo "
+    to = (undone := transactions.load(review.folder, reverses)) and undone.to
+    return f"--to {to or 0} " if to or review.running else ""
 
 
 def finish_earlier(review: SessionReview, dry_run: bool) -> bool:

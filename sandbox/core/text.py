@@ -1,6 +1,7 @@
 """Values made fit to show. Text from the sandbox passes through `printable` on its way to a terminal."""
 
 import shlex
+import time
 from collections.abc import Iterable
 
 _IN_DOUBLE_QUOTES = {ord(char): "\\" + char for char in '"$`\\'}
@@ -60,3 +61,8 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def iso_time(seconds: float) -> str:
+    """As in an event's `time`."""
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{int(seconds % 1 * 1e6):06}Z"

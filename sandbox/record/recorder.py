@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import Event, FileEvent, Gap, SessionEnd
+from sandbox.core.ipc.events import CheckpointEvent, Event, FileEvent, Gap, SessionEnd
 from sandbox.core.ipc.messages import ToRecorder, TreeEnded
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import process
@@ -57,6 +57,7 @@ class Recorder:
         self._correlator, self._touched = Correlator(), Touched(folder.path)
         self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED, since_ns)
         self.has_unexplained = False
+        self.last_checkpoint = 0
         self.root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
         self._init = pidfd_open(init_pid)
         self._tree_watch: TreeWatch | None = None
@@ -65,7 +66,12 @@ class Recorder:
         self._next_sample = self._next_look = float("inf")
         self._poller = select.poll()
 
-    def serve(self, supervisor: Channel[ToRecorder], workers: Sequence[Channel[ToRecorder]]) -> TreeEnded:
+    def serve(
+        self,
+        supervisor: Channel[ToRecorder],
+        workers: Sequence[Channel[ToRecorder]],
+        follow_checkpoints: Callable[[int], None],
+    ) -> TreeEnded:
         """Records until the tree has ended and every worker has had its say."""
         # The observer comes first: the others' events may name an exec that it has just sent.
         channels = [*workers, supervisor]
@@ -89,6 +95,8 @@ class Recorder:
             if ended is None:
                 self._look_around(ready)
             self.writer.commit()
+            if self.last_checkpoint:
+                follow_checkpoints(self.last_checkpoint)
         return ended
 
     def _let_pile_up(self, busy: Channel[ToRecorder]) -> None:
@@ -160,6 +168,8 @@ class Recorder:
         for each in events:
             if not isinstance(each, FileEvent):
                 self._redactor.clean(each)
+                if isinstance(each, CheckpointEvent):
+                    self.last_checkpoint = each.number
             elif each.outcome in ("done", "unconfirmed") and each.action != "read":
                 if each.area == "project":
                     self._touched.add(each)

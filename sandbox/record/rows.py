@@ -15,8 +15,15 @@ class Sample(NamedTuple):
     processes: int
 
 
+class OverwrittenEdit(NamedTuple):
+    """The session destroyed an edit that someone else made to this path while it ran."""
+
+    path: str
+    process: int | None
+
+
 class Change(NamedTuple):
-    """One path of the project whose state after the session differs from its state before."""
+    """One path whose state after the session differs from its state before."""
 
     path: str  # relative to the project
     change: Literal["created", "modified", "deleted", "renamed", "mode"]

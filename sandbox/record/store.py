@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import plural
-from sandbox.record.rows import Change, Record, Sample
+from sandbox.record.rows import Change, OverwrittenEdit, Record, Sample
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import STORE_VERSION, chain_next, chain_start
 
@@ -95,6 +95,14 @@ class Store:
         try:
             for (line,) in self.query("SELECT line FROM changes"):
                 yield Change(**json.loads(line))
+        except (ValueError, TypeError):
+            raise DamagedError(self.folder, "the list of changes cannot be read") from None
+
+    def overwritten(self) -> Iterator[OverwrittenEdit]:
+        try:
+            if list(self.query("SELECT 1 FROM sqlite_master WHERE name = 'overwritten'")):
+                for (line,) in self.query("SELECT line FROM overwritten"):
+                    yield OverwrittenEdit(**json.loads(line))
         except (ValueError, TypeError):
             raise DamagedError(self.folder, "the list of changes cannot be read") from None
 

@@ -4,12 +4,12 @@ import json
 import sqlite3
 import time
 from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii as _quote
 
 from sandbox.core.ipc.events import Actor, Event, Exec, Exit, FileEvent
-from sandbox.record.rows import Change, Sample
+from sandbox.record.rows import Change, OverwrittenEdit, Sample
 
 STORE_VERSION = 1
 
@@ -20,6 +20,7 @@ BEGIN;
 CREATE TABLE events (seq INTEGER PRIMARY KEY, line TEXT NOT NULL, hash BLOB NOT NULL);
 CREATE TABLE samples (time REAL, cpu REAL, memory INTEGER, processes INTEGER);
 CREATE TABLE changes (line TEXT NOT NULL);
+CREATE TABLE execs (number INTEGER PRIMARY KEY, seq INTEGER NOT NULL);
 PRAGMA user_version = {STORE_VERSION};
 COMMIT;
 """
@@ -35,10 +36,23 @@ def chain_next(head: bytes, line: str) -> bytes:
     return sha256(head + line.encode()).digest()
 
 
-def replace_changes(database: sqlite3.Connection, changes: Iterable[Change]) -> None:
+def replace_changes(database: sqlite3.Connection, changes: Iterable[Change | OverwrittenEdit]) -> None:
+    edits: list[tuple[str]] = []
+
+    def lines() -> Iterator[tuple[str]]:
+        for change in changes:
+            if isinstance(change, Change):
+                yield (_encode(change._asdict()),)
+            else:
+                edits.append((_encode(change._asdict()),))
+
     with database:
         database.execute("DELETE FROM changes")
-        database.executemany("INSERT INTO changes VALUES (?)", ((_encode(c._asdict()),) for c in changes))
+        database.executemany("INSERT INTO changes VALUES (?)", lines())
+        database.execute("DROP TABLE IF EXISTS overwritten")
+        if edits:
+            database.execute("CREATE TABLE overwritten (line TEXT NOT NULL)")
+            database.executemany("INSERT INTO overwritten VALUES (?)", edits)
 
 
 class Writer:
@@ -50,6 +64,7 @@ class Writer:
         self.count = 0
         self.head = chain_start(session_id)
         self._rows: list[tuple[int, str, bytes]] = []
+        self._execs: list[tuple[int, int]] = []  # the timeline names a process by the observer's number
         self._seq_of_exec = array("q")
         self._second = (0, "")
         self._actor: Actor | None = None
@@ -66,6 +81,7 @@ class Writer:
         if isinstance(event, Exec) and actor:
             self._seq_of_exec.extend([0] * (actor.exec_number + 1 - len(self._seq_of_exec)))
             self._seq_of_exec[actor.exec_number] = self.count
+            self._execs.append((actor.exec_number, self.count))
         # Put together by hand, because this runs for every event and most of a line repeats.
         if actor != self._actor:
             self._actor, self._actor_json = actor, self._spell(actor)
@@ -90,7 +106,10 @@ class Writer:
     def commit(self) -> None:
         with self.database:
             self.database.executemany("INSERT INTO events VALUES (?, ?, ?)", self._rows)
+            if self._execs:
+                self.database.executemany("INSERT OR REPLACE INTO execs VALUES (?, ?)", self._execs)
         self._rows.clear()
+        self._execs.clear()
 
     def close(self) -> None:
         self.commit()

@@ -9,7 +9,7 @@ from typing import Any
 from sandbox.core.globs import within
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import printable
-from sandbox.record.rows import Change, Record
+from sandbox.record.rows import Change, OverwrittenEdit, Record
 from sandbox.report import wording
 from sandbox.report.summary import is_gits
 
@@ -20,6 +20,7 @@ KINDS = (
     "quarantined",
     "blocked",
     "gap",
+    "overwrote",
     "instructions",
     "build",
     "executable",
@@ -95,13 +96,18 @@ class Attention:
 
     def add_outside(self, record: Record) -> None:
         """A change to a path that was granted with --write. Each granted folder is one item."""
-        path, hint = record["path"], "undo does not cover it"
+        path, hint = record["path"], "outside the project"
         folder = max(
             (top for top in self.mounts if within(path, top)), key=len, default=os.path.dirname(path)
         )
         self._add_path("outside", (folder,), path, record["process"], hint=hint)
         if (item := self._items.get(("outside", folder))) and item["process"] != record["process"]:
             item["hint"] = f"{hint}; only the first command is named, and `sandbox log` has the others"
+
+    def add_overwritten(self, edit: OverwrittenEdit) -> None:
+        versions = f"sandbox versions {printable(shlex.quote(edit.path))}"
+        hint = f"the session overwrote your edit; it is saved: {versions}"
+        self._add_path("overwrote", (edit.path,), edit.path, edit.process, hint=hint)
 
     def add_change(self, change: Change) -> bool:
         """Says whether it needs attention. What one process did below one top folder is one item."""

@@ -39,6 +39,8 @@ def detail(record: Record, project: str) -> str:
         return f"status {'unknown' if record.get('status') is None else record['status']}"
     if action == "end":
         return _joined(record.get("reason"), f"status {record.get('status')}", record.get("message"))
+    if action == "checkpoint":
+        return _joined(f"{record['number']} {record['trigger']}", record["label"])
     if action == "gap":
         return _joined(record["missed"], record.get("count"))
     if record["kind"] == "policy":

@@ -148,6 +148,9 @@ class Reading:
 
     def _read_changes(self) -> Iterator[Change]:
         with self.noting_damage():
+            for edit in self.store.overwritten() if self.store else ():
+                self.attention.add_overwritten(edit)
+                self.tree.show(edit.process, processes.CHOSEN)
             for change in self.store.changes() if self.store else ():
                 self._counts["changes"] += 1
                 self._totals.add(change)

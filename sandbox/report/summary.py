@@ -5,7 +5,7 @@ from typing import Any
 
 from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap
 from sandbox.core.text import plural, printable, shorten, size
-from sandbox.record.rows import Change
+from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import Info
 from sandbox.report import wording
 from sandbox.report.traffic import Traffic
@@ -40,6 +40,7 @@ class Tally:
         self._protected = _Firsts()
         self._quarantined = _Firsts()
         self._gaps = _Firsts()
+        self._overwritten: list[str] = []
 
     def add(self, event: Event) -> None:
         if event.kind == "network":
@@ -54,10 +55,13 @@ class Tally:
         elif isinstance(event, Gap):
             self._gaps.add(event.missed, event)
 
-    def counting(self, changes: Iterable[Change]) -> Iterator[Change]:
+    def counting(self, changes: Iterable[Change | OverwrittenEdit]) -> Iterator[Change | OverwrittenEdit]:
         """Passes them on."""
         for change in changes:
-            self._changes.add(change)
+            if isinstance(change, Change):
+                self._changes.add(change)
+            else:
+                self._overwritten.append(shorten(printable(change.path), 60))
             yield change
 
     def summary(self, info: Info) -> str:
@@ -79,10 +83,12 @@ class Tally:
         volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
         gaps = (shorten(printable(str(missed)), 100) for missed in self._gaps.kept)
         moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
+        overwritten = wording.listed(self._overwritten, SHOWN)
         review = " | diff | apply | discard" if info.stage else " | diff | undo"
         rows = [
             ("cause", printable(info.message or "") if info.reason != "exited" else ""),
             ("staged" if info.stage else "changed", changed),
+            ("overwrote", overwritten and f"your edit of {overwritten}; `sandbox versions PATH` has it"),
             ("ran", plural(self._commands, "command")),
             ("network", wording.listed(volumes, SHOWN)),
             ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),

@@ -1,8 +1,10 @@
 """The recorder's process: the record while the session runs, and everything that closes it."""
 
 import contextlib
+import functools
 import os
 import time
+from typing import TYPE_CHECKING
 
 from sandbox.changes.diff import closing
 from sandbox.changes.diff.closing_inputs import gather
@@ -19,6 +21,9 @@ from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import replace_changes
 from sandbox.report.summary import Tally
 
+if TYPE_CHECKING:
+    from sandbox.changes.diff.keeper import CheckpointKeeper
+
 
 def record(fd: int) -> None:
     """With its channel to the supervisor."""
@@ -26,6 +31,14 @@ def record(fd: int) -> None:
     if not isinstance(start := supervisor.wait(), RecorderStart):
         return
     folder, tally = SessionFolder(start.session), Tally()
+    budget = start.first_event.originals_budget
+
+    @functools.cache
+    def keeper() -> "CheckpointKeeper":
+        from sandbox.changes.diff.keeper import CheckpointKeeper
+
+        return CheckpointKeeper(folder, start.ignore_rules, 0 if start.first_event.stage else budget)
+
     try:
         info = folder.info()
         closing_inputs = gather(folder, info, start.ignore_rules)
@@ -43,7 +56,8 @@ def record(fd: int) -> None:
         confine(start.confinement, start.init_pid, readable=[recorder.root])
         recorder.begin(start.first_event)
         supervisor.send(Ready())
-        ended = recorder.serve(supervisor, [Channel(each, Batch) for each in supervisor.descriptors])
+        workers: list[Channel[ToRecorder]] = [Channel(each, Batch) for each in supervisor.descriptors]
+        ended = recorder.serve(supervisor, workers, lambda latest: keeper().catch_up(latest))
     finally:
         with contextlib.suppress(OSError):
             os.unlink(f"{folder.path}/{SOCKET_NAME}")
@@ -57,8 +71,10 @@ def record(fd: int) -> None:
         events=writer.count,
         head=writer.head.hex(),
     )
-    history = HistorySettings(start.first_event.originals_budget)
-    changes = closing.close(folder, history, recorder.has_unexplained, closing_inputs)
+    if recorder.last_checkpoint:
+        keeper().catch_up(recorder.last_checkpoint, at_once=True)
+        budget -= keeper().spent
+    changes = closing.close(folder, HistorySettings(budget), recorder.has_unexplained, closing_inputs)
     replace_changes(writer.database, tally.counting(changes))
     summary = tally.summary(info)
     writer.close()

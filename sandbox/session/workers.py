@@ -1,4 +1,4 @@
-"""What each worker runs: the core's own code, with the record and the saved originals plugged in."""
+"""What each worker runs: the core's own code, with the record and the timeline plugged in."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,14 +12,13 @@ def main() -> NoReturn:
 
 
 def _observer() -> Callable[[int], None]:
-    from sandbox.changes.versions.originals import Originals
+    from sandbox.changes.timeline.tracker import Tracker
     from sandbox.core.guards.observer import observe
     from sandbox.core.ipc.messages import ObserverStart
     from sandbox.record.sessions import SessionFolder
 
-    def make_saver(start: ObserverStart) -> Originals | None:
-        budget = start.originals_budget
-        return None if budget is None else Originals(SessionFolder(start.session), start.plan.project, budget)
+    def make_saver(start: ObserverStart) -> Tracker:
+        return Tracker(SessionFolder(start.session), start.plan.project, start.originals_budget)
 
     return partial(observe, make_saver=make_saver)
 

@@ -72,7 +72,8 @@ class Operations:
     def open(self, path, flags):
         if os.path.lexists(path) and not stat.S_ISREG(os.lstat(path).st_mode):
             raise OSError
-        return self.call("write" if os.path.lexists(path) else "create", os.open, path, flags, 0o644)
+        act = "create" if not os.path.lexists(path) else "update" if flags & os.O_RDWR else "write"
+        return self.call(act, os.open, path, flags, 0o644)
 
     def write(self, path, flags, data):
         with open(self.open(path, os.O_WRONLY | flags), "wb") as file:
@@ -106,7 +107,7 @@ class Operations:
         self.call("attributes", lambda p: os.utime(p, ns=(0, before.st_mtime_ns)), path)
 
     def truncate(self):
-        self.call("write", os.truncate, self.pick(stat.S_ISREG), self.random.randrange(40))
+        self.call("truncate", os.truncate, self.pick(stat.S_ISREG), self.random.randrange(40))
 
     def map(self):
         with (
@@ -189,7 +190,7 @@ class Operations:
         self.call("link", lambda path: os.symlink(target, path), self.name())
 
     def fifo(self):
-        self.call("create", os.mkfifo, self.name())
+        self.call("node", os.mkfifo, self.name())
 
 
 if __name__ == "__main__":

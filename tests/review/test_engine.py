@@ -5,24 +5,16 @@ import os
 import shutil
 import subprocess
 import tempfile
-import time
 
 import pytest
 
-from sandbox.changes.diff import closing, ledger_builder
-from sandbox.changes.diff.closing_inputs import ClosingInputs
+from sandbox.changes.diff import ledger_builder
 from sandbox.changes.diff.patch import Patcher
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.versions import spill, transactions
-from sandbox.changes.versions.originals import Originals
-from sandbox.cli.undo_flow import undo
-from sandbox.core.folders import Folders
-from sandbox.core.ipc.events import Actor, Exec, FileEvent
-from sandbox.core.policy.model import HistorySettings
-from sandbox.record import sessions
-from sandbox.record.writer import Writer
 from tests.review.operations import Operations
-from tests.review.trees import as_git_sees, differences, exactly, link_groups, populate, reported, snapshot
+from tests.review.played import PlayedSession, run_undo
+from tests.review.trees import as_git_sees, differences, exactly, populate, reported, snapshot
 
 SEEDS = int(os.environ.get("REVIEW_SEEDS", "60"))
 
@@ -33,56 +25,15 @@ class Killed(BaseException):
 
 def play(host, seed, **options):
     """Returns the session's folder and its changes."""
-    project = str(host.project)
-    folder, lock = sessions.create(Folders.of(host.env))
-    info = sessions.Info(folder.id, project, ["operations"], time.time())
-    folder.save(info)
-    originals, writer = Originals(folder, project, 1 << 30), Writer(folder.store, folder.id)
-    linked = {
-        path: os.lstat(f"{project}/{path}") for paths, n in link_groups(project) if n > 1 for path in paths
-    }
-    actor = Actor(0, 2, "operations")
-    writer.add(Exec(info.command, str(project), None, actor=actor))
-
-    @contextlib.contextmanager
-    def announce(action, path, target):
-        originals.before(action, path, target, os.path.lexists(path))
-        fields = {"folder": os.path.isdir(path) or None, "exchange": action == "exchange" or None}
-        fields |= {key: f"{project}/{os.fsdecode(p)}" for key, p in (("path", path), ("target", target)) if p}
-        yield
-        writer.add(
-            FileEvent("rename" if fields["exchange"] else action, area="project", actor=actor, **fields)
-        )
-
-    with contextlib.chdir(project):
-        Operations(seed, announce, **options).run(5 + seed % 50)
-    # As the closing pass would: a file that was changed through another of its names.
-    found = [path for path, status in linked.items() if _was_changed(f"{project}/{path}", status)]
-    for path in found:
-        writer.add(FileEvent("write", path=f"{project}/{path}", area="project", found="closing pass"))
-    writer.close()
-    changes = [
-        change._asdict()
-        for change in closing.close(folder, HistorySettings(), bool(found), ClosingInputs(b"", {}))
-    ]
-    folder.save(info._replace(ended=time.time(), reason="exited"))
-    os.close(lock)
-    return folder, changes
-
-
-def _was_changed(path, status):
-    with contextlib.suppress(OSError):
-        return os.lstat(path).st_ctime_ns != status.st_ctime_ns
+    session = PlayedSession(host)
+    with contextlib.chdir(host.project):
+        Operations(seed, session.announce, **options).run(5 + seed % 50)
+    return session.folder, session.close()
 
 
 def start(host, seed, **options):
     populate(host.project, seed, **options)
     return exactly(host.project)
-
-
-def run_undo(folder, redo=False, progress=lambda *_: None):
-    with SessionReview(folder, progress) as review:
-        return undo(review, [], None, redo, force=False, yes=True, dry_run=False)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

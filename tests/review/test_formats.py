@@ -7,8 +7,9 @@ import struct
 import pytest
 
 from sandbox.changes.diff import actors
-from sandbox.changes.versions import journal, ledger, spill, transactions
-from sandbox.changes.versions.journal import FirstTouch, FolderEmptied, SaveAttempt, SaveResult
+from sandbox.changes.diff.v1 import journal
+from sandbox.changes.diff.v1.journal import FirstTouch, FolderEmptied, SaveAttempt, SaveResult
+from sandbox.changes.versions import ledger, spill, transactions
 from sandbox.changes.versions.state import FileState
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.events import Actor, Exec, FileEvent
@@ -46,7 +47,6 @@ RECORDS = {
 
 @pytest.mark.parametrize("tail", [b"", bytes(200), next(iter(RECORDS))[:-1]], ids=["whole", "zeros", "cut"])
 def test_the_journal(tmp_path, tail):
-    assert [each.encode() for each in RECORDS.values()] == list(RECORDS)
     (tmp_path / "journal").write_bytes(b"sandbox journal 1\n" + b"".join(RECORDS) + tail)
     assert list(journal.read(str(tmp_path / "journal"))) == list(RECORDS.values())
 

@@ -3,7 +3,6 @@
 import os
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
 
 import prctl
@@ -15,12 +14,11 @@ from sandbox.changes.restore.undo import plan_undo
 from sandbox.changes.stage import overlay, stages
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.originals import Originals
 from sandbox.cli.undo_flow import undo
 from sandbox.core.folders import Folders
-from sandbox.core.ipc.events import Actor, Exec, FileEvent, Gap
+from sandbox.core.ipc.events import FileEvent, Gap
 from sandbox.record import sessions
-from sandbox.record.writer import Writer
+from tests.review.played import PlayedSession
 from tests.support.host import write
 
 
@@ -41,27 +39,15 @@ def lock_out(monkeypatch):
 
 
 def session(host, *calls, then=()):
-    """A session with no ledger yet. Its one process makes each call: an action, a path and a script."""
-    folder, lock = sessions.create(Folders.of(host.env))
-    info = sessions.Info(folder.id, str(host.project), ["sh"], time.time())
-    originals, writer, actor = Actor(
-        Originals(folder, info.project, 1 << 20),
-        Writer(folder.store, folder.id),
-        Actor(0, 2, "sh"),
-    )
-    writer.add(Exec(["sh"], "/", None, actor=actor))
+    """A session whose observer was killed, with no ledger yet. Each call is an act, a path and a script."""
+    played = PlayedSession(host, 1 << 20)
     for action, path, script in calls:
-        originals.before(action, path.encode(), None, (host.project / path).exists())
-        subprocess.run(["sh", "-c", script], cwd=host.project, check=True)
-        writer.add(
-            FileEvent(action, outcome="done", actor=actor, path=f"{host.project}/{path}", area="project")
-        )
+        with played.announce(action, path.encode()):
+            subprocess.run(["sh", "-c", script], cwd=host.project, check=True)
+        played.saving.catch_up()
     for each in then:
-        writer.add(each)
-    writer.close()
-    folder.save(info._replace(ended=time.time(), reason="exited"))
-    os.close(lock)
-    return folder
+        played.writer.add(each)
+    return played.end(sealed=False)
 
 
 def changes(folder):
@@ -86,7 +72,8 @@ def test_a_new_folder_that_cannot_be_read_is_named_and_kept(host, lock_out, mode
 
 def test_a_file_that_cannot_be_looked_at_is_neither_deleted_nor_left_out(host, lock_out):
     write(host.project / "src/old", "old\n")
-    calls = [("write", path, f"echo new > {path}") for path in ("src/old", "src/new", "other")]
+    acts = {"src/old": "write", "src/new": "create", "other": "create"}
+    calls = [(act, path, f"echo new > {path}") for path, act in acts.items()]
     folder = session(host, *calls)
     lock_out(host.project / "src")
     found = changes(folder)
@@ -104,7 +91,7 @@ def test_a_file_that_cannot_be_looked_at_is_neither_deleted_nor_left_out(host, l
 def test_objects_stay_if_the_references_cannot_be_read(host, lock_out):
     write(host.project / ".git/refs/heads/main", "0\n")
     (host.project / ".git/objects").mkdir()
-    folder = session(host, ("create", ".git/objects/new", "touch .git/objects/new"))
+    folder = session(host, ("create", ".git/objects/new", ": > .git/objects/new"))
     os.utime(host.project / ".git/refs/heads/main", (0, 0))
     assert refusals(folder) == ({}, [".git/objects/new"])
     lock_out(host.project / ".git/refs/heads")
@@ -127,7 +114,7 @@ def test_a_stage_that_cannot_be_read_still_waits(host, lock_out):
     assert stages.is_pending(folders, info)
 
 
-def test_with_a_damaged_record_no_change_is_surely_the_sessions(host):
+def test_an_edit_of_the_users_is_known_although_the_record_is_damaged(host):
     write(host.project / "a", "old\n")
     mine = FileEvent("write", path=f"{host.project}/a", area="project")
     folder = session(host, ("write", "a", "echo agent >> a; echo mine >> a"), then=[mine])
@@ -144,7 +131,8 @@ def test_a_file_is_never_restored_in_part(host, monkeypatch):
     copy_to = FileSlice.copy_to
 
     def shrinking(source, target):
-        os.truncate(f"{folder.path}/originals/o1", 3)
+        os.chmod(f"{folder.path}/contents/o1", 0o600)
+        os.truncate(f"{folder.path}/contents/o1", 3)
         return copy_to(source, target)
 
     with SessionReview(folder) as review:
@@ -161,7 +149,7 @@ def test_a_file_is_never_restored_in_part(host, monkeypatch):
     ],
 )
 def test_only_a_lifted_wall_is_a_gap_that_loses_no_event(host, missed, exact):
-    folder = session(host, ("create", "a", "touch a"), then=[Gap(missed, 1)])
+    folder = session(host, ("create", "a", ": > a"), then=[Gap(missed, 1)])
     result = host.sandbox("undo", "--yes", "--process", "1", folder.id)
     assert (result.returncode, (host.project / "a").exists()) == ((0, False) if exact else (1, True))
 

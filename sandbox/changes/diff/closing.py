@@ -14,14 +14,14 @@ from sandbox.core.folders import Folders
 from sandbox.core.git.user import global_excludes
 from sandbox.core.linux import locks
 from sandbox.core.policy.model import HistorySettings
-from sandbox.record.rows import Change
+from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import SessionFolder, SessionState
 from sandbox.record.writer import replace_changes
 
 
 def close(
     folder: SessionFolder, history: HistorySettings, has_unexplained: bool, inputs: ClosingInputs
-) -> Iterator[Change]:
+) -> Iterator[Change | OverwrittenEdit]:
     """The ledger is written as this is read. The session's events must all be committed."""
     if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
         ledger.write(folder, ())
@@ -91,5 +91,5 @@ def _build_ledger(
     return build_ledger(folder, state, budget, has_unexplained, inputs)
 
 
-def _changes(found: Iterable[list[LedgerEntry]]) -> Iterator[Change]:
+def _changes(found: Iterable[list[LedgerEntry]]) -> Iterator[Change | OverwrittenEdit]:
     return (change for batch in found for change in ledger.changes(batch))

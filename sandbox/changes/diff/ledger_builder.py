@@ -1,35 +1,31 @@
 """Turns the paths that may have changed into the ledger's entries, a bounded batch at a time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from stat import S_ISLNK
 
 from sandbox.changes.diff import actors, lines, renames
 from sandbox.changes.diff.closing_inputs import ClosingInputs
-from sandbox.changes.diff.journal_scan import UNREADABLE, JournalScan
-from sandbox.changes.diff.ownership import DirectOwners
-from sandbox.changes.diff.staged_owners import StagedOwners
-from sandbox.changes.stage import overlay, stages
-from sandbox.changes.versions.contents import ContentFinder, open_unchanged
+from sandbox.changes.diff.ignored import IgnoredPaths
+from sandbox.changes.diff.sources import ChangeSource, whole_session
+from sandbox.changes.stage import stages
+from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.journal import SaveResult
-from sandbox.changes.versions.ledger import LedgerEntry, is_git_index
+from sandbox.changes.versions.ledger import LedgerEntry, is_git_index, is_git_metadata
 from sandbox.changes.versions.results import PackWriter
 from sandbox.changes.versions.state import (
+    UNREADABLE,
     ContentId,
     FileState,
     is_file,
     is_folder,
-    mtime_of,
-    result_id,
     same_content,
+    same_stamp,
     same_type,
 )
 from sandbox.changes.versions.tree import READ, FileTree
-from sandbox.core.git.ignore import Ignores
-from sandbox.record import sessions
-from sandbox.record.sessions import SessionFolder
+from sandbox.record.sessions import SessionFolder, SessionState
 
 BATCH = 40_000
 
@@ -40,11 +36,7 @@ _LARGEST_IGNORED_COPY = 1 << 20
 
 
 def build_ledger(
-    folder: SessionFolder,
-    state: sessions.SessionState,
-    budget: int,
-    has_unexplained: bool,
-    inputs: ClosingInputs,
+    folder: SessionFolder, state: SessionState, budget: int, has_unexplained: bool, inputs: ClosingInputs
 ) -> Iterator[list[LedgerEntry]]:
     info = folder.info()
     staged = stages.stage_of(folder, info.stage) if info.stage else None
@@ -55,69 +47,71 @@ def build_ledger(
         needed = 0 if state == "running" else READ
         project = exits.enter_context(FileTree(info.project, needed))
         upper = exits.enter_context(FileTree(staged.upper, needed)) if staged else None
-        scan = JournalScan(folder, project)
-        pack = exits.enter_context(closing(PackWriter(folder, budget - scan.spent if needed else -1)))
-        builder = _LedgerBuilder(folder, state, project, upper, scan, pack, inputs)
-        unexplained = actors.unexplained(folder, info.project) if has_unexplained else ()
-        batch: list[LedgerEntry] = []
-        for entry in overlay.entries(upper, project) if upper else scan.entries(unexplained):
-            # A deletion follows the path that its file moved to, and stays with it.
-            if len(batch) >= BATCH + (entry.after is None):
-                yield builder.complete(batch)
-                batch = []
-            batch.append(entry)
-        if batch:
-            yield builder.complete(batch)
+        saved = exits.enter_context(ContentFinder(folder, project, upper, use_pack=False))
+        source = whole_session(folder, state, project, upper, saved, inputs)
+        pack = exits.enter_context(closing(PackWriter(folder, budget - source.spent if needed else -1)))
+        builder = LedgerBuilder(folder, project, upper, source, saved, inputs.global_excludes, pack)
+        for batch in in_batches(
+            source.entries(actors.unexplained(folder, info.project) if has_unexplained else ())
+        ):
+            # A finder of its own, which forgets the batch's places with it.
+            with ContentFinder(folder, project, upper, use_pack=False) as contents:
+                yield builder.complete(batch, contents)
 
 
-class _LedgerBuilder:
+def in_batches(entries: Iterable[LedgerEntry]) -> Iterator[list[LedgerEntry]]:
+    batch: list[LedgerEntry] = []
+    for entry in entries:
+        # A deletion follows the path that its file moved to, and stays with it.
+        if len(batch) >= BATCH + (entry.after is None):
+            yield batch
+            batch = []
+        batch.append(entry)
+    if batch:
+        yield batch
+
+
+class LedgerBuilder:
     def __init__(
         self,
         folder: SessionFolder,
-        state: sessions.SessionState,
         project: FileTree,
         upper: FileTree | None,
-        scan: JournalScan,
-        pack: PackWriter,
-        inputs: ClosingInputs,
+        source: ChangeSource,
+        saved: ContentFinder,
+        global_excludes: bytes,
+        pack: PackWriter | None = None,
     ) -> None:
-        self._folder, self._info, self._state = folder, folder.info(), state
-        self._project, self._upper, self._scan, self._pack = project, upper, scan, pack
-        self._shared: set[str] = set()  # the paths whose saved original has another name
-        self._ignores = Ignores(self._read_rules, self._info.project, inputs.global_excludes)
-        self._owners = (
-            StagedOwners(folder, project, inputs.staged_earlier)
-            if upper
-            else DirectOwners(folder, project, state)
-        )
+        """With no `pack`, it writes nothing."""
+        self._folder, self._project, self._upper, self._saved = folder, project, upper, saved
+        self._source, self._pack = source, pack or PackWriter(folder, -1)
+        self._ignores = IgnoredPaths(folder, self._read_rules, global_excludes)
 
-    def complete(self, entries: list[LedgerEntry]) -> list[LedgerEntry]:
-        self._shared.clear()
-        with ContentFinder(self._folder, self._project, self._upper, use_pack=False) as contents:
-            contents.learn(entries)
-            intact = {entry.after.content_id for entry in entries if entry.after}
-            for entry in entries:
-                if entry.before and entry.owner != "unknown":
-                    self._check_original(entry, entry.before, intact, contents)
-                    entry.same_bytes = self._is_same(entry, contents)
-            entries = [entry for entry in entries if self._matters(entry)]
-            if not entries:
-                return entries
-            histories, is_whole = actors.follow(self._folder, self._info.project, entries)
-            for entry in entries:
-                entry.ignored = self._ignores.covers(entry.path, is_folder(entry.after or entry.before))
-                self._owners.judge(entry, histories.get(entry.path), is_whole)
-                if self._is_unreadable(entry):
-                    entry.unsaved = entry.unsaved or COULD_NOT_LOOK
-            renames.pair(entries, contents.read)
-            origins = {entry.path: entry for entry in entries if entry.moved_to}
-            for entry in entries:
-                is_new_and_ignored = entry.ignored and not entry.before and not is_git_index(entry.path)
-                if entry.owner == "unknown" or is_new_and_ignored:
-                    continue
-                self._separate(entry)
-                if entry.changed and not entry.moved_to:
-                    self._count_and_keep(entry, origins[entry.origin] if entry.origin else entry, contents)
+    def complete(self, entries: list[LedgerEntry], contents: ContentFinder) -> list[LedgerEntry]:
+        contents.learn(entries)
+        intact = {entry.after.content_id for entry in entries if entry.after}
+        for entry in entries:
+            if entry.before and entry.owner != "unknown":
+                self._check_original(entry, entry.before, intact, contents)
+                entry.same_bytes = is_same(entry, contents)
+        entries = [entry for entry in entries if self._matters(entry)]
+        if not entries:
+            return entries
+        self._source.attribute(entries)
+        for entry in entries:
+            entry.ignored = self._ignores.covers(entry.path, is_folder(entry.after or entry.before))
+            entry.overwrote &= not entry.ignored
+            if self._is_unreadable(entry):
+                entry.unsaved = entry.unsaved or COULD_NOT_LOOK
+        renames.pair(entries, contents.read)
+        origins = {entry.path: entry for entry in entries if entry.moved_to}
+        for entry in entries:
+            is_new_and_ignored = entry.ignored and not entry.before and not is_git_metadata(entry.path)
+            if entry.owner == "unknown" or is_new_and_ignored:
+                continue
+            self._separate(entry)
+            if entry.changed and not entry.moved_to:
+                self._count_and_keep(entry, origins[entry.origin] if entry.origin else entry, contents)
         return sorted(entries, key=lambda entry: entry.path)
 
     def _read_rules(self, path: str, limit: int) -> bytes | None:
@@ -125,74 +119,50 @@ class _LedgerBuilder:
         for tree in filter(None, (self._upper, self._project)):
             if (data := tree.read(path, limit)) is not None:
                 return data
-        before = self._scan.before(path)
-        if not before or not is_file(before):
-            return None
-        with FileTree(self._folder.path) as saved:
-            return saved.read(f"originals/{before.content_id}", limit)
+        before = self._source.before(path)
+        return self._saved.read(before) if before and is_file(before) and before.size <= limit else None
 
     def _is_unreadable(self, entry: LedgerEntry) -> bool:
         if is_folder(entry.after):
             return (self._upper or self._project).keeps_us_out(entry.path)
-        return entry.after is UNREADABLE
+        return entry.after is not None and entry.after.links == 0 and entry.after == UNREADABLE
 
     def _check_original(
         self, entry: LedgerEntry, before: FileState, intact: set[ContentId], contents: ContentFinder
     ) -> None:
-        if self._upper or not is_file(before):
+        if self._upper or not is_file(before) or before.content_id in intact:
             return
-        save = self._scan.save_of(before.content_id)
-        if save is None:
-            entry.unsaved = None if before.content_id in intact else WRITTEN_UNSEEN
-        elif save.result is SaveResult.FAILED:
-            entry.unsaved = save.reason
-        elif save.result is SaveResult.LINKED:
-            path = f"{self._folder.path}/originals/{before.content_id}"
-            status = os.lstat(path) if os.path.lexists(path) else None
-            if status and status.st_size > save.state.size and (grown := contents.as_kept(before)):
-                entry.before = grown
-            elif not status or status.st_size != save.state.size or mtime_of(status) != save.state.mtime:
-                entry.unsaved = WRITTEN_UNSEEN
-            if status and status.st_nlink > 1:
-                self._shared.add(entry.path)
-
-    def _is_same(self, entry: LedgerEntry, contents: ContentFinder) -> bool:
-        before, after = entry.before, entry.after
-        if not before or not after or not same_type(before, after):
-            return False
-        if not is_file(before) or same_content(before, after):
-            return same_content(before, after)
-        if before.size != after.size:
-            return False
-        old = contents.open(before)
-        if old is None:
-            return False
-        with old:
-            new = open_unchanged(self._upper or self._project, entry.path, after)
-            if new is None:
-                return False
-            with new:
-                return old.equals(new)
+        if kept := contents.as_kept(before):
+            entry.before = kept  # with what a writer appended after its deletion
+        elif not contents.has(before):
+            entry.unsaved = self._source.failure_of(before.content_id) or WRITTEN_UNSEEN
 
     def _matters(self, entry: LedgerEntry) -> bool:
         if entry.same_bytes:
             entry.unsaved = None
-        if entry.changed or self._upper:
+        if entry.changed or entry.overwrote or self._upper:
             return True
-        return any(state and is_file(state) and state.links > 1 for state in (entry.before, entry.after))
+        before, after = entry.before, entry.after
+        if not (before and after and is_file(after)):
+            return False
+        # Its new time must not pass for the user's work.
+        return max(before.links, after.links) > 1 or not same_stamp(before, after)
 
     def _separate(self, entry: LedgerEntry) -> None:
         """Replaces our link to a file that lives on by a copy, which no later edit can reach."""
         before = entry.before
-        if not before or entry.path not in self._shared or self._state == "running":
+        if not before or not is_file(before) or self._upper or self._pack.budget < 0:
             return
         if entry.ignored and before.links > 1:
             return  # a package manager's store: too much to copy, and checked when it is used
+        path = f"originals/{before.content_id}"
+        try:
+            status = os.lstat(f"{self._folder.path}/{path}")
+        except FileNotFoundError:
+            return
+        if status.st_nlink == 1:
+            return
         with FileTree(self._folder.path) as session:
-            path = f"originals/{before.content_id}"
-            status = session.status(path)
-            if not status or status.st_nlink == 1:
-                return
             if entry.unsaved is None and status.st_size <= self._pack.budget:
                 with FileSlice.whole(session.open(path)) as source:
                     self._pack.budget -= source.save_as(before.content_id, session.folder("originals"))
@@ -207,26 +177,45 @@ class _LedgerBuilder:
                 entry.added = entry.removed = 0
         elif entry.ignored:
             is_small_edit = before and after and after.size <= _LARGEST_IGNORED_COPY
-            if is_small_edit or is_git_index(entry.path):
+            is_small_metadata = after and after.size <= _LARGEST_IGNORED_COPY and is_git_metadata(entry.path)
+            if is_small_edit or is_small_metadata or is_git_index(entry.path):
                 self._keep(after, contents)
             if self._upper and is_git_index(entry.path):
                 self._keep(before, contents)
         elif any(state and (is_file(state) or S_ISLNK(state.mode)) for state in (before, after)):
-            old, new = self._keep(before, contents), self._keep(after, contents)
+            old = self._keep(before, contents)
+            new = self._keep(after, contents, before.content_id if before and not self._upper else None)
             if old is not None and new is not None and lines.is_text(old) and lines.is_text(new):
                 entry.added, entry.removed = lines.count_edits(old, new)
 
-    def _keep(self, state: FileState | None, contents: ContentFinder) -> bytes | None:
+    def _keep(
+        self, state: FileState | None, contents: ContentFinder, earlier: ContentId | None = None
+    ) -> bytes | None:
         """Returns the bytes, if they are few enough to count lines in."""
         if state is None or not is_file(state):
             return contents.read(state)
-        may_be_saved = not self._upper and state.content_id != result_id(state.inode)
-        kept = contents.open_kept(state) if may_be_saved else None
+        kept = None if self._upper else contents.open_kept(state)
         source = kept or contents.open_in_place(state)
         if source is None:
             return None
         with source:
             data = source.read() if source.size <= lines.LARGEST_TEXT else None
             if not kept and isinstance(source, FileSlice):
-                self._pack.add(state.content_id, source, data)
+                self._pack.add(state.content_id, source, data, earlier)
         return data
+
+
+def is_same(entry: LedgerEntry, contents: ContentFinder) -> bool:
+    """Of the same type, and equal but perhaps for the mode and the attributes."""
+    before, after = entry.before, entry.after
+    if not before or not after or not same_type(before, after):
+        return False
+    if not is_file(before) or same_content(before, after):
+        return same_content(before, after)
+    if before.size != after.size or not (old := contents.open(before)):
+        return False
+    with old:
+        if not (new := contents.open(after)):
+            return False
+        with new:
+            return old.equals(new)

@@ -6,12 +6,13 @@ from contextlib import ExitStack, suppress
 from functools import cached_property
 from typing import Any, Self
 
-from sandbox.changes.diff import closing
+from sandbox.changes.diff import closing, spans
+from sandbox.changes.diff.finder import TimelineFinder
 from sandbox.changes.stage import stages
-from sandbox.changes.versions.contents import ContentFinder
+from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan, Timeline
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_folder
-from sandbox.changes.versions.tree import READ, TOP, FileTree, parents
+from sandbox.changes.versions.tree import READ, TOP, FileTree, is_outside, parents
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.text import command_line
@@ -24,12 +25,19 @@ ProgressCallback = Callable[[str, int, int], None]  # what is going on, how much
 
 
 class SessionReview:
-    def __init__(self, folder: SessionFolder, progress: ProgressCallback = lambda *_: None) -> None:
+    def __init__(
+        self,
+        folder: SessionFolder,
+        progress: ProgressCallback = lambda *_: None,
+        span: CheckpointSpan = WHOLE,
+    ) -> None:
         self.folder, self.info, self.progress = folder, folder.info(), progress
-        self.running = folder.state() == "running"
+        self.timeline, self.span = Timeline(folder), span
+        self.running = not self.timeline.is_over
         if not os.path.isdir(self.info.project):
             raise SandboxError(f"the project of session {folder.id} is gone: {self.info.project}")
-        self.entries = [entry for batch in closing.batches(folder) for entry in batch]
+        if span != WHOLE and self.info.stage:
+            raise SandboxError(f"session {folder.id} is staged, and a stage keeps only its latest state")
         self._exits = ExitStack()
         needed = 0 if self.running else READ
         self.project = self._exits.enter_context(FileTree(self.info.project, needed))
@@ -38,17 +46,37 @@ class SessionReview:
             self._exits.enter_context(FileTree(staged.upper, needed)) if staged and staged.exists() else None
         )
         self._trees = [tree for tree in (self.project, upper) if tree]
-        self.contents = self._exits.enter_context(
-            ContentFinder(folder, self.project, upper, not self.running)
-        )
-        self.contents.learn(self.entries)
         self._commands: dict[int, str] = {}
+        with self._exits as exits:
+            whole = [entry for batch in closing.batches(folder) for entry in batch] if span == WHOLE else []
+            self.contents = exits.enter_context(
+                TimelineFinder(self.timeline, span.first, self.project, upper)
+            )
+            self.contents.learn(whole)
+            self.entries = (
+                whole if span == WHOLE else spans.entries_of(self.timeline, span, self.project, self.contents)
+            )
+            self._exits = exits.pop_all()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exits.close()
+
+    @property
+    def since(self) -> float:
+        """When its span began."""
+        return self.timeline.checkpoints[self.span.first].time
+
+    @property
+    def title(self) -> str:
+        """Such as `session 1f0c from checkpoint 3 to 5`."""
+        first, last = self.span
+        reach = (
+            f" from checkpoint {first}{'' if last is None else f' to {last}'}" if self.span != WHOLE else ""
+        )
+        return f"session {self.folder.id}{reach}"
 
     @cached_property
     def launch_plan(self) -> dict[str, Any] | None:
@@ -57,8 +85,8 @@ class SessionReview:
 
     @cached_property
     def _hidden(self) -> set[str]:
-        prefix = self.info.project.rstrip("/") + "/"
-        return {path.removeprefix(prefix) for path in (self.launch_plan or {}).get("hidden", ())}
+        hidden = (self.launch_plan or {}).get("hidden", ())
+        return {os.path.relpath(path, self.info.project) for path in hidden}
 
     def is_hidden(self, entry: LedgerEntry) -> bool:
         ends = filter(None, (entry.path, entry.origin, entry.moved_to)) if self._hidden else ()
@@ -73,20 +101,25 @@ class SessionReview:
     def selection(self, given: Sequence[str]) -> Callable[[str], bool]:
         """Says which paths lie at or below those that the user gave. With none given, all do."""
         wanted = {self._relative(path): path for path in given}
-        if not wanted or TOP in wanted:
+        if not wanted:
             return lambda _: True
         changed = {p for entry in self.entries if entry.changed for p in (entry.path, *parents(entry.path))}
-        for path in wanted.keys() - changed:
-            raise SandboxError(
-                f"session {self.folder.id} changed nothing at {wanted[path]}; see `sandbox diff --stat`"
-            )
-        return lambda path: path in wanted or not wanted.keys().isdisjoint(parents(path))
+        for path in wanted.keys() - changed - {TOP}:
+            if is_outside(path) and not any(map(is_outside, changed)):
+                raise SandboxError(f"{wanted[path]} is outside the project, {self.info.project}")
+            raise SandboxError(f"{self.title} changed nothing at {wanted[path]}; see `sandbox diff --stat`")
+        return lambda path: (
+            path in wanted
+            or not wanted.keys().isdisjoint(parents(path))
+            or (TOP in wanted and not is_outside(path))
+        )
 
-    def claim(self) -> None:
+    def claim(self, is_paused: bool = False) -> None:
         """Before the project is changed."""
-        if self.running:
+        if self.running and not is_paused:
+            rewind = "" if self.info.stage else "; `undo --to 0` takes it back to its start while it runs"
             raise SandboxError(
-                f"session {self.folder.id} is still running; wait for it, or `sandbox stop` it"
+                f"session {self.folder.id} is still running; wait for it, or `sandbox stop` it{rewind}"
             )
         try:
             self._exits.callback(os.close, locks.hold(f"{self.folder.path}/edits.lock", wait=False))
@@ -111,7 +144,9 @@ class SessionReview:
         for top in reversed([path, *parents(path)]):
             if os.path.realpath(top) == project:
                 return os.path.relpath(path, top)
-        raise SandboxError(f"{given} is outside the project, {project}")
+        return os.path.relpath(
+            os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), project
+        )
 
 
 def with_companions(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.restore.plan import RestorePlan, RestoreRequest
+from sandbox.changes.restore.standing import entries_to_undo
 from sandbox.changes.restore.units import UndoneSpan, plan_whole
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry
@@ -15,7 +16,7 @@ EDITED_MEANWHILE = "something outside the session changed it too"
 
 def plan_undo(review: SessionReview, is_chosen: Callable[[str], bool], force: bool) -> RestorePlan:
     """Of a staged session, it takes back what was applied."""
-    entries = transactions.standing(review.folder) if review.info.stage else review.entries
+    entries = transactions.standing(review.folder) if review.info.stage else entries_to_undo(review, force)
     if review.info.stage:
         if not entries:
             raise SandboxError(
@@ -25,7 +26,7 @@ def plan_undo(review: SessionReview, is_chosen: Callable[[str], bool], force: bo
     ours = [entry for entry in entries if entry.owner != "unknown"]
     chosen = with_companions(ours, is_chosen, lambda entry: entry.before)
     requests = [_request(review, entry, entry.path in chosen) for entry in ours]
-    return plan_whole(review, requests, force, UndoneSpan(entries, review.info.started, review.info.ended))
+    return plan_whole(review, requests, force, UndoneSpan(entries, review.since, review.info.ended))
 
 
 def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:

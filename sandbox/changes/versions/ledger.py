@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sandbox.changes.versions.state import FileState, from_stored, is_file, to_stored
 from sandbox.core.errors import SandboxError
-from sandbox.record.rows import Change
+from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import SessionFolder
 
 VERSION = 2
@@ -25,7 +25,7 @@ class LedgerEntry:
 
     __slots__ = (
         *("path", "before", "after", "same_bytes", "owner", "process"),
-        *("unsaved", "ignored", "origin", "moved_to", "added", "removed"),
+        *("unsaved", "ignored", "origin", "moved_to", "added", "removed", "overwrote", "theirs"),
     )
 
     def __init__(self, path: str, before: FileState | None, after: FileState | None) -> None:
@@ -41,11 +41,15 @@ class LedgerEntry:
         self.moved_to: str | None = None
         self.added: int | None = None
         self.removed: int | None = None
+        self.overwrote = False  # an edit that someone else made during the session
+        self.theirs: FileState | None = None  # their version of a file that the session then took away
 
     @property
     def changed(self) -> bool:
-        """An unchanged path is listed if it is a hard link, or if a stage holds a copy of it."""
-        return not (self.same_bytes and self.before and self.after and self.before.mode == self.after.mode)
+        """An unchanged path is listed if it is a hard link, was written again, or has a copy in a stage."""
+        return not (
+            self.same_bytes and self.before and self.after and _has_same_rights(self.before, self.after)
+        )
 
     def change(self, origin: "LedgerEntry | None" = None) -> Change:
         before, after = origin.before if origin else self.before, self.after
@@ -86,9 +90,16 @@ def is_git_index(path: str) -> bool:
     return path.endswith("/index") and git_folder_of(path) is not None
 
 
-def changes(batch: list[LedgerEntry]) -> Iterator[Change]:
+def is_git_metadata(path: str) -> bool:
+    """A reference, a log, the index and the like: all in a `.git` folder but its objects."""
+    return git_folder_of(path) is not None and "/objects/" not in path
+
+
+def changes(batch: list[LedgerEntry]) -> Iterator[Change | OverwrittenEdit]:
     origins = {entry.path: entry for entry in batch if entry.moved_to}
     for entry in batch:
+        if entry.overwrote:
+            yield OverwrittenEdit(entry.path, entry.process)
         if entry.changed and not entry.moved_to:
             yield entry.change(origins.get(entry.origin) if entry.origin else None)
 
@@ -140,15 +151,22 @@ def _row(e: LedgerEntry) -> tuple[Any, ...]:
     return (
         *(e.path, to_stored(e.before), to_stored(e.after), e.same_bytes, e.owner, e.process),
         *(e.unsaved, e.ignored, e.origin, e.moved_to, e.added, e.removed),
+        *((e.overwrote, to_stored(e.theirs)) if e.overwrote or e.theirs else ()),
     )
 
 
 def _entry(row: list[Any]) -> LedgerEntry:
     path, before, after, *rest = row
     entry = LedgerEntry(path, from_stored(before), from_stored(after))
-    for name, value in zip(LedgerEntry.__slots__[3:], rest, strict=True):
+    for name, value in zip(LedgerEntry.__slots__[3:12], rest[:9], strict=True):
         setattr(entry, name, value)
+    if len(rest) > 9:
+        entry.overwrote, entry.theirs = rest[9], from_stored(rest[10])
     return entry
+
+
+def _has_same_rights(one: FileState, other: FileState) -> bool:
+    return one.mode == other.mode and one.attributes == other.attributes
 
 
 def _is_executable(state: FileState | None) -> bool:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from stat import S_IFMT, S_ISDIR, S_ISLNK, S_ISREG
+from stat import S_IFMT, S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, NewType
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 # Names one version of a file's bytes within a session, and the file in which we keep them, if we do.
-# Hard links share it. It is only compared and looked up: its letter merely keeps the four series apart.
+# Hard links share it. It is only compared and looked up: its letter merely keeps the series apart.
 ContentId = NewType("ContentId", str)
 
 NO_CONTENT = ContentId("")
@@ -32,6 +32,11 @@ def result_id(inode: int) -> ContentId:
     return ContentId(f"a{inode}")
 
 
+def found_id(state: "FileState") -> ContentId:
+    """What we came upon with no step that names it."""
+    return ContentId(f"f{state.inode}-{state.size}-{state.mtime}")
+
+
 def displaced_id(token: str, inode: int) -> ContentId:
     """What someone wrote since, and a restore is about to replace."""
     return ContentId(f"c{token}-{inode}")
@@ -51,6 +56,10 @@ class FileState(Struct, frozen=True, gc=False, array_like=True):
 
     def holding(self, content_id: ContentId) -> "FileState":
         return replace(self, content_id=content_id)
+
+
+# Stands for what we are not allowed to look at. No file matches it, so the path counts as changed.
+UNREADABLE = FileState(S_IFREG | 0o644, 0, 0, 0, 0, 0, 0)
 
 
 def mtime_of(status: os.stat_result) -> int:
@@ -93,6 +102,13 @@ def same_type(one: FileState | None, other: FileState | None) -> bool:
 def same_content(one: FileState, other: FileState) -> bool:
     """Known without reading: files with different ids may still be equal."""
     return one.content_id == other.content_id and one.target == other.target
+
+
+def same_essence(one: FileState | None, other: FileState | None) -> bool:
+    """Known without reading to be alike in all that a restore gives back."""
+    if one is None or other is None:
+        return one is other
+    return one.mode == other.mode and same_content(one, other) and one.attributes == other.attributes
 
 
 def same_stamp(one: FileState, other: FileState) -> bool:

@@ -34,6 +34,18 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
+def is_outside(path: str) -> bool:
+    """In a folder that was granted, or in a linked worktree's repository."""
+    return path.startswith("../") or path == ".."
+
+
+def _way_up(path: str) -> tuple[str, str]:
+    """The `..` that a path begins with, and the rest."""
+    names = path.split("/")
+    count = next((count for count, name in enumerate(names) if name != ".."), len(names))
+    return "/".join(names[:count]) or TOP, "/".join(names[count:])
+
+
 def depth(path: str) -> int:
     return -1 if path == TOP else path.count("/")
 
@@ -75,16 +87,26 @@ class FileTree:
         try:
             if parent in self._open and name != "..":
                 return self._keep(path, os.open(name, _FOLDER, dir_fd=self._open[parent]))
+            if is_outside(path):
+                return self._folder_outside(path)
             return self._keep(path, open_beneath(self._root, path, _FOLDER & ~os.O_NOFOLLOW))
         except PermissionError:
-            if not self._needed:
+            if not self._needed or name == "..":
                 raise
-        known, fd = TOP, self.folder(TOP)
-        for name in path.split("/"):
+        known, rest = _way_up(path)
+        fd = self.folder(known)
+        for name in filter(None, rest.split("/")):
             known = join(known, name)
             self._forget(known)
             fd = self._keep(known, open_beneath(fd, name, _FOLDER & ~os.O_NOFOLLOW))
         return fd
+
+    def _folder_outside(self, path: str) -> int:
+        up, rest = _way_up(path)
+        if not rest:
+            self._open[up] = os.open(up, _FOLDER, dir_fd=self._root)
+            return self._open[up]
+        return self._keep(path, open_beneath(self.folder(up), rest, _FOLDER & ~os.O_NOFOLLOW))
 
     def place(self, path: str) -> tuple[int, str]:
         folder, name = split(path)
@@ -99,11 +121,19 @@ class FileTree:
                 return None
             raise
 
+    def changed_since(self, path: str, time: float) -> bool:
+        """In any way, by a clock that no process can set. True where we cannot look."""
+        try:
+            status = self.status(path)
+        except PermissionError:
+            return True
+        return status is not None and status.st_ctime > time
+
     def state(self, path: str) -> FileState | None:
         status = self.status(path)
-        return self._state(path, status) if status else None
+        return self.state_of(path, status) if status else None
 
-    def _state(self, path: str, status: os.stat_result) -> FileState | None:
+    def state_of(self, path: str, status: os.stat_result) -> FileState | None:
         mode, inode, device, links, uid, gid, size = status[:7]
         target = b""
         if S_ISLNK(mode):
@@ -165,7 +195,7 @@ class FileTree:
         prefix = join(folder, "")
         for name in self.names(folder):
             try:
-                state = self._state(path := prefix + name, os.lstat(name, dir_fd=self.folder(folder)))
+                state = self.state_of(path := prefix + name, os.lstat(name, dir_fd=self.folder(folder)))
             except OSError as error:
                 if error.errno not in _GONE:
                     raise

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli.arguments import SessionArgument, StageArgument, find_session, find_staged
+from sandbox.cli.arguments import SessionArgument, StageArgument, checkpoint_option, find_session, find_staged
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 
@@ -25,6 +25,10 @@ DryRunOption = Annotated[
 def diff(
     session: SessionArgument = None,
     paths: PathsOption = None,
+    first: Annotated[
+        str | None, checkpoint_option("--from", "Only from this checkpoint on: a number or a label.")
+    ] = None,
+    last: Annotated[str | None, checkpoint_option("--to", "Only until this checkpoint.")] = None,
     stat: Annotated[
         bool, typer.Option("--stat", help="List the paths, with the command behind each.")
     ] = False,
@@ -33,10 +37,12 @@ def diff(
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
 ) -> None:
     """Show what a session changed, as a patch that `git apply` takes."""
+    from sandbox.changes.timeline.timeline import Timeline
     from sandbox.cli.diff_view import print_diff
     from sandbox.cli.edit_view import opened
 
-    with opened(find_session(session)) as review:
+    folder = find_session(session)
+    with opened(folder, Timeline(folder).span(first, last)) as review:
         print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager)
 
 
@@ -44,6 +50,9 @@ def diff(
 def undo(
     session: SessionArgument = None,
     paths: PathsOption = None,
+    to: Annotated[
+        str | None, checkpoint_option("--to", "Only back to this checkpoint, also while the session runs.")
+    ] = None,
     process: Annotated[
         int | None,
         typer.Option(
@@ -55,15 +64,26 @@ def undo(
     yes: YesOption = False,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Put the project back as it was before a session."""
+    """Put the project back as it was before a session, or at one of its checkpoints."""
+    from sandbox.changes.restore.rewind import restoring, span_to_redo
+    from sandbox.changes.timeline.timeline import Timeline
     from sandbox.cli import undo_flow
-    from sandbox.cli.edit_view import opened
+    from sandbox.cli.edit_view import progress_line
 
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
+    if to is not None and process is not None:
+        raise SandboxError("give only one of --to and --process")
+    if to is not None and redo:
+        raise SandboxError("--redo takes back the latest undo, whatever its checkpoint; leave out --to")
     require_output()
-    with opened(find_session(session, sys.stdout)) as review:
-        status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run)
+    folder = find_session(session, sys.stdout)
+    span = span_to_redo(folder) if redo else Timeline(folder).span(to, None)
+    with (
+        progress_line() as meter,
+        restoring(folder, span, meter, redo or to is not None) as (review, supervisor),
+    ):
+        status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run, supervisor)
     raise typer.Exit(status)
 
 

@@ -6,16 +6,16 @@ This is the hot path. A plain folder takes a few lookups; the rest goes through 
 import errno
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from os import fsdecode
 from time import time_ns
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from sandbox.core.errors import SandboxError
 from sandbox.core.guards.context import CallContext
 from sandbox.core.guards.file_guard import FileGuard, FileRefusal
 from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.paths import AtPath
+from sandbox.core.guards.saving import Place, VersionSaver, cannot_save
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import FileEvent, Gap
@@ -31,10 +31,6 @@ _NEW_FOLDER = os.O_CREAT | os.O_DIRECTORY
 _MOST_FOLDERS = 20_000
 
 
-class VersionSaver(Protocol):
-    def before(self, action: str, path: bytes, target: bytes | None, exists: bool) -> None: ...
-
-
 class _Folder(NamedTuple):
     area: Area
     plain: bool  # writable, with nothing protected or mounted in it
@@ -46,12 +42,17 @@ _ORDINARY = _Folder("project", True, True)
 
 class Files:
     def __init__(
-        self, context: CallContext, watches: Watches, saver: VersionSaver | None, reads: bool
+        self,
+        context: CallContext,
+        watches: Watches,
+        saver: VersionSaver,
+        saved_areas: Collection[Area],
+        reads: bool,
     ) -> None:
         self._plan, self._paths, self._note = context.plan, context.paths, context.of_call.append
         self._locate, self._exists = context.paths.locate, context.paths.exists
         self._watches, self._saver, self._reads = watches, saver, reads
-        self._context = context
+        self._context, self._saved_areas = context, saved_areas
         self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
         self._awaited_before: set[tuple[int, bytes]] = set()
         self._guard = FileGuard(context.plan, context.paths)
@@ -68,15 +69,18 @@ class Files:
         if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
             return CONTINUE  # O_TMPFILE holds O_DIRECTORY: that file has no name until it is linked
         folder, name, exists = self._locate(task, fd, raw)
+        updates = flags & os.O_RDWR != 0
         if flags & _ONLY_NEW == _ONLY_NEW:
-            return self._attempt(task, "create", folder, name, exists, not exists)
+            return self._attempt(task, "create", folder, name, exists, not exists, updates=updates)
         folder, name, mode = self._paths.look(task, folder, name, exists, not flags & os.O_NOFOLLOW)
         if not mode and flags & os.O_CREAT:
-            return self._attempt(task, "create", folder, name, False, True)
+            return self._attempt(task, "create", folder, name, False, True, updates=updates)
         if mode and not stat.S_ISREG(mode):
             return CONTINUE
         if flags & _WRITING:
-            return self._attempt(task, "write", folder, name, mode != 0, mode & stat.S_IWUSR != 0)
+            return self._attempt(
+                task, "write", folder, name, mode != 0, mode & stat.S_IWUSR != 0, updates=updates
+            )
         return self._read(task, folder, name, mode) if self._reads else CONTINUE
 
     def make(self, task: Task, fd: int, raw: bytes, act: Act, second: Target | None = None) -> int:
@@ -163,8 +167,12 @@ class Files:
         second: Target | None = None,
         other: bytes | None = None,
         guarded: bool = True,
+        updates: bool = False,
     ) -> int:
-        """`likely` is false for a call that will fail by itself. `other` is its second path."""
+        """`likely` is false for a call that will fail by itself. `other` is its second path.
+
+        `updates` is for an open that reads too, as those of a database or a mapping do.
+        """
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)
         if not recorded:
             return CONTINUE
@@ -179,16 +187,19 @@ class Files:
             likely = likely and (watch >= 0 or self._exists(folder))
             if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
                 watch, watches_itself = self._watches.add(path, area == "project", kind=0), True
-        if area == "project" and self._saver:
+        # Root may write to a file whose mode forbids it.
+        if area in self._saved_areas and (likely or (exists and act == "write")):
+            place = (watch, path, b"") if watches_itself else (watch, folder, name)
+            process = task.process.actor[0] if task.process.actor else None
             try:
                 if other:
-                    self._keep_both(self._saver, act, path, other, exists, bool(second and second.exchange))
+                    self._save_both(act, place, other, process, bool(second and second.exchange))
                 else:
-                    self._saver.before(ACTS[act][0], path[len(self._project) :], None, exists)
+                    self._saver.before(act, place, exists, process, updates)
             except OSError as error:
-                raise SandboxError(
-                    f"cannot save the original of {fsdecode(path)}: {error.strerror}"
-                ) from None
+                raise cannot_save(f"the original of {text}", error) from None
+            if updates and exists:
+                self._watches.count_closes(path)
         if likely and act != "attributes":
             # Two calls that await one effect cannot be told apart, so the first is settled now.
             if (awaited := (ACTS[act][1], path)) in self._awaited or awaited in self._awaited_before:
@@ -212,13 +223,19 @@ class Files:
         )
         return CONTINUE
 
-    def _keep_both(
-        self, saver: VersionSaver, act: Act, path: bytes, other: bytes, exists: bool, exchange: bool
-    ) -> None:
-        start = len(self._project)
-        inside = other[start:] if other.startswith(self._project) else None
-        if inside is not None or act != "rename":  # a rename out of the project fails with EXDEV
-            saver.before("exchange" if exchange else act, path[start:], inside, exists)
+    def _save_both(self, act: Act, place: Place, other: bytes, process: int | None, exchange: bool) -> None:
+        folder, _, name = other.rpartition(b"/")
+        area = (self._folders.get(folder) or self._learn(folder)).area
+        if area in self._saved_areas:
+            second = (
+                self._watches.by_path.get(folder) or self._watches.add(folder, area == "project"),
+                folder,
+                name,
+            )
+            source, target = (place, second) if act == "rename" else (second, place)
+            self._saver.before_move(act, source, target, process, exchange)
+        elif act != "rename":  # a rename to another mount fails with EXDEV
+            self._saver.before(act, place, False, process, False)
 
     def _read(self, task: Task, folder: bytes, name: bytes, mode: int) -> int:
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)

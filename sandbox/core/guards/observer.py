@@ -15,8 +15,9 @@ from time import monotonic_ns
 from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import CheckpointMarker, Execs
 from sandbox.core.guards.file_calls import file_handlers
-from sandbox.core.guards.files import Files, VersionSaver
+from sandbox.core.guards.files import Files
 from sandbox.core.guards.paths import PathResolver
+from sandbox.core.guards.saving import Saving, VersionSaver
 from sandbox.core.guards.sockets import Sockets
 from sandbox.core.guards.tasks import FRESH_NS, Task
 from sandbox.core.guards.watches import Watches
@@ -29,6 +30,8 @@ from sandbox.core.ipc.messages import (
     ObserverStart,
     Ready,
     RulesChanged,
+    Seal,
+    Sealed,
     ToObserver,
 )
 from sandbox.core.ipc.notes import Batch, Note
@@ -46,7 +49,7 @@ _TIDY_NS = 250_000_000
 _BAD_ARGUMENT = (errno.EFAULT, errno.E2BIG, errno.EBADF, errno.ELOOP)  # the kernel would say the same
 
 
-def observe(fd: int, make_saver: Callable[[ObserverStart], VersionSaver | None]) -> None:
+def observe(fd: int, make_saver: Callable[[ObserverStart], VersionSaver]) -> None:
     """The observer's process, with its channel to the supervisor."""
     supervisor: Channel[ToObserver] = Channel(fd, ToObserver)
     if isinstance(start := supervisor.wait(), ObserverStart):
@@ -60,9 +63,7 @@ def observe(fd: int, make_saver: Callable[[ObserverStart], VersionSaver | None])
 
 
 class Observer:
-    def __init__(
-        self, start: ObserverStart, supervisor: Channel[ToObserver], saver: VersionSaver | None
-    ) -> None:
+    def __init__(self, start: ObserverStart, supervisor: Channel[ToObserver], saver: VersionSaver) -> None:
         listener, recorder, network = supervisor.descriptors
         self._supervisor, self._listener = supervisor, Listener(listener)
         self._recorder: Channel[None] = Channel(recorder, None)
@@ -84,17 +85,21 @@ class Observer:
             self._flush,
         )
         self._watches = Watches(
-            root, inotify.CHANGES | (inotify.OPEN * reads), _MOST_WATCHES, self._batch.append
+            root,
+            inotify.CHANGES | inotify.MOVE_SELF | (inotify.OPEN * reads),
+            _MOST_WATCHES,
+            self._batch.append,
         )
         redactor = Redactor(start.secrets)
+        self._saving = Saving(saver, self._watches, redactor, self._batch.append)
         self._marker: CheckpointMarker | None = None
         if start.agent or start.is_plain_shell:
             from sandbox.core.guards.marking.marker import Marker
 
-            self._marker = Marker(start, context, None)
+            self._marker = Marker(start, context, self._saving if start.saved_areas else None)
         self._execs = Execs(context, start.init_pid, start.commands, redactor, supervisor.send, self._marker)
         self._sockets = Sockets(context, network, start.has_gateway)
-        self._files = Files(context, self._watches, saver, reads)
+        self._files = Files(context, self._watches, saver, start.saved_areas, reads)
         self._known = self._execs.tasks.known
         handlers = file_handlers(context, self._files) | self._execs.handlers()
         for name in ("execve", "execveat"):
@@ -124,6 +129,7 @@ class Observer:
                 self._while_busy()
                 self._wait(poller)
         self._execs.exits.tick(final=True)
+        self._saving.seal(last=True)
         self._flush()
 
     def _pass_the_launch(self, own_execs: int) -> Call | None:
@@ -234,8 +240,16 @@ class Observer:
                 self._execs.change_rules(message.commands)
             elif isinstance(message, ModelNotice) and self._marker:
                 self._marker.tell(message.text)
+            elif isinstance(message, Seal):
+                self._seal(message.label)
             elif isinstance(message, Finish):
                 self._finished = True
+
+    def _seal(self, label: str | None) -> None:
+        self._watches.by_path.clear()  # a restore may follow
+        if label is None:
+            self._saving.seal()
+        self._supervisor.send(Sealed(None if label is None else self._saving.checkpoint("manual", label)))
 
     def _catch_up(self, task: Task, call: Call) -> int:
         """A revocation that was made before a command began must count for it."""
@@ -245,6 +259,7 @@ class Observer:
     def _tick(self) -> None:
         self._hear_supervisor()
         self._files.tick()
+        self._saving.tick()
         self._execs.tick()
         self._sockets.receive()
         if (now := monotonic_ns()) > self._next_tidy:
@@ -255,7 +270,7 @@ class Observer:
 
     def _flush(self) -> None:
         # Read after the notes were taken, so that no effect reaches the recorder before its attempt.
-        effects = inotify.drain(self._watches.fd)
+        effects = self._saving.take_effects()
         if self._batch or effects:
             self._recorder.send(Batch(self._batch, effects))
             self._batch.clear()

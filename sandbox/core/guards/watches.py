@@ -1,9 +1,9 @@
 """Watches a folder at the moment that it is needed, and recycles watches below the kernel's limit."""
 
+import contextlib
 import errno
-import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.notes import UNWATCHED, Watching
@@ -21,6 +21,7 @@ class Watches:
             ) from None
         self.by_path: dict[bytes, int] = {}  # only a cache: a path can come to name another folder
         self.missed = 0
+        self.before_recycling: Callable[[], Collection[object]] = tuple  # gives the watches to spare
         self._root, self._mask, self._most, self._announce = root, mask, most, announce
         self._live: dict[int, bytes] = {}  # least recently needed first
 
@@ -41,6 +42,25 @@ class Watches:
             self.by_path[path] = watch
         return watch
 
+    def count_closes(self, path: bytes) -> None:
+        """The kernel merges two equal events in a row. With a second watch, no two closes are in a row."""
+        with contextlib.suppress(OSError):
+            fd = open_beneath(self._root, path[1:], os.O_PATH)
+            try:
+                if len(self._live) >= self._most:
+                    self._recycle()
+                mask = inotify.CLOSE_WRITE | inotify.MASK_ADD
+                self._live.setdefault(inotify.add_watch(self.fd, b"/proc/self/fd/%d" % fd, mask), path)
+            finally:
+                os.close(fd)
+
+    def forget(self, watch: int, below: bool) -> None:
+        """Its folder has moved, with all below it, or else the watch is gone."""
+        if below:
+            self.by_path.clear()
+        elif (path := self._live.pop(watch, None)) and self.by_path.get(path) == watch:
+            del self.by_path[path]
+
     def _add(self, handle: bytes, recycle: bool) -> int:
         if recycle and len(self._live) >= self._most:
             self._recycle()
@@ -54,7 +74,8 @@ class Watches:
                 self._recycle()
 
     def _recycle(self) -> None:
-        for watch in list(itertools.islice(self._live, len(self._live) // 4 + 1)):
+        busy = self.before_recycling()
+        for watch in sorted(self._live, key=busy.__contains__)[: len(self._live) // 4 + 1]:
             inotify.remove_watch(self.fd, watch)
             del self._live[watch]
         self.by_path.clear()

@@ -72,6 +72,12 @@ class TellAgent(ControlMessage, tag="tell"):
     text: str
 
 
+class SealTimeline(ControlMessage, tag="seal"):
+    """Done once the journal holds all that has happened. With a label, it marks a checkpoint too."""
+
+    label: str | None = None
+
+
 class Pause(ControlMessage, tag="pause"):
     """Done once no process of the sandbox runs. It lasts until `EndPause`, or until the connection ends."""
 
@@ -116,6 +122,7 @@ FromClient = (
     | Revoke
     | Describe
     | TellAgent
+    | SealTimeline
     | Pause
     | EndPause
     | FromTerminal
@@ -135,6 +142,10 @@ class Started(ControlMessage, tag="started"):
 
 class Done(ControlMessage, tag="done"):
     """Ends the replies to one message."""
+
+
+class CheckpointMarked(ControlMessage, tag="checkpoint"):
+    number: int
 
 
 class ErrorReply(ControlMessage, tag="error"):
@@ -221,5 +232,5 @@ class SessionEnded(ControlMessage, tag="ended"):
 
 ToClient = (
     SessionReady | Started | Done | ErrorReply | RequestWaits | RequestAnswered | RequestSettled | Description
-    | Notice | Output | TerminalMode | OutputSkipped | CommandStopped | SessionEnded
+    | Notice | Output | TerminalMode | OutputSkipped | CommandStopped | SessionEnded | CheckpointMarked
 )  # fmt: skip

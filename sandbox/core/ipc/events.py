@@ -12,6 +12,7 @@ EventKind = Literal["process", "file", "network", "policy", "session"]
 Outcome = Literal["done", "blocked", "failed", "unconfirmed"]
 FileAction = Literal["create", "write", "delete", "rename", "mkdir", "link", "attributes", "read"]
 About = Literal["command", "host"]
+CheckpointKind = Literal["start", "prompt", "command", "manual"]
 Reply = Literal["once", "session", "always", "no"]
 
 
@@ -151,6 +152,13 @@ class SessionEnd(_EventBase):
     peak_memory: int
 
 
+class CheckpointEvent(_EventBase):
+    kind, action = "session", "checkpoint"
+    number: int
+    trigger: CheckpointKind
+    label: str
+
+
 class Gap(_EventBase):
     """Says what the record lacks, and how much where that is known."""
 
@@ -161,5 +169,5 @@ class Gap(_EventBase):
 
 Event = (
     FileEvent | Exec | Exit | NetworkEvent | BrokerRequest | Ask | AskAnswered | RuleChange | Reload
-    | SessionStart | SessionEnd | Gap
+    | SessionStart | SessionEnd | CheckpointEvent | Gap
 )  # fmt: skip

@@ -12,6 +12,7 @@ from sandbox.core.ipc.events import About, Actor, SessionStart
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.policy.model import CommandSettings, Level, NetworkSettings, Verdict
 from sandbox.core.walls.confinement import Confinement
+from sandbox.core.walls.mounts import Area
 from sandbox.core.walls.plan import PlanOutline
 
 Role = Literal["observer", "recorder", "gateway"]
@@ -67,7 +68,8 @@ class ObserverStart(_Message):
     has_gateway: bool
     secrets: Fingerprints
     session: str  # its folder
-    originals_budget: int | None  # None where no originals are saved
+    originals_budget: int
+    saved_areas: list[Area]
     agent: dict[str, Any]  # of the [agent] table, what tells its prompts and commands
     is_plain_shell: bool  # the command is a shell that reads commands from its standard input
 
@@ -194,6 +196,16 @@ class ModelNotice(_Message):
     text: str
 
 
+class Seal(_Message):
+    """To the observer: put all that has happened into the journal. With a label, mark a checkpoint too."""
+
+    label: str | None
+
+
+class Sealed(_Message):
+    checkpoint: int | None
+
+
 class LookupSocket(_Message):
     """With no gateway, the observer asks the supervisor at the first lookup. The reply brings the socket."""
 
@@ -234,10 +246,11 @@ class Resume(_Message):
     error: int  # 0 lets the call go on
 
 
-ToObserver = ObserverStart | ModelNotice | Answered | RulesChanged | Finish
+ToObserver = ObserverStart | ModelNotice | Seal | Answered | RulesChanged | Finish
 ToGateway = GatewayStart | Answered | RulesChanged | Finish
 ToRecorder = RecorderStart | Batch | TreeEnded
-FromGuard = Ready | Failed | Exiting | Question | Withdrawn  # the observer and the gateway, to the supervisor
+# The observer and the gateway, to the supervisor.
+FromGuard = Ready | Failed | Exiting | Question | Withdrawn | Sealed
 FromRecorder = Ready | Failed | Exiting | RecordClosed
 ObserverToGateway = PortOwner | Leaving | Datagram
 GatewayToObserver = Served | Resume

@@ -29,6 +29,7 @@ from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.spawner import own_import_path
 from sandbox.core.walls.confinement import Confinement
 from sandbox.core.walls.launch import ProcessTree
+from sandbox.core.walls.mounts import Area
 from sandbox.core.walls.planning import is_plain_shell
 from sandbox.core.walls.seccomp import Filters
 
@@ -43,7 +44,7 @@ class Briefing:
 
     def for_observer(self) -> ObserverStart:
         policy = self._launch.policy
-        saves_originals = not self._files.stage and self._level != "light"
+        saved_areas: list[Area] = ["granted"] if self._files.stage else ["project", "granted"]
         return ObserverStart(
             init_pid=self._tree.init_pid,
             confinement=Confinement(self._filters.workers["observer"]),
@@ -55,7 +56,8 @@ class Briefing:
             has_gateway=self._launch.network.needs_gateway,
             secrets=self._launch.secrets,
             session=self._files.path,
-            originals_budget=policy.history.originals_budget if saves_originals else None,
+            originals_budget=policy.history.originals_budget,
+            saved_areas=[] if self._level == "light" else saved_areas,
             agent={key: policy.agent[key] for key in _FOR_CHECKPOINTS if key in policy.agent},
             is_plain_shell=is_plain_shell(self._launch.mounts.command),
         )

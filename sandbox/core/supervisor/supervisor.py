@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.events import About
-from sandbox.core.ipc.messages import Exiting, Failed, ModelNotice, Question, Withdrawn
+from sandbox.core.ipc.messages import Exiting, Failed, ModelNotice, Question, Seal, Sealed, Withdrawn
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
@@ -46,6 +46,7 @@ class Supervisor:
         self._console, self._plugins = console, plugins
         self._released = self._stopped = self._was_stopped = False
         self._pause: SandboxPause | None = None
+        self._sealing: list[ControlPeer] = []  # the observer answers in order
         self._lifetime = Lifetime(loop, run, run.launch.policy)
         self._control = Control(loop, run.files, self._on_message, self._on_departure)
         self._policy = LivePolicy(
@@ -118,6 +119,8 @@ class Supervisor:
                 if observer := self._run.workers.get("observer"):
                     observer.send(ModelNotice(text))
                 peer.send(messages.Done())
+            case messages.SealTimeline(label):
+                self._seal(peer, label)
             case messages.Pause():
                 self._begin_pause(peer)
             case messages.EndPause():
@@ -152,6 +155,12 @@ class Supervisor:
         self._released = True
         self._loop.later(TICK_SECONDS, self._tick)
         peer.send(messages.Started())
+
+    def _seal(self, peer: ControlPeer, label: str | None) -> None:
+        if (level := self._run.launch.policy.session.observe) in ("basic", "light"):
+            raise SandboxError(f"the level {level} pauses no file calls, so this session has no checkpoints")
+        self._sealing.append(peer)
+        self._run.workers["observer"].send(Seal(label))
 
     def _begin_pause(self, peer: ControlPeer) -> None:
         from sandbox.core.supervisor.pausing import SandboxPause
@@ -228,6 +237,11 @@ class Supervisor:
                 self._approvals.ask(worker, message, self._patience())
             elif isinstance(message, Withdrawn):
                 self._approvals.withdraw(worker, message.number, message.verdict)
+            elif isinstance(message, Sealed) and worker.role == "observer" and self._sealing:
+                peer = self._sealing.pop(0)
+                if message.checkpoint is not None:
+                    peer.send(messages.CheckpointMarked(message.checkpoint))
+                peer.send(messages.Done())
             elif isinstance(message, Exiting):
                 self._lifetime.end_now(Cause.failure(f"the {worker.role} died"))
             elif isinstance(message, Failed):

@@ -1,4 +1,4 @@
-"""What the project held before the session touched it: appended while calls are paused, read at the end."""
+"""Version 1 of the journal: what each name held at its first touch."""
 
 import os
 import struct
@@ -15,7 +15,6 @@ HEADER = b"sandbox journal 1\n"
 # A tag, the numbers of a state, and the lengths of the name and the text that follow.
 _RECORD = struct.Struct("<cIQqQIIIII")
 _FIRST_TOUCH, _FOLDER_EMPTIED = b"F", b"E"
-_NOTHING = FileState(0, 0, 0, 0, 0, 0, 0)
 
 
 class SaveResult(StrEnum):
@@ -30,10 +29,6 @@ class FirstTouch(Struct, gc=False):
     path: bytes  # as it was called when the session began
     state: FileState | None  # None if nothing was there
 
-    def encode(self) -> bytes:
-        state = self.state or _NOTHING
-        return _pack(_FIRST_TOUCH, state, self.path, state.target or state.content_id.encode())
-
 
 class SaveAttempt(Struct, gc=False, array_like=True):
     result: SaveResult
@@ -41,27 +36,16 @@ class SaveAttempt(Struct, gc=False, array_like=True):
     state: FileState  # the file's at that moment
     reason: str = ""  # why it failed, for the user to read
 
-    def encode(self) -> bytes:
-        return _pack(self.result.encode(), self.state, self.content_id.encode(), self.reason.encode())
-
 
 class FolderEmptied(Struct, gc=False):
     """Each name that the folder held at the start has had its first touch."""
 
     state: FileState
 
-    def encode(self) -> bytes:
-        return _pack(_FOLDER_EMPTIED, self.state, b"", b"")
-
 
 JournalRecord = FirstTouch | SaveAttempt | FolderEmptied
 
 _SAVE_RESULTS = {result.encode(): result for result in SaveResult}
-
-
-def _pack(tag: bytes, s: FileState, name: bytes, text: bytes) -> bytes:
-    head = _RECORD.pack(tag, s.mode, s.size, s.mtime, s.inode, s.links, s.uid, s.gid, len(name), len(text))
-    return head + name + text
 
 
 def read(path: str) -> Iterator[JournalRecord]:

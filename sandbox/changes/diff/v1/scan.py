@@ -2,23 +2,21 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from stat import S_IFREG, S_ISDIR, S_ISREG
+from stat import S_ISDIR, S_ISREG
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sandbox.changes.versions import journal
+from sandbox.changes.diff import actors, unexplained
+from sandbox.changes.diff.v1 import journal
+from sandbox.changes.diff.v1.journal import FirstTouch, SaveAttempt, SaveResult
+from sandbox.changes.diff.v1.owners import DirectOwners
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.changes.versions.journal import FirstTouch, SaveAttempt, SaveResult
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.spill import SpillMap
-from sandbox.changes.versions.state import ContentId, FileState, carried_id, is_folder, result_id
+from sandbox.changes.versions.state import UNREADABLE, ContentId, FileState, carried_id, is_folder, result_id
 from sandbox.changes.versions.tree import TOP, FileTree, join, parents, split
-from sandbox.record.sessions import SessionFolder
-
-_UNKNOWN_FILE = FileState(S_IFREG | 0o644, 0, 0, 0, 1, 0, 0)
-# Stands for what we are not allowed to look at. No file matches it, so the path counts as changed.
-UNREADABLE = replace(_UNKNOWN_FILE, links=0)
+from sandbox.record.sessions import SessionFolder, SessionState
 
 
 class _OriginalFile(Struct, gc=False, array_like=True):
@@ -29,8 +27,8 @@ class _OriginalFile(Struct, gc=False, array_like=True):
 
 
 class JournalScan:
-    def __init__(self, folder: SessionFolder, project: FileTree) -> None:
-        self._project = project
+    def __init__(self, folder: SessionFolder, project: FileTree, state: SessionState) -> None:
+        self._folder, self._project, self._owners = folder, project, DirectOwners(folder, project, state)
         self._before: SpillMap[bytes, FileState | None] = SpillMap(folder.path, FileState | None)
         # By inode, the origin of each folder that holds something which was not noted.
         self._folders: SpillMap[int, bytes] = SpillMap(folder.path, bytes)
@@ -48,7 +46,7 @@ class JournalScan:
             else:
                 self._folders.drop(record.state.inode)
 
-    def entries(self, unexplained: Iterable[tuple[str, str]]) -> Iterator[LedgerEntry]:
+    def entries(self, strays: Iterable[tuple[str, str]]) -> Iterator[LedgerEntry]:
         """Each path once. An entry whose owner is `unknown` has a `before` that is only a guess."""
         if self._folders:
             self._find_carried()
@@ -59,11 +57,20 @@ class JournalScan:
                 first = self._files.get(now.inode) if now else None
                 if first and self._state(origin := os.fsdecode(first.path)) is None:
                     yield from filter(None, [self._entry(origin, None)])
-        for action, path in unexplained:
+        for action, path in strays:
             yield from filter(None, [self._unexplained(action, path)])
 
     def before(self, path: str) -> FileState | None:
         return self._before.get(os.fsencode(path))
+
+    def failure_of(self, content_id: ContentId) -> str | None:
+        save = self.save_of(content_id)
+        return save.reason if save and save.result is SaveResult.FAILED else None
+
+    def attribute(self, entries: list[LedgerEntry]) -> None:
+        histories, is_whole = actors.follow(self._folder, self._folder.info().project, entries)
+        for entry in entries:
+            self._owners.judge(entry, histories.get(entry.path), is_whole)
 
     def save_of(self, content_id: ContentId) -> SaveAttempt | None:
         """The last attempt to save that content."""
@@ -204,14 +211,9 @@ class JournalScan:
         first = self._files.get(now.inode) if now else None
         if now and first and first.state.links > 1:
             return LedgerEntry(path, self._as_saved(first.state), self._named(path, now))
-        is_new = action in ("create", "mkdir", "link")
-        if now is None and (is_new or any(self._was_replaced(parent) for parent in parents(path))):
+        if now is None and any(self._was_replaced(parent) for parent in parents(path)):
             return None
-        if is_folder(now) and action == "write":
-            return None
-        entry = LedgerEntry(path, None if is_new else now or _UNKNOWN_FILE, now and self._named(path, now))
-        entry.owner = "unknown"
-        return entry
+        return unexplained.entry_for(action, path, now and self._named(path, now))
 
     def _was_replaced(self, folder: str) -> bool:
         if os.fsencode(folder) not in self._before:

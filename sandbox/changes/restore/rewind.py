@@ -1,0 +1,123 @@
+"""A restore of a session that may be running. Its processes are paused from the plan to the last step."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from sandbox.changes.diff.review import ProgressCallback, SessionReview
+from sandbox.changes.restore import runner
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.restore.undo import plan_undo
+from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
+from sandbox.changes.versions import transactions
+from sandbox.changes.versions.ledger import git_folder_of
+from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.transactions import RestoreStep
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.control_messages import CheckpointMarked, SealTimeline, TellAgent
+from sandbox.core.ipc.pausing import paused
+from sandbox.core.ipc.protocol import ControlConnection, Disconnected
+from sandbox.core.linux import locks
+from sandbox.record.sessions import SessionFolder
+
+_PATHS_TOLD = 40
+
+
+class Restorer:
+    """A session, claimed for one undo or redo."""
+
+    def __init__(self, review: SessionReview, supervisor: ControlConnection | None) -> None:
+        review.claim(is_paused=supervisor is not None)
+        self.review, self._supervisor = review, supervisor
+
+    def undo(self, plan: RestorePlan) -> list[RestoreRefusal]:
+        """Returns the steps that failed."""
+        to = self.review.span.first
+        checkpoint = self._mark(f"undo --to {to}")
+        failed = runner.carry_out(self.review, "undo", plan, None, checkpoint, to)
+        _, _, kind, label, _ = self.review.timeline.checkpoints[to]
+        moment = {"start": "the start of this session", "manual": f"the checkpoint {label!r}"}.get(
+            kind, f"just before the {kind} {label[:200]!r}"
+        )
+        self._tell(
+            f"The user took files back to how they were at {moment}. That was on purpose.", plan, failed
+        )
+        return failed
+
+    def redo(self, plan: RestorePlan, reverses: str) -> list[RestoreRefusal]:
+        failed = runner.carry_out(self.review, "redo", plan, reverses, self._mark("undo --redo"))
+        self._tell(
+            "The user cancelled their last rewind, so the work that it took back is there again.",
+            plan,
+            failed,
+        )
+        return failed
+
+    def _mark(self, label: str) -> int | None:
+        return mark(self._supervisor, label) if self._supervisor else None
+
+    def _tell(self, what: str, plan: RestorePlan, failed: list[RestoreRefusal]) -> None:
+        left = {refusal.path for refusal in failed}
+        lines = list(dict.fromkeys(filter(None, (_told(s) for s in plan.steps if s.path not in left))))
+        if self._supervisor and len(left) < len(plan.steps):
+            more = [f"and {len(lines) - _PATHS_TOLD:,} more"] * (len(lines) > _PATHS_TOLD)
+            text = "\n".join([f"{what} Read a file again before you edit it.", *lines[:_PATHS_TOLD], *more])
+            with suppress(Disconnected):
+                self._supervisor.call(TellAgent(text))
+
+
+def _told(step: RestoreStep) -> str | None:
+    if repository := git_folder_of(step.path):
+        return f"reverted: the repository {repository[:200]!r}"
+    if is_folder(step.wanted or step.current):
+        return None
+    return (
+        f"{'removed' if not step.wanted else 'reverted' if step.current else 'restored'}: {step.path[:200]!r}"
+    )
+
+
+def mark(supervisor: ControlConnection, label: str) -> int:
+    return next(r.number for r in supervisor.call(SealTimeline(label)) if isinstance(r, CheckpointMarked))
+
+
+@contextmanager
+def restoring(
+    folder: SessionFolder,
+    span: CheckpointSpan = WHOLE,
+    progress: ProgressCallback = lambda *_: None,
+    may_pause: bool = True,
+) -> Iterator[tuple[SessionReview, ControlConnection | None]]:
+    """With the connection that keeps the session paused, if it runs."""
+    with ExitStack() as exits:
+        supervisor = _pause(folder, exits) if may_pause and folder.state() == "running" else None
+        yield exits.enter_context(SessionReview(folder, progress, span)), supervisor
+
+
+def _pause(folder: SessionFolder, exits: ExitStack) -> ControlConnection | None:
+    """None if it has ended meanwhile."""
+    if folder.info().stage:
+        raise SandboxError(f"session {folder.id} is staged, and a stage keeps only its latest state")
+    try:
+        supervisor = exits.enter_context(paused(folder))
+        supervisor.call(SealTimeline())
+    except Disconnected:
+        if folder.info().ended is None and folder.state() == "running":
+            raise SandboxError(f"session {folder.id} is starting or ending; try again") from None
+        locks.is_held(folder.lock, wait=True)
+        return None
+    return supervisor
+
+
+def span_to_redo(folder: SessionFolder) -> CheckpointSpan:
+    """A redo needs no more of the timeline than its undo did."""
+    undone = transactions.undo_to_take_back(folder)
+    return CheckpointSpan(undone.to or 0) if undone else WHOLE
+
+
+def rewind(
+    folder: SessionFolder, to: int, paths: Sequence[str] = (), force: bool = False
+) -> tuple[RestorePlan, list[RestoreRefusal]]:
+    """With no question. Returns the plan, whose refusals were left, and the steps of it that failed."""
+    with restoring(folder, CheckpointSpan(to)) as (review, supervisor):
+        restorer = Restorer(review, supervisor)
+        plan = plan_undo(review, review.selection(paths), force)
+        return plan, restorer.undo(plan) if plan.steps else []

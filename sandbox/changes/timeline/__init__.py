@@ -1,0 +1,1 @@
+"""Each step that a file took during a session, between numbered checkpoints."""

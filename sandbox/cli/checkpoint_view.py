@@ -1,0 +1,31 @@
+"""The table that `checkpoints` prints."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from sandbox.changes.diff.listing import CheckpointChanges
+from sandbox.changes.timeline.timeline import Checkpoint
+from sandbox.core.text import printable, shorten
+
+_NAMED = 3
+_WIDEST_LABEL = 50
+_SIGNS = {"created": "+", "deleted": "-", "modified": "", "renamed": "", "mode": ""}
+
+
+def table(rows: list[tuple[Checkpoint, CheckpointChanges]]) -> Iterator[str]:
+    labels = [shorten(printable(" ".join(checkpoint.label.split())), _WIDEST_LABEL) for checkpoint, _ in rows]
+    width, digits = max(len("LABEL"), *map(len, labels)), len(str(len(rows) - 1))
+    is_today = time.localtime(rows[0][0].time)[:3] == time.localtime()[:3]
+    clock = "%H:%M:%S" if is_today else "%Y-%m-%d %H:%M:%S"
+    yield f"{'#':>{digits}}  {'TIME':<{8 if is_today else 19}}  KIND     {'LABEL':<{width}}  CHANGED AFTER IT"
+    for (checkpoint, changes), label in zip(rows, labels, strict=True):
+        when = time.strftime(clock, time.localtime(checkpoint.time))
+        start = f"{checkpoint.number:>{digits}}  {when}  {checkpoint.kind:<7}"
+        yield f"{start}  {label:<{width}}  {_in_brief(changes)}".rstrip()
+
+
+def _in_brief(changes: CheckpointChanges) -> str:
+    parts = [_SIGNS[c.change] + shorten(printable(os.fsdecode(c.path)), 40) for c in changes.listed[:_NAMED]]
+    counts = (changes.changed - len(parts), "more"), (changes.ignored, "ignored"), (changes.git, "in .git")
+    return ", ".join([*parts, *(f"{count:,} {what}" for count, what in counts if count)])

@@ -1,0 +1,41 @@
+"""`checkpoints` and `checkpoint`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from sandbox.cli.arguments import SessionArgument, find_session
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: sandbox checkpoints, then sandbox diff --from 4, then sandbox undo --to 4")
+def checkpoints(
+    session: SessionArgument = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array.")] = False,
+    no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
+) -> None:
+    """List the moments that a session can go back to, with what changed after each."""
+    from sandbox.changes.diff import listing
+    from sandbox.changes.timeline.timeline import Timeline
+
+    rows = listing.list_checkpoints(Timeline(find_session(session)))
+    if as_json:
+        print(json.dumps([listing.as_json(*row) for row in rows]))
+    else:
+        from sandbox.cli.checkpoint_view import table
+        from sandbox.cli.pager import page
+
+        page(table(rows), not no_pager)
+
+
+@app.command(epilog="Example: sandbox checkpoint --label green, and later sandbox undo --to green")
+def checkpoint(
+    session: SessionArgument = None,
+    label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find it by.")] = None,
+) -> None:
+    """Mark this moment of a running session, and print its number."""
+    from sandbox import api
+
+    print(api.find(session, prefer_running=True).checkpoint(label or ""))

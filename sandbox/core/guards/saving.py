@@ -1,0 +1,102 @@
+"""What the observer needs from outside the core: a saver of versions, which it tells of calls and events."""
+
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.guards.watches import Watches
+from sandbox.core.ipc.events import CheckpointEvent, CheckpointKind
+from sandbox.core.ipc.notes import Act, Note
+from sandbox.core.linux import inotify
+from sandbox.core.redact import Redactor
+from sandbox.core.text import shorten
+
+LONGEST_LABEL = 500
+
+# A watch, the path that it is on, and a name there. The name is empty for that path itself.
+Place = tuple[int, bytes, bytes]
+
+
+class WatchCache(Protocol):
+    def forget(self, watch: int, below: bool) -> None: ...
+
+
+class VersionSaver(Protocol):
+    """`process` is the number of an exec. An OSError means that something could not be saved."""
+
+    catch_up: Callable[[], None]  # it calls this when it needs the latest `effects`
+
+    def before(self, act: Act, place: Place, exists: bool, process: int | None, updates: bool) -> None: ...
+    def before_move(
+        self, act: Act, source: Place, target: Place, process: int | None, exchange: bool
+    ) -> None: ...
+    def before_other_name(self, act: Act, place: Place, process: int | None) -> None: ...
+    def is_open(self, place: Place) -> bool: ...
+    def effects(self, data: bytes, watches: WatchCache) -> None: ...
+    def seal(self, last: bool = False) -> Collection[object]: ...
+    def checkpoint(self, kind: CheckpointKind, label: str) -> int: ...
+    def relabel(self, number: int, label: str) -> None: ...
+    def tick(self) -> None: ...
+
+
+class Saving:
+    """Keeps the saver abreast of inotify's events, which then go on to the recorder."""
+
+    def __init__(
+        self, saver: VersionSaver, watches: Watches, redactor: Redactor, note: Callable[[Note], None]
+    ) -> None:
+        self.saver, self._watches, self._redactor, self._note = saver, watches, redactor, note
+        self._effects: list[bytes] = []
+        saver.catch_up, watches.before_recycling = self.catch_up, self.seal
+
+    def catch_up(self) -> None:
+        if data := inotify.drain(self._watches.fd):
+            self._effects.append(data)
+            try:
+                self.saver.effects(data, self._watches)
+            except OSError as error:
+                raise cannot_save("a changed file", error) from None
+
+    def take_effects(self) -> bytes:
+        self.catch_up()
+        data = b"".join(self._effects)
+        self._effects.clear()
+        return data
+
+    def seal(self, last: bool = False) -> Collection[object]:
+        """Puts all that has happened into the journal. Returns the watches that the saver still needs."""
+        self.catch_up()
+        try:
+            return self.saver.seal(last)
+        except OSError as error:
+            raise cannot_save("an open file", error) from None
+
+    def checkpoint(self, kind: CheckpointKind, label: str) -> int:
+        self.seal()
+        try:
+            number = self.saver.checkpoint(kind, label := self._cleaned(label))
+        except OSError as error:
+            raise cannot_save("a checkpoint", error) from None
+        self._note(CheckpointEvent(number, kind, label))
+        return number
+
+    def relabel(self, number: int, label: str) -> None:
+        try:
+            self.saver.relabel(number, self._cleaned(label))
+        except OSError as error:
+            raise cannot_save("a checkpoint", error) from None
+
+    def tick(self) -> None:
+        self.catch_up()
+        try:
+            self.saver.tick()
+        except OSError as error:
+            raise cannot_save("a changed file", error) from None
+
+    def _cleaned(self, label: str) -> str:
+        """Cut only after the redaction, which would not know half a secret."""
+        return shorten(self._redactor.text(label), LONGEST_LABEL)
+
+
+def cannot_save(what: str, error: OSError) -> SandboxError:
+    return SandboxError(f"cannot save {what}: {error.strerror}")
