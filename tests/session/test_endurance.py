@@ -17,6 +17,7 @@ from sandbox.core.linux import locks
 from tests.session import crowds
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.sessions import events, latest, start, survivors
+from tests.support.workers import altered
 
 FOREVER = "echo ready; while :; do : > beat; rm beat; done"
 VICTIMS = ["supervisor", "observer", "recorder", "gateway", "bubblewrap"]
@@ -115,6 +116,24 @@ def test_sigkill_at_random_moments_of_the_launch(host, victim):
         ends_naming(host, client, "supervisor died" if victim == "supervisor" else f"{victim} was killed")
     assert events(earlier) == stored
     assert "running" not in host.sandbox("ls", check=True).stdout
+
+
+def test_a_supervisor_killed_just_as_it_forks_for_bubblewrap_leaves_nothing(host):
+    kill_first = """if True:
+        import os, time
+        from sandbox.core.linux import process
+
+        def too_late(ask=process.die_with_parent):
+            os.kill(supervisor := os.getppid(), 9)
+            while os.getppid() == supervisor:
+                time.sleep(0.01)
+            ask()
+
+        process.die_with_parent = too_late
+    """
+    result = host.run("true", under=altered(host, "", in_launcher=kill_first), refused=True, timeout=30)
+    assert "the supervisor died" in result.stderr
+    eventually(lambda: not survivors(host))
 
 
 def test_a_full_disk_stops_the_session(host):

@@ -110,9 +110,10 @@ class ProcessTree:
         argv = [bubblewrap.path, "--args", str(packed), "--", *command]
 
         self._gate, gate = socket.socketpair()
+        parent = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
-            _become_bubblewrap(argv, filters, stdio, terminal, inherited, gate)
+            _become_bubblewrap(argv, filters, stdio, terminal, inherited, gate, parent)
         gate.close()
         for fd in inherited:
             os.close(fd)
@@ -224,9 +225,12 @@ def _become_bubblewrap(
     terminal: int | None,
     inherited: list[int],
     gate: socket.socket,
+    parent: int,
 ) -> NoReturn:
     try:
         process.die_with_parent()
+        if os.getppid() != parent:  # it died before that; under the filter, even our exit would wait for ever
+            os._exit(REFUSED)
         os.setsid()
         if terminal is not None:
             process.take_controlling_terminal(terminal)
