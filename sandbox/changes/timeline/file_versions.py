@@ -82,6 +82,12 @@ class FileVersions:
             named.add(state.inode)
         return state.holding(self._name(state, ctime, writes != "unknown", version).content_id), True
 
+    def pass_on(self, inode: int, path: str) -> None:
+        """`path` now holds a copy of that inode, which is the same version."""
+        state, ctime = self._look(path)
+        if state and (version := self._by_inode.get(inode)):
+            self._by_inode.put(state.inode, replace(version, ctime=ctime, links=state.links))
+
     def expect_new_time(self, inode: int) -> None:
         if version := self._by_inode.get(inode):
             self._by_inode.put(inode, replace(version, retimed=True))

@@ -13,7 +13,7 @@ The session's `git checkout a` is then a first touch again, and saves the user's
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from sandbox.changes.timeline.file_versions import FileVersions
@@ -106,9 +106,29 @@ class Tracker:
             self._versions.save_before_write(self._steps.relative(step.path), step.inode)
         self.flush()
 
-    def is_open(self, place: Place) -> bool:
+    def before_replacing(self, places: Sequence[Place], process: int | None) -> None:
+        """The hard-link guard is about to put one copy in the place of these names of a file."""
+        self.catch_up()
+        for place in places:
+            self._touch(place, True, process, "write")
+        self.flush()
+
+    def after_replacing(self, places: Sequence[Place]) -> None:
+        for place in places:
+            step = self._step_at(place)
+            if step and step.inode and (inode := self._steps.inode_of(step.path)) and inode != step.inode:
+                self._versions.pass_on(step.inode, self._steps.relative(step.path))
+                step.inode = inode
+        self.flush()
+
+    def was_opened(self, place: Place) -> bool:
+        """For writing, by the session, within its open step."""
+        step = self._step_at(place)
+        return step is not None and step.opened and (step.seen or step.before is None)
+
+    def _step_at(self, place: Place) -> OpenStep | None:
         folder = self._folders.get(place[0])
-        return folder is not None and folder.path == place[1] and place[2] in folder.steps
+        return folder.steps.get(place[2]) if folder and folder.path == place[1] else None
 
     def effects(self, data: bytes, watches: WatchCache) -> None:
         folders, self._is_moving = self._folders, False

@@ -6,29 +6,37 @@ This is the hot path. A plain folder takes a few lookups; the rest goes through 
 import errno
 import os
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from os import fsdecode
 from time import time_ns
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.guards.context import CallContext
 from sandbox.core.guards.file_guard import FileGuard, FileRefusal
 from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.paths import AtPath
-from sandbox.core.guards.saving import Place, VersionSaver, cannot_save
+from sandbox.core.guards.saving import Place, Saving, cannot_save
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import FileEvent, Gap
-from sandbox.core.ipc.notes import ACTS, Act, Attempt, CallOver, Target
+from sandbox.core.ipc.notes import ACTS, UNWATCHED, Act, Attempt, CallOver, Target
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Area
+
+if TYPE_CHECKING:
+    from sandbox.core.guards.hard_links import HardLinks
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _CHANGING = _WRITING | os.O_CREAT
 _ONLY_NEW = os.O_CREAT | os.O_EXCL
 _NEW_FOLDER = os.O_CREAT | os.O_DIRECTORY
 _MOST_FOLDERS = 20_000
+_TO_DESCRIPTORS = (b"/proc/", b"/dev/fd/", b"/dev/std")
+_DELETED = b" (deleted)"
+
+# A file that may have other names, and whether the call reaches it through a descriptor.
+_Linked = tuple[os.stat_result, bool]
 
 
 class _Folder(NamedTuple):
@@ -45,13 +53,16 @@ class Files:
         self,
         context: CallContext,
         watches: Watches,
-        saver: VersionSaver,
+        saving: Saving,
         saved_areas: Collection[Area],
+        numbers: Mapping[str, int],
         reads: bool,
     ) -> None:
         self._plan, self._paths, self._note = context.plan, context.paths, context.of_call.append
         self._locate, self._exists = context.paths.locate, context.paths.exists
-        self._watches, self._saver, self._reads = watches, saver, reads
+        self._watches, self._saver, self._reads = watches, saving.saver, reads
+        self._saving, self._numbers = saving, numbers
+        self.hard_links: HardLinks | None = None  # until a file with several names is changed
         self._context, self._saved_areas = context, saved_areas
         self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
         self._awaited_before: set[tuple[int, bytes]] = set()
@@ -72,14 +83,17 @@ class Files:
         updates = flags & os.O_RDWR != 0
         if flags & _ONLY_NEW == _ONLY_NEW:
             return self._attempt(task, "create", folder, name, exists, not exists, updates=updates)
-        folder, name, mode = self._paths.look(task, folder, name, exists, not flags & os.O_NOFOLLOW)
+        folder, name, found = self._paths.look(task, folder, name, exists, not flags & os.O_NOFOLLOW)
+        mode = found.st_mode if found else 0
         if not mode and flags & os.O_CREAT:
             return self._attempt(task, "create", folder, name, False, True, updates=updates)
         if mode and not stat.S_ISREG(mode):
             return CONTINUE
         if flags & _WRITING:
+            linked = (found, raw.startswith(_TO_DESCRIPTORS)) if found and found.st_nlink > 1 else None
+            likely = mode & stat.S_IWUSR != 0
             return self._attempt(
-                task, "write", folder, name, mode != 0, mode & stat.S_IWUSR != 0, updates=updates
+                task, "write", folder, name, mode != 0, likely, updates=updates, linked=linked
             )
         return self._read(task, folder, name, mode) if self._reads else CONTINUE
 
@@ -97,15 +111,19 @@ class Files:
         self, task: Task, fd: int, raw: bytes, act: Act, follow: bool, likely: bool, mode: int | None
     ) -> int:
         folder, name, found = self._paths.look(task, *self._locate(task, fd, raw), follow)
-        path = folder + b"/" + name
-        if mode is not None and name == b"config" and self._configs.is_probe(fsdecode(path), found, mode):
+        if not found:
+            return self._attempt(task, act, folder, name, False, False)
+        path, present = folder + b"/" + name, found.st_mode
+        if mode is not None and name == b"config" and self._configs.is_probe(fsdecode(path), present, mode):
             answer = self._attempt(task, act, folder, name, True, True, guarded=False)
             return (
                 self._on_behalf(lambda: self._configs.chmod(fsdecode(path), mode))
                 if answer == CONTINUE
                 else answer
             )
-        return self._attempt(task, act, folder, name, found != 0, likely and found != 0)
+        is_linked = found.st_nlink > 1 and stat.S_ISREG(present)
+        linked = (found, raw.startswith(_TO_DESCRIPTORS)) if is_linked else None
+        return self._attempt(task, act, folder, name, True, likely, linked=linked)
 
     def alter_descriptor(self, task: Task, fd: int, likely: bool) -> int:
         try:
@@ -116,10 +134,25 @@ class Files:
             # Only attributes are at stake, and `tar` sets them on every file, however deep.
             self._note(Gap("a call on an open file whose path is too long to learn", 1))
             return CONTINUE
-        if path[:1] != b"/" or (path.endswith(b" (deleted)") and not self._exists(path)):
+        if path[:1] != b"/":
             return CONTINUE
         folder, _, name = path.rpartition(b"/")
-        return self._attempt(task, "attributes", folder, name, True, likely)
+        linked = None
+        if path.endswith(_DELETED) and not self._exists(path):
+            held = self._paths.status_of_descriptor(task, fd) if self.hard_links else None
+            if not (held and self.hard_links and self.hard_links.has_copied(held)):
+                return CONTINUE
+            name, linked = name.removesuffix(_DELETED), (held, True)
+        elif self._may_be_linked(folder, name):
+            held = self._paths.status_of_descriptor(task, fd) or self._paths.status(path)
+            linked = (held, True) if held and held.st_nlink > 1 and stat.S_ISREG(held.st_mode) else None
+        return self._attempt(task, "attributes", folder, name, True, likely, linked=linked)
+
+    def _may_be_linked(self, folder: bytes, name: bytes) -> bool:
+        """An open for writing has been through the guard, so what `tar` then sets needs no second look."""
+        if self._saver.was_opened((self._watches.by_path.get(folder, UNWATCHED), folder, name)):
+            return False
+        return (self._folders.get(folder) or self._learn(folder)).area not in ("scratch", "home")
 
     def refuse_flags(self, task: Task, fd: int) -> int:
         """As a file system that has no such flags would, which programs are used to."""
@@ -135,6 +168,8 @@ class Files:
         existing = old_folder + b"/" + old_name
         existing = self._paths.real(task, existing) if follow else existing
         second = Target(fsdecode(existing), symbolic=False)
+        if self.hard_links:
+            self.hard_links.index.notice(second.path, fsdecode(folder + b"/" + name))
         return self._attempt(task, "link", folder, name, exists, not exists, second, existing)
 
     def rename(self, task: Task, source: AtPath, target: AtPath, exchange: bool, keep_target: bool) -> int:
@@ -148,6 +183,8 @@ class Files:
         if new_folder not in self._watches.by_path:
             self._watches.add(new_folder, new_path.startswith(self._project))
         second = Target(fsdecode(new_path), None, exchange, stat.S_ISDIR(mode))
+        if self.hard_links:
+            self.hard_links.index.notice(second.path, *[fsdecode(path)] * exchange)
         likely = mode != 0 and not (keep_target and is_taken)
         return self._attempt(task, "rename", folder, name, mode != 0, likely, second, new_path)
 
@@ -168,6 +205,7 @@ class Files:
         other: bytes | None = None,
         guarded: bool = True,
         updates: bool = False,
+        linked: _Linked | None = None,
     ) -> int:
         """`likely` is false for a call that will fail by itself. `other` is its second path.
 
@@ -187,6 +225,12 @@ class Files:
             likely = likely and (watch >= 0 or self._exists(folder))
             if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
                 watch, watches_itself = self._watches.add(path, area == "project", kind=0), True
+        instead = None
+        if linked:
+            verdict = self._link_guard().before_change(task, act, text, *linked)
+            if isinstance(verdict, FileRefusal):
+                return self._refuse(task, act, text, verdict, None)
+            instead = verdict
         # Root may write to a file whose mode forbids it.
         if area in self._saved_areas and (likely or (exists and act == "write")):
             place = (watch, path, b"") if watches_itself else (watch, folder, name)
@@ -221,7 +265,16 @@ class Files:
                 watches_itself,
             )
         )
-        return CONTINUE
+        return self._on_behalf(instead) if instead else CONTINUE
+
+    def _link_guard(self) -> "HardLinks":
+        if self.hard_links is None:
+            from sandbox.core.guards.hard_links import HardLinks
+
+            self.hard_links = HardLinks(
+                self._context, self._guard, self._watches, self._saving, self._saved_areas, self._numbers
+            )
+        return self.hard_links
 
     def _save_both(self, act: Act, place: Place, other: bytes, process: int | None, exchange: bool) -> None:
         folder, _, name = other.rpartition(b"/")
@@ -266,8 +319,12 @@ class Files:
                     FileRefusal(Reason("git config", objection), errno.EPERM),
                     None,
                 )
-            exists = self._exists(path)
-            self._attempt(task, "write" if exists else "create", folder, name, exists, True, guarded=False)
+            found = self._paths.status(path)
+            linked = (found, False) if found and found.st_nlink > 1 else None
+            act: Act = "write" if found else "create"
+            answer = self._attempt(task, act, folder, name, bool(found), True, guarded=False, linked=linked)
+            if answer != CONTINUE:
+                return answer
             self._attempt(task, "delete", folder, name + b".lock", True, True, guarded=False)
             return self._on_behalf(lambda: self._configs.commit(fsdecode(path), content))
         except OSError as error:

@@ -99,7 +99,7 @@ class Observer:
             self._marker = Marker(start, context, self._saving if start.saved_areas else None)
         self._execs = Execs(context, start.init_pid, start.commands, redactor, supervisor.send, self._marker)
         self._sockets = Sockets(context, network, start.has_gateway)
-        self._files = Files(context, self._watches, saver, start.saved_areas, reads)
+        self._files = Files(context, self._watches, self._saving, start.saved_areas, start.numbers, reads)
         self._known = self._execs.tasks.known
         handlers = file_handlers(context, self._files) | self._execs.handlers()
         for name in ("execve", "execveat"):
@@ -247,6 +247,8 @@ class Observer:
 
     def _seal(self, label: str | None) -> None:
         self._watches.by_path.clear()  # a restore may follow
+        if self._files.hard_links:
+            self._files.hard_links.index.expire()
         if label is None:
             self._saving.seal()
         self._supervisor.send(Sealed(None if label is None else self._saving.checkpoint("manual", label)))

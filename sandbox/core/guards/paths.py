@@ -82,18 +82,18 @@ class PathResolver:
 
     def look(
         self, task: Task, folder: bytes, name: bytes, exists: bool, follow: bool
-    ) -> tuple[bytes, bytes, int]:
-        """The folder, name and mode (0 for nothing) of what was located, or of where it leads."""
-        mode = self.mode(path := folder + b"/" + name) if exists else 0
-        if follow and stat.S_ISLNK(mode):
+    ) -> tuple[bytes, bytes, os.stat_result | None]:
+        """The folder, name and status of what was located, or of where it leads."""
+        found = self.status(path := folder + b"/" + name) if exists else None
+        if follow and found and stat.S_ISLNK(found.st_mode):
             folder, _, name = (path := self.real(task, path)).rpartition(b"/")
-            mode = self.mode(path)
-        return folder, name, mode
+            found = self.status(path)
+        return folder, name, found
 
     def follow(self, task: Task, fd: int, raw: bytes) -> tuple[bytes, int]:
         """The real path with every link followed, and its mode."""
-        folder, name, mode = self.look(task, *self.locate(task, fd, raw), follow=True)
-        return folder + b"/" + name, mode
+        folder, name, found = self.look(task, *self.locate(task, fd, raw), follow=True)
+        return folder + b"/" + name, found.st_mode if found else 0
 
     def _real_folder(self, folder: bytes) -> bytes | None:
         """The kernel's own answer. It has none for a missing folder, or a way through /proc/self."""
@@ -112,17 +112,27 @@ class PathResolver:
 
     def mode(self, path: bytes) -> int:
         """Of the path itself, or 0 where there is none."""
+        return found.st_mode if (found := self.status(path)) else 0
+
+    def status(self, path: bytes) -> os.stat_result | None:
         try:
             if len(path) < LONG:
-                return os.lstat(path[1:] or b".", dir_fd=self.root).st_mode
+                return os.lstat(path[1:] or b".", dir_fd=self.root)
             fd = open_beneath(self.root, path[1:], os.O_PATH | os.O_NOFOLLOW)
         except OSError as error:
             if error.errno not in _OUT_OF_REACH:
                 raise
-            return 0
-        mode = os.fstat(fd).st_mode
+            return None
+        found = os.fstat(fd)
         os.close(fd)
-        return mode
+        return found
+
+    def status_of_descriptor(self, task: Task, fd: int) -> os.stat_result | None:
+        """None where /proc does not show it."""
+        try:
+            return os.stat(b"fd/%d" % fd, dir_fd=task.proc)
+        except OSError:
+            return None
 
     def exists(self, path: bytes) -> bool:
         return not self._lookup(path)

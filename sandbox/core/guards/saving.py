@@ -1,6 +1,7 @@
 """What the observer needs from outside the core: a saver of versions, which it tells of calls and events."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Protocol
 
 from sandbox.core.errors import SandboxError
@@ -31,7 +32,9 @@ class VersionSaver(Protocol):
         self, act: Act, source: Place, target: Place, process: int | None, exchange: bool
     ) -> None: ...
     def before_other_name(self, act: Act, place: Place, process: int | None) -> None: ...
-    def is_open(self, place: Place) -> bool: ...
+    def before_replacing(self, places: Sequence[Place], process: int | None) -> None: ...
+    def after_replacing(self, places: Sequence[Place]) -> None: ...
+    def was_opened(self, place: Place) -> bool: ...
     def effects(self, data: bytes, watches: WatchCache) -> None: ...
     def seal(self, last: bool = False) -> Collection[object]: ...
     def checkpoint(self, kind: CheckpointKind, label: str) -> int: ...
@@ -49,13 +52,34 @@ class Saving:
         self._effects: list[bytes] = []
         saver.catch_up, watches.before_recycling = self.catch_up, self.seal
 
-    def catch_up(self) -> None:
+    def catch_up(self, own_names: Collection[bytes] = ()) -> None:
         if data := inotify.drain(self._watches.fd):
+            data = inotify.without(data, own_names) if own_names else data
             self._effects.append(data)
             try:
                 self.saver.effects(data, self._watches)
             except OSError as error:
                 raise cannot_save("a changed file", error) from None
+
+    @contextmanager
+    def replacing(self, places: Sequence[Place], process: int | None) -> Iterator[set[bytes]]:
+        """The block puts an equal file at these places, by way of names that it adds to the set.
+
+        That is no change, so neither the saver nor the recorder hears of their events.
+        """
+        own_names: set[bytes] = set()
+        try:
+            self.saver.before_replacing(places, process)
+        except OSError as error:
+            raise cannot_save("a hard-linked file", error) from None
+        try:
+            yield own_names
+        finally:
+            try:
+                self.saver.after_replacing(places)
+            except OSError as error:
+                raise cannot_save("a hard-linked file", error) from None
+            self.catch_up(own_names)
 
     def take_effects(self) -> bytes:
         self.catch_up()

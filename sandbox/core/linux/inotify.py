@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sandbox.core.linux.libc import checked, libc
 
@@ -48,3 +48,17 @@ def parse(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
         watch, mask, cookie, size = _unpack_header(data, position)
         position += 16 + size
         yield watch, mask, cookie, data[position - size : position].rstrip(b"\0")
+
+
+def without(data: bytes, names: Collection[bytes]) -> bytes:
+    """Leaves out the events on these names, and the other ends of their moves."""
+    kept, moves = [], set()
+    position, end = 0, len(data)
+    while position < end:
+        _, _, cookie, size = _unpack_header(data, position)
+        start, position = position, position + 16 + size
+        if data[position - size : position].rstrip(b"\0") in names:
+            moves.add(cookie)
+        elif not cookie or cookie not in moves:
+            kept.append(data[start:position])
+    return b"".join(kept)

@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.linux.copying import copy_with_holes
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
@@ -117,21 +118,7 @@ def _copy(handle: int, status: os.stat_result, folder: int, name: str) -> None:
 
 
 def _copy_content(original: int, copy: int, status: os.stat_result) -> None:
-    """Holes stay holes, or a sparse file could fill the disk."""
-    position = 0
-    while position < status.st_size:
-        try:
-            position = os.lseek(original, position, os.SEEK_DATA)
-        except OSError as error:
-            if error.errno != errno.ENXIO:
-                raise
-            break
-        end = os.lseek(original, position, os.SEEK_HOLE)
-        os.lseek(copy, position, os.SEEK_SET)
-        if not (sent := os.sendfile(copy, original, position, end - position)):
-            raise OSError(errno.EBUSY, "it changed while it was copied")
-        position += sent
-    os.ftruncate(copy, status.st_size)
+    copy_with_holes(original, copy, status.st_size)
     os.fchmod(copy, status.st_mode & 0o777 | stat.S_IRUSR)
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
     os.fsync(copy)

@@ -65,7 +65,10 @@ class Listener:
 
     def still_waits(self) -> bool:
         """Of the call that was received last. If it does, what was read of its memory is its own."""
-        return self.is_waiting(_unpack_call(self._buffer)[0])
+        return self.is_waiting(self.last_call()[0])
+
+    def last_call(self) -> tuple[int, ...]:
+        return _unpack_call(self._buffer)
 
     def is_waiting(self, call: int) -> bool:
         try:

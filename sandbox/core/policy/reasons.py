@@ -6,6 +6,7 @@ ReasonKind = Literal[
     # Paths.
     "outside", "hidden", "git file", "protected", "git config", "toolchain", "read grant", "read-only",
     "write grant", "unprotected", "project", "repository", "private", "private home", "link", "flags",
+    "hard link",
     # Commands and hosts.
     "default", "denied", "no network", "not listed", "open", "private address", "own address", "address",
     "host port", "published port", "credential", "asked", "revoked", "limit", "rule", "protocol",
@@ -29,6 +30,7 @@ _WORDING: dict[ReasonKind, str] = {
     "private home": "the private home",
     "link": "leads to {}",
     "flags": "inode flags cannot be changed",
+    "hard link": "hard-linked to a file outside, and {}",
     "default": "commands.default",
     "denied": "deny: {}",
     "no network": "no network",
