@@ -131,8 +131,8 @@ def test_a_supervisor_killed_just_as_it_forks_for_bubblewrap_leaves_nothing(host
 
         process.die_with_parent = too_late
     """
-    result = host.run("true", under=altered(host, "", in_launcher=kill_first), refused=True, timeout=30)
-    assert "the supervisor died" in result.stderr
+    result = host.outside(*altered(host, "", in_launcher=kill_first), SANDBOX, "run", "true", timeout=30)
+    assert result.returncode == 125 and "the supervisor died" in result.stderr
     eventually(lambda: not survivors(host))
 
 
