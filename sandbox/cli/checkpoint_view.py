@@ -1,16 +1,13 @@
 """The table that `checkpoints` prints."""
 
-import os
 import time
 from collections.abc import Iterator
 
-from sandbox.changes.diff.listing import CheckpointChanges
+from sandbox.changes.diff.listing import CheckpointChanges, in_brief
 from sandbox.changes.timeline.timeline import Checkpoint
 from sandbox.core.text import printable, shorten
 
-_NAMED = 3
 _WIDEST_LABEL = 50
-_SIGNS = {"created": "+", "deleted": "-", "modified": "", "renamed": "", "mode": ""}
 
 
 def table(rows: list[tuple[Checkpoint, CheckpointChanges]]) -> Iterator[str]:
@@ -22,10 +19,4 @@ def table(rows: list[tuple[Checkpoint, CheckpointChanges]]) -> Iterator[str]:
     for (checkpoint, changes), label in zip(rows, labels, strict=True):
         when = time.strftime(clock, time.localtime(checkpoint.time))
         start = f"{checkpoint.number:>{digits}}  {when}  {checkpoint.kind:<7}"
-        yield f"{start}  {label:<{width}}  {_in_brief(changes)}".rstrip()
-
-
-def _in_brief(changes: CheckpointChanges) -> str:
-    parts = [_SIGNS[c.change] + shorten(printable(os.fsdecode(c.path)), 40) for c in changes.listed[:_NAMED]]
-    counts = (changes.changed - len(parts), "more"), (changes.ignored, "ignored"), (changes.git, "in .git")
-    return ", ".join([*parts, *(f"{count:,} {what}" for count, what in counts if count)])
+        yield f"{start}  {label:<{width}}  {in_brief(changes)}".rstrip()

@@ -3,23 +3,17 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from stat import S_IMODE
 
 from sandbox.changes.diff.review import ProgressCallback, SessionReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.restore.wording import FEW_LINES, left_lines, plan_lines
 from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
-from sandbox.changes.versions.ledger import git_folder_of
-from sandbox.changes.versions.state import is_folder
-from sandbox.changes.versions.transactions import RestoreStep
-from sandbox.changes.versions.tree import split
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
-from sandbox.core.text import files_and_folders, printable
+from sandbox.core.text import printable
 from sandbox.record.sessions import SessionFolder
 
 INCOMPLETE = 1
-
-_LINES = 30
 
 
 class _ProgressLine:
@@ -58,50 +52,21 @@ def opened(folder: SessionFolder, span: CheckpointSpan = WHOLE) -> Iterator[Sess
 
 
 def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool) -> None:
-    """`verbs` are those for a path that appears and for one that is replaced."""
-    ignored = {entry.path for entry in review.entries if entry.ignored}
-    steps = {step.path: step for step in plan.steps}
-    many = len(steps) > _LINES and not whole
-    rows: dict[tuple[str, str], list[bool]] = {}
-    rows_of: dict[str, tuple[str, str]] = {}
-    for step in plan.steps:
-        verb, name = _row(step, verbs)
-        if not whole and (repository := git_folder_of(step.path)):
-            verb, name = (
-                _row(steps[repository], verbs) if repository in steps else (verbs[1], repository + "/")
-            )
-        elif many and (parent := rows_of.get(split(step.path)[0])) and parent[0] == verb:
-            name = parent[1]
-        rows_of[step.path] = (verb, name)
-        rows.setdefault((verb, name), []).append(is_folder(step.wanted or step.current))
-    ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
-    lines = [
-        f"{verb:<8} {name}" + (f" ({files_and_folders(kinds)})" if len(kinds) > 1 else "")
-        for (verb, name), kinds in ordered
-    ]
-    print_some(lines, whole)
+    print_some(plan_lines(review, plan, verbs, whole), whole)
     sys.stdout.flush()  # a plan that cannot be shown is not carried out
 
 
 def show_left(heading: str, left: Iterable[RestoreRefusal], whole: bool = False) -> None:
-    """Paths in one git folder that are left for the same reason make one line."""
-    groups: dict[tuple[str, str], set[str]] = {}
-    for refusal in left:
-        repository = None if whole else git_folder_of(refusal.path)
-        groups.setdefault((repository or refusal.path, refusal.reason), set()).add(refusal.path)
-    lines = [
-        f"{f'{top}/' if len(paths) > 1 else min(paths)}: {reason}" for (top, reason), paths in groups.items()
-    ]
-    if lines:
+    if lines := left_lines(left, whole):
         print(heading)
         print_some(lines, whole)
 
 
 def print_some(lines: list[str], whole: bool) -> None:
-    for line in lines if whole else lines[:_LINES]:
+    for line in lines if whole else lines[:FEW_LINES]:
         print(" ", printable(line))
-    if not whole and len(lines) > _LINES:
-        print(f"  and {len(lines) - _LINES:,} more; --dry-run lists them all")
+    if not whole and len(lines) > FEW_LINES:
+        print(f"  and {len(lines) - FEW_LINES:,} more; --dry-run lists them all")
 
 
 def ask(question: str, choices: str = "y/N") -> str:
@@ -118,15 +83,3 @@ def ask(question: str, choices: str = "y/N") -> str:
 def confirm(question: str) -> None:
     if ask(question) != "y":
         raise SandboxError("nothing was changed", INCOMPLETE)
-
-
-def _row(step: RestoreStep, verbs: tuple[str, str]) -> tuple[str, str]:
-    return _verb(step, verbs), step.path + "/" * is_folder(step.wanted or step.current)
-
-
-def _verb(step: RestoreStep, verbs: tuple[str, str]) -> str:
-    current, wanted = step.current, step.wanted
-    if not current or not wanted:
-        return verbs[0] if wanted else "remove"
-    only_mode = step.link_to == step.path or (is_folder(current) and is_folder(wanted))
-    return f"mode {S_IMODE(wanted.mode):03o}" if only_mode else verbs[1]

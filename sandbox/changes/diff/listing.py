@@ -24,9 +24,11 @@ from sandbox.changes.versions.tree import FileTree, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git.user import global_excludes
-from sandbox.core.text import iso_time
+from sandbox.core.text import iso_time, printable, shorten
 
 LISTED = 100
+_NAMED = 3
+_SIGNS = {"created": "+", "deleted": "-", "modified": "", "renamed": "", "mode": ""}
 _CACHE = "checkpoint-changes"
 
 
@@ -61,6 +63,12 @@ class CheckpointChanges(Struct, array_like=True, gc=False):
                 if len(self.listed) < LISTED:
                     origin = os.fsencode(entry.origin) if entry.origin else None
                     self.listed.append(ListedChange(os.fsencode(entry.path), entry.change().change, origin))
+
+
+def in_brief(changes: CheckpointChanges) -> str:
+    parts = [_SIGNS[c.change] + shorten(printable(os.fsdecode(c.path)), 40) for c in changes.listed[:_NAMED]]
+    counts = (changes.changed - len(parts), "more"), (changes.ignored, "ignored"), (changes.git, "in .git")
+    return ", ".join([*parts, *(f"{count:,} {what}" for count, what in counts if count)])
 
 
 def as_json(checkpoint: Checkpoint, changes: CheckpointChanges) -> dict[str, Any]:

@@ -1,0 +1,63 @@
+"""A plan and its refusals as lines of text, which are not yet escaped for a terminal."""
+
+from collections.abc import Iterable
+from stat import S_IMODE
+
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.versions.ledger import git_folder_of
+from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.transactions import RestoreStep
+from sandbox.changes.versions.tree import split
+from sandbox.core.text import files_and_folders
+
+FEW_LINES = 30
+
+
+def plan_lines(
+    review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool = False
+) -> list[str]:
+    """`verbs` are those for a path that appears and for one that is replaced."""
+    ignored = {entry.path for entry in review.entries if entry.ignored}
+    steps = {step.path: step for step in plan.steps}
+    many = len(steps) > FEW_LINES and not whole
+    rows: dict[tuple[str, str], list[bool]] = {}
+    rows_of: dict[str, tuple[str, str]] = {}
+    for step in plan.steps:
+        verb, name = _row(step, verbs)
+        if not whole and (repository := git_folder_of(step.path)):
+            verb, name = (
+                _row(steps[repository], verbs) if repository in steps else (verbs[1], repository + "/")
+            )
+        elif many and (parent := rows_of.get(split(step.path)[0])) and parent[0] == verb:
+            name = parent[1]
+        rows_of[step.path] = (verb, name)
+        rows.setdefault((verb, name), []).append(is_folder(step.wanted or step.current))
+    ordered = sorted(rows.items(), key=lambda row: row[0][1].rstrip("/") in ignored)
+    return [
+        f"{verb:<8} {name}" + (f" ({files_and_folders(kinds)})" if len(kinds) > 1 else "")
+        for (verb, name), kinds in ordered
+    ]
+
+
+def left_lines(left: Iterable[RestoreRefusal], whole: bool = False) -> list[str]:
+    """Paths in one git folder that are left for the same reason make one line."""
+    groups: dict[tuple[str, str], set[str]] = {}
+    for refusal in left:
+        repository = None if whole else git_folder_of(refusal.path)
+        groups.setdefault((repository or refusal.path, refusal.reason), set()).add(refusal.path)
+    return [
+        f"{f'{top}/' if len(paths) > 1 else min(paths)}: {reason}" for (top, reason), paths in groups.items()
+    ]
+
+
+def _row(step: RestoreStep, verbs: tuple[str, str]) -> tuple[str, str]:
+    return _verb(step, verbs), step.path + "/" * is_folder(step.wanted or step.current)
+
+
+def _verb(step: RestoreStep, verbs: tuple[str, str]) -> str:
+    current, wanted = step.current, step.wanted
+    if not current or not wanted:
+        return verbs[0] if wanted else "remove"
+    only_mode = step.link_to == step.path or (is_folder(current) and is_folder(wanted))
+    return f"mode {S_IMODE(wanted.mode):03o}" if only_mode else verbs[1]
