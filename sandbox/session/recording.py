@@ -42,6 +42,7 @@ def record(fd: int) -> None:
     try:
         info = folder.info()
         closing_inputs = gather(folder, info, start.ignore_rules)
+        closing_inputs = closing_inputs._replace(project=os.open(info.project, os.O_PATH))
         # File times come from a coarse clock, so the start is read from that clock too.
         since_ns = os.stat(folder.lock).st_ctime_ns
         recorder = Recorder(

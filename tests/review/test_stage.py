@@ -4,7 +4,9 @@ import re
 import pytest
 
 from sandbox.changes.stage import stages
+from sandbox.changes.versions import ledger
 from sandbox.core.folders import Folders
+from sandbox.record.sessions import SessionFolder
 from tests.review.test_undo import paused, resume
 from tests.review.trees import exactly, snapshot
 from tests.support.host import write
@@ -196,3 +198,76 @@ def test_apply_and_discard_find_the_waiting_stage(host):
     assert "Staged changes, since discarded: 1 file" in host.sandbox("report", "two").stdout
     host.sandbox("apply", "--yes", check=True)
     assert files(host) == {"a": "1\n"}
+
+
+def conflicts(result):
+    return set(re.findall(r"^  (\S+): ", result.stdout, re.MULTILINE))
+
+
+@pytest.mark.parametrize("meanwhile", ["true", "mkdir app"])
+def test_a_project_that_was_away_when_the_run_ended_is_applied_once_it_is_back(host, meanwhile):
+    for name in ("edited", "deleted"):
+        write(host.project / name, "old\n")
+    session = paused(host, "echo new | tee edited made >/dev/null; rm deleted", "", "--stage")
+    host.outside("sh", "-ec", f"mv app away; {meanwhile}", cwd=host.project.parent, check=True)
+    assert re.search(r"staged +[23] files", session.communicate("\n")[1])
+    (name,) = os.listdir(host.state / "stages")
+    host.sandbox("report", name, cwd=host.home, check=True)
+    host.outside("sh", "-ec", "rm -df app; mv away app", cwd=host.project.parent, check=True)
+    host.sandbox("apply", "--yes", check=True)
+    assert files(host) == {"edited": "new\n", "made": "new\n"}
+    assert {c["change"] for c in host.report()["changes"]} == {"modified", "created", "deleted"}
+
+
+def test_a_stage_outlasts_a_ledger_that_lacks_part_of_it(host):
+    host.run("echo 1 > a; echo 2 > b", "--stage", check=True)
+    folder = SessionFolder(str(next(host.state.glob("sessions/*"))))
+    entries = ledger.read(folder)
+    ledger.write(folder, [])
+    assert "+2" in host.sandbox("diff", check=True).stdout
+    ledger.write(folder, [[entry for entry in entries if entry.path != "b"]])
+    assert "the stage also holds b" in host.sandbox("apply", "--yes").stderr
+    host.run("true", "--in-stage", folder.id, check=True)
+    host.sandbox("apply", "--yes", check=True)
+    assert files(host) == {"a": "1\n", "b": "2\n"} and not os.listdir(host.state / "stages")
+
+
+@pytest.mark.parametrize(("level", "later"), [("full", False), ("full", True), ("light", False)])
+def test_what_the_host_moves_in_or_deletes_during_a_run_is_a_conflict(host, level, later):
+    gone = ["sed", "appended", "remade", "renamed", "chmod"]
+    names = (*gone, "clean", "out/old", "fresh/old", "swapped/same", "src/a", "calm/x", "calm/y")
+    for count, name in enumerate(names):
+        write(host.project / name, f"old{count * '.'}\n")
+    for name in ("results/deep/r", "more/m", "other/same"):
+        write(host.home / name, "own\n")
+    script = """set -e; rm -r out fresh calm/y; mkdir fresh; echo new | tee src/b swapped/same made >/dev/null
+        sed -i s/old/new/ sed clean; echo new >> appended; rm remade; echo new > remade; chmod +x chmod
+        mv renamed its-new-name; mv calm/x calm/z; mkdir t; echo 1 > t/f; mv t u; sed -i s/1/2/ u/f"""
+    session = paused(host, script, "", "--stage", "--observe", level)
+    users = f"""mv ~/results out/; touch out/results/late; mkdir out/empty; mv ~/more fresh/
+        rm -r swapped src {" ".join(gone)}; mv ~/other swapped"""
+    host.outside("sh", "-ec", users, check=True)
+    resume(session)
+    if later:
+        host.run("true", "--in-stage", latest(host), check=True)
+    expected = {"out", "out/results/deep/r", "out/empty", "fresh/more/m", "swapped/same", "src/b"}
+    expected |= {"appended", "chmod", "its-new-name", *(["sed", "remade"] if level == "full" else [])}
+    found = conflicts(host.sandbox("apply", "--dry-run"))
+    assert expected <= found and found.isdisjoint({"clean", "made", "calm/y", "calm/z", "u/f"})
+    host.sandbox("apply", "--yes", "--skip-conflicts")
+    now = files(host)
+    assert [now[path] for path in ("out/results/deep/r", "fresh/more/m", "swapped/same")] == ["own\n"] * 3
+    assert ("out/old" in now, "sed" in now) == (level == "light",) * 2
+    assert (now["clean"], now["u/f"], now["calm/z"]) == ("new.....\n", "2\n", "old..........\n")
+
+
+def test_the_users_other_work_beside_a_stage_is_no_conflict(host):
+    for name in ("src/edited", "src/moved", "src/grown", "src/gone", "src/own", "old/deep/x"):
+        write(host.project / name, f"{name}\n")
+    script = """set -e; rm -r old; cd src; sed -i s/e/E/ edited; mv moved here; mv grown big; echo 1 >> big
+        rm gone; echo 1 > temporary; mv temporary made"""
+    session = paused(host, script, "", "--stage")
+    host.outside("sh", "-ec", "sed -i s/o/O/ src/own; touch new", check=True)
+    resume(session)
+    host.sandbox("apply", "--yes", check=True)
+    assert set(files(host)) == {f"src/{name}" for name in ("edited", "here", "big", "made", "own")}

@@ -30,6 +30,7 @@ class _EventFields(msgspec.Struct, gc=False):
     folder: Any = None
     exchange: Any = None
     found: Any = None
+    replaced: Any = None
 
 
 _decode_events = msgspec.json.Decoder(list[_EventFields]).decode
@@ -45,15 +46,17 @@ class FileOperation(NamedTuple):
     target: str | None  # a rename's new path, or the file that a hard link names
     moves_folder: bool
     late: bool  # found by the closing pass
+    replaced: bool  # a rename's new path held something
 
 
 class PathHistory:
     """What the events say of one path."""
 
-    __slots__ = ("first", "process", "seq", "stranger_after", "stranger_before")
+    __slots__ = ("existed", "first", "process", "seq", "stranger_after", "stranger_before")
 
-    def __init__(self, first: str) -> None:
+    def __init__(self, first: str, existed: bool = False) -> None:
         self.first = first  # action
+        self.existed = existed  # when that was taken
         self.seq = 0
         self.process: int | None = None
         self.stranger_before = self.stranger_after = False
@@ -99,7 +102,8 @@ def file_operations(
                 target = relative(event.target) if event.target and not event.symbolic else None
                 moves = event.action == "rename" and bool(event.folder or event.exchange)
                 late = event.found is not None
-                yield FileOperation._make((event.seq, event.action, event.process, path, target, moves, late))
+                facts = (path, target, moves, late, bool(event.replaced))
+                yield FileOperation._make((event.seq, event.action, event.process, *facts))
 
 
 def _changes(store: Store, unexplained: bool) -> Iterator[_EventFields]:
@@ -153,7 +157,7 @@ def follow(
             for path in (operation.path, new_name) if new_name else (operation.path,):
                 if path in wanted:
                     if path not in histories:
-                        histories[path] = PathHistory(operation.action)
+                        histories[path] = PathHistory(operation.action, _existed(path, operation))
                     _extend(histories[path], operation)
                 if operation.moves_folder and operation.process is not None:
                     above = above or _folders_above(wanted)
@@ -169,7 +173,7 @@ def follow(
             if parent not in last_moves:
                 last_moves[parent] = max(moves.get(path, (0, 0)) for path in (parent, *parents(parent)))
             if history and last_moves[parent][0]:
-                history.first = "rename"
+                history.first, history.existed = "rename", False
             if last_moves[parent][0] > (history.seq if history else 0):
                 entry.process = last_moves[parent][1]
     if nameless := [e for e in entries if e.process is None and is_file(e.after) and e.owner != "unknown"]:
@@ -182,6 +186,12 @@ def follow(
 
 def _folders_above(paths: set[str]) -> set[str]:
     return {above for folder in {split(path)[0] for path in paths} for above in (folder, *parents(folder))}
+
+
+def _existed(path: str, operation: FileOperation) -> bool:
+    if operation.action == "rename":
+        return path == operation.path or operation.replaced
+    return operation.action in ("write", "delete", "attributes")
 
 
 def _extend(history: PathHistory, operation: FileOperation) -> None:

@@ -4,7 +4,7 @@ import gc
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
 from sandbox.changes.diff.closing_inputs import ClosingInputs, gather
 from sandbox.changes.versions import ledger
@@ -36,6 +36,7 @@ def close(
 
 def ensure_changes(folder: SessionFolder) -> None:
     """Brings the store's list of changes up to date."""
+    _mend_staged(folder)
     if folder.info().reason not in (None, "failed") and os.path.exists(ledger.location(folder)):
         return
     while os.path.exists(folder.store):
@@ -62,16 +63,38 @@ def batches(folder: SessionFolder) -> Iterable[list[LedgerEntry]]:
 
 def ensure_ledger(folder: SessionFolder) -> None:
     """For a session that no longer runs: an interrupted one has none at first."""
+    _mend_staged(folder)
     if os.path.exists(ledger.location(folder)):
         return
+    if not os.path.isdir(project := folder.info().project):  # it may come back
+        raise SandboxError(f"the project of session {folder.id} is gone: {project}")
+    with open(locks.hold(f"{folder.path}/ledger.lock")):
+        if not os.path.exists(ledger.location(folder)):
+            _write_from_outside(folder)
+
+
+def _mend_staged(folder: SessionFolder) -> None:
+    """A stage's ledger lists at least its top, unless release 0.1 made it while the project was away."""
+    info, path = folder.info(), ledger.location(folder)
+    if not info.stage or not os.path.exists(path) or not ledger.is_empty(folder):
+        return
+    from sandbox.changes.stage import stages
+
+    stage = stages.stage_of(folder, info.stage)
+    if stage.exists() and stage.history().sessions[-1] == folder.id and os.path.isdir(info.project):
+        with open(locks.hold(f"{folder.path}/ledger.lock")):
+            _write_from_outside(folder)
+            with suppress(sqlite3.Error), closing(sqlite3.connect(folder.store)) as database:
+                replace_changes(database, _changes(ledger.read_batches(folder)))
+
+
+def _write_from_outside(folder: SessionFolder) -> None:
     from sandbox.record.store import start_event
 
     budget = start_event(folder).get("originals_budget")
     if not isinstance(budget, int):
         budget = HistorySettings().originals_budget
-    with open(locks.hold(f"{folder.path}/ledger.lock")):
-        if not os.path.exists(ledger.location(folder)):
-            ledger.write(folder, _build_from_outside(folder, "interrupted", budget))
+    ledger.write(folder, _build_from_outside(folder, "interrupted", budget))
 
 
 def _build_from_outside(

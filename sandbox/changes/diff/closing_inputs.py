@@ -15,6 +15,11 @@ from sandbox.record.sessions import Info, SessionFolder
 class ClosingInputs(NamedTuple):
     global_excludes: bytes  # the user's own ignore rules
     staged_earlier: dict[str, LedgerEntry]  # by path: a stage that goes on, as its last run left it
+    project: int | None = None  # a descriptor, which finds it even if someone has renamed it meanwhile
+
+    def project_path(self, info: Info) -> str:
+        is_there = self.project is not None and os.fstat(self.project).st_nlink
+        return f"/proc/self/fd/{self.project}/." if is_there else info.project
 
 
 def gather(folder: SessionFolder, info: Info, excludes: bytes) -> ClosingInputs:

@@ -40,12 +40,12 @@ def build_ledger(
 ) -> Iterator[list[LedgerEntry]]:
     info = folder.info()
     staged = stages.stage_of(folder, info.stage) if info.stage else None
-    if not os.path.isdir(info.project) or (staged and not staged.exists()):
+    if not os.path.isdir(root := inputs.project_path(info)) or (staged and not staged.exists()):
         return
     with ExitStack() as exits:
         # Modes are never borrowed under a running session's feet.
         needed = 0 if state == "running" else READ
-        project = exits.enter_context(FileTree(info.project, needed))
+        project = exits.enter_context(FileTree(root, needed))
         upper = exits.enter_context(FileTree(staged.upper, needed)) if staged else None
         saved = exits.enter_context(ContentFinder(folder, project, upper, use_pack=False))
         source = whole_session(folder, state, project, upper, saved, inputs)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from stat import S_ISLNK
+from stat import S_ISCHR, S_ISLNK
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.restore.plan import RestorePlan, RestoreRequest
@@ -12,7 +12,7 @@ from sandbox.changes.stage import stages
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import ContentId, FileState, is_folder
-from sandbox.changes.versions.tree import TOP, parents, split
+from sandbox.changes.versions.tree import TOP, FileTree, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.protection import Protection
@@ -100,9 +100,25 @@ class ClaimedStage:
         plan = self.plan(waiting, force=False) if waiting else RestorePlan([], [])
         count = len(plan.steps) + len(plan.refusals)
         if not count:
+            self._require_all_listed()
             self._review.rest()
             stages.drop(self._stage)
         return count
+
+    def _require_all_listed(self) -> None:
+        """The stage may hold the only copy of a file, so the ledger's word is not enough to drop it."""
+        review, started = self._review, self._stage.history().started
+        listed = {entry.path for entry in review.entries}
+        with FileTree(self._stage.upper) as upper:
+            for path, state in upper.walk(TOP):
+                if path in listed:
+                    continue
+                if S_ISCHR(state.mode):  # a whiteout counts if it hides what has been there all along
+                    hidden = review.project.status(path)
+                    if hidden is None or hidden.st_ctime > started:
+                        continue
+                again = f"`sandbox run --in-stage {review.folder.id} true` lists its changes anew"
+                raise SandboxError(f"the stage also holds {path}, so it stays; {again}", 1)
 
 
 def discard(folder: SessionFolder) -> None:

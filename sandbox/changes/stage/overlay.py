@@ -2,19 +2,60 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from stat import S_IMODE, S_ISCHR, S_ISDIR, S_ISLNK, S_ISREG
 
+from msgspec.structs import replace
+
+from sandbox.changes.versions.attributes import set_attributes_and_mode
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import ContentId, FileState, is_folder, original_id, result_id
 from sandbox.changes.versions.tree import TOP, WRITE, FileTree, split
 
-_OPAQUE = "user.overlay.opaque"
+_OPAQUE, _ORIGIN = "user.overlay.opaque", "user.overlay.origin"
 
 
 def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
-    """Each path that the layer holds or hides, with what the project has there now."""
-    yield LedgerEntry(TOP, project.state(TOP), upper.state(TOP))
+    """Each path that the layer holds or hides, with what the project has there now.
+
+    The owner is `both` for an orphan: it was copied up from the project, which has it no more, and is not
+    just what the stage deletes elsewhere.
+    """
+    orphans, deleted = [], set()
+    for entry in _entries(upper, project):
+        if entry.before and not is_folder(entry.before):
+            deleted.add(hash((entry.before.size, entry.before.mtime)))
+        if not entry.before and _was_copied_up(upper, entry.path):
+            orphans.append(entry)
+        else:
+            yield entry
+    for entry in orphans:
+        if entry.after and hash((entry.after.size, entry.after.mtime)) not in deleted:
+            entry.owner = "both"
+        yield entry
+
+
+def _was_copied_up(upper: FileTree, path: str) -> bool:
+    fd, name = upper.place(path)
+    try:
+        return _ORIGIN in os.listxattr(f"/proc/self/fd/{fd}/{name}", follow_symlinks=False)
+    except FileNotFoundError:  # the session runs
+        return False
+
+
+def _with_attributes(tree: FileTree, path: str, state: FileState | None) -> FileState | None:
+    with suppress(PermissionError):  # only while the session runs, or in another user's file
+        if state and (attributes := tree.attributes(path)):
+            return replace(state, attributes=attributes)
+    return state
+
+
+def _entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
+    top = _with_attributes(project, TOP, project.state(TOP))
+    staged_top = upper.state(TOP)
+    # The layer's top is no copy, so it says nothing of the project's attributes.
+    yield LedgerEntry(TOP, top, top and staged_top and replace(staged_top, attributes=top.attributes))
     pending = [(TOP, False)]
     while pending:
         folder, opaque = pending.pop()
@@ -23,8 +64,9 @@ def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
         opaque = opaque or (folder != TOP and _is_opaque(upper, folder))
         for path, staged in upper.children(folder):
             is_whiteout = S_ISCHR(staged.mode)
-            after = None if is_whiteout else _named(result_id, staged)
+            after = None if is_whiteout else _with_attributes(upper, path, _named(result_id, staged))
             before = _named(original_id, project.state(path))
+            before = _with_attributes(project, path, before) if after else before
             if before or after:
                 yield LedgerEntry(path, before, after)
             if is_folder(after):
@@ -65,6 +107,7 @@ def copy_layer(source_path: str, target_path: str) -> None:
             if S_ISDIR(state.mode):
                 os.mkdir(name, 0o700, dir_fd=fd)
                 target.owed_modes[path] = S_IMODE(state.mode)
+                set_attributes_and_mode(target.folder(path), source.attributes(path), state.mode | WRITE)
                 if _is_opaque(source, path):
                     os.setxattr(f"/proc/self/fd/{target.folder(path)}", _OPAQUE, b"y")
             elif S_ISLNK(state.mode):
@@ -73,7 +116,7 @@ def copy_layer(source_path: str, target_path: str) -> None:
                 copy = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=fd)
                 with open(copy, "wb"), FileSlice.whole(source.open(path)) as file:
                     file.copy_to(copy)
-                    os.chmod(copy, S_IMODE(state.mode))
+                    set_attributes_and_mode(copy, source.attributes(path), state.mode)
                     os.utime(copy, ns=(state.mtime, state.mtime))
             else:
                 os.mknod(name, state.mode, 0, dir_fd=fd)

@@ -3,11 +3,13 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from stat import S_IMODE
 from typing import NamedTuple
 
 from sandbox.changes.stage.overlay import copy_layer
-from sandbox.changes.versions.tree import FileTree
+from sandbox.changes.versions.attributes import set_attributes_and_mode
+from sandbox.changes.versions.tree import TOP, FileTree
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -86,8 +88,12 @@ def open_stage(
     """`ensure_ledger` gets the last session of a stage that goes on, before the stage can change."""
     if earlier is None:
         stage = _make(folders, session_id)
-        os.chmod(stage.upper, S_IMODE(os.stat(project).st_mode))  # the overlay's top shows the upper's mode
+        mode = os.stat(project).st_mode
         with FileTree(project, 0) as tree, open(stage.first_index, "wb") as copy:
+            # The overlay's top shows the upper's mode, and passes on the upper's default ACL.
+            with FileTree(stage.upper, 0) as upper, suppress(OSError):
+                set_attributes_and_mode(upper.fileno(), tree.attributes(TOP), mode)
+            os.chmod(stage.upper, S_IMODE(mode))
             copy.write(tree.read(index.PATH, index.SIZE_LIMIT) or b"")
         stage.save(StageHistory(time.time(), [session_id]))
         return stage

@@ -143,6 +143,11 @@ def read_batches(folder: SessionFolder) -> Iterator[list[LedgerEntry]]:
         raise SandboxError(f"{location(folder)} is damaged: {error}") from None
 
 
+def is_empty(folder: SessionFolder) -> bool:
+    with open(location(folder), "rb") as file:
+        return file.readline().endswith(b"\n") and not file.read(1)
+
+
 def read(folder: SessionFolder) -> list[LedgerEntry]:
     return [entry for batch in read_batches(folder) for entry in batch]
 

@@ -185,6 +185,7 @@ class Files:
         second = Target(fsdecode(new_path), None, exchange, stat.S_ISDIR(mode))
         if self.hard_links:
             self.hard_links.index.notice(second.path, *[fsdecode(path)] * exchange)
+        second.replaced = is_taken and self._plan.overlay is not None  # a stage has no other trace of it
         likely = mode != 0 and not (keep_target and is_taken)
         return self._attempt(task, "rename", folder, name, mode != 0, likely, second, new_path)
 

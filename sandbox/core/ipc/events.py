@@ -51,6 +51,7 @@ class FileEvent(_EventBase):
     folder: Literal[True] | None = None
     moved_to: str | None = None
     found: Literal["closing pass"] | None = None
+    replaced: Literal[True] | None = None
 
 
 class Exec(_EventBase):

@@ -34,10 +34,12 @@ class Target(Struct, array_like=True, gc=False):
     symbolic: bool | None = None  # None for a rename
     exchange: bool = False
     folder: bool = False  # what is renamed is one
+    replaced: bool = False  # the new name was taken
 
     def added_to(self, event: FileEvent) -> FileEvent:
         event.target, event.symbolic = self.path, self.symbolic
         event.exchange, event.folder = self.exchange or None, self.folder or None
+        event.replaced = self.replaced or None
         return event
 
 
