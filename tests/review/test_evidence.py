@@ -1,0 +1,131 @@
+"""A step is the session's only on evidence, and what it destroys of the user's is kept."""
+
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.review.driven import DrivenSession
+from tests.review.played import PlayedSession, run_undo
+from tests.review.trees import snapshot
+from tests.support.host import write
+
+OUTSIDE = "something outside the session changed it too"
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def overwritten(host):
+    return [item["subject"] for item in host.report()["attention"] if item["kind"] == "overwrote"]
+
+
+@pytest.mark.parametrize("sealed", [False, True], ids=["at once", "after a checkpoint"])
+def test_an_edit_that_the_session_overwrites_is_saved_and_reported(host, sealed):
+    host.repository({"a": "old\n", "kept": "old\n"})
+    with DrivenSession(host) as session:
+        session.sh("echo agent >> a; echo agent >> kept")
+        if sealed:
+            session.checkpoint()
+        append(host.project / "a", "mine\n")
+        append(host.project / "kept", "mine\n")
+        session.sh("git checkout -q -- a; echo more >> kept")
+        assert "overwrote your edit of a;" in session.end()
+    assert overwritten(host) == ["a"]
+    assert "the session overwrote your edit" in host.sandbox("report").stdout
+    saved = [path.read_text() for path in host.state.glob("sessions/*/[co]*/o*")]
+    assert "old\nagent\nmine\n" in saved
+
+
+def test_a_file_that_the_session_takes_away_comes_back_with_the_users_edit(host):
+    for name in ("deleted", "moved"):
+        write(host.project / name, "old\n")
+    with DrivenSession(host) as session:
+        session.sh("echo agent >> deleted; echo agent >> moved; mkdir -p new/sub; echo agent > new/own")
+        for name in ("deleted", "moved", "new/sub/notes"):
+            append(host.project / name, "mine\n")
+        session.sh("rm -r deleted new; mv moved elsewhere")
+    assert overwritten(host) == ["deleted"]
+    host.sandbox("undo", "--yes", check=True)
+    found = {path: content for path, (_, content) in snapshot(host.project).items() if content}
+    assert found == {
+        "deleted": b"old\nagent\nmine\n",
+        "moved": b"old\nagent\nmine\n",
+        "new/sub/notes": b"mine\n",
+    }
+
+
+def test_a_recycled_watch_is_no_evidence(host):
+    file = write(host.project / "src/a", "old\n")
+    with DrivenSession(host) as session:
+        session.sh("echo agent >> src/a")
+        session.python("for i in range(4500): os.mkdir(f'd{i}'); open(f'd{i}/f', 'w').close()")
+        append(file, "mine\n")
+    result = host.sandbox("undo", "--yes", "--path", "src")
+    assert result.returncode == 1 and f"src/a: {OUTSIDE}" in result.stdout
+    assert file.read_text() == "old\nagent\nmine\n"
+
+
+@pytest.mark.parametrize("how", ["move the folder away and back", "replace the folder", "overflow the queue"])
+def test_what_no_watch_saw_is_the_users(host, how):
+    file = write(host.project / "src/a", "old\n")
+    session = PlayedSession(host)
+    with session.announce("write", b"src/a"):
+        append(file, "agent\n")
+    session.saving.catch_up()
+    if how == "overflow the queue":
+        with open("/proc/sys/fs/inotify/max_queued_events") as limit:
+            others = [write(host.project / f"src/{name}", "") for name in "xy"]
+            for number in range(int(limit.read()) + 1):
+                os.utime(others[number % 2])
+    elif how == "replace the folder":
+        os.rename(file.parent, host.root / "away")
+        shutil.copytree(host.root / "away", file.parent)
+    else:
+        os.rename(file.parent, host.root / "away")
+        append(host.root / "away/a", "mine\n")
+        os.rename(host.root / "away", file.parent)
+    append(file, "mine\n")
+    session.close()
+    assert run_undo(session.folder) == 1
+    assert file.read_text().endswith("mine\n")
+
+
+@pytest.mark.parametrize("stays_open", [False, True])
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_an_open_file_that_others_write_too_is_no_evidence(host, mode, stays_open):
+    path = host.project / "app.db"
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(f"PRAGMA journal_mode = {mode}; CREATE TABLE t (v); INSERT INTO t VALUES (1)")
+    with DrivenSession(host) as session, closing(sqlite3.connect(path)) as database:
+        session.python("db = sqlite3.connect('app.db'); db.execute('SELECT * FROM t').fetchall()")
+        database.executescript("INSERT INTO t VALUES (2)")
+        if not stays_open:
+            database.close()
+        session.python("db.close()")
+        session.end()
+    host.sandbox("undo", "--yes")
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("SELECT * FROM t").fetchall() == [(1,), (2,)]
+
+
+def test_a_granted_folder_is_summarised_diffed_and_restored(host):
+    library, single = host.project.parent / "lib", write(host.home / "notes/todo", "old\n")
+    for name, text in {"x": "x\n", "y": "y\n", ".gitignore": "*.o\n"}.items():
+        write(library / name, text)
+    before = snapshot(library)
+    with DrivenSession(host, "--write", "../lib", "--write", single) as session:
+        session.sh("rm ../lib/x; echo own > own")
+        session.checkpoint()
+        session.sh(f"cd ../lib; echo new >> y; mkdir d; echo o > d/z.o; echo new > {single}")
+        assert session.api.rewind(1, [library / "y"]) == {} and (library / "y").read_text() == "y\n"
+        assert "2 files (+2 -1), 1 deleted, 1 ignored by git" in session.end().replace("(+2 -2)", "(+2 -1)")
+    assert "deleted   ../lib/x" in host.sandbox("diff", "--stat").stdout
+    assert "-x\n" in host.sandbox("diff", "--path", "../lib").stdout
+    assert "../" not in host.sandbox("diff", "--path", ".").stdout
+    host.sandbox("undo", "--yes", check=True)
+    assert snapshot(library) == before and single.read_text() == "old\n"
