@@ -38,7 +38,9 @@ class PlayedSession:
         self._root = os.open("/", os.O_PATH)
         self.watches = Watches(self._root, inotify.CHANGES | inotify.MOVE_SELF, most_watches, lambda _: None)
         self.tracker = Tracker(self.folder, self.info.project, budget)
-        self.saving = Saving(self.tracker, self.watches, Redactor(fingerprints([])), self.writer.add)
+        self.saving = Saving(
+            self.tracker, self.watches, Redactor(fingerprints([])), self.writer.add, lambda: False
+        )
 
     @contextlib.contextmanager
     def announce(self, act, path, target=None):

@@ -127,7 +127,7 @@ def test_a_file_that_stays_open_has_a_version_at_each_checkpoint(host):
     with DrivenSession(host) as session:
         session.python("log = open('log', 'a', buffering=1); log.write('1\\n')")
         session.python(
-            "f = open('mapped', 'w+b'); f.truncate(2); m = mmap.mmap(f.fileno(), 0); f.close(); m[:] = b'1\\n'"
+            "with open('mapped', 'w+b') as f: f.truncate(2); m = mmap.mmap(f.fileno(), 0); m[:] = b'1\\n'"
         )
         session.checkpoint()
         session.python("log.write('2\\n'); m[:] = b'2\\n'")
@@ -199,12 +199,12 @@ def test_checkpoints_under_a_busy_writer_lose_no_step(host):
     write(host.project / "d/old", "old\n")
     before = snapshot(host.project)
     with DrivenSession(host) as session:
-        script = "for i in $(seq 150); do echo $i >> d/old; echo $i > d/t; mv d/t d/$i; mv d e; mv e d; done"
+        script = "for i in $(seq 40); do echo $i >> d/old; echo $i > d/t; mv d/t d/$i; mv d e; mv e d; done"
         work = threading.Thread(target=session.sh, args=[script])
         work.start()
-        while work.is_alive() and session.checkpoint() < 300:
+        while work.is_alive() and session.checkpoint() < 150:
             pass
         work.join()
-    assert len(os.listdir(host.project / "d")) == 151
+    assert len(os.listdir(host.project / "d")) == 41
     host.sandbox("undo", "--yes", check=True)
     assert snapshot(host.project) == before

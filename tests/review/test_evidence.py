@@ -37,8 +37,8 @@ def test_an_edit_that_the_session_overwrites_is_saved_and_reported(host, sealed)
         assert "overwrote your edit of a;" in session.end()
     assert overwritten(host) == ["a"]
     assert "the session overwrote your edit" in host.sandbox("report").stdout
-    saved = [path.read_text() for path in host.state.glob("sessions/*/[co]*/o*")]
-    assert "old\nagent\nmine\n" in saved
+    saved = [path.read_bytes() for path in host.state.glob("sessions/*/[co]*/o*")]
+    assert b"old\nagent\nmine\n" in saved
 
 
 def test_a_file_that_the_session_takes_away_comes_back_with_the_users_edit(host):
@@ -123,7 +123,7 @@ def test_a_granted_folder_is_summarised_diffed_and_restored(host):
         session.checkpoint()
         session.sh(f"cd ../lib; echo new >> y; mkdir d; echo o > d/z.o; echo new > {single}")
         assert session.api.rewind(1, [library / "y"]) == {} and (library / "y").read_text() == "y\n"
-        assert "2 files (+2 -1), 1 deleted, 1 ignored by git" in session.end().replace("(+2 -2)", "(+2 -1)")
+        assert "2 files (+2 -2), 1 deleted, 1 ignored by git" in session.end()
     assert "deleted   ../lib/x" in host.sandbox("diff", "--stat").stdout
     assert "-x\n" in host.sandbox("diff", "--path", "../lib").stdout
     assert "../" not in host.sandbox("diff", "--path", ".").stdout

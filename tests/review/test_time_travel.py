@@ -1,4 +1,4 @@
-"""An agent, a user beside it, checkpoints, rewinds, redos and kills in a seeded order, against a simple model.
+"""An agent, a user beside it, checkpoints, rewinds, redos and kills in a seeded order, against a model.
 
 The model is a copy of the tree at each checkpoint, and a list of what the user wrote since.
 """
@@ -37,7 +37,8 @@ def progress(label, *_):
     if label != "comparing" and next(reports) == int(sys.argv[3]):
         os.kill(os.getpid(), 9)
 
-with restoring(SessionFolder(sys.argv[1]), CheckpointSpan(int(sys.argv[2])), progress) as (review, supervisor):
+folder, span = SessionFolder(sys.argv[1]), CheckpointSpan(int(sys.argv[2]))
+with restoring(folder, span, progress) as (review, supervisor):
     undo(review, [], None, False, False, True, False, supervisor)
 """
 
@@ -143,7 +144,8 @@ class World:
 
     def agent_sql(self):
         self.session.python(
-            f"db = sqlite3.connect('data.db'); db.executescript('INSERT INTO t VALUES ({self.word()})'); db.close()"
+            f"db = sqlite3.connect('data.db'); db.executescript('INSERT INTO t VALUES ({self.word()})')\n"
+            "db.close()"
         )
         self.look()
 

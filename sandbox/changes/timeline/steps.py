@@ -40,6 +40,10 @@ class OpenStep(Struct, gc=False):
     target: "tuple[OpenFolder, bytes] | None" = None  # of its latest rename
     exchange: bool = False
 
+    def is_due(self) -> bool:
+        """Its latest call may have yet to act."""
+        return bool(self.expects & RENAMING or not self.seen) and monotonic() - self.time < _SECONDS_TO_ACT
+
 
 class OpenFolder(Struct, gc=False):
     path: bytes
@@ -98,15 +102,14 @@ class StepWriter:
     ) -> bool:
         """Writes its step. True if it stays open: the session may still change it with no further call."""
         path = self.relative(moved_to or step.path)
-        is_young = not last and monotonic() - step.time < _SECONDS_TO_ACT
-        is_due = is_young and bool(step.expects & RENAMING or not step.seen)
-        is_held = self._is_held(step, path, outside, last, is_young)
+        is_due = not last and step.is_due()
+        is_held = self._is_held(step, path, outside, last, is_due)
         writes: Writes = "seen" if step.modified else "unseen" if step.updates else "none"
         try:
             after, wrote = self._versions.after(path, step.inode, "unknown" if outside else writes, named)
         except PermissionError:
             after, wrote = UNREADABLE if step.seen and not is_folder(step.before) else step.before, False
-        self._write_judged(step, after, wrote, outside)
+        self._write_judged(step, after, wrote, outside, is_held)
         stays = is_held or is_due
         if step.linked and not stays and after and after.inode == step.inode:
             self._versions.unlink_saved(step.inode)
@@ -140,18 +143,20 @@ class StepWriter:
             if state := known[path] if path in known else self._versions.before(path):
                 yield path, state
 
-    def _is_held(self, step: OpenStep, path: str, outside: bool, last: bool, is_young: bool) -> bool:
+    def _is_held(self, step: OpenStep, path: str, outside: bool, last: bool, is_due: bool) -> bool:
         """Open for writing inside. Counting alone cannot tell: an open may fail, and two closes may merge."""
         if not (step.writers or step.updates or (step.opened and (outside or step.inode))):
             return False
         is_open = self._versions.is_open_for_writing(path)
         if is_open and (last or not step.writers):
             step.shared, step.writers = True, 1
-        elif is_open is False and (step.seen or not is_young):
+        elif is_open is False and (step.seen or not is_due):
             step.writers = 0
         return bool(step.writers) and not last
 
-    def _write_judged(self, step: OpenStep, after: FileState | None, wrote: bool, outside: bool) -> None:
+    def _write_judged(
+        self, step: OpenStep, after: FileState | None, wrote: bool, outside: bool, is_held: bool
+    ) -> None:
         """A step is the session's only on evidence."""
         author: Author = "session"
         if outside and not step.seen:
@@ -160,7 +165,7 @@ class StepWriter:
             author = "outside"
         elif same_essence(step.before, after):
             author = "shared" if step.shared and step.modified_earlier else "session"
-        elif step.shared or not step.seen or after is None:
+        elif step.shared or not (step.seen or is_held) or after is None:
             author = "shared"
         if step.logged or after:
             self._write(step, after, author, wrote)
@@ -177,5 +182,7 @@ class StepWriter:
         step.before, step.inode = state, state.inode if state and is_file(state) else 0
         step.modified_earlier = is_held and (step.modified_earlier or step.modified)
         step.seen = is_held and step.seen
+        if not step.is_due():
+            step.expects &= ~RENAMING  # that call has failed
         step.modified = step.several = step.logged = False
         step.shared &= is_held

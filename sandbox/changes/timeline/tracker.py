@@ -22,7 +22,7 @@ from sandbox.changes.timeline.steps import RENAMING, OpenFolder, OpenStep, StepW
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core.guards.saving import Place, WatchCache
 from sandbox.core.ipc.events import CheckpointKind
-from sandbox.core.ipc.notes import Act
+from sandbox.core.ipc.notes import UNWATCHED, Act
 from sandbox.core.linux import inotify
 from sandbox.core.linux.inotify import ATTRIB, CLOSE_WRITE, CREATE, DELETE, MODIFY, MOVED_FROM, MOVED_TO
 from sandbox.record.sessions import SessionFolder
@@ -32,6 +32,8 @@ MOST_OPEN = 20_000
 # One command's version of a file is also saved before the next command's, for `undo --process`.
 _LARGEST_BETWEEN_COMMANDS = 1 << 20
 _MOST_BETWEEN_COMMANDS = 100  # of one path, between two checkpoints
+
+_DISPLACING = DELETE | MOVED_FROM | MOVED_TO
 
 # What moves with a file from one name to another.
 _OF_THE_FILE = ("inode", "writers", "opened", "updates", "modified", "modified_earlier", "shared", "linked")
@@ -48,12 +50,17 @@ class Tracker:
         self._own_moves: set[int] = set()  # by cookie, until their second event
         self._returning: tuple[OpenFolder, bytes] | None = None  # the second move of an exchange
         self._open = self._checkpoint = 0
-        self._has_looked = self._is_moving = False
+        self._has_looked = False
         self.catch_up: Callable[[], None] = lambda: None
 
     def before(self, act: Act, place: Place, exists: bool, process: int | None, updates: bool) -> None:
         folder = self._folders.get(place[0])
-        if self._is_moving or (act != "attributes" if folder and place[2] in folder.steps else exists):
+        if folder is None or folder.path != place[1]:
+            self.catch_up()
+        elif (step := folder.steps.get(place[2])) is None:
+            if exists:
+                self.catch_up()
+        elif act != "attributes" or step.expects & _DISPLACING:
             self.catch_up()
         step = self._touch(place, exists, process, act if exists else None)
         if act == "attributes":
@@ -81,7 +88,6 @@ class Tracker:
     ) -> None:
         """A rename, or a hard link."""
         self.catch_up()
-        self._is_moving = act == "rename"
         origin = self._touch(source, True, process, None, acts=act == "rename")
         step = self._touch(target, act == "rename", process, "write" if act == "rename" else None)
         if act == "link":
@@ -131,7 +137,7 @@ class Tracker:
         return folder.steps.get(place[2]) if folder and folder.path == place[1] else None
 
     def effects(self, data: bytes, watches: WatchCache) -> None:
-        folders, self._is_moving = self._folders, False
+        folders = self._folders
         for watch, mask, cookie, name in inotify.parse(data):
             folder = folders.get(watch)
             step = folder.steps.get(name) if folder else None
@@ -163,14 +169,24 @@ class Tracker:
         if self._has_looked:
             self.flush()
 
-    def seal(self, last: bool = False) -> set[int | bytes]:
+    def is_awaiting(self) -> bool:
+        return any(step.is_due() for folder in self._folders.values() for step in folder.steps.values())
+
+    def is_full(self) -> bool:
+        return max(self._open, len(self._new_folders), len(self._own_moves)) > MOST_OPEN
+
+    def seal(self, last: bool, are_calls_over: bool) -> set[int | bytes]:
         """Returns the watches that are still needed."""
         named: set[int] = set()
         for key, folder in list(self._folders.items()):
+            for step in folder.steps.values() if are_calls_over else ():
+                step.time = 0
             self._seal_folder(folder, named, last)
             if not folder.steps:
                 del self._folders[key]
         self._new_folders.clear()
+        if are_calls_over or len(self._own_moves) > MOST_OPEN:
+            self._own_moves.clear()
         self._open = 0
         self.flush()
         return set(self._folders)
@@ -190,12 +206,6 @@ class Tracker:
     def relabel(self, number: int, label: str) -> None:
         self._checkpoints.add(Relabelled(number, _encoded(label)))
         self._checkpoints.flush()
-
-    def tick(self) -> None:
-        if max(self._open, len(self._new_folders), len(self._own_moves)) > MOST_OPEN:
-            self.seal()
-            self._own_moves.clear()
-        self.flush()
 
     def flush(self) -> None:
         self._has_looked = False
@@ -241,7 +251,7 @@ class Tracker:
         step = folder.steps[name] = OpenStep(
             place[1] + b"/" + name if name else place[1], process, monotonic()
         )
-        step.splits = splits
+        step.splits, step.shared = splits, place[0] == UNWATCHED
         if exists or not folder.is_new:
             self._has_looked = True
             self._steps.begin(step, exists)
@@ -350,7 +360,7 @@ class Tracker:
         if mask & inotify.OVERFLOW:
             for each in self._folders.values():
                 for step in each.steps.values():
-                    step.seen = False
+                    step.shared = True
         elif mask & inotify.IGNORED and (folder := self._folders.pop(watch, None)):
             self._seal_folder(folder, set(), True)
 

@@ -235,7 +235,7 @@ class Files:
         # Root may write to a file whose mode forbids it.
         if area in self._saved_areas and (likely or (exists and act == "write")):
             place = (watch, path, b"") if watches_itself else (watch, folder, name)
-            process = task.process.actor[0] if task.process.actor else None
+            process, task.is_changing = task.process.actor[0] if task.process.actor else None, True
             try:
                 if other:
                     self._save_both(act, place, other, process, bool(second and second.exchange))

@@ -91,7 +91,13 @@ class Observer:
             self._batch.append,
         )
         redactor = Redactor(start.secrets)
-        self._saving = Saving(saver, self._watches, redactor, self._batch.append)
+        self._saving = Saving(
+            saver,
+            self._watches,
+            redactor,
+            self._batch.append,
+            lambda: self._execs.tasks.may_be_changing_files(),
+        )
         self._marker: CheckpointMarker | None = None
         if start.agent or start.is_plain_shell:
             from sandbox.core.guards.marking.marker import Marker
@@ -192,7 +198,7 @@ class Observer:
         try:
             if task is None or now - task.seen > FRESH_NS:
                 task = self._execs.tasks.find(tid)
-            task.seen = now
+            task.seen, task.is_changing = now, False
             if task.process.starting:
                 self._execs.settle(task.process, tid)
             answer = self._handlers[call[2]](task, call)

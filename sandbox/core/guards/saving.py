@@ -1,5 +1,6 @@
 """What the observer needs from outside the core: a saver of versions, which it tells of calls and events."""
 
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
@@ -13,6 +14,7 @@ from sandbox.core.redact import Redactor
 from sandbox.core.text import shorten
 
 LONGEST_LABEL = 500
+_SECONDS_FOR_A_CALL = 0.1
 
 # A watch, the path that it is on, and a name there. The name is empty for that path itself.
 Place = tuple[int, bytes, bytes]
@@ -36,20 +38,28 @@ class VersionSaver(Protocol):
     def after_replacing(self, places: Sequence[Place]) -> None: ...
     def was_opened(self, place: Place) -> bool: ...
     def effects(self, data: bytes, watches: WatchCache) -> None: ...
-    def seal(self, last: bool = False) -> Collection[object]: ...
+    def is_awaiting(self) -> bool: ...
+    def is_full(self) -> bool: ...
+    def seal(self, last: bool, are_calls_over: bool) -> Collection[object]: ...
     def checkpoint(self, kind: CheckpointKind, label: str) -> int: ...
     def relabel(self, number: int, label: str) -> None: ...
-    def tick(self) -> None: ...
+    def flush(self) -> None: ...
 
 
 class Saving:
     """Keeps the saver abreast of inotify's events, which then go on to the recorder."""
 
     def __init__(
-        self, saver: VersionSaver, watches: Watches, redactor: Redactor, note: Callable[[Note], None]
+        self,
+        saver: VersionSaver,
+        watches: Watches,
+        redactor: Redactor,
+        note: Callable[[Note], None],
+        may_be_in_call: Callable[[], bool],
     ) -> None:
         self.saver, self._watches, self._redactor, self._note = saver, watches, redactor, note
         self._effects: list[bytes] = []
+        self._may_be_in_call = may_be_in_call
         saver.catch_up, watches.before_recycling = self.catch_up, self.seal
 
     def catch_up(self, own_names: Collection[bytes] = ()) -> None:
@@ -89,9 +99,9 @@ class Saving:
 
     def seal(self, last: bool = False) -> Collection[object]:
         """Puts all that has happened into the journal. Returns the watches that the saver still needs."""
-        self.catch_up()
+        are_calls_over = self._wait_for_calls()
         try:
-            return self.saver.seal(last)
+            return self.saver.seal(last, are_calls_over)
         except OSError as error:
             raise cannot_save("an open file", error) from None
 
@@ -112,10 +122,22 @@ class Saving:
 
     def tick(self) -> None:
         self.catch_up()
+        if self.saver.is_full():
+            self.seal()
         try:
-            self.saver.tick()
+            self.saver.flush()
         except OSError as error:
             raise cannot_save("a changed file", error) from None
+
+    def _wait_for_calls(self) -> bool:
+        """A call acts a moment after its answer. Its effect must not be met before its event is."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_CALL
+        while True:
+            is_over = not self._may_be_in_call()
+            self.catch_up()
+            if is_over or not self.saver.is_awaiting() or time.monotonic() > deadline:
+                return is_over
+            time.sleep(0.0002)
 
     def _cleaned(self, label: str) -> str:
         """Cut only after the redaction, which would not know half a secret."""

@@ -61,14 +61,22 @@ class Process:
 class Task:
     """A thread. Its open folder in /proc goes dead with it, even if its number is used again."""
 
-    __slots__ = ("proc", "process", "seen", "tid")
+    __slots__ = ("is_changing", "proc", "process", "seen", "tid")
 
     def __init__(self, tid: int, proc: int, process: Process) -> None:
         self.tid, self.proc, self.process = tid, proc, process
         self.seen = 0
+        self.is_changing = False  # its last paused call was to change a file whose versions are saved
 
     def is_alive(self) -> bool:
         return os.access(b"stat", os.F_OK, dir_fd=self.proc)
+
+    def is_at_work(self) -> bool:
+        """Neither asleep, stopped nor dead."""
+        try:
+            return read_proc(b"stat", self.proc).rpartition(b") ")[2][:1] in b"RD"
+        except OSError:
+            return False
 
     def running(self) -> tuple[str, list[str]] | None:
         """Its program and arguments."""
@@ -134,6 +142,9 @@ class Tasks:
             if pid not in self.known:
                 with contextlib.suppress(OSError):
                     self.find(pid)
+
+    def may_be_changing_files(self) -> bool:
+        return any(task.is_changing and task.is_at_work() for task in self.known.values())
 
     def forget(self, task: Task) -> None:
         if self.known.get(task.tid) is task:
