@@ -15,6 +15,7 @@ from itertools import chain
 import pytest
 
 from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.timeline.timeline import Timeline
 from tests.review.driven import DrivenSession
 from tests.review.trees import populate, snapshot
 from tests.support.host import write
@@ -168,7 +169,7 @@ class World:
         self.look()
         self.marked(earlier)
         then, edited = self.moments[number], self.edited[number]
-        assert left.keys() <= (set() if force else edited)
+        assert left.keys() <= (set() if force else edited), self.history(left.keys() - edited)
         assert without(self.now.files, edited) == without(then.files, edited)
         assert (self.now.git, self.now.rows) == (then.git, then.rows)
         for path, held in list(self.latest_edits.items()):
@@ -204,6 +205,12 @@ class World:
         self.log.append(how := self.random.choice([self.session.end, self.session.kill]))
         how()
         self.is_running = False
+
+    def history(self, paths):
+        """For a failure's message."""
+        timeline = Timeline(self.session.api.folder)
+        steps = chain(timeline.steps(), timeline.later_restores())
+        return "\n".join(str(step) for step in steps if os.fsdecode(step.path) in sorted(paths)[:2])
 
     def recoverable(self):
         with SessionReview(self.session.api.folder) as review:

@@ -38,6 +38,8 @@ class SessionReview:
             raise SandboxError(f"the project of session {folder.id} is gone: {self.info.project}")
         if span != WHOLE and self.info.stage:
             raise SandboxError(f"session {folder.id} is staged, and a stage keeps only its latest state")
+        if not self.running:
+            closing.ensure_ledger(folder)  # now, before a restore changes what it is made from
         self._exits = ExitStack()
         needed = 0 if self.running else READ
         self.project = self._exits.enter_context(FileTree(self.info.project, needed))
