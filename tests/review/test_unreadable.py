@@ -95,7 +95,7 @@ def test_objects_stay_if_the_references_cannot_be_read(host, lock_out):
     os.utime(host.project / ".git/refs/heads/main", (0, 0))
     assert refusals(folder) == ({}, [".git/objects/new"])
     lock_out(host.project / ".git/refs/heads")
-    assert refusals(folder) == ({}, [])
+    assert refusals(folder) == ({".git/objects/new": "part of its repository cannot be read"}, [])
 
 
 def test_a_stage_that_cannot_be_read_is_not_copied_in_part(tmp_path, lock_out):

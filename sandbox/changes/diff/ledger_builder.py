@@ -180,7 +180,7 @@ class LedgerBuilder:
             is_small_metadata = after and after.size <= _LARGEST_IGNORED_COPY and is_git_metadata(entry.path)
             if is_small_edit or is_small_metadata or is_git_index(entry.path):
                 self._keep(after, contents)
-            if self._upper and is_git_index(entry.path):
+            if self._upper and is_git_metadata(entry.path):
                 self._keep(before, contents)
         elif any(state and (is_file(state) or S_ISLNK(state.mode)) for state in (before, after)):
             old = self._keep(before, contents)

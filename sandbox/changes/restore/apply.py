@@ -80,7 +80,7 @@ class ClaimedStage:
             # A hard link to a protected file would let a later session write to it.
             if entry.path in paths or not (entry.after and entry.after.links > 1 and self.rule_for(entry))
         ]
-        return plan_whole(review, requests, force)
+        return plan_whole(review, requests, force, since=self._stage.history().started)
 
     def without(self, chosen: list[LedgerEntry], declined: set[str]) -> list[LedgerEntry]:
         """Also without what lies in a folder that is not made, or holds a file that is not deleted."""

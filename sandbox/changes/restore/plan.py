@@ -1,25 +1,22 @@
 """Works out how to take paths from one state to another, and which must be left. It changes nothing."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from stat import S_ISBLK, S_ISCHR
 from typing import NamedTuple
 
 from sandbox.changes.diff.review import ProgressCallback
-from sandbox.changes.versions.contents import ContentFinder, open_unchanged
-from sandbox.changes.versions.ledger import is_git_index
+from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.versions.state import (
     ContentId,
     FileState,
     displaced_id,
     is_file,
     is_folder,
-    same_stamp,
     same_type,
 )
 from sandbox.changes.versions.transactions import RestoreStep
-from sandbox.changes.versions.tree import TOP, FileTree, join, split
-from sandbox.core.git import index
+from sandbox.changes.versions.tree import TOP, join, split
 
 CHANGED_SINCE = "it has changed since"
 
@@ -35,6 +32,15 @@ class RestoreRequest(NamedTuple):
     partner: str | None = None  # the other end of a rename
     fresh: bool = False  # it gets the present time, so that build tools notice
     untouched: bool = False  # by the session, but for its hard links
+    optional: bool = False  # where it cannot simply be done, it is left without a word, and holds up no unit
+    is_index: bool = False  # git's, which `git status` rewrites with nothing new
+
+
+class RestoreUnit(NamedTuple):
+    """Paths that are restored all or not at all."""
+
+    name: str
+    what: str  # for a refusal, as in "part of its repository"
 
 
 class RestoreRefusal(NamedTuple):
@@ -49,12 +55,10 @@ class RestorePlan(NamedTuple):
 
 
 class RestorePlanner:
-    def __init__(
-        self, project: FileTree, contents: ContentFinder, force: bool, progress: ProgressCallback
-    ) -> None:
-        self._project, self._contents, self._force, self._progress = project, contents, force, progress
+    def __init__(self, comparer: StateComparer, force: bool, progress: ProgressCallback) -> None:
+        self._project, self._contents = comparer.project, comparer.contents
+        self._comparer, self._force, self._progress = comparer, force, progress
         self._requests: dict[str, RestoreRequest] = {}
-        self._now: dict[str, FileState | None] = {}
         self._token = os.urandom(3).hex()
         self.steps: dict[str, RestoreStep] = {}
         self.refusals: dict[str, RestoreRefusal] = {}
@@ -69,15 +73,12 @@ class RestorePlanner:
             if not request.chosen and not _is_linked(request):
                 continue
             try:
-                now = self._now[request.path] = self._project.state(request.path)
+                now = self._comparer.now(request.path)
             except PermissionError:
                 if request.chosen and not request.untouched:
                     self.refuse(request.path, "its folder cannot be read")
                 continue
-            if self._holds(request.path, now, request.wanted, request.expected) or (
-                self._is_refreshed(request.path, request.wanted)
-                and not self._holds(request.path, now, request.expected, request.wanted)
-            ):
+            if is_in_place(request, self._comparer):
                 in_place += [request] if _is_linked(request) else []
             elif request.chosen and not request.untouched:
                 self._decide(request, now)
@@ -85,11 +86,16 @@ class RestorePlanner:
 
     def refuse(self, path: str, reason: str, forceable: bool = False) -> None:
         self.steps.pop(path, None)
-        self.refusals[path] = RestoreRefusal(path, reason, forceable)
+        if not self._requests[path].optional:
+            self.refusals[path] = RestoreRefusal(path, reason, forceable)
 
-    def finish(self) -> RestorePlan:
+    def finish(self, units: Mapping[str, RestoreUnit]) -> RestorePlan:
+        """`units` gives that of each path that has one."""
+        self._refuse_whole(units)
         while self._refuse_the_impossible():
-            pass
+            self._refuse_whole(units)
+        for path in self.steps.keys() & units.keys():
+            self.steps[path] = self.steps[path]._replace(unit=units[path].name)
         steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
         first: dict[ContentId, str] = {}
         for position, step in enumerate(steps):
@@ -101,12 +107,12 @@ class RestorePlanner:
 
     def _decide(self, request: RestoreRequest, now: FileState | None) -> None:
         path, wanted = request.path, request.wanted
-        as_expected = self._holds(path, now, request.expected, wanted) or self._is_refreshed(
-            path, request.expected
+        as_expected = self._comparer.holds(path, request.expected, wanted) or (
+            request.is_index and self._comparer.is_refreshed(path, request.expected)
         )
         doubt = request.doubt or (None if as_expected else CHANGED_SINCE)
         if now and is_file(now):
-            known = request.expected if as_expected and not is_git_index(path) else None
+            known = request.expected if as_expected and not request.is_index else None
             now = self._named(now, known)
         only_mode = (
             now and wanted and is_file(now) and is_file(wanted) and now.content_id == wanted.content_id
@@ -120,51 +126,14 @@ class RestorePlanner:
             self.refuse(path, reason)
         elif any(state and (S_ISBLK(state.mode) or S_ISCHR(state.mode)) for state in (now, wanted)):
             self.refuse(path, "it is a device")
-        elif doubt and not self._force:
+        elif doubt and (request.optional or not self._force):
             self.refuse(path, doubt, forceable=True)
         else:
             self.steps[path] = RestoreStep(path, now, wanted, path if only_mode else None, request.fresh)
 
     def _named(self, now: FileState, known: FileState | None) -> FileState:
         """With the name of the content that it is known to hold, or a new one."""
-        return now.holding(known.content_id if known else displaced_id(self._token, now.inode))
-
-    def _holds(
-        self, path: str, now: FileState | None, state: FileState | None, other: FileState | None
-    ) -> bool:
-        """`other` is what else the path is likely to hold."""
-        if now is None or state is None:
-            return now is state
-        if now.mode != state.mode:
-            return False
-        if not is_file(now):
-            return now.target == state.target
-        if now.size != state.size:
-            return False
-        kept = self._contents.open_kept(state)
-        if kept is None and now.mtime == state.mtime:
-            is_other = (
-                other
-                and other.content_id != state.content_id
-                and now.mode == other.mode
-                and same_stamp(now, other)
-            )
-            if now.inode == state.inode or not is_other:
-                return True
-        kept = kept or self._contents.open_in_place(state)
-        if kept is None:
-            return False
-        with kept:
-            found = open_unchanged(self._project, path, now)
-            if found is None:
-                return False
-            with found:
-                return found.equals(kept)
-
-    def _is_refreshed(self, path: str, state: FileState | None) -> bool:
-        if not is_git_index(path) or not state or not is_file(state) or state.size > index.SIZE_LIMIT:
-            return False
-        return index.lists_the_same(self._contents.read(state), self._project.read(path, index.SIZE_LIMIT))
+        return now.holding((known and known.content_id) or displaced_id(self._token, now.inode))
 
     def _link_up(self, in_place: list[RestoreRequest]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""
@@ -180,11 +149,11 @@ class RestorePlanner:
         staying = in_place + [self._requests[path] for path, step in self.steps.items() if step.link_to]
 
         def is_the_original(request: RestoreRequest) -> bool:
-            now = self._now[request.path]
+            now = self._comparer.now(request.path)
             return now is not None and request.wanted is not None and now.inode == request.wanted.inode
 
         for request in sorted(staying, key=is_the_original, reverse=True):
-            now, wanted = self._now[request.path], request.wanted
+            now, wanted = self._comparer.now(request.path), request.wanted
             if not now or not wanted or not is_file(wanted):
                 continue
             may_stay = is_the_original(request) or not (
@@ -194,7 +163,9 @@ class RestorePlanner:
                 homes[wanted.content_id] = (request.path, now.inode)
                 taken.add(now.inode)
             elif homes.get(wanted.content_id, ("", -1))[1] != now.inode and self._may_relink(request, wanted):
-                known = request.expected if self._holds(request.path, now, request.expected, None) else None
+                known = (
+                    request.expected if self._comparer.holds(request.path, request.expected, None) else None
+                )
                 self.steps[request.path] = RestoreStep(request.path, self._named(now, known), wanted)
         for path, step in self.steps.items():
             if (
@@ -208,6 +179,16 @@ class RestorePlanner:
     def _may_relink(self, request: RestoreRequest, wanted: FileState) -> bool:
         return request.chosen and not request.veto and not request.doubt and self._contents.has(wanted)
 
+    def _refuse_whole(self, units: Mapping[str, RestoreUnit]) -> None:
+        causes: dict[RestoreUnit, RestoreRefusal] = {}
+        for refusal in sorted(self.refusals.values(), key=lambda refusal: (refusal.forceable, refusal.path)):
+            if refusal.path in units:
+                causes.setdefault(units[refusal.path], refusal)
+        for path in self.steps.keys() & units.keys() if causes else ():
+            if cause := causes.get(units[path]):
+                reason = f"part of its {units[path].what} stays as it is, so the rest must too"
+                self.refuse(path, reason, cause.forceable)
+
     def _refuse_the_impossible(self) -> bool:
         count = len(self.steps)
         for path in sorted(self.steps, reverse=True):
@@ -215,27 +196,28 @@ class RestorePlanner:
             if is_folder(step.current) and not is_folder(step.wanted) and self._keeps_something(path):
                 self.refuse(path, "the folder holds files that stay")
         for path in sorted(self.steps):
-            step, parent, partner = self.steps[path], split(path)[0], self._requests[path].partner
-            above = self.steps[parent].wanted if parent in self.steps else self._folder_state(parent)
+            step, parent = self.steps[path], split(path)[0]
+            above = self.steps[parent].wanted if parent in self.steps else self._comparer.now(parent)
             if step.wanted and not is_folder(above):
                 self.refuse(path, "its folder is gone")
-            elif partner in self.refusals and not step.wanted:
-                forceable = self.refusals[partner].forceable
-                self.refuse(path, "it is one end of a rename whose other end stays", forceable)
             elif step.link_to in self.refusals:
                 self.steps[path] = step._replace(link_to=None)
         return len(self.steps) < count
-
-    def _folder_state(self, path: str) -> FileState | None:
-        if path not in self._now:
-            self._now[path] = self._project.state(path)
-        return self._now[path]
 
     def _keeps_something(self, folder: str) -> bool:
         if self._project.keeps_us_out(folder):
             return True
         steps = (self.steps.get(join(folder, name)) for name in self._project.names(folder))
         return any(step is None or step.wanted is not None for step in steps)
+
+
+def is_in_place(request: RestoreRequest, comparer: StateComparer) -> bool:
+    path, expected, wanted = request.path, request.expected, request.wanted
+    return comparer.holds(path, wanted, expected) or (
+        request.is_index
+        and comparer.is_refreshed(path, wanted)
+        and not comparer.holds(path, expected, wanted)
+    )
 
 
 def replaces_in_one_go(step: RestoreStep) -> bool:

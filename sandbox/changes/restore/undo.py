@@ -44,7 +44,7 @@ def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
     requests |= {
         step.path: RestoreRequest(step.path, step.wanted, step.current, fresh=step.fresh) for step in steps
     }
-    return plan_whole(review, requests.values(), force), undo.number
+    return plan_whole(review, requests.values(), force, since=undo.time), undo.number
 
 
 def _learn_places(review: SessionReview, entries: list[LedgerEntry]) -> None:

@@ -3,11 +3,14 @@
 import ctypes
 import errno
 import fcntl
+import os
 import signal
+import struct
 
 from sandbox.core.linux.libc import libc
 
 _F_SETSIG, _F_SETLEASE = 10, 1024
+_FLOCK = struct.Struct("hhqqi4x")  # l_type, l_whence, l_start, l_len, l_pid
 # NFS, CIFS and SMB2 also answer EAGAIN when the server has not delegated the file.
 _NETWORK_MAGICS = (0x6969, 0xFF534D42, 0xFE534D42)
 
@@ -34,3 +37,12 @@ def has_writers(fd: int) -> bool | None:
 def _is_on_network(fd: int) -> bool:
     found = _Statfs()
     return libc.fstatfs(fd, ctypes.byref(found)) == 0 and found.f_type & 0xFFFFFFFF in _NETWORK_MAGICS
+
+
+def has_record_locks(fd: int) -> bool:
+    """Whether any process holds an fcntl lock on some part of the file, as SQLite's connections do."""
+    wanted = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    try:
+        return bool(_FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, wanted))[0] != fcntl.F_UNLCK)
+    except OSError:
+        return False

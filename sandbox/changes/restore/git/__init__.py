@@ -1,0 +1,1 @@
+"""Restores a git repository by what its refs mean, without running git."""
