@@ -201,7 +201,7 @@ def _has_recent_only_copies(entry: HistoryEntry, limits: HistorySettings) -> boo
 
 def _is_in_use(folders: Folders, entry: HistoryEntry) -> bool:
     """It has a restore that is not settled, or an unapplied stage."""
-    if os.path.lexists(f"{folders.state}/restoring/{entry.id}"):
+    if os.path.lexists(sessions.folder_of(folders, entry.id).restoring):
         return True
     if entry.stage is None:
         return False

@@ -79,6 +79,15 @@ def record(fd: int) -> None:
     replace_changes(writer.database, tally.counting(changes))
     summary = tally.summary(info)
     writer.close()
+    _share_deleted_files(folder)
     remove_tree(f"{folder.path}/fresh")
     folder.save(info)
     supervisor.send(RecordClosed(summary, recorder.env_files))
+
+
+def _share_deleted_files(folder: SessionFolder) -> None:
+    """They were saved by hard links, which a restore that is not settled may be about to give back."""
+    if os.path.exists(f"{folder.path}/originals") and not os.path.lexists(folder.restoring):
+        from sandbox.changes.versions.store import ContentStore
+
+        ContentStore(folder).settle_all()

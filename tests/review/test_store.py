@@ -293,6 +293,18 @@ def test_sessions_share_what_they_leave_and_no_file_of_the_project_is_a_blob(hos
     assert {path.stat().st_nlink for path in host.project.iterdir()} == {1}
 
 
+def test_what_sessions_delete_and_overwrite_is_stored_once(host):
+    for _ in range(2):
+        for name in "abc":
+            (host.project / name).write_bytes(noise(2 * MIB))
+        host.run("rm a b; echo > c", check=True)
+    assert used(host.state) < 3 * MIB
+    host.sandbox("undo", "--yes", check=True)
+    assert {(path.read_bytes(), path.stat().st_nlink) for path in host.project.iterdir()} == {
+        (noise(2 * MIB), 1)
+    }
+
+
 def test_a_deleted_log_comes_back_with_what_its_writer_has_appended_since(host):
     log = write(host.project / "app.log", "one\n")
     with log.open("ab", buffering=0) as writer:

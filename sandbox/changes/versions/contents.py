@@ -74,7 +74,8 @@ class ContentFinder:
             or self._open_shelved(state)
             or self.store.open(state.content_id)  # it may have been settled just now
         )
-        if kept and kept.size < state.size:
+        # One that had other names may have been rewritten through them.
+        if kept and (kept.size < state.size or (kept.size > state.size and state.links > 1)):
             kept.close()
             return None
         return kept
@@ -88,8 +89,7 @@ class ContentFinder:
             status = os.fstat(fd)
             # One that has another name can have been written through that.
             is_untouched = (status.st_size, mtime_of(status)) == (state.size, state.mtime)
-            is_whole = status.st_size == state.size or (status.st_size > state.size and state.links == 1)
-            if is_untouched or (status.st_nlink == 1 and is_whole):
+            if is_untouched or (status.st_nlink == 1 and status.st_size >= state.size):
                 return FileSlice(fd, status.st_size)
             os.close(fd)
         return None

@@ -10,11 +10,12 @@
 
 import os
 from contextlib import suppress
+from heapq import nlargest
 
 from sandbox.changes.versions import pieces
 from sandbox.changes.versions.blobs import SharedBlobs, create_whole, digest_of
 from sandbox.changes.versions.cutting import NoRoomError, PieceBatch, cut, first_piece
-from sandbox.changes.versions.file_slice import CHUNK, Content, FileSlice
+from sandbox.changes.versions.file_slice import CHUNK, TEMPORARY, Content, FileSlice
 from sandbox.changes.versions.pieces import Extent, PiecedContent
 from sandbox.changes.versions.state import ContentId
 from sandbox.core.linux.leases import has_writers
@@ -75,6 +76,13 @@ class ContentStore:
                 os.unlink(original)
             else:
                 self.drop(name)
+
+    def settle_all(self) -> None:
+        """The largest first, which gain the most."""
+        with suppress(OSError), os.scandir(self._originals) as found:
+            sizes = [(each.stat().st_size, each.name) for each in found if not each.name.endswith(TEMPORARY)]
+            for _, name in nlargest(_SETTLING_ALLOWANCE // _SETTLING_MINIMUM, sizes):
+                self.settle(ContentId(name))
 
     def has(self, name: ContentId) -> bool:
         path = f"{self._contents}/{name}"
