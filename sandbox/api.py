@@ -11,8 +11,9 @@ import signal
 import subprocess
 import threading
 import time
+import warnings
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -31,8 +32,11 @@ from sandbox.record.store import Store
 from sandbox.session.following import recorded_ending
 from sandbox.session.spawn import Spawned, Stream, spawn
 
+if TYPE_CHECKING:
+    from sandbox.changes.path_history import PathHistory
+
 __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
-__all__ += ["find", "run", "run_async", "start"]
+__all__ += ["find", "read_version", "run", "run_async", "start", "versions"]
 
 Path = str | os.PathLike[str]
 Handler = Callable[[Request], Reply]
@@ -289,6 +293,28 @@ def find(
             if info.project == project and info.ended is None and folder.state() == "running":
                 return Session(folder)
     return Session(sessions.find(folders, wanted, project))
+
+
+def versions(path: Path, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
+    """What `versions --json` prints. A session that cannot be read gives a RuntimeWarning."""
+    return [version._asdict() for version in _history_of(path, cwd, env).versions]
+
+
+def read_version(path: Path, number: int, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> bytes:
+    if type(number) is not int:
+        raise SandboxError(f"a version's number is an integer, not {number!r}")
+    with _history_of(path, cwd, env).open(number) as content:
+        return content.read()
+
+
+def _history_of(path: Path, cwd: Path, env: Mapping[str, str] | None) -> "PathHistory":
+    from sandbox.changes.path_history import PathHistory
+
+    folders = Folders.of(os.environ if env is None else env)
+    history = PathHistory(folders, os.path.abspath(cwd or "."), os.fspath(path))
+    for problem in history.problems:
+        warnings.warn(problem, RuntimeWarning, stacklevel=3)
+    return history
 
 
 def run(

@@ -14,7 +14,7 @@ from sandbox.core.errors import SandboxError
 
 _PANELS = {
     "Run": ("run", "attach", "stop", "compare"),
-    "Review": ("report", "checkpoints", "checkpoint", "diff", "undo", "apply", "discard"),
+    "Review": ("report", "checkpoints", "checkpoint", "diff", "versions", "undo", "apply", "discard"),
     "Answer requests": ("pending", "approve", "reject", "grant", "revoke"),
     "Policy": ("explain", "init", "trust", "profiles", "learn", "import"),
     "Records and upkeep": ("ls", "log", "verify", "gc", "doctor"),

@@ -1,5 +1,6 @@
 """The released code itself makes each store here, and today's code opens it."""
 
+import json
 import os
 import signal
 
@@ -54,6 +55,17 @@ def test_a_record_reads_and_verifies_as_it_did(host, release, before):
     assert "git push" in host.sandbox("report", check=True).stdout
     assert "uncommitted" in host.sandbox("report", "--html", "-", check=True).stdout
     assert "removed 1 session" in host.sandbox("gc", "--max-size", "1B", check=True).stdout
+
+
+def test_versions_lists_what_a_session_and_its_undo_saved(host, release, before):
+    release.run("sh -c 'echo more >> edited'; true", check=True)
+    write(host.project / "edited", "mine\n")
+    release.sandbox("undo", "--force", "--yes", check=True)
+    rows = json.loads(host.sandbox("versions", "edited", "--json", check=True).stdout)
+    assert [row["author"] for row in rows] == ["outside", "session", "outside"]
+    assert "echo more" in rows[1]["command"]
+    shown = [host.sandbox("versions", "edited", "--show", row["number"]).stdout for row in rows]
+    assert shown == ["edited\n", "edited\nmore\n", "mine\n"]
 
 
 def test_saved_originals_undo_and_redo(host, release, before):

@@ -30,5 +30,6 @@ def completions(host, line):
 def test_bash_completes_commands_options_and_sessions(host):
     host.sandbox("run", "--name", "nightly", "true", check=True)
     assert completions(host, "sandbox lea") == ["learn"]
+    assert completions(host, "sandbox versions a --sh") == ["--show"]
     assert completions(host, "sandbox run --allow-h") == ["--allow-host"]
     assert completions(host, "sandbox report nig") == ["nightly"]
