@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc.control_messages import Release, SessionEnded, SessionReady
@@ -10,6 +11,9 @@ from sandbox.core.ipc.protocol import ControlConnection, Disconnected
 from sandbox.core.linux import locks
 from sandbox.record.sessions import SessionFolder
 from sandbox.terminal.client import Client, say
+
+if TYPE_CHECKING:
+    from sandbox.terminal.rewinding.source import CheckpointSource
 
 
 def await_ready(connection: ControlConnection, quiet: bool = True) -> SessionReady:
@@ -38,6 +42,13 @@ def release(connection: ControlConnection) -> None:
     connection.send(Release())
     if isinstance(reply := connection.receive(), SessionEnded):
         raise _ended_early(reply)
+
+
+def checkpoints_of(folder: SessionFolder) -> "CheckpointSource":
+    """Nothing behind the rewind key is imported before it is pressed."""
+    from sandbox.session.rewinding import SessionCheckpoints
+
+    return SessionCheckpoints(folder)
 
 
 def conclude(client: Client, folder: SessionFolder, quiet: bool, supervisor: int | None) -> int:

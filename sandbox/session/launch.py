@@ -50,18 +50,24 @@ def _follow(
     connection: ControlConnection, options: Options, terminal: "Terminal | None", supervisor: int
 ) -> int:
     """Imports while the supervisor builds the sandbox."""
-    from sandbox.session.following import await_ready, conclude, release
+    from sandbox.session.following import await_ready, checkpoints_of, conclude, release
     from sandbox.terminal.client import Client, say
 
     if not options.detach:
         point_at_nothing(*{0, 1} - set(terminal.streams if terminal else ()))
     if terminal:
-        from sandbox.terminal.attachment import Attachment
+        from sandbox.terminal.attachment import Attachment, OwnKeys
     ready = await_ready(connection, options.quiet)
     folder = SessionFolder(ready.session)
     if not options.detach:
         client = (
-            Attachment(connection, terminal, ready.detach_key, launched=True)
+            Attachment(
+                connection,
+                terminal,
+                OwnKeys(ready.detach_key, ready.rewind_key),
+                lambda: checkpoints_of(folder),
+                launched=True,
+            )
             if terminal
             else Client(connection)
         )

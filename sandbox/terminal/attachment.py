@@ -3,6 +3,8 @@
 import os
 import signal
 import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.protocol import ControlConnection
@@ -10,11 +12,23 @@ from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.terminal import prompt, tty_settings
 from sandbox.terminal.client import Client, pause
 from sandbox.terminal.display import Display
-from sandbox.terminal.terminal import Terminal, detach_pattern
+from sandbox.terminal.keys import KeyReader, control_key_pattern, is_alone
+from sandbox.terminal.terminal import Terminal
+
+if TYPE_CHECKING:
+    from sandbox.terminal.rewinding.overlay import RewindOverlay
+    from sandbox.terminal.rewinding.source import CheckpointSource
 
 # A shell's `fg` sends no signal to a job that is running, so we have to look.
 LOOK_SECONDS = 0.2
 NOTICE_SECONDS = 5
+
+
+class OwnKeys(NamedTuple):
+    """The keys that never reach the program, as a profile spells them."""
+
+    detach: str
+    rewind: str
 
 
 class Attachment(Client):
@@ -22,7 +36,8 @@ class Attachment(Client):
         self,
         connection: ControlConnection,
         terminal: Terminal,
-        detach_key: str,
+        keys: OwnKeys,
+        checkpoints: Callable[[], "CheckpointSource"],
         launched: bool,
         read_only: bool = False,
     ) -> None:
@@ -30,7 +45,12 @@ class Attachment(Client):
         super().__init__(connection)
         self._terminal = terminal
         self._display = Display(terminal)
-        self._detach_key = detach_pattern(detach_key) if terminal.interactive else None
+        self._detach_key = control_key_pattern(keys.detach) if terminal.interactive else None
+        may_rewind = terminal.interactive and not read_only and keys.rewind.lower() != "none"
+        self._rewind_key = control_key_pattern(keys.rewind) if may_rewind else None
+        self._checkpoints = checkpoints
+        self._reader = KeyReader()
+        self._overlay: RewindOverlay | None = None
         self._launched = launched
         self._read_only = read_only
         self._wants_keys = terminal.interactive
@@ -47,8 +67,12 @@ class Attachment(Client):
         self.connection.send(messages.Release() if self._launched else messages.Redraw())
 
     def close(self) -> None:
+        was_browsing = self._overlay is not None
+        self._close_overlay()
         self._conclude("not answered")
         self._display.close()
+        if was_browsing and self.left is None:
+            self._display.notify("the session has ended; `sandbox checkpoints` and `undo --to` still work")
         if self.ending is None or self.ending.summary:
             self._display.start_line()
         self._release_keyboard()
@@ -64,6 +88,8 @@ class Attachment(Client):
             case messages.OutputSkipped():
                 self._display.close()
                 self._display.notify("this terminal fell behind, and some output was skipped")
+                if self._overlay:
+                    self._overlay.draw()
             case messages.RequestWaits() if not self._read_only:
                 self._add(message.request)
             case messages.RequestSettled(number, reason):
@@ -93,6 +119,7 @@ class Attachment(Client):
             self.connection.send(messages.SendSignal(number))
 
     def suspend(self) -> None:
+        self._close_overlay()
         self._conclude("not answered yet")
         self._display.borrow()
         # While the terminal is raw, Ctrl-Z has not reached the rest of our job, such as a wrapper script.
@@ -106,6 +133,9 @@ class Attachment(Client):
             self.connection.send(messages.SendSignal(signal.SIGCONT))
 
     def _send_size(self) -> None:
+        if self._overlay:
+            self._overlay.draw()  # the program hears later: the output that is held back fits the old size
+            return
         rows, columns = self._terminal.size()
         self.connection.send(messages.Resize(rows, columns))
 
@@ -135,10 +165,13 @@ class Attachment(Client):
                 self._type(typed)
         if self._terminal.saved is None:
             self.loop.later(LOOK_SECONDS, self._look)
+        elif self._overlay:
+            self._overlay.announce(len(self._requests))
         elif self._requests and not self._asked:
             self._ask(next(iter(self._requests.values())))
 
     def _release_keyboard(self) -> None:
+        self._close_overlay()
         if self._terminal.saved is not None:
             self.loop.watch(self._terminal.fd)
             self._terminal.give_back()
@@ -151,14 +184,44 @@ class Attachment(Client):
             self.loop.watch(self._terminal.fd)
             self.on_signal(signal.SIGHUP)
         elif self._detach_key and (found := self._detach_key.search(keys)):
-            self._type(b"" if self._asked else keys[: found.start()])
+            self._type(b"" if self._asked or self._overlay else keys[: found.start()])
             self.left = 0
         elif self._read_only and b"\x03" in keys:
             self.left = 0
-        elif self._asked:
+        else:
+            self._route(keys)
+
+    def _route(self, keys: bytes) -> None:
+        if self._overlay:
+            self._overlay.read(keys)
+            return
+        strokes = self._reader.feed(keys, time.monotonic()) if self._rewind_key else []
+        if self._asked:
             self._answer(self._asked, keys)
+        elif self._rewind_key and is_alone(self._rewind_key, strokes):
+            self._type(self._rewind_key.sub(b"", keys))
+            self._open_overlay()
         else:
             self._type(keys)
+
+    def _open_overlay(self) -> None:
+        from sandbox.terminal.rewinding.overlay import OverlayHost, RewindOverlay
+
+        assert self._rewind_key
+        host = OverlayHost(self.loop, self._terminal, self._display, self._type, self._leave_overlay)
+        self._overlay = RewindOverlay(host, self._reader, self._rewind_key, self._checkpoints)
+        self._overlay.open()
+
+    def _leave_overlay(self) -> None:
+        self._close_overlay()
+        self._settle_keyboard()
+
+    def _close_overlay(self) -> None:
+        if overlay := self._overlay:
+            self._overlay = None
+            overlay.close()
+            self._send_size()
+            self.connection.send(messages.Redraw())
 
     def _type(self, keys: bytes) -> None:
         if keys and not self._read_only:

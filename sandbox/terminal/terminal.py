@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import stat
 import termios
 
@@ -90,14 +89,6 @@ class Terminal:
                     data = data[os.write(self.fd, data) :]
                 except BlockingIOError:
                     is_writable(self.fd, None)
-
-
-def detach_pattern(key: str) -> re.Pattern[bytes]:
-    """A key such as `ctrl-]` as a plain terminal sends it, and under the kitty and xterm protocols."""
-    code = ord(key[-1].lower())
-    # 69, 133 and 197 are Ctrl with Caps Lock, Num Lock and both.
-    extended = rb"\x1b\[(?:%d(?::\d*){0,2};(?:5|69|133|197)(?::1)?u|27;5;%d~)" % (code, code)
-    return re.compile(rb"\x%02x|%b" % (code & 0x1F, extended))
 
 
 def _is_pipe(fd: int) -> bool:

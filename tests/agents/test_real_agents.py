@@ -199,6 +199,11 @@ def test_its_screen_takes_a_prompt_and_survives_detach_and_attach(host, model, a
             tmux.wait_for(FINAL)
             assert (host.project / "typed.txt").read_text() == "typed\n"
 
+            tmux.press("C-^")
+            assert FINAL not in tmux.wait_for("+typed.txt")
+            tmux.type("q")
+            tmux.wait_for(FINAL)
+
             tmux.press("C-]")
             tmux.wait_for("sandbox attach")
             tmux.type("clear; echo back$?\r")

@@ -8,8 +8,8 @@ from sandbox.cli.run_options import parse
 from sandbox.core.ipc.requests import Request
 from sandbox.core.policy.options import Options
 from sandbox.terminal import prompt
+from sandbox.terminal.keys import control_key_pattern
 from sandbox.terminal.screen import KEPT_OUTPUT, PLAIN_TEXT, Screen
-from sandbox.terminal.terminal import detach_pattern
 
 pytestmark = [pytest.mark.pure, pytest.mark.quick]
 
@@ -82,7 +82,7 @@ def test_only_a_key_on_its_own_is_an_answer(keys):
 
 
 def test_the_detach_key_is_known_under_every_keyboard_protocol():
-    key = detach_pattern("ctrl-]")
+    key = control_key_pattern("ctrl-]")
     assert all(map(key.fullmatch, [b"\x1d", b"\x1b[93;5u", b"\x1b[93;133:1u", b"\x1b[27;5;93~"]))
     assert not any(map(key.search, [b"]", b"\x1b[93u", b"\x1b[93;5:3u"]))
 

@@ -31,7 +31,7 @@ def run(
     raise typer.Exit(run_here(command, options))
 
 
-@app.command(epilog="Example: sandbox attach nightly, then Ctrl-] to leave it running")
+@app.command(epilog="Example: sandbox attach nightly, then Ctrl-] to leave it running, or Ctrl-^ to rewind")
 def attach(
     session: SessionArgument = None,
     read_only: Annotated[bool, typer.Option("--read-only", "-r", help="Watch, and send no keys.")] = False,
@@ -40,8 +40,8 @@ def attach(
     from sandbox import api
     from sandbox.core.ipc.control_messages import Describe, Description
     from sandbox.core.ipc.protocol import connect
-    from sandbox.session.following import conclude
-    from sandbox.terminal.attachment import Attachment
+    from sandbox.session.following import checkpoints_of, conclude
+    from sandbox.terminal.attachment import Attachment, OwnKeys
     from sandbox.terminal.terminal import Terminal
 
     folder = api.find(session, prefer_running=True).folder
@@ -52,7 +52,10 @@ def attach(
         raise SandboxError(f"session {folder.id} has no terminal; watch it with `sandbox log --follow`")
     if not (os.isatty(0) and os.isatty(1)):
         raise SandboxError("attach needs a terminal as its input and output; over ssh, use `ssh -t`")
-    client = Attachment(connection, Terminal(), described.detach_key, launched=False, read_only=read_only)
+    keys = OwnKeys(described.detach_key, described.rewind_key)
+    client = Attachment(
+        connection, Terminal(), keys, lambda: checkpoints_of(folder), launched=False, read_only=read_only
+    )
     raise typer.Exit(conclude(client, folder, quiet=False, supervisor=None))
 
 

@@ -134,6 +134,7 @@ class SessionReady(ControlMessage, tag="ready"):
     notes: list[str]
     detach_key: str
     ask_timeout: float
+    rewind_key: str = "none"
 
 
 class Started(ControlMessage, tag="started"):
@@ -187,6 +188,7 @@ class RequestSettled(ControlMessage, tag="settled"):
 class Description(ControlMessage, tag="session"):
     has_terminal: bool
     detach_key: str
+    rewind_key: str = "none"
 
 
 class Notice(ControlMessage, tag="notice"):

@@ -110,6 +110,7 @@ class SessionSettings(NamedTuple):
     stop_grace: Annotated[float, ProfileKey("duration")] = 5
     end_with_last_client: Annotated[bool, ProfileKey()] = False
     detach_key: Annotated[str, ProfileKey("control key")] = "ctrl-]"
+    rewind_key: Annotated[str, ProfileKey("control key or none")] = "ctrl-^"
     plugins: Annotated[Rules, ProfileKey()] = ()
 
 

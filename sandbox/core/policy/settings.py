@@ -81,6 +81,7 @@ KINDS = {
     "size": ValueKind(parse_size, has_unit=True, show=text.size),
     "memory": ValueKind(shapes.parse_memory, has_unit=True, show=text.size, example="4GiB"),
     "control key": _matching(r"(?i)ctrl-[a-z\\\]^_]", "a key such as ctrl-]"),
+    "control key or none": _matching(r"(?i)ctrl-[a-z\\\]^_]|none", "a key such as ctrl-^, or none"),
 }
 
 # The tables of a profile that are sections of the policy, by name.

@@ -74,7 +74,13 @@ class Supervisor:
         run.watch(self._loop, self._hear)
         self._repairs = Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
         self._caller.send(
-            messages.SessionReady(run.files.path, run.launch.notes, settings.detach_key, settings.ask_timeout)
+            messages.SessionReady(
+                run.files.path,
+                run.launch.notes,
+                settings.detach_key,
+                settings.ask_timeout,
+                settings.rewind_key,
+            )
         )
 
     def _on_message(self, peer: ControlPeer, message: messages.FromClient) -> None:
@@ -113,7 +119,8 @@ class Supervisor:
                 self._approvals.settle_granted()
                 peer.send(messages.Done())
             case messages.Describe():
-                peer.send(messages.Description(bool(self._console), self._policy.current.session.detach_key))
+                keys = self._policy.current.session
+                peer.send(messages.Description(bool(self._console), keys.detach_key, keys.rewind_key))
                 peer.send(messages.Done())
             case messages.TellAgent(text):
                 if observer := self._run.workers.get("observer"):
