@@ -39,6 +39,7 @@ SAMPLES = {
     "size": ("7GB", "7.0 GB", "big"),
     "memory": ("7GB", "7.0 GB", "7"),
     "control key": ("ctrl-q", "ctrl-q", "q"),
+    "control key or none": ("ctrl-q", "ctrl-q", "q"),
 }
 SETTINGS = {
     f"{name}.{key}": setting

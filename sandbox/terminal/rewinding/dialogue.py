@@ -14,13 +14,13 @@ from sandbox.terminal.rewinding.drawing import BOLD, DIM, REVERSE, ScreenRow, fi
 from sandbox.terminal.rewinding.pages import CheckpointList, TextPage, diff_page
 from sandbox.terminal.rewinding.source import CheckpointSource, RewindOrder, RewindPreview
 
-_Stage = Literal["list", "diff", "question", "refusal", "outcome"]
+_DialogueStage = Literal["list", "diff", "question", "refusal", "outcome"]
 
 
 class RewindDialogue:
     def __init__(self, source: Callable[[], CheckpointSource], busy: Callable[[str], None]) -> None:
         """`busy` is told before work that may take a while."""
-        self.stage: _Stage = "outcome"
+        self.stage: _DialogueStage = "outcome"
         self.is_over = False
         self.armed = False
         self.requests = 0  # that wait behind this screen
@@ -144,6 +144,6 @@ class RewindDialogue:
         label = " ".join(self._list.chosen.label.split()) if self._list else ""
         return f"  ({label})" if label else ""
 
-    def _show(self, stage: _Stage, title: str, lines: Sequence[str]) -> None:
+    def _show(self, stage: _DialogueStage, title: str, lines: Sequence[str]) -> None:
         self.stage, self._title, self.armed = stage, title, False
         self._text = TextPage([ScreenRow(line) for line in lines], wraps=True)
