@@ -21,6 +21,7 @@ from bench import (
     reading,
     sessions,
     startup,
+    storage,
     work,
 )
 from bench.figures import RunError, Verdict
@@ -45,11 +46,13 @@ TABLE = {
     "memory": (footprint.memory, 1),
     "idle": (footprint.idle, 1),
     "reading": (reading.reading, 1),
+    "stored-once": (storage.stored_once, 1),
 }
 EXTRAS = {
     "eintr": (interrupts.eintr, 3),
     "endurance": (endurance.endurance, 1),
     "sessions": (sessions.sessions, 1),
+    "log": (storage.log, 1),
     "cpython": (cpython.cpython, 1),
 }
 ROWS = TABLE | EXTRAS
