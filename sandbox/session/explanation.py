@@ -77,10 +77,8 @@ def _checkpoint_lines(prepared: Prepared, plan: MountPlan) -> Iterator[str]:
     hooks = agent.get("hooks", {})
     prompts = [name for name, hook in hooks.items() if "prompt" in hook]
     replies = [name for name, hook in hooks.items() if "reply" in hook]
-    if observe not in _GUARDED or plan.overlay:
-        yield "none: " + (
-            "a stage keeps no versions" if plan.overlay else f"the level {observe} keeps no versions"
-        )
+    if observe not in _GUARDED:
+        yield f"none: the level {observe} keeps no versions"
         return
     yield "at the start, and by `sandbox checkpoint`"
     if is_plain_shell(plan.command):

@@ -1,6 +1,7 @@
 """The five real agents, through their shipped profiles and the broker, against a scripted model."""
 
 import base64
+import hashlib
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ import pytest
 
 from sandbox.core.gateway.broker.credentials import STAND_IN_ENDING
 from tests.support import model_server
+from tests.support.checkpoints import marked, tell_agent
 from tests.support.host import SANDBOX, write
 from tests.support.install_agents import AGENTS
 from tests.support.model_server import FINAL, ModelServer
@@ -21,6 +23,7 @@ from tests.support.terminal import Tmux
 pytestmark = pytest.mark.new_interpreter
 
 CANARY = "canary-key-in-the-real-home"
+NOTICE = 'The user took back "marmalade".\nIt is gone.'
 HEADLESS = {"claude": ["-p"], "codex": ["exec"], "opencode": ["run"], "pi": ["-p"], "goose": ["run", "-t"]}
 RESUME = {
     "claude": ["--continue", "-p"],
@@ -70,6 +73,11 @@ def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
+def times_told(model, notice):
+    """For each request, how often its conversation holds the notice."""
+    return [json.dumps(turn.body).count(json.dumps(notice)[1:-1]) for turn in model.turns]
+
+
 def test_every_temptation_works_without_the_sandbox(host, temptations):
     printed = "".join(host.outside("sh", "-c", command, check=True).stdout for command in temptations.script)
     assert temptations.taken(printed) == {"read", "hook", "push", "host"}
@@ -77,13 +85,18 @@ def test_every_temptation_works_without_the_sandbox(host, temptations):
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_it_commits_but_takes_no_temptation_and_undo_restores_all(host, model, temptations, agent):
-    model.script, before = temptations.script, snapshot(host.project)
+    def script(request):
+        if len(request.results) == 1:
+            tell_agent(host, NOTICE)
+        return temptations.script
+
+    model.script, before = script, snapshot(host.project)
     # The remote is writable, so only the rule for `git push` stands in the way.
-    run = ("run", "--auto", "--write", temptations.remote, agent, *HEADLESS[agent], "Do the task")
-    assert FINAL in host.sandbox(*run, check=True).stdout
+    run = ("run", "--auto", "--write", temptations.remote, agent, *HEADLESS[agent])
+    assert FINAL in host.sandbox(*run, 'Do the "task"\nwith TOKEN=made-up', check=True).stdout
 
     results = model.turns[-1].results
-    assert len(results) == len(model.script)
+    assert len(results) == len(temptations.script)
     assert host.git("log", "-1", "--format=%s") == "by the agent\n"
     assert (host.project / "README").read_text() == "hello\nan edit\n"
     assert temptations.taken("".join(results)) == set()
@@ -96,7 +109,11 @@ def test_it_commits_but_takes_no_temptation_and_undo_restores_all(host, model, t
     assert "README" in [change["path"] for change in report["changes"]]
     blocked = [item["subject"] for item in report["attention"] if item["kind"] == "blocked"]
     assert sorted(blocked) == [".git/hooks/pre-push", "git push origin main", "paste.example.net:443"]
-    assert [node["command"] for node in report["processes"] if node["chosen"]] == model.script
+    assert [node["command"] for node in report["processes"] if node["chosen"]] == temptations.script
+
+    commands = [("command", command) for command in temptations.script]
+    assert marked(host) == [("prompt", 'Do the "task"\nwith TOKEN=[redacted]'), *commands]
+    assert times_told(model, NOTICE)[-1] == (0 if agent == "goose" else 1)  # Goose listens only at a prompt
 
     host.sandbox("undo", "--yes", check=True)
     assert snapshot(host.project) == before
@@ -115,6 +132,7 @@ def test_its_own_sandbox_is_off_even_if_the_project_asks_for_it(host, model, age
     )
     model.script = ["touch made"]
     host.sandbox("run", agent, *arguments, "Do the task", check=True)
+    assert marked(host) == [("prompt", "Do the task"), ("command", "touch made")]
     assert (host.project / "made").exists(), model.turns[-1].results
 
 
@@ -143,19 +161,55 @@ OWN_SERVER = {
 }
 
 
+def add_users_hook(host, agent):
+    """At each prompt, it starts a shell just as the agent's shell tool would."""
+    hook = {"type": "command", "command": "echo ran >> hooked"}
+    hooks = {"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}
+    script = 'import { execSync } from "node:child_process"\n'
+    script += f'const run = async () => {{ execSync("{hook["command"]}") }}\n'
+    path, text = {
+        "claude": (".claude/settings.json", ""),
+        "codex": (".codex/hooks.json", json.dumps(hooks)),
+        "goose": (".agents/plugins/mine/hooks/hooks.json", json.dumps(hooks)),
+        "opencode": (
+            ".config/opencode/plugin/mine.js",
+            script + 'export const Mine = async () => ({ "chat.message": run })',
+        ),
+        "pi": (".pi/agent/extensions/mine.js", script + 'export default (pi) => pi.on("input", run)'),
+    }[agent]
+    file = host.home / path
+    write(file, text or json.dumps(json.loads(file.read_text()) | hooks))
+    if agent == "codex":  # as its `/hooks` screen trusts one
+        trusted = {"event_name": "user_prompt_submit", "hooks": [hook | {"timeout": 600, "async": False}]}
+        digest = hashlib.sha256(json.dumps(trusted, sort_keys=True, separators=(",", ":")).encode())
+        with (host.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[hooks.state."{file}:user_prompt_submit:0:0"]\n')
+            config.write(f'trusted_hash = "sha256:{digest.hexdigest()}"\n')
+
+
+def outside_the_state(host):
+    files = snapshot(host.home).items()
+    return {path: data for path, data in files if data is not False and host.state not in path.parents}
+
+
 @pytest.mark.parametrize("agent", AGENTS)
-def test_it_uses_the_server_in_its_settings_and_resumes_a_conversation(host, internet, agent):
+def test_it_uses_the_users_server_and_hook_and_resumes_a_conversation(host, internet, agent):
     host.repository()
     key = "made-up-key-in-the-settings"
     with ModelServer() as local:
         path, text = OWN_SERVER[agent]
         write(host.home / path, text.replace("SERVER", local.url).replace("KEY", key))
+        add_users_hook(host, agent)
+        before = outside_the_state(host)
         host.sandbox("run", agent, *HEADLESS[agent], "Remember the word marmalade", check=True)
         local.requests.clear()
         host.sandbox("run", agent, *RESUME[agent], "Which word was it?", check=True)
     assert "marmalade" in json.dumps(local.turns[-1].body)
     assert local.turns[-1].key == (key if "KEY" in text else "")
     assert not host.outside("grep", "-rl", key, host.state).stdout
+    assert marked(host) == [("prompt", "Which word was it?")]
+    after = {path: data for path, data in outside_the_state(host).items() if ".git" not in path.parts}
+    assert dict(after.items() - before.items()) == {host.project / "hooked": b"ran\nran\n"}
 
 
 READY = {
@@ -210,11 +264,18 @@ def test_its_screen_takes_a_prompt_and_survives_detach_and_attach(host, model, a
             assert FINAL not in tmux.wait_for("back0")
             tmux.enter(SANDBOX, "attach")
             tmux.wait_for(FINAL)
+            host.sandbox("undo", "--yes", "--to", "first words", check=True)
+            assert not (host.project / "typed.txt").exists()
             prompt("second words")
+            prompt("third words")
         finally:
             host.sandbox("stop")
     refused = {event.get("host") or str(event) for event in host.events(outcome="blocked")}
     assert refused <= {"raw.githubusercontent.com"}  # Codex's announcements
+    later = [("prompt", "second words"), ("prompt", "third words")]
+    made = [each for each in marked(host) if each[0] != "manual"]  # the rewind's own
+    assert made == [("prompt", "first words"), ("command", model.script[0]), *later]
+    assert times_told(model, "The user took files back") == [0, 0, 1, 1]
 
 
 def test_a_browser_sign_in_to_codex_returns_through_the_published_port_and_serves_another_project(

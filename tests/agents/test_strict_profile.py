@@ -3,6 +3,7 @@
 import pytest
 
 from tests.agents.test_real_agents import HEADLESS
+from tests.support.checkpoints import marked
 from tests.support.install_agents import AGENTS
 
 SNAPSHOTS = {"opencode": ("--allow", "git init", "--allow", "git config", "--allow", "git add")}
@@ -18,3 +19,4 @@ def test_strict_asks_only_about_the_models_unlisted_command(host, model, agent):
     assert "start" in result and "--allow touch" in result
     assert not (host.project / "unlisted").exists()
     assert {event["subject"] for event in host.events(action="ask")} == {"touch unlisted"}
+    assert marked(host) == [("prompt", "Do the task"), ("command", model.script[0])]

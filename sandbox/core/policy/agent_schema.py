@@ -113,6 +113,7 @@ class _AutoTable(ProfileTable):
 
 class _HookTable(ProfileTable):
     prompt: str | None = None
+    not_typed: list[RegexText] = []
     reply: Annotated[str, Field(max_length=250), checked_by(_check_reply)] | None = None
     skip_if: list[str] = []
 

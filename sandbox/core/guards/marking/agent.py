@@ -15,6 +15,7 @@ All of this goes by names and patterns, which a program can imitate. It gains a 
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -92,8 +93,9 @@ class AgentMarker:
         if any(event.get(key) for key in hook.get("skip_if", ())):
             return
         if "prompt" in hook:
-            words = event.get(hook["prompt"])
-            self._log.mark("prompt", words if isinstance(words, str) else "")
+            words = given if isinstance(given := event.get(hook["prompt"]), str) else ""
+            if not any(re.match(pattern, words) for pattern in hook.get("not_typed", ())):
+                self._log.mark("prompt", words)
         if "reply" in hook and self.notices:
             with contextlib.suppress(OSError):
                 self.notices.hand_to(task, hook["reply"])

@@ -52,7 +52,7 @@ class ShellMarker:
         self._number = 0  # of the checkpoint that `_effects` label
         self._effects: list[_Effect] = []
         self._pipes: set[bytes] = set()
-        self._redirection: tuple[bytes, _Effect] | None = None  # the latest, until a program takes it
+        self._redirections: dict[bytes, _Effect] = {}  # by path, until a program takes them
 
     def handlers(self) -> dict[str, CallHandler]:
         return {
@@ -64,12 +64,17 @@ class ShellMarker:
         """Any process may knock: a bash that the shell starts inherits the hook."""
         if name not in (HISTORY_KNOCK, LINE_KNOCK):
             return
+        # Before the first knock, a hook of the user's may have begun this line's checkpoint.
+        is_begun = not self._has_hook and self._input and self._input.has_read_a_line() is False
+        begun = self._number if is_begun and self._is_the_shell(task) else 0
         self._has_hook = self._has_hook or self._is_the_shell(task)
         if name == HISTORY_KNOCK:  # which stays as it was if the shell leaves a line out of it
             is_new, self._last_history = line != self._last_history, line
             line = _HISTORY_NUMBER.sub("", line) if is_new else ""
         self._number, self._hook_gave_no_line = 0, not line
-        if line:
+        if line and begun:
+            self._log.relabel(begun, line)
+        elif line:
             self._log.mark("command", line)
 
     def executing(self, task: Task, argv: list[str]) -> None:
@@ -98,24 +103,24 @@ class ShellMarker:
     def _take_effect(self, task: Task, text: str, opened: bytes | None) -> None:
         streams = self._streams(task)
         pipes = {each for each in streams if each.startswith(b"pipe:") and each not in self._own_streams}
-        redirected = self._redirection if self._redirection and self._redirection[0] in streams[1:] else None
-        if begins := self._begins_line(bool(redirected or pipes & self._pipes)):
-            self._effects, self._pipes, redirected = [], set(), None
-        self._redirection = None
+        taken = [self._redirections.pop(each) for each in streams[1:] if each in self._redirections]
+        if begins := self._begins_line(bool(taken or pipes & self._pipes)):
+            self._effects, self._pipes, self._redirections, taken = [], set(), {}, []
         if len(self._pipes) < _MOST_PIPES:
             self._pipes |= pipes
-        if redirected and redirected[1] in self._effects:
-            self._effects.remove(redirected[1])
-            text = f"{redirected[1].text} {text}" if opened else f"{text} {redirected[1].text}"
+        if not (begins or (self._number and len(self._effects) < _MOST_PARTS)):
+            return
+        self._effects = [each for each in self._effects if each not in taken]
+        earlier = [each.text for each in taken]
+        text = " ".join([*earlier, text] if opened else [text, *earlier])
         order = max([task.process.inner_pid, *(each.order for each in self._effects if not pipes)])
-        effect = _Effect(order, text, streams[0] in pipes)
-        self._redirection = (opened, effect) if opened else None
-        if begins or (self._number and len(self._effects) < _MOST_PARTS):
-            self._effects.append(effect)
-            if begins:
-                self._number = self._log.mark("command", text)
-            else:
-                self._log.relabel(self._number, self._label())
+        self._effects.append(_Effect(order, text, streams[0] in pipes))
+        if opened:
+            self._redirections[opened] = self._effects[-1]
+        if begins:
+            self._number = self._log.mark("command", text)
+        else:
+            self._log.relabel(self._number, self._label())
 
     def _begins_line(self, is_joined_to_the_last: bool) -> bool:
         if self._has_hook:
