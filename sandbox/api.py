@@ -141,11 +141,26 @@ class Session:
         from sandbox.changes.restore.rewind import rewind
         from sandbox.changes.timeline.timeline import Timeline
 
-        if isinstance(paths, str):
-            raise SandboxError("paths is a list, not one string")
-        chosen = [os.path.join(self.info().project, path) if os.fspath(path) else "" for path in paths]
+        chosen = self._before_restore(paths)
         plan, failed = rewind(self.folder, Timeline(self.folder).find(str(to)).number, chosen, force)
         return {refusal.path: refusal.reason for refusal in (*plan.refusals, *failed)}
+
+    def undo_since(self, paths: Sequence[Path] = (), force: bool = False) -> dict[str, str]:
+        """As `undo --since --yes`: this session and the project's later ones. Returns what `rewind` does."""
+        from sandbox.changes.restore.rewind import undo_since
+
+        plan, failed = undo_since(self.folder, self._before_restore(paths), force)
+        return {refusal.path: refusal.reason for refusal in (*plan.refusals, *failed)}
+
+    def _before_restore(self, paths: Sequence[Path]) -> list[str]:
+        """Settles an interrupted one, and makes the paths absolute."""
+        from sandbox.session.interrupted import settle_restores
+
+        if isinstance(paths, str):
+            raise SandboxError("paths is a list, not one string")
+        project = self.info().project
+        settle_restores(Folders.at(self.folder.state_folder), project)
+        return [os.path.join(project, path) if os.fspath(path) else "" for path in paths]
 
     def pending(self) -> list[Request]:
         try:

@@ -31,6 +31,16 @@ def _session(default: str) -> object:
 
 SessionArgument = Annotated[str | None, _session("latest")]
 StageArgument = Annotated[str | None, _session("latest unapplied stage")]
+SinceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--since",
+        metavar="SESSION",
+        help="That session and the project's later ones, as one.",
+        autocompletion=_complete,
+        show_default=False,
+    ),
+]
 
 
 def _complete_checkpoint(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:

@@ -87,8 +87,7 @@ def _table(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[str]:
     width = min(max(map(len, names), default=0), _WIDEST_COLUMN)
     count_width = max(map(len, counts), default=0)
     for entry, name, count in zip(entries, names, counts, strict=True):
-        command = review.command(entry.process)
-        cause = [f"[{entry.process}] {command}"] if command else []
+        cause = list(filter(None, [review.cause(entry)]))
         cause += [f"(not saved: {entry.unsaved})"] if entry.unsaved else []
         cause += ["(also changed outside the session)"] if entry.owner == "both" else []
         kind = entry.change().change

@@ -51,6 +51,16 @@ def opened(folder: SessionFolder, span: CheckpointSpan = WHOLE) -> Iterator[Sess
         yield review
 
 
+@contextmanager
+def opened_since(first: SessionFolder) -> Iterator[SessionReview]:
+    from sandbox.changes.diff.since import SinceReview
+
+    with progress_line() as meter, SinceReview(first, meter) as review:
+        for session in review.unapplied():
+            print(f"sandbox: what session {session} has staged and not applied is left out", file=sys.stderr)
+        yield review
+
+
 def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool) -> None:
     print_some(plan_lines(review, plan, verbs, whole), whole)
     sys.stdout.flush()  # a plan that cannot be shown is not carried out

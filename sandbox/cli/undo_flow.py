@@ -51,7 +51,7 @@ def undo(
         latest = transactions.latest(review.folder)
         undone = not redo and latest is not None and latest.kind == "undo"
         if left or strangers:
-            print(f"Nothing can be undone in session {session}.")
+            print(f"Nothing can be undone in {review.title}.")
         else:
             print(f"Nothing to undo in {review.title}{': already undone' if undone else ''}.")
         if undone:
@@ -61,7 +61,7 @@ def undo(
             confirm(f"Change {plural(len(plan.steps), 'path')}?")
         failed = restorer.redo(plan, reverses) if reverses else restorer.undo(plan)
         show_left("Could not be changed:", failed)
-        back = f"sandbox undo {_way_back(review, reverses)}{session}"
+        back = f"sandbox undo {_way_back(review, reverses)}"
         print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
         left = left + failed
     saved_nothing = strangers and review.info.observe in ("basic", "light")
@@ -73,16 +73,19 @@ def _heading(review: SessionReview, redo: bool) -> str:
     if redo:
         return f"To take back the undo of session {session}:"
     if not number:
-        return f"To undo session {session}:"
+        return f"To undo {review.title}:"
     moment = f"{kind}: {shorten(printable(label), 60)}" if label else kind
     return f"To take session {session} back to checkpoint {number} ({moment}):"
 
 
 def _way_back(review: SessionReview, reverses: str | None) -> str:
     if reverses is None:
-        return "--redo "
-    to = (undone := transactions.load(review.folder, reverses)) and undone.to
-    return f"--to {to or 0} " if to or review.running else ""
+        return f"--redo {review.folder.id}"
+    undone = transactions.load(review.folder, reverses)
+    if undone and undone.since:
+        return f"--since {undone.since}"
+    to = undone and undone.to
+    return f"--to {to or 0} {review.folder.id}" if to or review.running else review.folder.id
 
 
 def finish_earlier(review: SessionReview, dry_run: bool) -> bool:

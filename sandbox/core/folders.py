@@ -33,6 +33,11 @@ class Folders(NamedTuple):
 
         return cls(real_path(home), xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"))
 
+    @classmethod
+    def at(cls, state: str) -> "Folders":
+        """For looking among the sessions beside a known one."""
+        return cls("", "", state)
+
     def made(self, *parts: str) -> str:
         """A folder in the state folder, created with mode 0700 all the way."""
         path = self.state

@@ -44,6 +44,10 @@ class SessionFolder(NamedTuple):
         return f"{self.path}/events.db"
 
     @property
+    def state_folder(self) -> str:
+        return os.path.dirname(os.path.dirname(self.path))
+
+    @property
     def shared_store(self) -> str:
         """The saved content of all sessions, by digest."""
         return f"{os.path.dirname(os.path.dirname(self.path))}/store"
@@ -61,7 +65,7 @@ class SessionFolder(NamedTuple):
     @property
     def restoring(self) -> str:
         """There from the start of an undo or apply until it is settled."""
-        return f"{os.path.dirname(os.path.dirname(self.path))}/restoring/{self.id}"
+        return f"{self.state_folder}/restoring/{self.id}"
 
     def info(self) -> Info:
         return versioned.load(f"{self.path}/session.json", INFO_VERSION, Info)

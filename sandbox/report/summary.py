@@ -36,6 +36,7 @@ class Tally:
         self._commands = 0
         self._traffic = Traffic()
         self._changes = ChangeTotals()
+        self._by_place = (ChangeTotals(), ChangeTotals())  # in the project, and in granted folders
         self._blocked = _Firsts()
         self._protected = _Firsts()
         self._quarantined = _Firsts()
@@ -60,6 +61,7 @@ class Tally:
         for change in changes:
             if isinstance(change, Change):
                 self._changes.add(change)
+                self._by_place[change.path.startswith("../")].add(change)
             else:
                 self._overwritten.append(shorten(printable(change.path), 60))
             yield change
@@ -84,10 +86,12 @@ class Tally:
         gaps = (shorten(printable(str(missed)), 100) for missed in self._gaps.kept)
         moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
         overwritten = wording.listed(self._overwritten, SHOWN)
-        review = " | diff | apply | discard" if info.stage else " | diff | undo"
+        granted = str(self._by_place[1])
+        review = f" | diff | apply | discard{' | undo' * bool(granted)}" if info.stage else " | diff | undo"
         rows = [
             ("cause", printable(info.message or "") if info.reason != "exited" else ""),
-            ("staged" if info.stage else "changed", changed),
+            ("staged", str(self._by_place[0]) if info.stage else ""),
+            ("changed", (granted and f"{granted} in granted folders, not staged") if info.stage else changed),
             ("overwrote", overwritten and f"your edit of {overwritten}; `sandbox versions PATH` has it"),
             ("ran", plural(self._commands, "command")),
             ("network", wording.listed(volumes, SHOWN)),

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 
@@ -271,3 +272,22 @@ def test_the_users_other_work_beside_a_stage_is_no_conflict(host):
     resume(session)
     host.sandbox("apply", "--yes", check=True)
     assert set(files(host)) == {f"src/{name}" for name in ("edited", "here", "big", "made", "own")}
+
+
+def test_a_granted_folder_is_not_staged_and_can_be_undone(host):
+    lib = write(host.project.parent / "lib/x", "old\n").parent
+    write(lib / "y", "y\n")
+    before = exactly(lib)
+    said = host.run("echo new | tee a ../lib/x; rm ../lib/y", "--stage", "--write", lib, check=True).stderr
+    assert re.search(r"staged +1 file .*\n +changed +2 files .* in granted folders, not staged", said)
+    assert "-old\n+new\n" in host.sandbox("diff", check=True).stdout
+    listed = host.sandbox("checkpoints", "--json", check=True)
+    assert "a stage keeps only its latest state" in listed.stderr
+    assert {change["path"] for change in json.loads(listed.stdout)[0]["changes"]} == {"../lib/x", "../lib/y"}
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(lib) == before and not files(host)
+    host.sandbox("undo", "--redo", "--yes", check=True)
+    assert "Applied 1 path" in host.sandbox("apply", "--yes", check=True).stdout
+    assert not os.listdir(host.state / "stages")
+    host.sandbox("undo", "--yes", check=True)
+    assert exactly(lib) == before and not files(host)

@@ -10,6 +10,7 @@ from sandbox.changes.diff.closing_inputs import ClosingInputs
 from sandbox.changes.diff.ignored import IgnoredPaths
 from sandbox.changes.diff.sources import ChangeSource, whole_session
 from sandbox.changes.stage import stages
+from sandbox.changes.timeline import journal
 from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry, is_git_index, is_git_metadata
@@ -24,7 +25,7 @@ from sandbox.changes.versions.state import (
     same_stamp,
     same_type,
 )
-from sandbox.changes.versions.tree import READ, FileTree
+from sandbox.changes.versions.tree import READ, FileTree, is_outside
 from sandbox.record.sessions import SessionFolder, SessionState
 
 BATCH = 40_000
@@ -48,15 +49,21 @@ def build_ledger(
         project = exits.enter_context(FileTree(root, needed))
         upper = exits.enter_context(FileTree(staged.upper, needed)) if staged else None
         saved = exits.enter_context(ContentFinder(folder, project, upper, use_pack=False))
-        source = whole_session(folder, state, project, upper, saved, inputs)
-        pack = exits.enter_context(closing(PackWriter(folder, budget - source.spent if needed else -1)))
-        builder = LedgerBuilder(folder, project, upper, source, saved, inputs.global_excludes, pack)
-        for batch in in_batches(
-            source.entries(actors.unexplained(folder, info.project) if has_unexplained else ())
-        ):
-            # A finder of its own, which forgets the batch's places with it.
-            with ContentFinder(folder, project, upper, use_pack=False) as contents:
-                yield builder.complete(batch, contents)
+        # A stage covers the project alone, so a staged session's granted folders are on the timeline.
+        layers = [upper, None] if upper and _has_steps(folder) else [upper]
+        sources = [whole_session(folder, state, project, layer, saved, inputs) for layer in layers]
+        pack = exits.enter_context(closing(PackWriter(folder, budget - sources[-1].spent if needed else -1)))
+        for layer, source in zip(layers, sources, strict=True):
+            builder = LedgerBuilder(folder, project, layer, source, saved, inputs.global_excludes, pack)
+            strays = actors.unexplained(folder, info.project) if has_unexplained else ()
+            for batch in in_batches(source.entries(s for s in strays if not upper or is_outside(s[1]))):
+                # A finder of its own, which forgets the batch's places with it.
+                with ContentFinder(folder, project, layer, use_pack=False) as contents:
+                    yield builder.complete(batch, contents)
+
+
+def _has_steps(folder: SessionFolder) -> bool:
+    return os.path.exists(f"{folder.path}/{journal.STEPS}")
 
 
 def in_batches(entries: Iterable[LedgerEntry]) -> Iterator[list[LedgerEntry]]:

@@ -157,7 +157,7 @@ def _cached(path: str) -> dict[int, CheckpointChanges]:
 
 def list_checkpoints(timeline: Timeline) -> list[tuple[Checkpoint, CheckpointChanges]]:
     folder, info = timeline.folder, timeline.folder.info()
-    if info.stage or journal.is_first_format(folder.path) or not os.path.isdir(info.project):
+    if journal.is_first_format(folder.path) or not os.path.isdir(info.project):
         # Only the whole is known, so it stands after the last checkpoint.
         changes = [CheckpointChanges(each.number) for each in timeline.checkpoints]
         for batch in closing_batches(folder):

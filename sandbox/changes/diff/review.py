@@ -48,7 +48,7 @@ class SessionReview:
             self._exits.enter_context(FileTree(staged.upper, needed)) if staged and staged.exists() else None
         )
         self._trees = [tree for tree in (self.project, upper) if tree]
-        self._commands: dict[int, str] = {}
+        self._commands: dict[tuple[SessionFolder, int | None], str] = {}
         with self._exits as exits:
             whole = [entry for batch in closing.batches(folder) for entry in batch] if span == WHOLE else []
             self.contents = exits.enter_context(
@@ -87,18 +87,22 @@ class SessionReview:
 
     @cached_property
     def _hidden(self) -> set[str]:
-        hidden = (self.launch_plan or {}).get("hidden", ())
-        return {os.path.relpath(path, self.info.project) for path in hidden}
+        return hidden_paths(self.launch_plan, self.info.project)
 
     def is_hidden(self, entry: LedgerEntry) -> bool:
         ends = filter(None, (entry.path, entry.origin, entry.moved_to)) if self._hidden else ()
-        return any(not self._hidden.isdisjoint((path, *parents(path))) for path in ends)
+        return any(is_below_any(path, self._hidden) for path in ends)
 
-    def command(self, process: int | None) -> str | None:
-        if process is not None and process not in self._commands:
-            with suppress(DamagedError, StopIteration, ValueError, KeyError), Store(self.folder) as store:
-                self._commands[process] = command_line(store.event(process)["argv"], 80)
-        return None if process is None else self._commands.get(process)
+    def command(self, process: int | None, folder: SessionFolder | None = None) -> str | None:
+        key = (folder := folder or self.folder, process)
+        if process is not None and key not in self._commands:
+            with suppress(DamagedError, StopIteration, ValueError, KeyError), Store(folder) as store:
+                self._commands[key] = command_line(store.event(process)["argv"], 80)
+        return self._commands.get(key)
+
+    def cause(self, entry: LedgerEntry) -> str | None:
+        """The last command to change it, with its number."""
+        return (command := self.command(entry.process)) and f"[{entry.process}] {command}"
 
     def selection(self, given: Sequence[str]) -> Callable[[str], bool]:
         """Says which paths lie at or below those that the user gave. With none given, all do."""
@@ -149,6 +153,15 @@ class SessionReview:
         return os.path.relpath(
             os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)), project
         )
+
+
+def hidden_paths(launch_plan: dict[str, Any] | None, project: str) -> set[str]:
+    return {os.path.relpath(path, project) for path in (launch_plan or {}).get("hidden", ())}
+
+
+def is_below_any(path: str, tops: set[str]) -> bool:
+    """Or is one of them."""
+    return bool(tops) and not tops.isdisjoint((path, *parents(path)))
 
 
 def with_companions(

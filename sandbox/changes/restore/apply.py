@@ -9,10 +9,10 @@ from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.restore.plan import RestorePlan, RestoreRequest
 from sandbox.changes.restore.units import plan_whole
 from sandbox.changes.stage import stages
-from sandbox.changes.versions import transactions
+from sandbox.changes.versions import ledger, transactions
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import ContentId, FileState, is_folder
-from sandbox.changes.versions.tree import TOP, FileTree, parents, split
+from sandbox.changes.versions.tree import TOP, FileTree, is_outside, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.protection import Protection
@@ -27,6 +27,7 @@ class ClaimedStage:
     def __init__(self, review: SessionReview) -> None:
         self._review = review
         self._stage = stages.require(review.folder)
+        self._staged = [entry for entry in review.entries if not is_outside(entry.path)]
         review.claim()
         review.hold(self._stage.lock)
         latest = _latest(review.folder, self._stage)
@@ -38,7 +39,7 @@ class ClaimedStage:
 
     def waiting(self) -> list[LedgerEntry]:
         applied = {entry.path: _essence(entry.after) for entry in transactions.standing(self._review.folder)}
-        return [e for e in self._review.entries if e.changed and applied.get(e.path, ()) != _essence(e.after)]
+        return [e for e in self._staged if e.changed and applied.get(e.path, ()) != _essence(e.after)]
 
     def rule_for(self, entry: LedgerEntry) -> str | None:
         """The rule that protects the path, if any does."""
@@ -76,7 +77,7 @@ class ClaimedStage:
                 partner=entry.origin or entry.moved_to,
                 fresh=not entry.ignored,
             )
-            for entry in review.entries
+            for entry in self._staged
             # A hard link to a protected file would let a later session write to it.
             if entry.path in paths or not (entry.after and entry.after.links > 1 and self.rule_for(entry))
         ]
@@ -131,6 +132,13 @@ def discard(folder: SessionFolder) -> None:
         with suppress(SandboxError):  # `gc` may have removed it
             if session.info().stage == staged.name:
                 open(session.discarded, "w").close()
+
+
+def has_direct_changes(folder: SessionFolder) -> bool:
+    """To granted folders. It goes by the ledger, if there is one that can be read."""
+    with suppress(OSError, SandboxError):
+        return any(is_outside(e.path) and e.changed for batch in ledger.read_batches(folder) for e in batch)
+    return False
 
 
 def _latest(folder: SessionFolder, staged: stages.Stage) -> SessionFolder:

@@ -21,7 +21,7 @@ from sandbox.changes.restore.switching import (
 )
 from sandbox.changes.restore.work_folders import DiskBarrier, WorkFolder, WorkFolders, work_name
 from sandbox.changes.versions.file_slice import Content, FileSlice
-from sandbox.changes.versions.state import FileState, is_file, is_folder, mtime_of
+from sandbox.changes.versions.state import FileState, is_file, is_folder, mtime_of, split_id
 from sandbox.changes.versions.transactions import SHELF, RestoreStep
 from sandbox.changes.versions.tree import WRITE
 from sandbox.core.text import size
@@ -158,7 +158,13 @@ class UnitPreparer:
 
     def _give_away(self, wanted: FileState, fd: int, name: str) -> bool:
         """The very file that was saved goes back. It keeps its time, by which it can be found there."""
-        for path in (f"{SHELF}/{wanted.content_id}", f"originals/{wanted.content_id}"):
+        own_name, session = split_id(wanted.content_id)
+        there = f"../{session}/" if session else ""
+        for path in (
+            f"{SHELF}/{wanted.content_id}",
+            f"{there}{SHELF}/{own_name}",
+            f"{there}originals/{own_name}",
+        ):
             with suppress(FileNotFoundError):
                 status = os.lstat(whole := f"{self._session}/{path}")
                 if (status.st_nlink, status.st_size) == (1, wanted.size) and _link(None, whole, fd, name):
@@ -167,7 +173,8 @@ class UnitPreparer:
         return False
 
     def _copy_away(self, path: str, current: FileState) -> None:
-        if kept := self._contents.open_kept(current):
+        # A redo looks only in this session, and the other may be removed sooner.
+        if not split_id(current.content_id)[1] and (kept := self._contents.open_kept(current)):
             kept.close()
         elif not os.access(current.content_id, os.F_OK, dir_fd=self._copies):
             with FileSlice.whole(self._project.open(path)) as source:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from sandbox.changes.diff.review import ProgressCallback, SessionReview
+from sandbox.changes.diff.since import SinceReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.undo import plan_undo
@@ -111,6 +112,16 @@ def span_to_redo(folder: SessionFolder) -> CheckpointSpan:
     """A redo needs no more of the timeline than its undo did."""
     undone = transactions.undo_to_take_back(folder)
     return CheckpointSpan(undone.to or 0) if undone else WHOLE
+
+
+def undo_since(
+    first: SessionFolder, paths: Sequence[str] = (), force: bool = False
+) -> tuple[RestorePlan, list[RestoreRefusal]]:
+    """Like `rewind`, of that session and the project's later ones."""
+    with SinceReview(first) as review:
+        restorer = Restorer(review, None)
+        plan = plan_undo(review, review.selection(paths), force)
+        return plan, restorer.undo(plan) if plan.steps else []
 
 
 def rewind(

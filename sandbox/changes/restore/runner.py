@@ -15,6 +15,7 @@ import time
 from contextlib import suppress
 
 from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.diff.since import SinceReview
 from sandbox.changes.restore import first_format, settling
 from sandbox.changes.restore.ordering import StepGroup, units_in_order
 from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefusal
@@ -43,7 +44,14 @@ def carry_out(
     to: int | None = None,
 ) -> list[RestoreRefusal]:
     """Returns the steps that it had to leave. The caller has claimed the session."""
-    return _carry_out(review, Transaction("", kind, plan.steps, {}, False, reverses, checkpoint, None, to))
+    reversed_undo = transactions.load(review.folder, reverses) if reverses else None
+    since = reversed_undo.since if reversed_undo else None
+    if isinstance(review, SinceReview) and len(review.folders) > 1:
+        since = review.first_session
+        for folder in review.folders[:-1]:
+            transactions.note_joint_undo(folder, review.folder)
+    intent = Transaction("", kind, plan.steps, {}, False, reverses, checkpoint, None, to, since=since)
+    return _carry_out(review, intent)
 
 
 def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:

@@ -103,9 +103,10 @@ def settle(folder: SessionFolder, keep_mark: bool = False) -> str | None:
 
 def outcome(folder: SessionFolder, kind: str, final: Transaction | None) -> str:
     what = f"the interrupted {kind} of session {folder.id}"
-    undo, redo = f"sandbox undo {folder.id}", f"sandbox undo --redo {folder.id}"
+    undo = f"sandbox undo --since {final.since}" if final and final.since else f"sandbox undo {folder.id}"
+    undo += f" --to {final.to}" if final and (final.to or final.checkpoint) and kind == "undo" else ""
+    redo = f"sandbox undo --redo {folder.id}"
     again = {"undo": undo, "redo": redo}.get(kind, f"sandbox apply {folder.id}")
-    again += f" --to {final.to}" if final and final.to is not None and kind == "undo" else ""
     if not final or not final.steps:
         return f"{what} changed nothing. To do it, run it again: `{again}`, with the same options"
     back = f"`{redo if kind == 'undo' else undo}` takes that back"

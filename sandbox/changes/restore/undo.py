@@ -3,26 +3,53 @@
 from collections.abc import Callable
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
-from sandbox.changes.restore.plan import RestorePlan, RestoreRequest
+from sandbox.changes.diff.since import SinceReview
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
 from sandbox.changes.restore.standing import entries_to_undo
 from sandbox.changes.restore.units import UndoneSpan, plan_whole
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import is_file
+from sandbox.changes.versions.tree import is_outside
 from sandbox.core.errors import SandboxError
 
 EDITED_MEANWHILE = "something outside the session changed it too"
+_EDITED_BETWEEN = "you changed it between two sessions, so it goes back only to your version"
 
 
 def plan_undo(review: SessionReview, is_chosen: Callable[[str], bool], force: bool) -> RestorePlan:
     """Of a staged session, it takes back what was applied."""
-    entries = transactions.standing(review.folder) if review.info.stage else entries_to_undo(review, force)
-    if review.info.stage:
-        if not entries:
-            raise SandboxError(
-                f"session {review.folder.id} is staged and nothing was applied; `sandbox discard` drops it"
-            )
-        _learn_places(review, entries)
+    if isinstance(review, SinceReview):
+        return _plan_since(review, is_chosen, force)
+    entries = _staged_entries(review, force) if review.info.stage else entries_to_undo(review, force)
+    return _plan_back(review, entries, is_chosen, force)
+
+
+def _staged_entries(review: SessionReview, force: bool) -> list[LedgerEntry]:
+    """What was applied, and what it wrote to granted folders, which no stage covers."""
+    applied = [entry for entry in transactions.standing(review.folder) if not is_outside(entry.path)]
+    _learn_places(review, applied)
+    has_direct = any(is_outside(entry.path) for entry in review.entries)
+    if not applied and not has_direct:
+        raise SandboxError(
+            f"session {review.folder.id} is staged and nothing was applied; `sandbox discard` drops it"
+        )
+    direct = entries_to_undo(review, force) if has_direct else []
+    return applied + [entry for entry in direct if is_outside(entry.path)]
+
+
+def _plan_since(review: SinceReview, is_chosen: Callable[[str], bool], force: bool) -> RestorePlan:
+    entries, edited = (review.entries, []) if force else review.entries_after_edits()
+    plan = _plan_back(review, entries, is_chosen, force)
+    kept = set(filter(is_chosen, edited)) - {refusal.path for refusal in plan.refusals}
+    return plan._replace(
+        refusals=sorted([*plan.refusals, *(RestoreRefusal(path, _EDITED_BETWEEN, True) for path in kept)])
+    )
+
+
+def _plan_back(
+    review: SessionReview, entries: list[LedgerEntry], is_chosen: Callable[[str], bool], force: bool
+) -> RestorePlan:
     ours = [entry for entry in entries if entry.owner != "unknown"]
     chosen = with_companions(ours, is_chosen, lambda entry: entry.before)
     requests = [_request(review, entry, entry.path in chosen) for entry in ours]

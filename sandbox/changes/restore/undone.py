@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Literal
 
 from sandbox.changes.versions import ledger, transactions
+from sandbox.changes.versions.tree import is_outside
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
 
@@ -12,20 +13,35 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
     """Of a staged session, what counts is what was applied. A damaged record is left for `undo` to name."""
     with suppress(SandboxError, OSError):
         every = transactions.every(folder)
+        standing = [
+            each for each in transactions.in_force(every) if each.checkpoint is None
+        ]  # else in the ledger
+        if holder := transactions.holder_of_joint_undo(folder):
+            standing += (each for each in transactions.in_force(transactions.every(holder)) if each.since)
+            standing.sort(key=lambda each: each.time or 0)
         restored: set[str] = set()
         applied: set[str] = set()
-        for transaction in transactions.in_force(every):
+        is_touched = False
+        for transaction in standing:
             paths = {step.path for step in transaction.steps}
             if transaction.kind == "apply":
                 applied, restored = applied | paths, restored - paths
+            elif transaction.to:
+                is_touched = is_touched or bool(paths)
             else:
                 restored |= paths
-        if restored:
+        if restored or is_touched:
+            is_staged = folder.info().stage is not None
             entries = (entry for batch in ledger.read_batches(folder) for entry in batch)
-            changed = applied or (
-                entry.path for entry in entries if entry.changed and entry.owner != "unknown"
-            )
+            changed = applied | {
+                entry.path
+                for entry in entries
+                if entry.changed and entry.owner != "unknown" and (not is_staged or is_outside(entry.path))
+            }
+            if not is_touched and changed.isdisjoint(restored):
+                return None  # an `undo --since` that found nothing to do here
             # An index that was only refreshed needs no step.
             whole = all(path in restored or ledger.is_git_index(path) for path in changed)
-            return "all" if whole and every[-1].finished and not every[-1].partial else "part"
+            is_cut_short = bool(every) and (every[-1].partial or not every[-1].finished)
+            return "all" if whole and not is_cut_short else "part"
     return None

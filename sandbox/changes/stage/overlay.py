@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sandbox.changes.versions.attributes import set_attributes_and_mode
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.state import ContentId, FileState, is_folder, original_id, result_id
+from sandbox.changes.versions.state import ContentId, FileState, carried_id, is_folder, result_id
 from sandbox.changes.versions.tree import TOP, WRITE, FileTree, split
 
 _OPAQUE, _ORIGIN = "user.overlay.opaque", "user.overlay.origin"
@@ -65,7 +65,7 @@ def _entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
         for path, staged in upper.children(folder):
             is_whiteout = S_ISCHR(staged.mode)
             after = None if is_whiteout else _with_attributes(upper, path, _named(result_id, staged))
-            before = _named(original_id, project.state(path))
+            before = _named(carried_id, project.state(path))
             before = _with_attributes(project, path, before) if after else before
             if before or after:
                 yield LedgerEntry(path, before, after)
@@ -77,14 +77,14 @@ def _entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
             staged_names = set(upper.names(folder))
             for path, state in project.readable_children(folder):
                 if split(path)[1] not in staged_names:
-                    yield LedgerEntry(path, _named(original_id, state), None)
+                    yield LedgerEntry(path, _named(carried_id, state), None)
                     yield from _deleted_below(project, path)
 
 
 def _deleted_below(project: FileTree, folder: str) -> Iterator[LedgerEntry]:
     """What we cannot list is not deleted, and `apply` refuses to remove the folder that holds it."""
     for path, state in project.walk(folder, skip_closed=True):
-        yield LedgerEntry(path, _named(original_id, state), None)
+        yield LedgerEntry(path, _named(carried_id, state), None)
 
 
 def _named(make_id: Callable[[int], ContentId], state: FileState | None) -> FileState | None:

@@ -136,7 +136,7 @@ class Timeline:
         for transaction in transactions.newest_first(self.folder):
             if transaction.checkpoint is not None:
                 break
-            found.append(transaction)
+            found += [] if transaction.since else [transaction]  # that concerns other sessions' paths too
         return (step for transaction in reversed(found) for step in _steps_of(transaction))
 
     def seq_of(self, process: int | None) -> int | None:

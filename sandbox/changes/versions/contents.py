@@ -14,7 +14,7 @@ from sandbox.changes.versions.results import PackReader
 from sandbox.changes.versions.state import ContentId, FileState, is_file, mtime_of
 from sandbox.changes.versions.store import ContentStore
 from sandbox.changes.versions.transactions import SHELF, first_format_shelves
-from sandbox.changes.versions.tree import FileTree
+from sandbox.changes.versions.tree import FileTree, is_outside
 from sandbox.record.sessions import SessionFolder
 
 
@@ -42,7 +42,8 @@ class ContentFinder:
         """Notes where the versions of these entries may still be."""
         for entry in entries:
             if entry.owner != "unknown":
-                self.learn_place(self._upper or self._project, entry.path, entry.after)
+                upper = None if is_outside(entry.path) else self._upper
+                self.learn_place(upper or self._project, entry.path, entry.after)
                 if entry.before:
                     self.learn_place(self._project, entry.path, entry.before)
 

@@ -23,7 +23,7 @@ def original_id(number: int) -> ContentId:
 
 
 def carried_id(inode: int) -> ContentId:
-    """The same, for a file that only went along with a moved folder."""
+    """The same, for a file that only went along with a moved folder, or lies under a stage."""
     return ContentId(f"m{inode}")
 
 
@@ -40,6 +40,17 @@ def found_id(state: "FileState") -> ContentId:
 def displaced_id(token: str, inode: int) -> ContentId:
     """What someone wrote since, and a restore is about to replace."""
     return ContentId(f"c{token}-{inode}")
+
+
+def qualified_id(name: ContentId, session: str) -> ContentId:
+    """For a restore of several sessions, in which a version of one may be kept by another."""
+    return name if "@" in name else ContentId(f"{name}@{session}")
+
+
+def split_id(name: ContentId) -> tuple[ContentId, str]:
+    """The id within its session, and that session; empty for our own."""
+    own, _, session = name.partition("@")
+    return ContentId(own), session
 
 
 class FileState(Struct, frozen=True, gc=False, array_like=True):

@@ -12,12 +12,14 @@ from msgspec.structs import asdict, astuple
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, from_stored, to_stored
 from sandbox.core import versioned
+from sandbox.core.folders import write_atomically
 from sandbox.record.sessions import SessionFolder
 
 VERSION = 2  # 1 has no units, checkpoints or times
 
 PLAN, READY = "plan.json", "ready.json"
 SHELF = "held"  # in the session's folder: the files that its transactions have displaced
+_UNDONE_WITH = "undone-with"
 
 TransactionKind = Literal["undo", "redo", "apply"]
 
@@ -45,6 +47,7 @@ class Transaction(NamedTuple):
     planned: int = 0  # how many steps it set out to take
     homes: list[str] | None = None  # the folders in which it makes its work folders; None in version 1
     given: tuple[str, ...] = ()  # saved files that go back by a link, by their paths in the session
+    since: str | None = None  # the first of several sessions that it concerns; it is stored with the last
 
     @property
     def session(self) -> SessionFolder:
@@ -120,6 +123,28 @@ def undo_to_take_back(folder: SessionFolder) -> Transaction | None:
     return None
 
 
+def note_joint_undo(folder: SessionFolder, last: SessionFolder) -> None:
+    write_atomically(f"{folder.path}/{_UNDONE_WITH}", last.id.encode())
+
+
+def holder_of_joint_undo(folder: SessionFolder) -> SessionFolder | None:
+    """The later session that has stored the latest `undo --since` to take this one in."""
+    try:
+        with open(f"{folder.path}/{_UNDONE_WITH}", errors="replace") as file:
+            name = file.read(64)
+    except FileNotFoundError:
+        return None
+    return SessionFolder(f"{os.path.dirname(folder.path)}/{name}") if name.isalnum() else None
+
+
+def session_to_redo(folder: SessionFolder) -> SessionFolder:
+    """The one that holds the latest undo of this session that stands."""
+    holder = holder_of_joint_undo(folder)
+    joint, own = holder and undo_to_take_back(holder), holder and undo_to_take_back(folder)
+    is_later = joint and joint.since and (not own or (own.time or 0) < (joint.time or 0))
+    return holder if holder and is_later else folder
+
+
 def _commands_in_force(newest: Iterable[Transaction]) -> Iterator[list[Transaction]]:
     """A redo that was cut short has not yet taken its undo back."""
     taken_back = set()
@@ -143,14 +168,14 @@ def _commands(newest: Iterable[Transaction]) -> Iterator[list[Transaction]]:
 
 
 def _aim(transaction: Transaction) -> tuple[object, ...]:
-    return transaction.kind, transaction.to, transaction.reverses
+    return transaction.kind, transaction.to, transaction.reverses, transaction.since
 
 
 def standing(folder: SessionFolder) -> list[LedgerEntry]:
     """The net effect on the project of a session's transactions so far."""
     entries: dict[str, LedgerEntry] = {}
     for transaction in every(folder):
-        for step in transaction.steps:
+        for step in () if transaction.since else transaction.steps:
             entry = entries.setdefault(step.path, LedgerEntry(step.path, step.current, None))
             entry.after = step.wanted
     return list(entries.values())
@@ -178,6 +203,7 @@ class _StoredPlan(Struct, forbid_unknown_fields=True):
     planned: int = 0
     homes: list[str] | None = None
     given: tuple[str, ...] = ()
+    since: str | None = None
 
 
 def _build(path: str, /, **fields: Any) -> Transaction:

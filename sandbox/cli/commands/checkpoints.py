@@ -1,6 +1,7 @@
 """`checkpoints` and `checkpoint`."""
 
 import json
+import sys
 from typing import Annotated
 
 import typer
@@ -20,7 +21,14 @@ def checkpoints(
     from sandbox.changes.diff import listing
     from sandbox.changes.timeline.timeline import Timeline
 
-    rows = listing.list_checkpoints(Timeline(find_session(session)))
+    folder = find_session(session)
+    rows = listing.list_checkpoints(Timeline(folder))
+    if folder.info().stage:
+        print(
+            f"sandbox: session {folder.id} is staged, and a stage keeps only its latest state: the project's"
+            " changes are not listed here and cannot be rewound; `sandbox diff` shows them all",
+            file=sys.stderr,
+        )
     if as_json:
         print(json.dumps([listing.as_json(*row) for row in rows]))
     else:

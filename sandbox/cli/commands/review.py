@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli.arguments import SessionArgument, StageArgument, checkpoint_option, find_session, find_staged
+from sandbox.cli.arguments import (
+    SessionArgument,
+    SinceOption,
+    StageArgument,
+    checkpoint_option,
+    find_session,
+    find_staged,
+)
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 
@@ -21,6 +28,12 @@ DryRunOption = Annotated[
 ]
 
 
+def _refuse_beside_since(since: str | None, others: dict[str, object]) -> None:
+    for name, value in others.items():
+        if since is not None and value is not None:
+            raise SandboxError(f"give only one of --since and {name}")
+
+
 @app.command(epilog="Example: sandbox diff --stat, or sandbox diff > change.patch")
 def diff(
     session: SessionArgument = None,
@@ -29,6 +42,7 @@ def diff(
         str | None, checkpoint_option("--from", "Only from this checkpoint on: a number or a label.")
     ] = None,
     last: Annotated[str | None, checkpoint_option("--to", "Only until this checkpoint.")] = None,
+    since: SinceOption = None,
     stat: Annotated[
         bool, typer.Option("--stat", help="List the paths, with the command behind each.")
     ] = False,
@@ -39,10 +53,12 @@ def diff(
     """Show what a session changed, as a patch that `git apply` takes."""
     from sandbox.changes.timeline.timeline import Timeline
     from sandbox.cli.diff_view import print_diff
-    from sandbox.cli.edit_view import opened
+    from sandbox.cli.edit_view import opened, opened_since
 
-    folder = find_session(session)
-    with opened(folder, Timeline(folder).span(first, last)) as review:
+    _refuse_beside_since(since, {"SESSION": session, "--from": first, "--to": last})
+    folder = find_session(session if since is None else since)
+    opening = opened(folder, Timeline(folder).span(first, last)) if since is None else opened_since(folder)
+    with opening as review:
         print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager)
 
 
@@ -53,6 +69,7 @@ def undo(
     to: Annotated[
         str | None, checkpoint_option("--to", "Only back to this checkpoint, also while the session runs.")
     ] = None,
+    since: SinceOption = None,
     process: Annotated[
         int | None,
         typer.Option(
@@ -67,8 +84,9 @@ def undo(
     """Put the project back as it was before a session, or at one of its checkpoints."""
     from sandbox.changes.restore.rewind import restoring, span_to_redo
     from sandbox.changes.timeline.timeline import Timeline
+    from sandbox.changes.versions.transactions import session_to_redo
     from sandbox.cli import undo_flow
-    from sandbox.cli.edit_view import progress_line
+    from sandbox.cli.edit_view import opened_since, progress_line
 
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
@@ -76,8 +94,14 @@ def undo(
         raise SandboxError("give only one of --to and --process")
     if to is not None and redo:
         raise SandboxError("--redo takes back the latest undo, whatever its checkpoint; leave out --to")
+    _refuse_beside_since(since, {"SESSION": session, "--to": to, "--process": process})
     require_output()
-    folder = find_session(session, sys.stdout)
+    folder = find_session(session if since is None else since, sys.stdout)
+    if since is not None and not redo:
+        with opened_since(folder) as review:
+            status = undo_flow.undo(review, paths or [], None, False, force, yes, dry_run)
+        raise typer.Exit(status)
+    folder = session_to_redo(folder) if redo else folder
     span = span_to_redo(folder) if redo else Timeline(folder).span(to, None)
     with (
         progress_line() as meter,
@@ -134,3 +158,5 @@ def discard(session: StageArgument = None, yes: YesOption = False) -> None:
     require_output()
     apply.discard(folder)
     print(f"Dropped the stage of session {folder.id}.")
+    if apply.has_direct_changes(folder):
+        print(f"Its changes to granted folders were not staged. To take them back: sandbox undo {folder.id}")
