@@ -10,6 +10,7 @@ from sandbox.changes.diff import closing, spans
 from sandbox.changes.diff.finder import TimelineFinder
 from sandbox.changes.stage import stages
 from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan, Timeline
+from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_folder
 from sandbox.changes.versions.tree import READ, TOP, FileTree, is_outside, parents
@@ -51,7 +52,7 @@ class SessionReview:
         self._commands: dict[tuple[SessionFolder, int | None], str] = {}
         with self._exits as exits:
             whole = [entry for batch in closing.batches(folder) for entry in batch] if span == WHOLE else []
-            self.contents = exits.enter_context(
+            self.contents: ContentFinder = exits.enter_context(
                 TimelineFinder(self.timeline, span.first, self.project, upper)
             )
             self.contents.learn(whole)
