@@ -32,8 +32,10 @@ def undo(
     if redo:
         plan, reverses = plan_redo(review, force)
     else:
-        is_chosen = review.selection(paths) if process is None else subtree.selection(review, process)
-        plan = plan_undo(review, is_chosen, force)
+        is_chosen, excised = (
+            (review.selection(paths), []) if process is None else subtree.changes_of(review, process)
+        )
+        plan = plan_undo(review, is_chosen, force, excised)
         unknown = (e for e in review.entries if e.owner == "unknown" and is_chosen(e.path))
         strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
     review.rest()

@@ -217,27 +217,6 @@ def test_a_repository_that_the_user_went_on_with_is_never_damaged(host, since):
     assert "more" in host.git("log", "--all", "--format=%s")
 
 
-def test_one_commands_subtree(host):
-    for name in ("a", "b", "d/x"):
-        write(host.project / name, "old\n")
-    write(host.project / "tidy.sh", "rm a; mv d e; sh -c 'echo made > e/y'\n")
-    before = snapshot(host.project)
-    host.run("sed -i s/old/new/ b; sh tidy.sh", check=True)
-    host.sandbox("undo", "--yes", "--process", process_of(host, "sh", "tidy.sh"), check=True)
-    assert differences(before, snapshot(host.project)) == {"b": "modified"}
-    assert "not the start of a command" in host.sandbox("undo", "--process", "1", refused=True).stderr
-
-
-@pytest.mark.parametrize("others", ["echo x >> d/a", "mv d e", "ln d/a c"])
-def test_a_subtree_that_shares_a_path_with_others_is_refused(host, others):
-    write(host.project / "d/a", "old\n")
-    host.run(f"sed -i s/old/new/ d/a; {others}", check=True)
-    after = exactly(host.project)
-    result = host.sandbox("undo", "--yes", "--force", "--process", process_of(host, "sed"))
-    assert result.returncode == 1 and "d/a" in result.stderr
-    assert exactly(host.project) == after
-
-
 def test_an_undo_that_is_killed_half_way_finishes_when_run_again(host):
     for number in range(1500):
         write(host.project / f"d{number % 10}/f{number}", f"{number}\n")

@@ -1,6 +1,7 @@
 """Who changed which path, from the session's events."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -10,7 +11,7 @@ import msgspec
 
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import is_file
-from sandbox.changes.versions.tree import TOP, parents, split
+from sandbox.changes.versions.tree import parents, split
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store
 
@@ -25,6 +26,7 @@ class _EventFields(msgspec.Struct, gc=False):
     process: int | None
     # Events of other kinds may use these names for other things.
     path: Any = None
+    area: Any = None
     target: Any = None
     symbolic: Any = None
     folder: Any = None
@@ -83,13 +85,19 @@ class _NewLinks:
 
 
 def file_operations(
-    folder: SessionFolder, project: str, unexplained: bool = False
+    folder: SessionFolder, project: str, unexplained: bool = False, granted: bool = False
 ) -> Iterator[FileOperation]:
-    """`unexplained` keeps those with no known process. DamagedError comes after those before the damage."""
+    """`unexplained` keeps those with no known process, and `granted` adds those in granted folders.
+
+    DamagedError comes after those before the damage.
+    """
     prefix = project.rstrip("/") + "/"
 
     def relative(path: str) -> str | None:
-        return path[len(prefix) :] if path.startswith(prefix) else TOP if path == project else None
+        if path.startswith(prefix):
+            return path[len(prefix) :]
+        is_wanted = path == project or (granted and event.area == "granted")
+        return os.path.relpath(path, project) if is_wanted else None
 
     last = None
     with Store(folder) as store:

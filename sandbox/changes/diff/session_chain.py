@@ -19,6 +19,7 @@ from sandbox.changes.versions.state import (
     ContentId,
     FileState,
     is_file,
+    is_merge,
     qualified_id,
     same_essence,
     same_stamp,
@@ -146,6 +147,6 @@ def fold(
                     change.theirs.add(entry.after.content_id if entry.after else ContentId("none"))
             elif alike(change.before, change.after):
                 change.mixed = False
-            else:
+            elif not is_merge(entry.after):
                 change.mixed = (entry.after.content_id if entry.after else "none") in change.theirs
     return changes

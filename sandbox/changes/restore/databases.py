@@ -38,6 +38,11 @@ def shape_databases(draft: RestoreDraft, paths: list[str]) -> None:
         draft.join(members, "database")
 
 
+def companions_of(path: str) -> list[str]:
+    """The other files of its database, if it is part of one."""
+    return [part for part in _parts(_database_of(path)) if part != path]
+
+
 def is_in_use(project: FileTree, path: str) -> bool:
     """By any process. Locks tell of a reader, and of a writer where the kernel grants us no lease."""
     with suppress(OSError), FileSlice(project.open(path), 0) as file:
@@ -100,9 +105,8 @@ def _is_database(draft: RestoreDraft, name: str) -> bool:
         )
     if _head(draft.project, name) == _MAGIC or any(draft.states(path) for path in _parts(name)[1:]):
         return True
-    for state in (
-        states if len(states) > 1 else ()
-    ):  # else only one version has pages, and nothing lies beside it
+    # With pages in one version alone and nothing beside it, there is nothing to mix up.
+    for state in states if len(states) > 1 else ():
         if content := state.content_id and draft.review.contents.open(state):
             with content:
                 if next(content.chunks(), b"").startswith(_MAGIC):

@@ -14,7 +14,7 @@ from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.plan import RestoreRequest, RestoreUnit, is_in_place
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.state import ContentId, FileState, is_file, is_folder
+from sandbox.changes.versions.state import FileState, composed_id, is_file, is_folder
 from sandbox.changes.versions.tree import parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.process import memfd_create
@@ -153,10 +153,12 @@ class RestoreDraft:
         return path
 
 
-def composed(review: SessionReview, path: str, data: bytes, model: FileState) -> FileState:
+def composed(
+    review: SessionReview, path: str, data: bytes, model: FileState, is_merge: bool = False
+) -> FileState:
     """Saves `data` as a new version, with the mode and owner of `model`."""
     # With the path in it, because files of one id are restored as hard links.
-    name = ContentId("n" + hashlib.sha256(os.fsencode(path) + b"\0" + data).hexdigest()[:32])
+    name = composed_id(hashlib.sha256(os.fsencode(path) + b"\0" + data).hexdigest()[:32], is_merge)
     try:
         with open(memfd_create("composed"), "wb") as file:
             file.write(data)

@@ -147,5 +147,10 @@ def _links(draft: RestoreDraft, members: dict[str, list[str]]) -> Iterator[tuple
                 yield holder, top
 
 
+def is_named_as_repository(path: str) -> bool:
+    """Or a folder above it is."""
+    return any(name.endswith(".git") or name in _OTHER_SYSTEMS for name in path.split("/"))
+
+
 def _is_opaque(folder: str) -> bool:
     return split(folder)[1] in _OTHER_SYSTEMS

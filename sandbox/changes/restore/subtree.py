@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from sandbox.changes.diff import actors
 from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore.excising import Excision, InseparableError
+from sandbox.changes.timeline import journal
+from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import is_file
 from sandbox.changes.versions.tree import parents
 from sandbox.core.errors import SandboxError
@@ -38,34 +42,70 @@ class _ChangedPaths:
         return path in self.touched or self.moved_above(path) is not None
 
 
-def selection(review: SessionReview, seq: int) -> Callable[[str], bool]:
-    """Only the version from before the session is saved, so a path that both sides touched is refused."""
+class CommandChanges(NamedTuple):
+    covers: Callable[[str], bool]
+    excised: list[LedgerEntry]  # in place of the ledger's, for the paths that others changed too
+
+
+def changes_of(review: SessionReview, seq: int) -> CommandChanges:
     family = _family(review, seq)
     ours, theirs = _ChangedPaths(), _ChangedPaths()
-    for operation in actors.file_operations(review.folder, review.info.project):
+    turns: dict[str, list[bool]] = {}
+    for operation in actors.file_operations(review.folder, review.info.project, granted=True):
         # A late finding repeats what the process's own event says, or is left alone as a stranger's.
         if not operation.late:
-            (ours if operation.process in family else theirs).add(operation)
-    shared = {path: theirs.touched[path] for path in ours.touched.keys() & theirs.touched.keys()}
-    shared |= {path: who for path, who in theirs.touched.items() if ours.moved_above(path)}
-    shared |= {path: theirs.touched[top] for path in ours.touched if (top := theirs.moved_above(path))}
+            (ours if (is_ours := operation.process in family) else theirs).add(operation)
+            for path in filter(None, (operation.path, operation.target)):
+                if turns.setdefault(path, [is_ours])[-1] != is_ours:
+                    turns[path].append(is_ours)
+    linked = _linked_names(review, ours)
+    obstacles = {
+        path: (who, "its folder was moved") for path, who in theirs.touched.items() if ours.moved_above(path)
+    }
+    obstacles |= {
+        path: (theirs.touched[top], "its folder was moved")
+        for path in ours.touched
+        if (top := theirs.moved_above(path))
+    }
+    obstacles |= {
+        path: (theirs.touched[path], "it has several names") for path in linked & theirs.touched.keys()
+    }
+    shared = (ours.touched.keys() & theirs.touched.keys()) - obstacles.keys()
+    if review.info.stage or journal.is_first_format(review.folder.path):
+        obstacles |= {path: (theirs.touched[path], "only its first version was kept") for path in shared}
+        shared = set()
+    excised = []
+    if shared:
+        excision = Excision(review, family, {path: turns[path] for path in shared})
+        for path in shared:
+            try:
+                excised.append(excision.entry_for(path))
+            except InseparableError as error:
+                obstacles[path] = theirs.touched[path], str(error)
+    if obstacles:
+        raise _refusal(review, seq, obstacles)
+    return CommandChanges(lambda path: ours.covers(path) or path in linked, excised)
+
+
+def _linked_names(review: SessionReview, ours: _ChangedPaths) -> set[str]:
+    """All names of each hard-linked file that we changed."""
     names: dict[str, list[str]] = {}
     for entry in review.entries:
         for state in filter(is_file, (entry.before, entry.after)):
             if state and state.links > 1:
                 names.setdefault(state.content_id, []).append(entry.path)
-    linked: set[str] = set()
-    for paths in (paths for paths in names.values() if any(map(ours.covers, paths))):
-        shared |= {path: theirs.touched[path] for path in paths if path in theirs.touched}
-        linked.update(paths)
-    if shared:
-        lines = [
-            f"  {path}: {review.command(shared[path]) or NO_PROCESS}" for path in sorted(shared)[:_SHOWN]
-        ]
-        more = [f"  and {len(shared) - _SHOWN:,} more"] if len(shared) > _SHOWN else []
-        heading = f"command {seq} cannot be undone by itself, because others changed the same paths:"
-        raise SandboxError("\n".join([heading, *lines, *more, "undo those paths whole, with --path"]), 1)
-    return lambda path: ours.covers(path) or path in linked
+    return {path for paths in names.values() if any(map(ours.covers, paths)) for path in paths}
+
+
+def _refusal(review: SessionReview, seq: int, obstacles: dict[str, tuple[int | None, str]]) -> SandboxError:
+    lines = [f"command {seq} cannot be undone by itself, because others changed the same paths:"]
+    for path in sorted(obstacles)[:_SHOWN]:
+        process, why = obstacles[path]
+        lines.append(f"  {path}: {why} ({review.command(process) or NO_PROCESS})")
+    lines += [f"  and {len(obstacles) - _SHOWN:,} more"] * (len(obstacles) > _SHOWN)
+    return SandboxError(
+        "\n".join([*lines, "undo those paths whole, with --path, or back to a checkpoint, with --to"]), 1
+    )
 
 
 def _family(review: SessionReview, seq: int) -> set[int]:

@@ -1,6 +1,6 @@
 """What `undo` and `undo --redo` should do."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.diff.since import SinceReview
@@ -17,11 +17,15 @@ EDITED_MEANWHILE = "something outside the session changed it too"
 _EDITED_BETWEEN = "you changed it between two sessions, so it goes back only to your version"
 
 
-def plan_undo(review: SessionReview, is_chosen: Callable[[str], bool], force: bool) -> RestorePlan:
-    """Of a staged session, it takes back what was applied."""
+def plan_undo(
+    review: SessionReview, is_chosen: Callable[[str], bool], force: bool, instead: Sequence[LedgerEntry] = ()
+) -> RestorePlan:
+    """Of a staged session, it takes back what was applied. `instead` replaces some paths' entries."""
     if isinstance(review, SinceReview):
         return _plan_since(review, is_chosen, force)
     entries = _staged_entries(review, force) if review.info.stage else entries_to_undo(review, force)
+    if instead:
+        entries = [e for e in {e.path: e for e in (*entries, *instead)}.values() if e.before or e.after]
     return _plan_back(review, entries, is_chosen, force)
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Literal
 
 from sandbox.changes.versions import ledger, transactions
+from sandbox.changes.versions.state import is_merge
 from sandbox.changes.versions.tree import is_outside
 from sandbox.core.errors import SandboxError
 from sandbox.record.sessions import SessionFolder
@@ -13,9 +14,8 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
     """Of a staged session, what counts is what was applied. A damaged record is left for `undo` to name."""
     with suppress(SandboxError, OSError):
         every = transactions.every(folder)
-        standing = [
-            each for each in transactions.in_force(every) if each.checkpoint is None
-        ]  # else in the ledger
+        # One that has a checkpoint is in the ledger.
+        standing = [each for each in transactions.in_force(every) if each.checkpoint is None]
         if holder := transactions.holder_of_joint_undo(folder):
             standing += (each for each in transactions.in_force(transactions.every(holder)) if each.since)
             standing.sort(key=lambda each: each.time or 0)
@@ -26,7 +26,7 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
             paths = {step.path for step in transaction.steps}
             if transaction.kind == "apply":
                 applied, restored = applied | paths, restored - paths
-            elif transaction.to:
+            elif transaction.to or any(is_merge(step.wanted) for step in transaction.steps):
                 is_touched = is_touched or bool(paths)
             else:
                 restored |= paths

@@ -13,7 +13,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from sandbox.changes.timeline.journal import Step
-from sandbox.changes.versions.state import ContentId, FileState, is_file, same_essence
+from sandbox.changes.versions.state import ContentId, FileState, is_file, is_merge, same_essence
 
 
 class VersionComparer(Protocol):
@@ -45,7 +45,8 @@ class NetChange(Struct, array_like=True, gc=False):
             self.add_outside_edit(step.before, comparer)
         self.restored, self.moved = step.author == "restore", step.moved
         if step.author == "restore":
-            self.mixed = bool(step.after) and _name(step.after) in self.mixed_versions
+            is_theirs = bool(step.after) and _name(step.after) in self.mixed_versions
+            self.mixed = is_theirs or (self.mixed and is_merge(step.after))
             self.edited, self.theirs, self.overwrote = self.mixed, None, False
         elif step.author != "session":
             self.mixed = True

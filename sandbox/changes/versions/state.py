@@ -42,6 +42,15 @@ def displaced_id(token: str, inode: int) -> ContentId:
     return ContentId(f"c{token}-{inode}")
 
 
+def composed_id(digest: str, is_merge: bool) -> ContentId:
+    """What a restore has put together. A merge still holds the edits of the version that it replaces."""
+    return ContentId(("g" if is_merge else "n") + digest)
+
+
+def is_merge(state: "FileState | None") -> bool:
+    return state is not None and state.content_id.startswith("g")
+
+
 def qualified_id(name: ContentId, session: str) -> ContentId:
     """For a restore of several sessions, in which a version of one may be kept by another."""
     return name if "@" in name else ContentId(f"{name}@{session}")
