@@ -73,6 +73,13 @@ class StoredSession:
             what = "deleted"
         return f"its record was {what} ({self.path}), so nothing more could be recorded"
 
+    def settle_restore(self) -> str | None:
+        if not os.path.lexists(self.folder.restoring):
+            return None
+        from sandbox.changes.restore.settling import settle_if_abandoned
+
+        return settle_if_abandoned(self.folder, is_dying=True)
+
     def release_home(self) -> None:
         if self._agent_home:
             with contextlib.suppress(OSError, SandboxError):

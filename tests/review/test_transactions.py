@@ -10,6 +10,8 @@ import pytest
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.ordering import units_in_order
+from sandbox.changes.restore.rewind import rewind
+from sandbox.changes.restore.switching import Switch
 from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.state import FileState
@@ -18,6 +20,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.record import sessions
 from sandbox.session.interrupted import settle_restores
+from tests.review.driven import DrivenSession
 from tests.review.faults import KILLED, NOT_REACHED, with_fault
 from tests.review.trees import exactly, snapshot
 from tests.support.host import SANDBOX, write
@@ -236,3 +239,28 @@ def test_units_that_wait_for_each_other_become_one():
     ]
     order = [[step.path for step in unit] for unit in units_in_order(steps)]
     assert order == [["from", "from/a", "to", "to/a"], ["z/c"], ["to/b"], ["z"]]
+
+
+def test_a_running_session_does_not_wake_up_in_half_a_unit(host):
+    host.repository()
+    before = snapshot(host.project / ".git")
+    with DrivenSession(host) as session:
+        session.sh("echo more >> README; git add -A; git commit -qm more")
+        after, folder = snapshot(host.project / ".git"), session.api.folder
+
+        def rewind_and_die():
+            renames, advance = itertools.count(), Switch.advance
+
+            def dying(switch):
+                if switch.site.path.startswith(".git/") and next(renames) == 3:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                advance(switch)
+
+            Switch.advance = dying
+            rewind(folder, 0)
+
+        assert with_fault("kill", 10**6, rewind_and_die) == KILLED
+        session.sh("cp -a .git ~/seen")
+        (seen,) = host.state.rglob("seen")
+        assert snapshot(seen) == before != after
+        assert "the interrupted undo" in host.sandbox("ls", check=True).stderr

@@ -59,11 +59,14 @@ def switch_and_close(
     return failures
 
 
-def settle_if_abandoned(folder: SessionFolder) -> str | None:
-    """For any command that comes across the mark. Returns what to tell the user."""
+def settle_if_abandoned(folder: SessionFolder, is_dying: bool = False) -> str | None:
+    """For whoever comes across the mark. Returns what to tell the user.
+
+    A restore that `is_dying` may hold its lock a moment longer. Its mark stays, for the next command.
+    """
     try:
-        with open(locks.hold(f"{folder.path}/edits.lock", wait=False)):
-            return settle(folder)
+        with open(locks.hold(f"{folder.path}/edits.lock", wait=is_dying)):
+            return settle(folder, keep_mark=is_dying)
     except BlockingIOError:
         return None  # it is under way
     except (OSError, RollBackError, SandboxError) as error:

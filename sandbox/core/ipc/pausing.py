@@ -9,7 +9,8 @@ from sandbox.core.ipc.protocol import ControlConnection, Disconnected, HasSocket
 
 @contextlib.contextmanager
 def paused(folder: HasSocket) -> Iterator[ControlConnection]:
-    """No process of the session runs within the block. If we are killed there, they all go on.
+    """No process of the session runs within the block. If we are killed there, they go on once the
+    supervisor has settled our restore.
 
     Raises `Disconnected` if it is not running, and `SandboxError` if it cannot be paused.
     The connection takes other messages meanwhile.

@@ -28,6 +28,7 @@ TICK_SECONDS = 1.0
 COMMAND_CHECK_SECONDS = 0.25
 FAREWELL_SECONDS = 2.0
 _CTRL_Z = b"\x1a"
+_REWIND_CUT_SHORT = "The user took some files back to an earlier state. Read a file again before you edit it."
 
 
 class Caller(NamedTuple):
@@ -189,6 +190,12 @@ class Supervisor:
             self._lifetime.end_now(_failure(error))
         return True
 
+    def _settle_restore(self) -> None:
+        """The command must not wake up in half a repository."""
+        if outcome := self._run.files.settle_restore():
+            self._control.announce(messages.Notice(outcome, True))
+            self._run.workers["observer"].send(ModelNotice(_REWIND_CUT_SHORT))
+
     def _forget_pause(self) -> None:
         self._pause = None
         self._check_command_soon()
@@ -201,7 +208,9 @@ class Supervisor:
         was_last = self._console and self._console.detach(peer)
         if self._lifetime.over:
             return
-        self._end_pause(peer)
+        if self._pause and self._pause.holder is peer:
+            self._settle_restore()
+            self._end_pause(peer)
         if peer is self._caller and not (self._released and self._ties.may_leave):
             self._lifetime.end_now(Cause("hangup", "its caller went away"))
         elif was_last and self._policy.current.session.end_with_last_client:
