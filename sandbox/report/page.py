@@ -56,6 +56,7 @@ def render_page(reading: Reading, patches: Iterable[tuple[Change, str]]) -> Iter
         changes=changes[:CHANGES_SHOWN],
         changes_left_out=len(changes[CHANGES_SHOWN:]) + report["omitted"]["changes"],
         patches=diffs,
+        checkpoints=phrases.main_checkpoints(report),
         usage=usage,
         rows=_Rows(reading),
         phrases=phrases,

@@ -130,3 +130,15 @@ def folded(node: Part) -> str:
     counts: dict[str, int] = node["folded"]
     names = [printable(f"{count:,} {name}") for name, count in list(counts.items())[:5]]
     return f"{sum(counts.values()):,} folded: {', '.join(names)}{', …' if len(counts) > 5 else ''}"
+
+
+def main_checkpoints(report: Report) -> list[Part]:
+    """Without the start and the commands that changed nothing."""
+    return [each for each in report["checkpoints"] if each["summary"] or each["kind"] in ("prompt", "manual")]
+
+
+def checkpoint_label(checkpoint: Part) -> str:
+    label = printable(" ".join(checkpoint["label"].split()))
+    return {"prompt": f"> {label}", "command": f"  $ {label}"}.get(
+        checkpoint["kind"], f"({checkpoint['kind']}) {label}"
+    )

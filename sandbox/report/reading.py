@@ -22,6 +22,7 @@ REPORT_VERSION = 1
 CHANGES_LISTED = 20_000
 PROCESSES_LISTED = 5000
 DECISIONS_LISTED = 100
+CHECKPOINTS_LISTED = 2000
 
 Report = dict[str, Any]
 
@@ -42,6 +43,7 @@ class Reading:
         self.state = folder.state()
         self.info = folder.info()
         self._since = {"discarded": os.path.exists(folder.discarded), "undone": undone}
+        self.checkpoints: list[dict[str, Any]] = []  # from the timeline, which the caller reads
         self.store: Store | None = None
         self.damage: DamagedError | None = None
         self.tree = processes.ExecTree(self._event)
@@ -98,6 +100,7 @@ class Reading:
                 item | {"command": command_behind(item["process"])} for item in self.attention.items()
             ],
             "changes": [c._asdict() | {"command": command_behind(c.process)} for c in self._changes],
+            "checkpoints": self.checkpoints[-CHECKPOINTS_LISTED:],
             "hosts": self._traffic.hosts(),
             "listening": self._traffic.listening,
             "unserved": self._traffic.unserved.ports(),
@@ -106,6 +109,7 @@ class Reading:
             "omitted": {
                 "attention": self.attention.omitted,
                 "changes": self._counts["changes"] - len(self._changes),
+                "checkpoints": max(len(self.checkpoints) - CHECKPOINTS_LISTED, 0),
                 "processes": left_out,
             },
         }

@@ -54,6 +54,7 @@ def text_report(report: Report, layout: Layout) -> Iterator[str]:
     sections = {
         "Needs attention": list(_attention(report, layout)) or ["  nothing"],
         f"{changed}: {report['totals']['changed'] or 'none'}": list(_changes(report, layout)),
+        "Checkpoints": list(_checkpoints(report, layout)) or None,
         "Network": list(_network(report, layout)) or None,
         "Decisions": [f"  {d['action']:<7} {d['text']}" for d in report["decisions"]] or None,
         "Processes": list(_processes(report, layout)) or None,
@@ -99,6 +100,21 @@ def _changes(report: Report, layout: Layout) -> Iterator[str]:
         yield start + layout.paint(shorten(command, max(layout.width - len(start), 24)), DIM)
     yield from layout.more(len(changes) - len(shown))
     yield from layout.more(report["omitted"]["changes"], "sandbox diff --stat")
+
+
+def _checkpoints(report: Report, layout: Layout) -> Iterator[str]:
+    every, session = phrases.main_checkpoints(report), report["session"]["id"]
+    shown = every if layout.everything else every[-15:]
+    labels = [shorten(phrases.checkpoint_label(each), layout.width // 2) for each in shown]
+    for each, label in zip(shown, labels, strict=True):
+        start = f"  {each['number']:>{len(str(shown[-1]['number']))}}  {label:<{max(map(len, labels))}}  "
+        summary = shorten(each["summary"], max(layout.width - len(start), 24))
+        yield start + layout.paint(summary, DIM) if summary else start.rstrip()
+    if shown:
+        yield from layout.more(
+            len(every) - len(shown) + report["omitted"]["checkpoints"], "sandbox checkpoints"
+        )
+        yield layout.paint(f"  To go back to just before one: sandbox undo {session} --to NUMBER", DIM)
 
 
 def _network(report: Report, layout: Layout) -> Iterator[str]:

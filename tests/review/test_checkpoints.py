@@ -208,3 +208,18 @@ def test_checkpoints_under_a_busy_writer_lose_no_step(host):
     assert len(os.listdir(host.project / "d")) == 41
     host.sandbox("undo", "--yes", check=True)
     assert snapshot(host.project) == before
+
+
+def test_the_report_lists_the_checkpoints_that_matter_as_text(host):
+    host.sandbox("run", "bash", input="touch a\nls\nmv a '<b>\x1b'\n", check=True)
+    report = host.report()
+    assert [(each["number"], each["summary"]) for each in report["checkpoints"]] == [
+        (0, ""),
+        (1, "+a"),
+        (2, ""),
+        (3, "<b>\\x1b"),
+    ]
+    section = host.sandbox("report", check=True).stdout.partition("Checkpoints\n")[2].partition("\n\n")[0]
+    assert [line.split()[0] for line in section.splitlines()] == ["1", "3", "To"] and "\x1b" not in section
+    page = host.sandbox("report", "--html", "-", check=True).stdout
+    assert f"sandbox undo {report['session']['id']} --to 3" in page and "<b>\\x1b" not in page
