@@ -23,6 +23,7 @@ from bench import (
     sessions,
     startup,
     storage,
+    timeline,
     work,
 )
 from bench.figures import RunError, Verdict
@@ -44,6 +45,8 @@ TABLE = {
     "churn": (work.churn, 11),
     "suite": (work.suite, 7),
     "checkpoint": (marking.checkpoint, 7),
+    "history": (timeline.history, 7),
+    "shadow-git": (timeline.shadow_git, 5),
     "gateway": (gateway.gateway, 5),
     "memory": (footprint.memory, 1),
     "idle": (footprint.idle, 1),
