@@ -33,7 +33,7 @@ from sandbox.session.following import recorded_ending
 from sandbox.session.spawn import Spawned, Stream, spawn
 
 if TYPE_CHECKING:
-    from sandbox.changes.path_history import PathHistory
+    from sandbox.changes.path_history import SavedVersions
 
 __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
 __all__ += ["find", "read_version", "run", "run_async", "start", "versions"]
@@ -322,11 +322,11 @@ def read_version(path: Path, number: int, *, cwd: Path = ".", env: Mapping[str, 
         return content.read()
 
 
-def _history_of(path: Path, cwd: Path, env: Mapping[str, str] | None) -> "PathHistory":
-    from sandbox.changes.path_history import PathHistory
+def _history_of(path: Path, cwd: Path, env: Mapping[str, str] | None) -> "SavedVersions":
+    from sandbox.changes.path_history import SavedVersions
 
     folders = Folders.of(os.environ if env is None else env)
-    history = PathHistory(folders, os.path.abspath(cwd or "."), os.fspath(path))
+    history = SavedVersions(folders, os.path.abspath(cwd or "."), os.fspath(path))
     for problem in history.problems:
         warnings.warn(problem, RuntimeWarning, stacklevel=3)
     return history

@@ -57,7 +57,7 @@ class _Sighting(NamedTuple):
         return self.state.inode, self.state.size, self.state.mtime
 
 
-class PathHistory:
+class SavedVersions:
     def __init__(self, folders: Folders, cwd: str, given: str) -> None:
         """Of the sessions of the project at `cwd`, and of any other project that holds the path."""
         if not given or "\0" in given:

@@ -51,7 +51,8 @@ def undo(
     left = plan.refusals
     if not plan.steps:
         latest = transactions.latest(review.folder)
-        undone = not redo and latest is not None and latest.kind == "undo"
+        is_joint = transactions.is_wholly_undone_with_others(review.folder)
+        undone = not redo and (is_joint or (latest is not None and latest.kind == "undo"))
         if left or strangers:
             print(f"Nothing can be undone in {review.title}.")
         else:

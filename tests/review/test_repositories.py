@@ -1,9 +1,14 @@
 """A repository is restored whole, by its refs, or not at all. Real git and Jujutsu judge the result."""
 
 import os
+from contextlib import closing
 
 import pytest
 
+from sandbox.changes.timeline.timeline import Timeline
+from sandbox.changes.versions.state import is_file
+from sandbox.changes.versions.store import ContentStore
+from tests.review.driven import DrivenSession
 from tests.review.test_undo import paused, resume
 from tests.review.trees import exactly, snapshot
 from tests.support.host import eventually, write
@@ -35,6 +40,14 @@ def with_history(host):
     for text in ("one", "two"):
         write(host.project / "README", text)
         host.git("stash", "push", "-m", text)
+
+
+def wait_for_copies(session):
+    """The recorder copies what a checkpoint holds a moment after it."""
+    timeline = Timeline(session.api.folder)
+    left = {step.path: step.after for step in timeline.steps() if step.path.startswith(b".git/ref")}
+    with closing(ContentStore(session.api.folder)) as store:
+        eventually(lambda: all(store.has(state.content_id) for state in left.values() if is_file(state)))
 
 
 def refused(host, *options):
@@ -242,3 +255,53 @@ def test_a_stage_is_applied_ref_by_ref_to_a_repository_that_has_moved_on(host, f
     host.sandbox("apply", "--yes", "--protected", check=True)
     host.git("fsck", "--full")
     assert host.git("branch", "--format=%(refname:short) %(subject)") == "main staged\nmine start\n"
+
+
+def test_a_rewind_that_is_repeated_keeps_the_users_stash_and_branches(host, flags):
+    with_history(host)
+    with DrivenSession(host, *flags) as session:
+        session.sh("git branch side; echo more >> README; git stash -q")
+        session.checkpoint()
+        wait_for_copies(session)
+        write(host.project / "mine", "mine")
+        host.git("stash", "push", "-um", "mine")
+        host.git("branch", "keep")
+        host.git("pack-refs", "--all")
+        for _ in range(2):
+            assert session.api.rewind(0) == {}
+            refs = refs_of(host)
+            assert "refs/heads/keep" in refs and "refs/heads/side" not in refs
+            assert [line.split()[-1] for line in refs["stashes"]] == ["mine", "two", "one"]
+
+
+@pytest.mark.parametrize("to", ["0", "1"])
+def test_a_branch_that_the_user_made_during_the_session_keeps_its_objects(host, flags, to):
+    host.repository()
+    with DrivenSession(host, *flags) as session:
+        session.checkpoint()
+        session.sh("echo more >> README; git commit -qam more")
+        session.checkpoint()
+        wait_for_copies(session)
+        host.git("branch", "keep")
+    host.sandbox("undo", "--yes", "--to", to, check=True)
+    host.git("fsck", "--full")
+    assert [host.git("log", "-1", "--format=%s", name) for name in ("main", "keep")] == ["start\n", "more\n"]
+
+
+@pytest.mark.parametrize("beside", ["nothing", "a commit"])
+def test_a_linked_worktrees_shared_repository_is_summarised_diffed_and_restored(host, flags, beside):
+    with_history(host)
+    tree = host.project.parent / "tree"
+    host.git("worktree", "add", "-qb", "work", str(tree))
+    before = refs_of(host)
+    script = "echo more >> README; git commit -qam more; git branch -qD topic/old; git stash drop -q"
+    assert " in .git" in host.run(script, *flags, cwd=tree, check=True).stderr
+    assert "../app/.git/" in host.sandbox("diff", "--stat", "--all", cwd=tree, check=True).stdout
+    if beside == "a commit":
+        host.git("commit", "--allow-empty", "-m", "mine")
+    after = refs_of(host)
+    host.sandbox("undo", "--yes", cwd=tree, check=True)
+    assert refs_of(host) == before | {"refs/heads/main": after["refs/heads/main"]}
+    assert host.git("-C", str(tree), "status", "--short") == ""
+    host.sandbox("undo", "--yes", "--redo", cwd=tree, check=True)
+    assert refs_of(host) == after

@@ -279,7 +279,9 @@ def test_a_granted_folder_is_not_staged_and_can_be_undone(host):
     write(lib / "y", "y\n")
     before = exactly(lib)
     said = host.run("echo new | tee a ../lib/x; rm ../lib/y", "--stage", "--write", lib, check=True).stderr
-    assert re.search(r"staged +1 file .*\n +changed +2 files .* in granted folders, not staged", said)
+    assert re.search(
+        r"staged +1 file .*\n +changed +1 file .* 1 deleted in granted folders, not staged", said
+    )
     assert "-old\n+new\n" in host.sandbox("diff", check=True).stdout
     listed = host.sandbox("checkpoints", "--json", check=True)
     assert "a stage keeps only its latest state" in listed.stderr

@@ -169,7 +169,7 @@ class World:
         self.look()
         self.marked(earlier)
         then, edited = self.moments[number], self.edited[number]
-        assert left.keys() <= (set() if force else edited), self.history(left.keys() - edited)
+        assert left.keys() <= (set() if force else edited), self.history(left, edited)
         assert without(self.now.files, edited) == without(then.files, edited)
         assert (self.now.git, self.now.rows) == (then.git, then.rows)
         for path, held in list(self.latest_edits.items()):
@@ -206,11 +206,12 @@ class World:
         how()
         self.is_running = False
 
-    def history(self, paths):
+    def history(self, left, edited):
         """For a failure's message."""
+        paths = sorted(left.keys() - edited, key=lambda path: "stay" in left[path])[:2]
         timeline = Timeline(self.session.api.folder)
         steps = chain(timeline.steps(), timeline.later_restores())
-        return "\n".join(str(step) for step in steps if os.fsdecode(step.path) in sorted(paths)[:2])
+        return "\n".join([str(left), *(str(step) for step in steps if os.fsdecode(step.path) in paths)])
 
     def recoverable(self):
         with SessionReview(self.session.api.folder) as review:

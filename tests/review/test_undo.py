@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import struct
 import sys
 from pathlib import Path
 
@@ -141,8 +142,10 @@ def test_a_hidden_name_of_a_changed_file_is_left_out(host, flags):
     os.link(secret, host.project / "alias")
     host.run("echo new > alias", *flags, check=True)
     assert ("a/secret" in host.sandbox("diff").stdout) == (not flags)
+    assert secret.read_text() == ("old\n" if flags else "new\n")
+    secret.write_text("rotated\n")
     host.sandbox("undo", "--yes", "--force")
-    assert secret.read_text() == ("new\n" if flags else "old\n")
+    assert secret.read_text() == ("rotated\n" if flags else "old\n")
 
 
 def test_an_edit_made_while_the_question_waits_is_kept(host):
@@ -397,3 +400,35 @@ def test_a_second_undo_after_git_status_is_already_done(host):
     assert f"in session {host.report()['session']['id']}: already undone" in said
     host.sandbox("undo", "--redo", "--yes", check=True)
     assert host.git("log", "--format=%s") == "x\nstart\n"
+
+
+def acl(*entries):
+    """In the kernel's form: a tag, permissions and an id for each."""
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "rm -r d",
+        "echo new > d/a",
+        "sed -i s/old/new/ d/a",
+        "mv d e; chmod 777 e e/a",
+        "python3 -c \"import os; os.removexattr('d/a', 'user.note'); os.setxattr('d', 'user.new', b'1')\"",
+    ],
+)
+def test_acls_and_extended_attributes_come_back(host, script):
+    def rights():
+        paths = (file, file.parent)
+        return [(p.stat().st_mode, {name: os.getxattr(p, name) for name in os.listxattr(p)}) for p in paths]
+
+    file = write(host.project / "d/a", "old\n")
+    one_reader = acl((0x01, 7, -1), (0x02, 4, 12345), (0x04, 0, -1), (0x10, 4, -1), (0x20, 0, -1))
+    os.setxattr(file, "system.posix_acl_access", one_reader)
+    os.setxattr(file.parent, "system.posix_acl_default", one_reader)
+    os.setxattr(file, "user.note", b"mine")
+    before = rights()
+    host.run(script, check=True)
+    assert not file.exists() or rights() != before or file.read_text() != "old\n"
+    host.sandbox("undo", "--yes", check=True)
+    assert (rights(), file.read_text()) == (before, "old\n")

@@ -31,6 +31,7 @@ class SessionReview:
         folder: SessionFolder,
         progress: ProgressCallback = lambda *_: None,
         span: CheckpointSpan = WHOLE,
+        is_paused: bool = False,
     ) -> None:
         self.folder, self.info, self.progress = folder, folder.info(), progress
         self.timeline, self.span = Timeline(folder), span
@@ -42,7 +43,7 @@ class SessionReview:
         if not self.running:
             closing.ensure_ledger(folder)  # now, before a restore changes what it is made from
         self._exits = ExitStack()
-        needed = 0 if self.running else READ
+        needed = 0 if self.running and not is_paused else READ  # no mode is borrowed under its feet
         self.project = self._exits.enter_context(FileTree(self.info.project, needed))
         staged = stages.stage_of(folder, self.info.stage) if self.info.stage else None
         upper = (

@@ -14,7 +14,7 @@ from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.plan import RestoreRequest, RestoreUnit, is_in_place
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.state import FileState, composed_id, is_file, is_folder
+from sandbox.changes.versions.state import Composition, FileState, composed_id, is_file, is_folder
 from sandbox.changes.versions.tree import parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.process import memfd_create
@@ -119,7 +119,7 @@ class RestoreDraft:
         if is_file(now := self.now(path)):
             self.requests[path] = RestoreRequest(path, now, None, doubt=doubt)
 
-    def write(self, path: str, data: bytes, doubt: str | None) -> list[str]:
+    def write(self, path: str, data: bytes, kind: Composition, doubt: str | None) -> list[str]:
         """Asks for bytes that no version holds. Returns the path, and the folders that it needs."""
         made, folder = [], split(path)[0]
         while not is_folder(above := self.now(folder)):
@@ -132,7 +132,9 @@ class RestoreDraft:
         model = (
             now if now and is_file(now) else replace(above, mode=S_IFREG | above.mode & 0o666, attributes=b"")
         )
-        self.requests[path] = RestoreRequest(path, now, composed(self.review, path, data, model), doubt=doubt)
+        self.requests[path] = RestoreRequest(
+            path, now, composed(self.review, path, data, model, kind), doubt=doubt
+        )
         return [path, *made]
 
     def join(self, paths: Iterable[str], what: str) -> None:
@@ -153,12 +155,10 @@ class RestoreDraft:
         return path
 
 
-def composed(
-    review: SessionReview, path: str, data: bytes, model: FileState, is_merge: bool = False
-) -> FileState:
+def composed(review: SessionReview, path: str, data: bytes, model: FileState, kind: Composition) -> FileState:
     """Saves `data` as a new version, with the mode and owner of `model`."""
     # With the path in it, because files of one id are restored as hard links.
-    name = composed_id(hashlib.sha256(os.fsencode(path) + b"\0" + data).hexdigest()[:32], is_merge)
+    name = composed_id(hashlib.sha256(os.fsencode(path) + b"\0" + data).hexdigest()[:32], kind)
     try:
         with open(memfd_create("composed"), "wb") as file:
             file.write(data)

@@ -97,7 +97,7 @@ class Excision:
             return replace(later, mode=mode)
         if (data := merge(*map(self._text, (after, later, before)))) is None:
             raise InseparableError("the same lines were changed afterwards")
-        return composed(self._review, path, data, replace(later, mode=mode), is_merge=True)
+        return composed(self._review, path, data, replace(later, mode=mode), "text")
 
     def _text(self, state: FileState) -> bytes:
         if not is_file(state) or state.size > lines.LARGEST_TEXT:

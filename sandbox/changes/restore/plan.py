@@ -52,6 +52,7 @@ class RestoreRefusal(NamedTuple):
 class RestorePlan(NamedTuple):
     steps: list[RestoreStep]  # in the order of their paths
     refusals: list[RestoreRefusal]
+    takes_all: bool = False  # of several sessions
 
 
 class RestorePlanner:

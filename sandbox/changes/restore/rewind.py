@@ -45,7 +45,8 @@ class Restorer:
         return failed
 
     def redo(self, plan: RestorePlan, reverses: str) -> list[RestoreRefusal]:
-        failed = runner.carry_out(self.review, "redo", plan, reverses, self._mark("undo --redo"))
+        checkpoint = self._mark("undo --redo")
+        failed = runner.carry_out(self.review, "redo", plan, reverses, checkpoint, self.review.span.first)
         self._tell(
             "The user cancelled their last rewind, so the work that it took back is there again.",
             plan,
@@ -90,7 +91,7 @@ def restoring(
     """With the connection that keeps the session paused, if it runs."""
     with ExitStack() as exits:
         supervisor = _pause(folder, exits) if may_pause and folder.state() == "running" else None
-        yield exits.enter_context(SessionReview(folder, progress, span)), supervisor
+        yield exits.enter_context(SessionReview(folder, progress, span, supervisor is not None)), supervisor
 
 
 def _pause(folder: SessionFolder, exits: ExitStack) -> ControlConnection | None:
@@ -119,9 +120,7 @@ def undo_since(
 ) -> tuple[RestorePlan, list[RestoreRefusal]]:
     """Like `rewind`, of that session and the project's later ones."""
     with SinceReview(first) as review:
-        restorer = Restorer(review, None)
-        plan = plan_undo(review, review.selection(paths), force)
-        return plan, restorer.undo(plan) if plan.steps else []
+        return _undo_unasked(Restorer(review, None), paths, force)
 
 
 def rewind(
@@ -129,6 +128,12 @@ def rewind(
 ) -> tuple[RestorePlan, list[RestoreRefusal]]:
     """With no question. Returns the plan, whose refusals were left, and the steps of it that failed."""
     with restoring(folder, CheckpointSpan(to)) as (review, supervisor):
-        restorer = Restorer(review, supervisor)
-        plan = plan_undo(review, review.selection(paths), force)
-        return plan, restorer.undo(plan) if plan.steps else []
+        return _undo_unasked(Restorer(review, supervisor), paths, force)
+
+
+def _undo_unasked(
+    restorer: Restorer, paths: Sequence[str], force: bool
+) -> tuple[RestorePlan, list[RestoreRefusal]]:
+    runner.settle_earlier(review := restorer.review)
+    plan = plan_undo(review, review.selection(paths), force)
+    return plan, restorer.undo(plan) if plan.steps else []

@@ -51,7 +51,7 @@ def carry_out(
         for folder in review.folders[:-1]:
             transactions.note_joint_undo(folder, review.folder)
     intent = Transaction("", kind, plan.steps, {}, False, reverses, checkpoint, None, to, since=since)
-    return _carry_out(review, intent)
+    return _carry_out(review, intent._replace(takes_all=plan.takes_all))
 
 
 def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:

@@ -65,7 +65,11 @@ def settle_if_abandoned(folder: SessionFolder, is_dying: bool = False) -> str | 
     A restore that `is_dying` may hold its lock a moment longer. Its mark stays, for the next command.
     """
     try:
-        with open(locks.hold(f"{folder.path}/edits.lock", wait=is_dying)):
+        # The first lock makes us wait for another settler, but not for a restore that is under way.
+        with (
+            open(locks.hold(f"{folder.path}/settling.lock")),
+            open(locks.hold(f"{folder.path}/edits.lock", wait=is_dying)),
+        ):
             return settle(folder, keep_mark=is_dying)
     except BlockingIOError:
         return None  # it is under way

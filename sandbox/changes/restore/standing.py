@@ -4,10 +4,11 @@ import copy
 import os
 
 from sandbox.changes.diff.comparing import ContentComparer
+from sandbox.changes.diff.net_changes import NetChanges
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.timeline.net import NetChange
-from sandbox.changes.timeline.timeline import CheckpointSpan
-from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
+from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of, is_git_metadata
 from sandbox.changes.versions.state import is_file, same_essence
 
 
@@ -16,6 +17,8 @@ def entries_to_undo(review: SessionReview, force: bool) -> list[LedgerEntry]:
     entries = {entry.path: entry for entry in review.entries}
     if force and review.span.first:
         _aim_past_edits(review, entries)
+    if review.span == WHOLE:
+        _end_at_the_sessions_refs(review, entries)
     for entry in list(entries.values()):
         if entry.theirs and not force:
             # The session took away a file that the user had edited. Nothing is lost by giving them theirs.
@@ -23,6 +26,19 @@ def entries_to_undo(review: SessionReview, force: bool) -> list[LedgerEntry]:
             entry.before, entry.owner, entry.unsaved = entry.theirs, "session", None
     _count_later_restores(review, entries)
     return list(entries.values())
+
+
+def _end_at_the_sessions_refs(review: SessionReview, entries: dict[str, LedgerEntry]) -> None:
+    """The ledger ends in the user's later version of a file. Git's can be told apart entry by entry."""
+    if not any(entry.owner == "both" and git_folder_of(path) for path, entry in entries.items()):
+        return
+    steps = (step for step in review.timeline.steps() if is_git_metadata(os.fsdecode(step.path)))
+    for own in NetChanges(review.timeline, steps, review.project, review.contents, until_now=False).entries():
+        listed = entries.get(own.path)  # not if the user has removed what the session made
+        is_wanted = listed.owner == "both" if listed else own.before is None
+        if is_wanted and own.owner == "session":
+            own.ignored, own.unsaved = True, listed.unsaved if listed else None
+            entries[own.path] = own
 
 
 def _aim_past_edits(review: SessionReview, entries: dict[str, LedgerEntry]) -> None:
@@ -41,7 +57,7 @@ def _aim_past_edits(review: SessionReview, entries: dict[str, LedgerEntry]) -> N
 def _count_later_restores(review: SessionReview, entries: dict[str, LedgerEntry]) -> None:
     """Those made after the session's end, which the ledger knows nothing of."""
     comparer, changes = ContentComparer(review.contents), dict[str, NetChange]()
-    for step in review.timeline.later_restores():
+    for step in review.timeline.later_restores(review.span.first):
         review.contents.learn_place(review.project, path := os.fsdecode(step.path), step.after)
         if path not in changes:
             known = entries.get(path)

@@ -1,15 +1,19 @@
 """What `undo` and `undo --redo` should do."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.diff.since import SinceReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
 from sandbox.changes.restore.standing import entries_to_undo
 from sandbox.changes.restore.units import UndoneSpan, plan_whole
+from sandbox.changes.stage import stages
+from sandbox.changes.timeline.timeline import WHOLE
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import is_file
+from sandbox.changes.versions.transactions import Transaction
 from sandbox.changes.versions.tree import is_outside
 from sandbox.core.errors import SandboxError
 
@@ -23,6 +27,8 @@ def plan_undo(
     """Of a staged session, it takes back what was applied. `instead` replaces some paths' entries."""
     if isinstance(review, SinceReview):
         return _plan_since(review, is_chosen, force)
+    if transactions.is_wholly_undone_with_others(review.folder):
+        return RestorePlan([], [])
     entries = _staged_entries(review, force) if review.info.stage else entries_to_undo(review, force)
     if instead:
         entries = [e for e in {e.path: e for e in (*entries, *instead)}.values() if e.before or e.after]
@@ -46,9 +52,8 @@ def _plan_since(review: SinceReview, is_chosen: Callable[[str], bool], force: bo
     entries, edited = (review.entries, []) if force else review.entries_after_edits()
     plan = _plan_back(review, entries, is_chosen, force)
     kept = set(filter(is_chosen, edited)) - {refusal.path for refusal in plan.refusals}
-    return plan._replace(
-        refusals=sorted([*plan.refusals, *(RestoreRefusal(path, _EDITED_BETWEEN, True) for path in kept)])
-    )
+    refusals = sorted([*plan.refusals, *(RestoreRefusal(path, _EDITED_BETWEEN, True) for path in kept)])
+    return RestorePlan(plan.steps, refusals, not refusals and all(is_chosen(e.path) for e in entries))
 
 
 def _plan_back(
@@ -57,7 +62,8 @@ def _plan_back(
     ours = [entry for entry in entries if entry.owner != "unknown"]
     chosen = with_companions(ours, is_chosen, lambda entry: entry.before)
     requests = [_request(review, entry, entry.path in chosen) for entry in ours]
-    return plan_whole(review, requests, force, UndoneSpan(entries, review.since, review.info.ended))
+    ended = review.info.ended if review.span == WHOLE else None  # only the whole lists what others changed
+    return plan_whole(review, requests, force, UndoneSpan(entries, review.since, ended))
 
 
 def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
@@ -67,15 +73,22 @@ def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
         raise SandboxError(f"session {review.folder.id} has no undo to take back")
     steps = undo.steps
     _learn_places(review, [LedgerEntry(step.path, step.current, step.wanted) for step in steps])
-    requests = {
-        e.path: RestoreRequest(e.path, e.after, e.after, chosen=False)
-        for e in review.entries
-        if not e.changed
-    }
+    others = (entry for entry in _entries_around(review, undo) if not entry.changed)
+    requests = {e.path: RestoreRequest(e.path, e.after, e.after, chosen=False) for e in others}
     requests |= {
         step.path: RestoreRequest(step.path, step.wanted, step.current, fresh=step.fresh) for step in steps
     }
     return plan_whole(review, requests.values(), force, since=undo.time), undo.number
+
+
+def _entries_around(review: SessionReview, undo: Transaction) -> list[LedgerEntry]:
+    """Among them are the other names of the hard-linked files that it displaced."""
+    if undo.since and any(
+        step.current and is_file(step.current) and step.current.links > 1 for step in undo.steps
+    ):
+        with suppress(SandboxError), SinceReview(stages.sibling(review.folder, undo.since)) as joint:
+            return joint.entries
+    return review.entries
 
 
 def _learn_places(review: SessionReview, entries: list[LedgerEntry]) -> None:

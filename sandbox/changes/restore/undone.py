@@ -15,10 +15,10 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
     with suppress(SandboxError, OSError):
         every = transactions.every(folder)
         # One that has a checkpoint is in the ledger.
-        standing = [each for each in transactions.in_force(every) if each.checkpoint is None]
-        if holder := transactions.holder_of_joint_undo(folder):
-            standing += (each for each in transactions.in_force(transactions.every(holder)) if each.since)
-            standing.sort(key=lambda each: each.time or 0)
+        standing = [
+            each for each in transactions.in_force(every) if each.checkpoint is None and not each.since
+        ]
+        standing = sorted(standing + transactions.joint_undos(folder), key=lambda each: each.time or 0)
         restored: set[str] = set()
         applied: set[str] = set()
         is_touched = False
@@ -38,6 +38,8 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
                 for entry in entries
                 if entry.changed and entry.owner != "unknown" and (not is_staged or is_outside(entry.path))
             }
+            if changed and transactions.is_wholly_undone_with_others(folder):
+                return "all"
             if not is_touched and changed.isdisjoint(restored):
                 return None  # an `undo --since` that found nothing to do here
             # An index that was only refreshed needs no step.

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from msgspec import Struct
 from sandbox.changes.timeline import journal, tail
 from sandbox.changes.timeline.journal import Marked, Opened, Saved, Step, StepRecord
 from sandbox.changes.versions import transactions
-from sandbox.changes.versions.state import ContentId
+from sandbox.changes.versions.state import ContentId, is_shared_list
 from sandbox.changes.versions.transactions import Transaction
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.events import CheckpointKind
@@ -55,7 +56,7 @@ class Timeline:
         self._journal = f"{folder.path}/{journal.STEPS}"
         self._seqs: dict[int, int] = {}
         self._plans = transactions.newest_first(folder)  # each is read once, and only if a span reaches it
-        self._restored: dict[int, list[Step]] = {}
+        self._restored: dict[int, list[Transaction]] = {}
         self._read_back_to = sys.maxsize
 
     @cached_property
@@ -113,31 +114,29 @@ class Timeline:
 
     def numbered(self, span: CheckpointSpan = WHOLE) -> Iterator[tuple[int, Iterable[Step]]]:
         """The same, some at a time, after the number of their checkpoint."""
-        every, restores = self.checkpoints, self._restores(span.first)
+        every, restores = self.checkpoints, partial(self._restores, span.first)
         number, last = span.first, len(every) if span.last is None else span.last
         if number >= last:
             return
-        yield number, restores.get(number, ())
+        yield number, restores(number)
         opened: dict[bytes, Opened] = {}
         for offset, records in self._frames(span):
             while number + 1 < last and every[number + 1].offset <= offset:
                 number += 1
-                yield number, restores.get(number, ())
+                yield number, restores(number)
             if number == len(every) - 1:
                 tail.follow(opened, records)
             yield number, [record for record in records if type(record) is Step]
-        yield from ((later, restores.get(later, ())) for later in range(number + 1, last))
+        yield from ((later, restores(later)) for later in range(number + 1, last))
         if last == len(every):
             yield last - 1, tail.steps(self.folder, opened, every[-1].offset, self.is_over)
 
-    def later_restores(self) -> Iterator[Step]:
-        """Those made after the session's end, in order."""
-        found = []
-        for transaction in transactions.newest_first(self.folder):
-            if transaction.checkpoint is not None:
-                break
-            found += [] if transaction.since else [transaction]  # that concerns other sessions' paths too
-        return (step for transaction in reversed(found) for step in _steps_of(transaction))
+    def later_restores(self, first: int | None = None) -> Iterator[Step]:
+        """Those made after the session's end, in order. With `first`, as a span from there sees them."""
+        later = takewhile(lambda each: each.checkpoint is None, transactions.newest_first(self.folder))
+        found = [each for each in later if not each.since][::-1]  # that concerns other sessions' paths too
+        found = found if first is None else transactions.without_round_trips(found)
+        return (step for transaction in found for step in _steps_of(transaction, first))
 
     def seq_of(self, process: int | None) -> int | None:
         """A step's process, as the record numbers it. None if the record lacks it."""
@@ -165,17 +164,23 @@ class Timeline:
         end = every[span.last].offset if span.last is not None and span.last < len(every) else None
         return journal.frames(self._journal, StepRecord, every[span.first].offset, end)
 
-    def _restores(self, first: int) -> dict[int, list[Step]]:
-        """By checkpoint, from `first` on at least."""
+    def _restores(self, first: int, checkpoint: int) -> list[Step]:
+        """Those made at a checkpoint, for a span from `first`."""
         while self._read_back_to >= first and (transaction := next(self._plans, None)):
             if (number := transaction.checkpoint) is not None:
                 self._read_back_to = number
-                self._restored[number] = _steps_of(transaction) + self._restored.get(number, [])
-        return self._restored
+                self._restored[number] = [transaction, *self._restored.get(number, ())]
+        return [step for each in self._restored.get(checkpoint, ()) for step in _steps_of(each, first)]
 
 
-def _steps_of(transaction: Transaction) -> list[Step]:
-    steps = transaction.steps if transaction.finished else ()
+def _steps_of(transaction: Transaction, first: int | None) -> list[Step]:
+    """A list that git shares with others, such as the stash, was only rid of the session's entries.
+
+    For a span that goes as far back, that counts as those others' edit: to reverse it would drop theirs.
+    """
+    steps = transaction.steps if transaction.finished else []
+    if first is not None and first <= (transaction.to or 0):
+        steps = [s for s in steps if not is_shared_list(s.current if transaction.reverses else s.wanted)]
     return [Step(os.fsencode(step.path), step.current, step.wanted, None, "restore") for step in steps]
 
 

@@ -107,6 +107,7 @@ class Tracker:
         step = self._touch(place, True, process, act)
         step.seen, step.updates = True, step.updates or act != "attributes"
         if step.inode and act == "attributes":
+            step.expects |= ATTRIB  # if its mode shuts us out, we open it up by this name
             self._versions.expect_new_time(step.inode)
         elif step.inode:
             self._versions.save_before_write(self._steps.relative(step.path), step.inode)

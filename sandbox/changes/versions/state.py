@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from stat import S_IFMT, S_IFREG, S_ISDIR, S_ISLNK, S_ISREG
-from typing import Any, NewType
+from typing import Any, Literal, NewType
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,10 @@ from msgspec.structs import replace
 ContentId = NewType("ContentId", str)
 
 NO_CONTENT = ContentId("")
+
+# One ref's value; a text without one command's lines; a list of git's without the session's entries.
+Composition = Literal["value", "text", "list"]
+_COMPOSED: dict[Composition, str] = {"value": "n", "text": "g", "list": "j"}
 
 _LATEST = 2**63 - 1
 
@@ -42,13 +46,18 @@ def displaced_id(token: str, inode: int) -> ContentId:
     return ContentId(f"c{token}-{inode}")
 
 
-def composed_id(digest: str, is_merge: bool) -> ContentId:
-    """What a restore has put together. A merge still holds the edits of the version that it replaces."""
-    return ContentId(("g" if is_merge else "n") + digest)
+def composed_id(digest: str, kind: Composition) -> ContentId:
+    """What a restore has put together."""
+    return ContentId(_COMPOSED[kind] + digest)
 
 
 def is_merge(state: "FileState | None") -> bool:
-    return state is not None and state.content_id.startswith("g")
+    """It still holds the edits of the version that it replaced."""
+    return state is not None and state.content_id.startswith((_COMPOSED["text"], _COMPOSED["list"]))
+
+
+def is_shared_list(state: "FileState | None") -> bool:
+    return state is not None and state.content_id.startswith(_COMPOSED["list"])
 
 
 def qualified_id(name: ContentId, session: str) -> ContentId:

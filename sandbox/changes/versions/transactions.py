@@ -48,6 +48,7 @@ class Transaction(NamedTuple):
     homes: list[str] | None = None  # the folders in which it makes its work folders; None in version 1
     given: tuple[str, ...] = ()  # saved files that go back by a link, by their paths in the session
     since: str | None = None  # the first of several sessions that it concerns; it is stored with the last
+    takes_all: bool = False  # of those sessions' changes, none was left out or refused
 
     @property
     def session(self) -> SessionFolder:
@@ -112,6 +113,17 @@ def in_force(transactions: list[Transaction]) -> list[Transaction]:
     ]
 
 
+def without_round_trips(transactions: list[Transaction]) -> list[Transaction]:
+    """Without each undo among them that was wholly taken back, and its redo. Oldest first."""
+    numbers, taken_back, kept = {each.number for each in transactions}, set(), []
+    for parts in _commands(reversed(transactions)):
+        if parts[0].kind == "redo" and not parts[0].partial and parts[0].reverses in numbers:
+            taken_back.add(parts[0].reverses)
+        elif parts[0].number not in taken_back:
+            kept += parts
+    return kept[::-1]
+
+
 def undo_to_take_back(folder: SessionFolder) -> Transaction | None:
     """The latest undo that stands, with the steps of the attempts that it completed."""
     for parts in _commands_in_force(newest_first(folder)):
@@ -135,6 +147,24 @@ def holder_of_joint_undo(folder: SessionFolder) -> SessionFolder | None:
     except FileNotFoundError:
         return None
     return SessionFolder(f"{os.path.dirname(folder.path)}/{name}") if name.isalnum() else None
+
+
+def joint_undos(folder: SessionFolder) -> list[Transaction]:
+    """Each `undo --since` that stands and takes this session in."""
+    holder = holder_of_joint_undo(folder)
+    found = [each for each in in_force(every(holder)) if each.since] if holder else []
+    return [each for each in found if _reaches_back_to(each, folder)] + [
+        each for each in in_force(every(folder)) if each.since
+    ]
+
+
+def is_wholly_undone_with_others(folder: SessionFolder) -> bool:
+    return any(each.takes_all and each.finished and not each.partial for each in joint_undos(folder))
+
+
+def _reaches_back_to(joint: Transaction, folder: SessionFolder) -> bool:
+    first = SessionFolder(f"{os.path.dirname(folder.path)}/{joint.since}")
+    return not os.path.isdir(first.path) or first.info().started <= folder.info().started
 
 
 def session_to_redo(folder: SessionFolder) -> SessionFolder:
@@ -168,7 +198,7 @@ def _commands(newest: Iterable[Transaction]) -> Iterator[list[Transaction]]:
 
 
 def _aim(transaction: Transaction) -> tuple[object, ...]:
-    return transaction.kind, transaction.to, transaction.reverses, transaction.since
+    return transaction.kind, transaction.to or 0, transaction.reverses, transaction.since
 
 
 def standing(folder: SessionFolder) -> list[LedgerEntry]:
@@ -204,6 +234,7 @@ class _StoredPlan(Struct, forbid_unknown_fields=True):
     homes: list[str] | None = None
     given: tuple[str, ...] = ()
     since: str | None = None
+    takes_all: bool = False
 
 
 def _build(path: str, /, **fields: Any) -> Transaction:

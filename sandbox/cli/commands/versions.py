@@ -29,11 +29,11 @@ def versions(
     show: Annotated[int | None, typer.Option(metavar="N", help="Print the version with this number.")] = None,
 ) -> None:
     """List every saved version of a file, from all of the project's sessions."""
-    from sandbox.changes.path_history import PathHistory
+    from sandbox.changes.path_history import SavedVersions
 
     if as_json and show is not None:
         raise SandboxError("give only one of --json and --show")
-    history = PathHistory(Folders.of(), os.getcwd(), path)
+    history = SavedVersions(Folders.of(), os.getcwd(), path)
     for problem in history.problems:
         print(f"sandbox: {printable(problem)}", file=sys.stderr)
     if show is not None:

@@ -88,7 +88,8 @@ class LooseRefs:
             draft.remove(self._prefix + name, doubt)
             asked.append(self._prefix + name)
         for name, data in files.items():
-            asked += [] if data is None else draft.write(self._prefix + name, data, doubt)
+            if data is not None:
+                asked += draft.write(self._prefix + name, data, "value" if name in values else "list", doubt)
         return asked
 
     def _log_files(self, name: str, value: str | None, objects: ObjectFinder) -> dict[str, bytes | None]:

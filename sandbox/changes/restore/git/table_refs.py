@@ -65,9 +65,8 @@ class TableRefs:
         listing = os.fsencode(
             "".join(f"{line}\n" for line in (*self._listed(draft.now(self._prefix + _LIST)), name))
         )
-        return draft.write(self._prefix + name, table, doubt) + draft.write(
-            self._prefix + _LIST, listing, doubt
-        )
+        written = draft.write(self._prefix + name, table, "list", doubt)
+        return written + draft.write(self._prefix + _LIST, listing, "list", doubt)
 
     def _logs_for(
         self, values: dict[str, str | None], objects: ObjectFinder
