@@ -136,7 +136,8 @@ def _make_system(
         (root / name).write_text(text)
     for folder in ("checkout", "home/user", "usr/lib/modules", "usr/local/bin"):
         (root / folder).mkdir(parents=True, exist_ok=True)
-    _compile(root / "usr/lib" / _PYTHON, root, "/")
+    # Unchecked, because sitecustomize.py is a link into /etc, and so is compiled from this machine's.
+    _compile(root / "usr/lib" / _PYTHON, root, "/", "--invalidation-mode=unchecked-hash")
     _make_disk(root, result / "disk", "8G")
 
 
@@ -180,9 +181,9 @@ def _write_program(path: Path, text: str) -> None:
     path.chmod(0o755)
 
 
-def _compile(folder: Path, here: Path, in_guest: str) -> None:
+def _compile(folder: Path, here: Path, in_guest: str, *more: str) -> None:
     """A file that does not compile is left for the guest to complain of, if it ever imports it."""
-    options = ["-qq", "-j0", "-s", here, "-p", in_guest]
+    options = ["-qq", "-j0", "-s", here, "-p", in_guest, *more]
     subprocess.run([sys.executable, "-m", "compileall", *options, folder], check=False)
 
 

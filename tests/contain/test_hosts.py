@@ -94,7 +94,9 @@ def test_a_containers_masked_proc(host):
         ("Creating new namespace failed", "user.max_user_namespaces", "0", "max_user_namespaces="),
     ],
 )
-def test_the_narrowest_fix(said, setting, value, fix):
+def test_the_narrowest_fix(said, setting, value, fix, monkeypatch):
+    # In the user namespace of an ordinary user's test run, no file is root's.
+    monkeypatch.setattr("sandbox.core.walls.diagnosis._is_open_to_users", lambda _: False)
     assert fix in advice(said, {setting: value}.get)
     assert fix not in advice(said, {}.get)
 

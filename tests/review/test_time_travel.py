@@ -136,6 +136,8 @@ class World:
             f"echo {word} > tracked; git commit -qm {word} tracked",
             f"git switch -qc b{word}",
             "git gc -q",
+            f"echo {word} > tracked; git stash -q -- tracked",
+            f"git tag t{word}; git pack-refs --all",
         ]
         self.log.append(
             way := self.random.choice([*ways, ways[0], f"echo {word} > tracked; git add tracked"])

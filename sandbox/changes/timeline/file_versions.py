@@ -23,7 +23,7 @@ from sandbox.record.sessions import SessionFolder
 OVER_BUDGET = "over the budget"
 
 _RESERVED = 8  # this part of the budget is only for versions that the session did not write itself
-_LARGEST_COMPARED = 16 << 20
+LARGEST_COMPARED = 16 << 20
 
 # What the evidence says of a file since its first touch. A mapping can be written with no trace.
 Writes = Literal["none", "unseen", "seen", "unknown"]
@@ -177,7 +177,7 @@ class FileVersions:
             return False
         if writes == "none" and not version.retimed:
             return True
-        if state.size > _LARGEST_COMPARED:
+        if state.size > LARGEST_COMPARED:
             return version.ctime == ctime
         with suppress(OSError), FileSlice(self._tree.open(path), state.size) as found:
             if saved := self._store.open(version.content_id):

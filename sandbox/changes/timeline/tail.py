@@ -4,20 +4,32 @@ The journal says what each such path held before. The project says what it holds
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, suppress
 from stat import S_ISLNK
 
 from msgspec.structs import replace
 
 from sandbox.changes.timeline import journal
+from sandbox.changes.timeline.file_versions import LARGEST_COMPARED
 from sandbox.changes.timeline.journal import Author, JournalWriter, Opened, Step, StepRecord
 from sandbox.changes.timeline.lifetime import end_of_activity
-from sandbox.changes.versions.state import UNREADABLE, FileState, found_id, is_file, is_folder, same_stamp
+from sandbox.changes.versions.file_slice import FileSlice
+from sandbox.changes.versions.state import (
+    UNREADABLE,
+    ContentId,
+    FileState,
+    found_id,
+    is_file,
+    is_folder,
+    same_stamp,
+)
 from sandbox.changes.versions.store import ContentStore
 from sandbox.changes.versions.tree import READ, FileTree
 from sandbox.core.linux import locks
 from sandbox.record.sessions import SessionFolder
+
+FailureLookup = Callable[[], Container[ContentId]]  # the versions that could not be saved
 
 
 def follow(opened: dict[bytes, Opened], records: Iterable[StepRecord]) -> None:
@@ -28,13 +40,15 @@ def follow(opened: dict[bytes, Opened], records: Iterable[StepRecord]) -> None:
             opened.pop(record.path, None)
 
 
-def steps(folder: SessionFolder, opened: dict[bytes, Opened], offset: int, is_over: bool) -> Iterator[Step]:
+def steps(
+    folder: SessionFolder, opened: dict[bytes, Opened], offset: int, is_over: bool, failures: FailureLookup
+) -> Iterator[Step]:
     """`opened` was gathered from `offset` on. An interrupted session's are worked out once, and stored."""
     if not opened or not os.path.isdir(project := folder.info().project):
         return
     if not is_over:
         with FileTree(project, 0) as tree:
-            yield from _OpenSteps(folder, tree, opened, None).find(offset)
+            yield from _OpenSteps(folder, tree, opened, None, failures).find(offset)
         return
     path = f"{folder.path}/{journal.TAIL}"
     with open(locks.hold(f"{path}.lock")):
@@ -42,7 +56,7 @@ def steps(folder: SessionFolder, opened: dict[bytes, Opened], offset: int, is_ov
             with suppress(FileNotFoundError):
                 os.unlink(f"{path}.tmp")
             with FileTree(project, READ) as tree, closing(JournalWriter(f"{path}.tmp")) as writer:
-                for step in _OpenSteps(folder, tree, opened, end_of_activity(folder)).find(offset):
+                for step in _OpenSteps(folder, tree, opened, end_of_activity(folder), failures).find(offset):
                     writer.add(step)
             os.rename(f"{path}.tmp", path)
     for _, records in journal.frames(path, Step):
@@ -62,10 +76,15 @@ def look(tree: FileTree, path: str) -> FileState | None:
 
 class _OpenSteps:
     def __init__(
-        self, folder: SessionFolder, tree: FileTree, opened: dict[bytes, Opened], ended: float | None
+        self,
+        folder: SessionFolder,
+        tree: FileTree,
+        opened: dict[bytes, Opened],
+        ended: float | None,
+        failures: FailureLookup,
     ) -> None:
         self._folder, self._tree, self._opened, self._ended = folder, tree, opened, ended
-        self._store = ContentStore(folder)
+        self._store, self._failures = ContentStore(folder), failures
         self._by_inode = {each.before.inode: each for each in opened.values() if each.before}
 
     def find(self, offset: int) -> Iterator[Step]:
@@ -109,12 +128,18 @@ class _OpenSteps:
             return Step(path, before, now, process, author)
         known = self._by_inode.get(now.inode)
         earlier = known and known.before
-        if earlier and is_file(earlier) and self._is_unwritten(earlier, now):
+        if earlier and is_file(earlier) and self._is_unwritten(os.fsdecode(path), earlier, now):
             return Step(path, before, now.holding(earlier.content_id), process, author)
         return Step(path, before, now.holding(found_id(now)), process, author, wrote=True)
 
-    def _is_unwritten(self, earlier: FileState, now: FileState) -> bool:
+    def _is_unwritten(self, path: str, earlier: FileState, now: FileState) -> bool:
         """A file that was opened for writing has been saved, or has failed to be."""
-        return same_stamp(earlier, now) or (
-            earlier.size == now.size and now.mtime < earlier.mtime and not self._store.has(earlier.content_id)
-        )
+        if earlier.size != now.size:
+            return False
+        if (saved := self._store.open(earlier.content_id)) is None:
+            return same_stamp(earlier, now) or earlier.content_id not in self._failures()
+        with saved, suppress(OSError):  # a write can keep the size and the time
+            if now.size <= LARGEST_COMPARED:
+                with FileSlice(self._tree.open(path), now.size) as found:
+                    return saved.equals(found)
+        return same_stamp(earlier, now)

@@ -129,7 +129,10 @@ class Timeline:
             yield number, [record for record in records if type(record) is Step]
         yield from ((later, restores(later)) for later in range(number + 1, last))
         if last == len(every):
-            yield last - 1, tail.steps(self.folder, opened, every[-1].offset, self.is_over)
+            yield (
+                last - 1,
+                tail.steps(self.folder, opened, every[-1].offset, self.is_over, lambda: self.failures),
+            )
 
     def later_restores(self, first: int | None = None) -> Iterator[Step]:
         """Those made after the session's end, in order. With `first`, as a span from there sees them."""
