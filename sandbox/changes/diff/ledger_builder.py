@@ -34,6 +34,7 @@ WRITTEN_UNSEEN = "it was written in a way that no paused call showed"
 COULD_NOT_LOOK = "it could not be read afterwards, so what it holds is not known"
 
 _LARGEST_IGNORED_COPY = 1 << 20
+_MANY = 100
 
 
 def build_ledger(
@@ -93,6 +94,7 @@ class LedgerBuilder:
         self._folder, self._project, self._upper, self._saved = folder, project, upper, saved
         self._source, self._pack = source, pack or PackWriter(folder, -1)
         self._ignores = IgnoredPaths(folder, self._read_rules, global_excludes)
+        self._kept_names: set[str] | None = None
 
     def complete(self, entries: list[LedgerEntry], contents: ContentFinder) -> list[LedgerEntry]:
         contents.learn(entries)
@@ -105,6 +107,8 @@ class LedgerBuilder:
         if not entries:
             return entries
         self._source.attribute(entries)
+        if self._pack.budget > 0 and len(entries) >= _MANY:  # so it has ended, and nobody else saves
+            self._kept_names = contents.kept_names()
         for entry in entries:
             entry.ignored = self._ignores.covers(entry.path, is_folder(entry.after or entry.before))
             entry.overwrote &= not entry.ignored
@@ -201,7 +205,8 @@ class LedgerBuilder:
         """Returns the bytes, if they are few enough to count lines in."""
         if state is None or not is_file(state):
             return contents.read(state)
-        kept = None if self._upper else contents.open_kept(state)
+        is_unlisted = self._kept_names is not None and state.content_id not in self._kept_names
+        kept = None if self._upper or is_unlisted else contents.open_kept(state)
         source = kept or contents.open_in_place(state)
         if source is None:
             return None
@@ -209,6 +214,8 @@ class LedgerBuilder:
             data = source.read() if source.size <= lines.LARGEST_TEXT else None
             if not kept and isinstance(source, FileSlice):
                 self._pack.add(state.content_id, source, data, earlier)
+                if self._kept_names is not None:
+                    self._kept_names.add(state.content_id)
         return data
 
 

@@ -123,7 +123,8 @@ class NetChanges:
     def _entry(self, path: str) -> LedgerEntry | None:
         change = self._changes.get(os.fsencode(path))
         assert change
-        if self._until_now and (change.before or change.after) and not self._is_current(path, change.after):
+        may_be_stale = self._until_now and not change.final and (change.before or change.after)
+        if may_be_stale and not self._is_current(path, change.after):
             if not change.mixed and same_essence(change.before, change.after):
                 return self._unknown("write" if change.after else "create", path)
             change.add_outside_edit(self._named(look(self._project, path)), self._comparer)

@@ -40,6 +40,7 @@ class Step(Struct, tag=2, array_like=True, gc=False):
     wrote: bool = False  # `after` holds new bytes, and was not just moved here
     several: bool = False  # processes had a part in it
     moved: bool = False  # what it held went to another path
+    final: bool = False  # `after` was looked at once the session had ended
 
 
 class Saved(Struct, tag=3, array_like=True, gc=False):

@@ -28,6 +28,7 @@ class NetChange(Struct, array_like=True, gc=False):
     mixed: bool = False
     restored: bool = False  # by its last step
     moved: bool = False  # its last step took it to another path
+    final: bool = False  # as its last step is
     edited: bool = False  # `after` is someone else's
     base: FileState | None = None  # the last version that is known from before their edit
     theirs: FileState | None = None  # their last version that the session went on to change
@@ -43,7 +44,7 @@ class NetChange(Struct, array_like=True, gc=False):
             return  # the observer's own view of the restore, on a path that the session had open
         if not same_essence(self.after, step.before) and not follows(self.after, step.before, comparer):
             self.add_outside_edit(step.before, comparer)
-        self.restored, self.moved = step.author == "restore", step.moved
+        self.restored, self.moved, self.final = step.author == "restore", step.moved, step.final
         if step.author == "restore":
             is_theirs = bool(step.after) and _name(step.after) in self.mixed_versions
             self.mixed = is_theirs or (self.mixed and is_merge(step.after))

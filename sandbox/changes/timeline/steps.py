@@ -56,11 +56,16 @@ class StepWriter:
     def __init__(self, project: str, tree: FileTree, journal: JournalWriter, versions: FileVersions) -> None:
         self._project, self._prefix = project, os.fsencode(project).rstrip(b"/") + b"/"
         self._tree, self._journal, self._versions = tree, journal, versions
+        self.is_over = False  # the session
 
     def relative(self, path: bytes) -> str:
         if path.startswith(self._prefix):
             return os.fsdecode(path[len(self._prefix) :]) or TOP
         return os.path.relpath(os.fsdecode(path) or "/", self._project)
+
+    def _relative_bytes(self, path: bytes) -> bytes:
+        inside = path.removeprefix(self._prefix)
+        return inside if 0 < len(inside) < len(path) else os.fsencode(self.relative(path))
 
     def inode_of(self, path: bytes) -> int | None:
         try:
@@ -83,7 +88,7 @@ class StepWriter:
 
     def log(self, step: OpenStep) -> None:
         step.logged = True
-        self._journal.add(Opened(os.fsencode(self.relative(step.path)), step.before, step.process))
+        self._journal.add(Opened(self._relative_bytes(step.path), step.before, step.process))
 
     def end_in_removal(self, step: OpenStep, moved: bool) -> None:
         """The session's own, which leaves nothing to look at."""
@@ -173,9 +178,11 @@ class StepWriter:
     def _write(
         self, step: OpenStep, after: FileState | None, author: Author, wrote: bool, moved: bool = False
     ) -> None:
-        path = os.fsencode(self.relative(step.path))
+        path = self._relative_bytes(step.path)
         process = None if author == "shared" and step.shared else step.process
-        self._journal.add(Step(path, step.before, after, process, author, wrote, step.several, moved))
+        self._journal.add(
+            Step(path, step.before, after, process, author, wrote, step.several, moved, self.is_over)
+        )
 
     @staticmethod
     def _reopen(step: OpenStep, state: FileState | None, is_held: bool) -> None:

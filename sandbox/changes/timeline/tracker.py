@@ -34,6 +34,7 @@ _LARGEST_BETWEEN_COMMANDS = 1 << 20
 _MOST_BETWEEN_COMMANDS = 100  # of one path, between two checkpoints
 
 _DISPLACING = DELETE | MOVED_FROM | MOVED_TO
+_LOSING = inotify.IGNORED | inotify.MOVE_SELF | inotify.OVERFLOW
 
 # What moves with a file from one name to another.
 _OF_THE_FILE = ("inode", "writers", "opened", "updates", "modified", "modified_earlier", "shared", "linked")
@@ -54,14 +55,22 @@ class Tracker:
         self.catch_up: Callable[[], None] = lambda: None
 
     def before(self, act: Act, place: Place, exists: bool, process: int | None, updates: bool) -> None:
-        folder = self._folders.get(place[0])
-        if folder is None or folder.path != place[1]:
+        watch, where, name = place
+        folder = self._folders.get(watch)
+        step = folder.steps.get(name) if folder else None
+        if folder is None or folder.path != where:
             self.catch_up()
-        elif (step := folder.steps.get(place[2])) is None:
+        elif step is None:
             if exists:
                 self.catch_up()
         elif act != "attributes" or step.expects & _DISPLACING:
             self.catch_up()
+            # The commonest deletion is of the step's own new file. It needs no more than this.
+            is_new = not (step.before or step.inode) and folder.steps.get(name) is step
+            if is_new and act == "delete" and exists and folder.path == where:
+                step.several |= step.seen and step.process != process
+                step.process, step.time, step.expects = process, monotonic(), step.expects | DELETE
+                return
         step = self._touch(place, exists, process, act if exists else None)
         if act == "attributes":
             step.expects |= ATTRIB | MODIFY  # setting the modification time alone gives MODIFY
@@ -128,10 +137,18 @@ class Tracker:
                 step.inode = inode
         self.flush()
 
-    def was_opened(self, place: Place) -> bool:
-        """For writing, by the session, within its open step."""
-        step = self._step_at(place)
-        return step is not None and step.opened and (step.seen or step.before is None)
+    def retouches(self, place: Place, process: int | None) -> bool:
+        folder = self._folders.get(place[0])
+        step = folder.steps.get(place[2]) if folder else None
+        if not (step and step.opened and step.process == process and (step.seen or step.before is None)):
+            return False
+        if step.expects & _DISPLACING:
+            return False
+        step.expects |= ATTRIB | MODIFY
+        step.time = monotonic()
+        if step.inode:
+            self._versions.expect_new_time(step.inode)
+        return True
 
     def _step_at(self, place: Place) -> OpenStep | None:
         folder = self._folders.get(place[0])
@@ -144,10 +161,13 @@ class Tracker:
             step = folder.steps.get(name) if folder else None
             if cookie and self._is_own_move(folder, name, mask, cookie):
                 continue
-            if mask & (inotify.IGNORED | inotify.MOVE_SELF | inotify.OVERFLOW):
+            if mask & _LOSING:
                 self._lose(watch, mask, watches)
             elif folder is None or step is None:
                 continue
+            elif mask & step.expects & DELETE:
+                step.expects &= ~DELETE
+                self._removed(folder, name)
             elif mask & MODIFY and (step.writers or step.expects & MODIFY):
                 step.seen = True
                 step.modified |= step.opened
@@ -156,9 +176,6 @@ class Tracker:
                 step.writers -= step.writers > 0
             elif not mask & step.expects or mask & MOVED_TO:
                 self._seal_for_stranger(folder, name, mask)
-            elif mask & DELETE:
-                step.expects &= ~DELETE
-                self._removed(folder, name)
             elif mask & MOVED_FROM:
                 self._own_moves.add(cookie)
                 self._moved(folder, name, bool(mask & inotify.IS_FOLDER))
@@ -179,6 +196,7 @@ class Tracker:
     def seal(self, last: bool, are_calls_over: bool) -> set[int | bytes]:
         """Returns the watches that are still needed."""
         named: set[int] = set()
+        self._steps.is_over = last
         for key, folder in list(self._folders.items()):
             for step in folder.steps.values() if are_calls_over else ():
                 step.time = 0
@@ -298,7 +316,8 @@ class Tracker:
 
     def _removed(self, folder: OpenFolder, name: bytes, moved: bool = False) -> None:
         step = folder.steps[name]
-        self._steps.end_in_removal(step, moved)
+        if step.logged or step.expects & RENAMING:
+            self._steps.end_in_removal(step, moved)
         if not step.expects & RENAMING:
             del folder.steps[name]
             self._open -= 1

@@ -12,7 +12,7 @@ from sandbox.changes.versions.file_slice import Content, FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.results import PackReader
 from sandbox.changes.versions.state import ContentId, FileState, is_file, mtime_of
-from sandbox.changes.versions.store import ContentStore
+from sandbox.changes.versions.store import LISTED, ContentStore
 from sandbox.changes.versions.transactions import SHELF, first_format_shelves
 from sandbox.changes.versions.tree import FileTree, is_outside
 from sandbox.record.sessions import SessionFolder
@@ -101,6 +101,11 @@ class ContentFinder:
             return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=self._session.fileno())
         except PermissionError:
             return self._session.open(path)
+
+    def kept_names(self) -> set[str]:
+        """Of all but the pack. To ask for thousands of versions that are not kept takes far longer."""
+        folders = ("contents", *self._shelves)
+        return {name.removesuffix(LISTED) for folder in folders for name in self._session.names(folder)}
 
     def has(self, state: FileState) -> bool:
         source = self.open(state)

@@ -41,7 +41,7 @@ class PackWriter:
         self._file: BinaryIO | None = None
         self._small = 0
         self._bundle = bytearray()
-        self._members: dict[bytes, tuple[int, list[ContentId]]] = {}  # of the bundle: offset and names
+        self._members: dict[str, tuple[int, int, list[ContentId]]] = {}  # of the bundle: size, offset, names
         self._placed: dict[str, bytes] = {}  # in earlier bundles, by digest: the end of its line
 
     def add(
@@ -76,12 +76,12 @@ class PackWriter:
                 self._file.close()
 
     def _add_to_bundle(self, content: ContentId, data: bytes) -> None:
-        if member := self._members.get(data):
-            member[1].append(content)
-        elif place := self._placed.get(digest_of(data)):
+        if member := self._members.get(digest := digest_of(data)):
+            member[2].append(content)
+        elif place := self._placed.get(digest):
             self._list(content, place)
         elif len(self._bundle) + len(data) <= self.budget:
-            self._members[data] = (len(self._bundle), [content])
+            self._members[digest] = (len(data), len(self._bundle), [content])
             self._bundle += data
             if crc32(data) % _FILES_A_BUNDLE == 1 or len(self._bundle) > CHUNK - _LARGEST_BUNDLED:
                 self._end_bundle()
@@ -95,8 +95,8 @@ class PackWriter:
         self.budget -= taken
         if len(self._placed) > _MOST_REMEMBERED:
             self._placed.clear()
-        for data, (offset, names) in members.items():
-            place = self._placed[digest_of(data)] = b" %d %s %d" % (len(data), name.encode(), offset)
+        for digest, (size, offset, names) in members.items():
+            place = self._placed[digest] = b" %d %s %d" % (size, name.encode(), offset)
             for content in names:
                 self._list(content, place)
 

@@ -6,6 +6,7 @@ This is the hot path. A plain folder takes a few lookups; the rest goes through 
 import errno
 import os
 import stat
+import sys
 from collections.abc import Callable, Collection, Mapping
 from os import fsdecode
 from time import time_ns
@@ -19,7 +20,7 @@ from sandbox.core.guards.saving import Place, Saving, cannot_save
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import FileEvent, Gap
-from sandbox.core.ipc.notes import ACTS, UNWATCHED, Act, Attempt, CallOver, Target
+from sandbox.core.ipc.notes import ACTS, Act, Attempt, CallOver, Target
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Area
@@ -34,6 +35,7 @@ _NEW_FOLDER = os.O_CREAT | os.O_DIRECTORY
 _MOST_FOLDERS = 20_000
 _TO_DESCRIPTORS = (b"/proc/", b"/dev/fd/", b"/dev/std")
 _DELETED = b" (deleted)"
+_ENCODING = sys.getfilesystemencoding()
 
 # A file that may have other names, and whether the call reaches it through a descriptor.
 _Linked = tuple[os.stat_result, bool]
@@ -66,13 +68,14 @@ class Files:
         self._context, self._saved_areas = context, saved_areas
         self._awaited: set[tuple[int, bytes]] = set()  # the effects that this tick's attempts wait for
         self._awaited_before: set[tuple[int, bytes]] = set()
+        self._opened: tuple[bytes, Place, str, Area] | None = None  # by the last call, in a plain folder
         self._guard = FileGuard(context.plan, context.paths)
         self._configs = GitConfigs(context.plan)
         self._folders: dict[bytes, _Folder] = {}
         self._project = os.fsencode(context.plan.project).rstrip(b"/") + b"/"
 
     def tick(self) -> None:
-        self._awaited, self._awaited_before = set(), self._awaited
+        self._awaited, self._awaited_before, self._opened = set(), self._awaited, None
 
     def open(self, task: Task, fd: int, raw: bytes, flags: int) -> int:
         if flags & (os.O_PATH | _NEW_FOLDER) == _NEW_FOLDER:
@@ -134,6 +137,13 @@ class Files:
             # Only attributes are at stake, and `tar` sets them on every file, however deep.
             self._note(Gap("a call on an open file whose path is too long to learn", 1))
             return CONTINUE
+        # An open for writing has been through the guards, so what `tar` then sets needs no second look.
+        if (opened := self._opened) and opened[0] == path:
+            actor, (_, place, text, area) = task.process.actor, opened
+            if self._saver.retouches(place, actor[0] if actor else None):
+                task.is_changing = True
+                self._note(Attempt(time_ns(), task.tid, actor, "attributes", place[0], text, area, likely))
+                return CONTINUE
         if path[:1] != b"/":
             return CONTINUE
         folder, _, name = path.rpartition(b"/")
@@ -143,16 +153,10 @@ class Files:
             if not (held and self.hard_links and self.hard_links.has_copied(held)):
                 return CONTINUE
             name, linked = name.removesuffix(_DELETED), (held, True)
-        elif self._may_be_linked(folder, name):
+        elif (self._folders.get(folder) or self._learn(folder)).area not in ("scratch", "home"):
             held = self._paths.status_of_descriptor(task, fd) or self._paths.status(path)
             linked = (held, True) if held and held.st_nlink > 1 and stat.S_ISREG(held.st_mode) else None
         return self._attempt(task, "attributes", folder, name, True, likely, linked=linked)
-
-    def _may_be_linked(self, folder: bytes, name: bytes) -> bool:
-        """An open for writing has been through the guard, so what `tar` then sets needs no second look."""
-        if self._saver.was_opened((self._watches.by_path.get(folder, UNWATCHED), folder, name)):
-            return False
-        return (self._folders.get(folder) or self._learn(folder)).area not in ("scratch", "home")
 
     def refuse_flags(self, task: Task, fd: int) -> int:
         """As a file system that has no such flags would, which programs are used to."""
@@ -213,10 +217,11 @@ class Files:
         `updates` is for an open that reads too, as those of a database or a mapping do.
         """
         area, plain, recorded = self._folders.get(folder) or self._learn(folder)
+        self._opened = None
         if not recorded:
             return CONTINUE
         path, watches_itself = folder + b"/" + name, False
-        text = fsdecode(path)
+        text = path.decode(_ENCODING, "surrogateescape")  # as fsdecode does, without its cost
         watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
         plain = plain and name.lower() != b".git" and (not other or self._is_ordinary(other))
         if not plain or watch < 0 or not (exists or likely):
@@ -243,6 +248,8 @@ class Files:
                     self._saver.before(act, place, exists, process, updates)
             except OSError as error:
                 raise cannot_save(f"the original of {text}", error) from None
+            if plain and act in ("create", "write"):
+                self._opened = path, place, text, area
             if updates and exists:
                 self._watches.count_closes(path)
         if likely and act != "attributes":

@@ -4,6 +4,9 @@ The standard library's JSON carries names that are not UTF-8, which msgspec's ow
 """
 
 import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
@@ -11,6 +14,8 @@ import msgspec
 from sandbox.core.errors import SandboxError
 
 MessageT = TypeVar("MessageT")
+
+_WORTH_A_DECODER = 16_000  # bytes; it takes milliseconds to make one
 
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -20,10 +25,13 @@ class BadMessage(SandboxError):
 
 
 def encode(message: msgspec.Struct, limit: int) -> bytes:
-    line = _dumps(msgspec.to_builtins(message))
+    try:
+        line = msgspec.json.encode(message)  # ten times as fast, and paused calls wait for it
+    except UnicodeEncodeError:
+        line = _dumps(msgspec.to_builtins(message)).encode()
     if len(line) > limit:
         raise BadMessage(f"a message is longer than {limit:,} bytes")
-    return line.encode() + b"\n"
+    return line + b"\n"
 
 
 def prepare_checks(schema: Any) -> None:
@@ -35,7 +43,7 @@ class Decoder(Generic[MessageT]):
     def __init__(self, schema: Any, limit: int) -> None:
         """`schema` is a tagged struct, a union of them, or None where nothing may arrive."""
         self._types = {each.__struct_config__.tag: each for each in get_args(schema) or [schema] if each}
-        self._limit = limit
+        self._schema, self._limit = schema, limit
         self._unfinished = bytearray()
 
     def feed(self, data: bytes) -> list[MessageT]:
@@ -43,12 +51,22 @@ class Decoder(Generic[MessageT]):
         messages = []
         for count, part in enumerate(data.split(b"\n")):
             if count:
-                messages.append(self.checked(_parse(self._unfinished)))
+                messages.append(self._decoded(self._unfinished))
                 self._unfinished.clear()
             self._unfinished += part
             if len(self._unfinished) > self._limit:
                 raise BadMessage(f"a message is longer than {self._limit:,} bytes")
         return messages
+
+    def _decoded(self, line: bytearray) -> MessageT:
+        if len(line) > _WORTH_A_DECODER and self._types:
+            with suppress(ValueError, RecursionError):  # the slow way names the fault, or takes the odd name
+                return self._decode_quickly(line)
+        return self.checked(_parse(line))
+
+    @cached_property
+    def _decode_quickly(self) -> Callable[[bytearray], MessageT]:
+        return msgspec.json.Decoder(self._schema).decode
 
     def checked(self, fields: dict[str, Any]) -> MessageT:
         name = fields["type"]

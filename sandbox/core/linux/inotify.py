@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from sandbox.core.linux.libc import checked, libc
 
@@ -29,25 +29,25 @@ def remove_watch(fd: int, watch: int) -> None:
 
 
 def drain(fd: int) -> bytes:
-    chunks = []
+    data = b""
     try:
+        chunk = data = os.read(fd, _CHUNK)
         # Bounded, so that a busy writer cannot keep us here. That is more than the kernel queues.
-        for _ in range(128):
-            chunks.append(os.read(fd, _CHUNK))
-            if len(chunks[-1]) < _CHUNK - 512:
-                break
+        while len(chunk) >= _CHUNK - 512 and len(data) < 128 * _CHUNK:
+            data += (chunk := os.read(fd, _CHUNK))
     except BlockingIOError:
         pass
-    return b"".join(chunks)
+    return data
 
 
-def parse(data: bytes) -> Iterator[tuple[int, int, int, bytes]]:
+def parse(data: bytes) -> list[tuple[int, int, int, bytes]]:
     """Each event's watch, mask, cookie and name."""
-    position, end = 0, len(data)
+    events, position, end = [], 0, len(data)
     while position < end:
         watch, mask, cookie, size = _unpack_header(data, position)
         position += 16 + size
-        yield watch, mask, cookie, data[position - size : position].rstrip(b"\0")
+        events.append((watch, mask, cookie, data[position - size : position].rstrip(b"\0")))
+    return events
 
 
 def without(data: bytes, names: Collection[bytes]) -> bytes:
