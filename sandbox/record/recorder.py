@@ -70,7 +70,7 @@ class Recorder:
         self,
         supervisor: Channel[ToRecorder],
         workers: Sequence[Channel[ToRecorder]],
-        follow_checkpoints: Callable[[int], None],
+        between_batches: Callable[[], None],
     ) -> TreeEnded:
         """Records until the tree has ended and every worker has had its say."""
         # The observer comes first: the others' events may name an exec that it has just sent.
@@ -95,8 +95,7 @@ class Recorder:
             if ended is None:
                 self._look_around(ready)
             self.writer.commit()
-            if self.last_checkpoint:
-                follow_checkpoints(self.last_checkpoint)
+            between_batches()
         return ended
 
     def _let_pile_up(self, busy: Channel[ToRecorder]) -> None:

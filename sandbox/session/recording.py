@@ -24,6 +24,8 @@ from sandbox.report.summary import Tally
 if TYPE_CHECKING:
     from sandbox.changes.diff.keeper import CheckpointKeeper
 
+_MANY_EVENTS = 1000
+
 
 def record(fd: int) -> None:
     """With its channel to the supervisor."""
@@ -38,6 +40,12 @@ def record(fd: int) -> None:
         from sandbox.changes.diff.keeper import CheckpointKeeper
 
         return CheckpointKeeper(folder, start.ignore_rules, 0 if start.first_event.stage else budget)
+
+    def between_batches() -> None:
+        if recorder.last_checkpoint:
+            keeper().catch_up(recorder.last_checkpoint)
+        if recorder.writer.count > _MANY_EVENTS:
+            import sandbox.changes.diff.ledger_builder  # noqa: F401 (now, while nobody waits for it)
 
     try:
         info = folder.info()
@@ -58,7 +66,7 @@ def record(fd: int) -> None:
         recorder.begin(start.first_event)
         supervisor.send(Ready())
         workers: list[Channel[ToRecorder]] = [Channel(each, Batch) for each in supervisor.descriptors]
-        ended = recorder.serve(supervisor, workers, lambda latest: keeper().catch_up(latest))
+        ended = recorder.serve(supervisor, workers, between_batches)
     finally:
         with contextlib.suppress(OSError):
             os.unlink(f"{folder.path}/{SOCKET_NAME}")

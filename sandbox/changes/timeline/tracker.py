@@ -63,6 +63,11 @@ class Tracker:
         elif step is None:
             if exists:
                 self.catch_up()
+            elif act == "create" and folder.is_new:  # the commonest call of all
+                self._open += 1
+                step = folder.steps[name] = OpenStep(where + b"/" + name, process, monotonic())
+                step.expects, step.writers, step.opened, step.updates = CREATE, 1, True, updates
+                return
         elif act != "attributes" or step.expects & _DISPLACING:
             self.catch_up()
             # The commonest deletion is of the step's own new file. It needs no more than this.
@@ -96,7 +101,11 @@ class Tracker:
         self, act: Act, source: Place, target: Place, process: int | None, exchange: bool
     ) -> None:
         """A rename, or a hard link."""
-        self.catch_up()
+        # A second name for the step's own new file destroys nothing. Git stores each object so.
+        known = self._step_at(source)
+        is_new = known and not (known.before or known.inode or known.expects & _DISPLACING)
+        if act == "rename" or not is_new or self._step_at(target):
+            self.catch_up()
         origin = self._touch(source, True, process, None, acts=act == "rename")
         step = self._touch(target, act == "rename", process, "write" if act == "rename" else None)
         if act == "link":
@@ -108,7 +117,8 @@ class Tracker:
             step.expects |= MOVED_TO
             if step.inode and not exchange:
                 self._save_before_removal(step)
-        self.flush()
+        if self._has_looked:
+            self.flush()
 
     def before_other_name(self, act: Act, place: Place, process: int | None) -> None:
         """The file is about to change through another of its names, so no event will name this one."""

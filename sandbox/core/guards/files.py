@@ -107,7 +107,7 @@ class Files:
         return self._attempt(task, act, folder, name, exists, not exists, second)
 
     def delete(self, task: Task, fd: int, raw: bytes) -> int:
-        folder, name, exists = self._locate(task, fd, raw)
+        folder, name, exists = self._locate(task, fd, raw, True)
         return self._attempt(task, "delete", folder, name, exists, exists)
 
     def alter(

@@ -51,12 +51,16 @@ class PathResolver:
         finally:
             os.close(copy)
 
-    def locate(self, task: Task, fd: int, raw: bytes) -> Located:
+    def locate(self, task: Task, fd: int, raw: bytes, is_likely: bool = False) -> Located:
+        """`is_likely` to exist, it is first looked up in a quicker way that gives no errno."""
         base = None
         if raw[:1] != b"/":
             base = self.of_descriptor(task, fd).rstrip(b"/")
             if _SLASH not in raw and raw not in _NO_NAMES:
-                if (error := self._lookup(base + b"/" + raw)) == errno.EACCES:
+                path = base + b"/" + raw
+                if is_likely and os.access(path[1:], os.F_OK, dir_fd=self.root, follow_symlinks=False):
+                    return base, raw, True
+                if (error := self._lookup(path)) == errno.EACCES:
                     self._require_way_to(base)
                 return base, raw, not error
             raw = base + b"/" + raw.removeprefix(b"./")

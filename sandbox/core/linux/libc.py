@@ -4,6 +4,8 @@ import ctypes
 import os
 
 libc = ctypes.CDLL(None, use_errno=True)
+# For a process with one thread. A call keeps the interpreter's lock and no errno, and so costs less.
+plain_libc = ctypes.PyDLL(None)
 
 
 def last_error() -> OSError:

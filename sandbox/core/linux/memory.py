@@ -19,14 +19,16 @@ class Memory:
         self._buffer = ctypes.create_string_buffer(_PAGE)
         self._local = (ctypes.c_uint64 * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._remote = (ctypes.c_uint64 * 2)()
+        self._wanted = memoryview(self._remote).cast("B").cast("Q")
         self._view = memoryview(self._buffer)
-        one = ctypes.c_ulong(1)
-        self._arguments = (self._local, one, self._remote, one, ctypes.c_ulong(0))
+        # Converted here, which ctypes would otherwise do at each call.
+        one, zero = map(ctypes.c_ulong.from_param, (1, 0))
+        self._arguments = (ctypes.byref(self._local), one, ctypes.byref(self._remote), one, zero)
         self._call = libc.process_vm_readv
 
     def read(self, pid: int, address: int, size: int) -> bytes:
         """Up to a page. The result is short where the mapping ends."""
-        remote = self._remote
+        remote = self._wanted
         remote[0], remote[1] = address, size
         count = self._call(pid, *self._arguments)
         if count < 0:

@@ -7,13 +7,13 @@ import fcntl
 import select
 import struct
 
-from sandbox.core.linux.libc import checked, libc
+from sandbox.core.linux.libc import checked, libc, plain_libc
 from sandbox.core.linux.process import SockFprog
 
 CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
 
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
-_RECV, _SEND, _ID_VALID, _SET_FLAGS = ctypes.c_ulong(0xC0502100), 0xC0182101, 0x40082102, 0x40082104
+_RECV, _SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _SYNC_WAKE_UP = 1
 
 _unpack_call = struct.Struct("QI4xi12x6Q").unpack
@@ -34,8 +34,9 @@ class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
         self._buffer = bytearray(_BLANK)
-        self._pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
-        self._ioctl = libc.ioctl
+        pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
+        self._arguments = fd, ctypes.c_ulong.from_param(_RECV), ctypes.byref(pinned)
+        self._ioctl = plain_libc.ioctl  # fcntl's own retries after a signal, from Python 3.14 on
         self._poller = select.poll()
         self._poller.register(fd, select.POLLIN)
         with contextlib.suppress(OSError):  # before Linux 6.6
@@ -48,7 +49,7 @@ class Listener:
     def receive(self) -> tuple[int, ...] | None:
         """Blocks. Gives (id, thread, number, six arguments), or None after a signal or a lost call."""
         self._buffer[:] = _BLANK
-        if self._ioctl(self.fd, _RECV, self._pinned):
+        if self._ioctl(*self._arguments):
             return None
         return _unpack_call(self._buffer)
 
