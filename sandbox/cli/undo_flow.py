@@ -1,9 +1,11 @@
 """The dialogue of `undo`: plan, question, outcome."""
 
+import shlex
+
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner, subtree
 from sandbox.changes.restore.plan import RestoreRefusal
-from sandbox.changes.restore.rewind import Restorer
+from sandbox.changes.restore.rewind import Restorer, options_of
 from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.versions import transactions
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
@@ -45,7 +47,8 @@ def undo(
     show_left("Left alone, with no saved original:", strangers, dry_run)
     show_left("Refused:", plan.refusals, dry_run)
     if any(refusal.forceable for refusal in plan.refusals):
-        print("--force overwrites what has changed, and keeps it for `undo --redo`.")
+        kept = "`sandbox versions`" if redo else "`undo --redo`"
+        print(f"--force overwrites what has changed, and keeps it for {kept}.")
     if process is not None and plan.refusals:
         raise SandboxError(f"command {process} cannot be undone exactly, so nothing was changed", INCOMPLETE)
     left = plan.refusals
@@ -53,6 +56,9 @@ def undo(
         latest = transactions.latest(review.folder)
         is_joint = transactions.is_wholly_undone_with_others(review.folder)
         undone = not redo and (is_joint or (latest is not None and latest.kind == "undo"))
+        if process is not None and not any(is_chosen(entry.path) for entry in review.entries):
+            print(f"Command {process} left no change. A redirection, as in `cmd > file`, is its shell's.")
+            return 0
         if left or strangers:
             print(f"Nothing can be undone in {review.title}.")
         else:
@@ -62,7 +68,11 @@ def undo(
     elif not dry_run:
         if not yes:
             confirm(f"Change {plural(len(plan.steps), 'path')}?")
-        failed = restorer.redo(plan, reverses) if reverses else restorer.undo(plan)
+        failed = (
+            restorer.redo(plan, reverses)
+            if reverses
+            else restorer.undo(plan, options_of(review, paths, force, process))
+        )
         show_left("Could not be changed:", failed)
         back = f"sandbox undo {_way_back(review, reverses)}"
         print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
@@ -85,10 +95,12 @@ def _way_back(review: SessionReview, reverses: str | None) -> str:
     if reverses is None:
         return f"--redo {review.folder.id}"
     undone = transactions.load(review.folder, reverses)
-    if undone and undone.since:
-        return f"--since {undone.since}"
-    to = undone and undone.to
-    return f"--to {to or 0} {review.folder.id}" if to or review.running else review.folder.id
+    assert undone
+    if undone.since:
+        words = ["--since", undone.since]
+    else:
+        words = ["--to", str(undone.to or 0)] * bool(undone.to or review.running) + [review.folder.id]
+    return printable(shlex.join([*words, *undone.options]))
 
 
 def finish_earlier(review: SessionReview, dry_run: bool) -> bool:

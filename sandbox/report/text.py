@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple, TextIO
 
-from sandbox.core.text import command_line, printable, shorten
+from sandbox.core.text import cells, command_line, padded, printable, shorten
 from sandbox.report import phrases, wording
 from sandbox.report.reading import Report
 
@@ -106,8 +106,9 @@ def _checkpoints(report: Report, layout: Layout) -> Iterator[str]:
     every, session = phrases.main_checkpoints(report), report["session"]["id"]
     shown = every if layout.everything else every[-15:]
     labels = [shorten(phrases.checkpoint_label(each), layout.width // 2) for each in shown]
+    width = max(map(cells, labels), default=0)
     for each, label in zip(shown, labels, strict=True):
-        start = f"  {each['number']:>{len(str(shown[-1]['number']))}}  {label:<{max(map(len, labels))}}  "
+        start = f"  {each['number']:>{len(str(shown[-1]['number']))}}  {padded(label, width)}  "
         summary = shorten(each["summary"], max(layout.width - len(start), 24))
         yield start + layout.paint(summary, DIM) if summary else start.rstrip()
     if shown:

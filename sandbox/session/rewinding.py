@@ -8,7 +8,7 @@ from sandbox.changes.diff.patch import NoPatchError, Patcher
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
-from sandbox.changes.restore.rewind import Restorer, restoring, span_to_redo
+from sandbox.changes.restore.rewind import Restorer, options_of, restoring, span_to_redo
 from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.restore.wording import left_lines, plan_lines
 from sandbox.changes.timeline.timeline import CheckpointSpan, Timeline
@@ -82,7 +82,11 @@ class SessionCheckpoints:
             plan, reverses = _plan(review, order)
             failed: list[RestoreRefusal] = []
             if plan.steps:
-                failed = restorer.redo(plan, reverses) if reverses else restorer.undo(plan)
+                failed = (
+                    restorer.redo(plan, reverses)
+                    if reverses
+                    else restorer.undo(plan, options_of(review, (), order.force))
+                )
         back = " To take this back, open this screen again and press u." if order.to is not None else ""
         lines = [
             f"Changed {plural(len(plan.steps) - len(failed), 'path')}.{back}",

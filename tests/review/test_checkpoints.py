@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import threading
 
 import pytest
@@ -79,7 +80,11 @@ def test_a_running_session_is_rewound_and_goes_on(host):
         host.sandbox("undo", "--to", "2", "--path", "a", "--yes", check=True)
         assert texts(host) == latest | {"a": "2\n"}
         session.sh("echo more >> a; echo more >> c")
-        assert [c["label"] for c in listed(host)[3:]] == ["undo --to 1", "undo --redo", "undo --to 2"]
+        assert [c["label"] for c in listed(host)[3:]] == [
+            "undo --to 1",
+            "undo --redo",
+            "undo --to 2 --path a",
+        ]
         assert session.api.rewind(4) == {}  # to a moment between two rewinds
         assert texts(host) == {"a": "1\n", "gone": "gone\n", "mine": "mine\n"}
         session.sh("echo last >> a")
@@ -217,9 +222,17 @@ def test_the_report_lists_the_checkpoints_that_matter_as_text(host):
         (0, ""),
         (1, "+a"),
         (2, ""),
-        (3, "<b>\\x1b"),
+        (3, "a -> <b>\\x1b"),
     ]
     section = host.sandbox("report", check=True).stdout.partition("Checkpoints\n")[2].partition("\n\n")[0]
     assert [line.split()[0] for line in section.splitlines()] == ["1", "3", "To"] and "\x1b" not in section
     page = host.sandbox("report", "--html", "-", check=True).stdout
     assert f"sandbox undo {report['session']['id']} --to 3" in page and "<b>\\x1b" not in page
+
+
+def test_the_way_back_from_a_redo_keeps_the_undos_options(host):
+    host.sandbox("run", "bash", input="touch 'a b'\ntouch c\n", check=True)
+    host.sandbox("undo", "--to", "1", "--path", "a b", "--yes", check=True)
+    hint = host.sandbox("undo", "--redo", "--yes", check=True).stdout.rpartition(": sandbox ")[2]
+    host.sandbox(*shlex.split(hint), "--yes", cwd=host.home, check=True)
+    assert [path.name for path in host.project.iterdir()] == ["c"]

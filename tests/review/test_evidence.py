@@ -49,7 +49,7 @@ def test_a_file_that_the_session_takes_away_comes_back_with_the_users_edit(host)
         for name in ("deleted", "moved", "new/sub/notes"):
             append(host.project / name, "mine\n")
         session.sh("rm -r deleted new; mv moved elsewhere")
-    assert overwritten(host) == ["deleted"]
+    assert overwritten(host) == ["deleted", "new/sub/notes"]
     host.sandbox("undo", "--yes", check=True)
     found = {path: content for path, (_, content) in snapshot(host.project).items() if content}
     assert found == {
@@ -129,3 +129,25 @@ def test_a_granted_folder_is_summarised_diffed_and_restored(host):
     assert "../" not in host.sandbox("diff", "--path", ".").stdout
     host.sandbox("undo", "--yes", check=True)
     assert snapshot(library) == before and single.read_text() == "old\n"
+
+
+def test_an_edit_from_before_the_sessions_first_touch_is_reported_where_it_is_plainly_gone(host):
+    names = ("checked-out", "deleted", "edited", "moved", "rewritten")
+    host.repository(dict.fromkeys((*names, "untouched"), "one\ntwo\n"))
+    with DrivenSession(host) as session:
+        for name in names:
+            append(host.project / name, "mine\n")
+        session.sh(
+            "git checkout -q checked-out; rm deleted untouched; sed -i s/one/1/ edited; mv moved there"
+        )
+        session.sh("echo new > rewritten")
+    assert sorted(overwritten(host)) == ["checked-out", "deleted", "rewritten"]
+
+
+def test_a_file_that_was_only_moved_comes_back_after_the_user_overwrote_it(host):
+    write(host.project / "old", "precious\n")
+    host.run("mv old new", check=True)
+    write(host.project / "new", "mine\n")
+    assert host.sandbox("undo", "--yes").returncode == 1
+    host.sandbox("undo", "--yes", "--force", check=True)
+    assert [(path.name, path.read_text()) for path in host.project.iterdir()] == [("old", "precious\n")]

@@ -142,3 +142,8 @@ def test_edits_to_different_lines_all_arrive(plan):
         return "".join(f"{line}\n" for part in parts for line in part).encode()
 
     assert merge(text(), text(0), text(1)) == text(0, 1)
+
+
+def test_a_command_that_only_wrote_to_a_redirection_is_told_so(host):
+    host.run("seq 3 > out", check=True)
+    assert "is its shell's" in take_back(host, "seq", check=True).stdout

@@ -43,11 +43,15 @@ def with_history(host):
 
 
 def wait_for_copies(session):
-    """The recorder copies what a checkpoint holds a moment after it."""
-    timeline = Timeline(session.api.folder)
-    left = {step.path: step.after for step in timeline.steps() if step.path.startswith(b".git/ref")}
+    """The refs that the session has left are saved a moment after its last call."""
+
+    def are_saved():
+        steps = Timeline(session.api.folder).steps()
+        left = {step.path: step.after for step in steps if step.path.startswith((b".git/ref", b".git/logs"))}
+        return all(store.has(state.content_id) for state in left.values() if is_file(state))
+
     with closing(ContentStore(session.api.folder)) as store:
-        eventually(lambda: all(store.has(state.content_id) for state in left.values() if is_file(state)))
+        eventually(are_saved)
 
 
 def refused(host, *options):
@@ -305,3 +309,32 @@ def test_a_linked_worktrees_shared_repository_is_summarised_diffed_and_restored(
     assert host.git("-C", str(tree), "status", "--short") == ""
     host.sandbox("undo", "--yes", "--redo", cwd=tree, check=True)
     assert refs_of(host) == after
+
+
+def test_what_a_redo_had_to_refuse_can_still_be_redone(host):
+    host.repository({"a": "old\n", "b": "old\n"})
+    host.run("echo work >> a; git commit -qam work", check=True)
+    host.sandbox("undo", "--yes", check=True)
+    write(host.project / "b", "mine\n")
+    host.git("add", "b")
+    assert host.sandbox("undo", "--redo", "--yes").returncode == 1
+    assert (host.project / "a").read_text() == "old\nwork\n"
+    write(host.project / "a", "since\n")
+    host.sandbox("undo", "--redo", "--force", "--yes", check=True)
+    assert host.git("log", "--format=%s").split() == ["work", "start"]
+    assert [(host.project / name).read_text() for name in "ab"] == ["since\n", "mine\n"]
+    assert "no undo to take back" in host.sandbox("undo", "--redo", "--yes", refused=True).stderr
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_a_branch_that_the_user_makes_after_the_sessions_last_command_stays(host, flags, running):
+    host.repository()
+    with DrivenSession(host, *flags) as session:
+        session.sh("echo more >> README; git commit -qam more")
+        wait_for_copies(session)
+        host.git("branch", "mine", "HEAD~")
+        if not running:
+            session.end()
+        assert session.api.rewind(0) == {}
+    refs = refs_of(host)
+    assert refs["refs/heads/main"] == refs["refs/heads/mine"]

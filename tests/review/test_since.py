@@ -131,3 +131,14 @@ def test_random_sessions_go_back_and_forth_exactly(host, seed, monkeypatch):
         plan, failed = undo_since(folders[0])
         assert not plan.refusals and not failed and exactly(host.project) == before
         assert run_undo(folders[-1], redo=True) == 0 and exactly(host.project) == after
+
+
+def test_a_refreshed_index_is_no_obstacle_to_the_redo(host):
+    host.repository()
+    host.run("echo 1 >> README; git commit -qam one", "--name", "one", check=True)
+    host.run("echo 2 >> README; git commit -qam two", check=True)
+    host.sandbox("undo", "--since", "one", "--yes", check=True)
+    host.git("status")
+    host.run("true", check=True)
+    host.sandbox("undo", "--redo", "--yes", "one", check=True)
+    assert host.git("log", "--format=%s").split() == ["two", "one", "start"]

@@ -32,6 +32,13 @@ class ContentComparer:
         old, theirs, new = (self._lines(state) for state in (base, edited, later))
         return theirs is not None and new is not None and theirs - (old or set()) <= new
 
+    def share_lines(self, one: FileState, other: FileState | None) -> bool:
+        """True of files that are no text, since nothing shows otherwise."""
+        if not is_file(other):
+            return False
+        first, second = self._lines(one), self._lines(other)
+        return first is None or second is None or any(line.strip() for line in first & second)
+
     def _lines(self, state: FileState | None) -> set[bytes] | None:
         data = self._contents.read(state) if state and state.size <= lines.LARGEST_TEXT else None
         return set(data.splitlines()) if data is not None and lines.is_text(data) else None

@@ -50,7 +50,7 @@ class CheckpointKeeper:
     def _keep_all(self, contents: ContentFinder, entries: list[LedgerEntry]) -> None:
         for entry in entries:
             after, is_wanted = entry.after, not entry.ignored or is_git_metadata(entry.path)
-            if after and is_file(after) and after.size <= _LARGEST_FILE and is_wanted and not entry.origin:
+            if after and is_file(after) and after.size <= _LARGEST_FILE and is_wanted:
                 self._keep(contents, after)
 
     def _keep(self, contents: ContentFinder, state: FileState) -> None:

@@ -35,6 +35,7 @@ COULD_NOT_LOOK = "it could not be read afterwards, so what it holds is not known
 
 _LARGEST_IGNORED_COPY = 1 << 20
 _MANY = 100
+_MOVES_KEPT = 200
 
 
 def build_ledger(
@@ -94,6 +95,7 @@ class LedgerBuilder:
         self._folder, self._project, self._upper, self._saved = folder, project, upper, saved
         self._source, self._pack = source, pack or PackWriter(folder, -1)
         self._ignores = IgnoredPaths(folder, self._read_rules, global_excludes)
+        self._moves = 0
         self._kept_names: set[str] | None = None
 
     def complete(self, entries: list[LedgerEntry], contents: ContentFinder) -> list[LedgerEntry]:
@@ -186,6 +188,14 @@ class LedgerBuilder:
         if entry.same_bytes or (before and after and entry.origin and same_content(before, after)):
             if is_file(after) and not entry.ignored:
                 entry.added = entry.removed = 0
+                if (
+                    entry.origin
+                    and after
+                    and after.size <= _LARGEST_IGNORED_COPY
+                    and self._moves < _MOVES_KEPT
+                ):
+                    self._moves += 1
+                    self._keep(after, contents)  # or the user's next edit would destroy the only copy
         elif entry.ignored:
             is_small_edit = before and after and after.size <= _LARGEST_IGNORED_COPY
             is_small_metadata = after and after.size <= _LARGEST_IGNORED_COPY and is_git_metadata(entry.path)

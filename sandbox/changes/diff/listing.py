@@ -66,9 +66,14 @@ class CheckpointChanges(Struct, array_like=True, gc=False):
 
 
 def in_brief(changes: CheckpointChanges) -> str:
-    parts = [_SIGNS[c.change] + shorten(printable(os.fsdecode(c.path)), 40) for c in changes.listed[:_NAMED]]
+    parts = [_named(change) for change in changes.listed[:_NAMED]]
     counts = (changes.changed - len(parts), "more"), (changes.ignored, "ignored"), (changes.git, "in .git")
     return ", ".join([*parts, *(f"{count:,} {what}" for count, what in counts if count)])
+
+
+def _named(change: ListedChange) -> str:
+    paths = (shorten(printable(os.fsdecode(path)), 40) for path in (change.origin, change.path) if path)
+    return _SIGNS[change.change] + " -> ".join(paths)
 
 
 def as_json(checkpoint: Checkpoint, changes: CheckpointChanges) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The net change of each path over a span of the timeline, as entries of a ledger."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from stat import S_IFDIR
 
@@ -26,8 +28,10 @@ from sandbox.changes.versions.state import (
     same_stamp,
 )
 from sandbox.changes.versions.tree import FileTree, parents, split
+from sandbox.record.store import DamagedError, Store
 
 _MOST_LINKED = 100_000
+_VERSION_CONTROL = ("git", "jj", "hg", "svn")
 
 
 class NetChanges:
@@ -44,10 +48,9 @@ class NetChanges:
         self._comparer, self._until_now = ContentComparer(contents), until_now
         self._changes: SpillMap[bytes, NetChange] = SpillMap(timeline.folder.path, NetChange)
         self._listed: set[str] = set()  # out of their turn, or with no step
-        self._linked: dict[
-            int, tuple[FileState, int | None]
-        ] = {}  # by inode: first states, and who touched them
-        self._count = 0
+        # By inode: first states, and who touched them.
+        self._linked: dict[int, tuple[FileState, int | None]] = {}
+        self._count, self._began = 0, timeline.folder.info().started * 1e9
         for step in steps:
             self._add(step)
 
@@ -136,7 +139,30 @@ class NetChanges:
             entry.theirs = None if change.after else change.theirs
             if entry.theirs and not entry.before:  # all that is left to take back is the deletion
                 entry.before, entry.theirs, entry.owner = entry.theirs, None, "session"
+        elif self._until_now and not (change.mixed or change.moved) and self._is_users_new_edit(entry):
+            entry.overwrote = self._has_lost_edit(entry)
         return entry if entry.before or entry.after else None
+
+    def _is_users_new_edit(self, entry: LedgerEntry) -> bool:
+        """They saved the file while the session ran, and before it first touched that."""
+        before = entry.before
+        if not before or not self._began < before.mtime < time.time_ns():
+            return False
+        return is_file(before) and before.links == 1 and not git_folder_of(entry.path)
+
+    def _has_lost_edit(self, entry: LedgerEntry) -> bool:
+        """Which of its lines were theirs is not known. So it takes a deletion, a rewrite or a checkout."""
+        assert entry.before
+        self._contents.learn_place(self._project, entry.path, entry.after)
+        if self._comparer.keeps_edit(None, entry.before, entry.after):
+            return False
+        return not self._comparer.share_lines(entry.before, entry.after) or self._is_checkout(entry.process)
+
+    def _is_checkout(self, process: int | None) -> bool:
+        with suppress(DamagedError, StopIteration), Store(self._timeline.folder) as store:
+            if seq := self._timeline.seq_of(process):
+                return os.path.basename(store.event(seq).get("program") or "") in _VERSION_CONTROL
+        return False
 
     def _is_current(self, path: str, state: FileState | None) -> bool:
         try:

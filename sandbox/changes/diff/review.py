@@ -108,7 +108,7 @@ class SessionReview:
 
     def selection(self, given: Sequence[str]) -> Callable[[str], bool]:
         """Says which paths lie at or below those that the user gave. With none given, all do."""
-        wanted = {self._relative(path): path for path in given}
+        wanted = {self.relative(path): path for path in given}
         if not wanted:
             return lambda _: True
         changed = {p for entry in self.entries if entry.changed for p in (entry.path, *parents(entry.path))}
@@ -142,7 +142,8 @@ class SessionReview:
         for tree in self._trees:
             tree.release()
 
-    def _relative(self, given: str) -> str:
+    def relative(self, given: str) -> str:
+        """A path as the user gave it, from the project."""
         if not given:
             raise SandboxError("--path is empty; name a file or folder, or leave it out to take them all")
         project = self.info.project

@@ -119,8 +119,15 @@ class _ChainedChanges:
 class SinceReview(SessionReview):
     """Its `folder` is the latest session's, so that is where its undo is stored, and `--redo` finds it."""
 
-    def __init__(self, first: SessionFolder, progress: ProgressCallback = lambda *_: None) -> None:
+    def __init__(
+        self,
+        first: SessionFolder,
+        progress: ProgressCallback = lambda *_: None,
+        last: SessionFolder | None = None,
+    ) -> None:
         self.folders, start = sessions_since(first), first.info()
+        if last in self.folders:
+            del self.folders[self.folders.index(last) + 1 :]
         self.folder, self.progress, self.first_session = self.folders[-1], progress, first.id
         # From the first one's end on, the user may have changed what no ledger lists.
         self.info = start._replace(id=self.folder.id, stage=None)

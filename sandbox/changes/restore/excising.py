@@ -17,7 +17,7 @@ from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.databases import companions_of
 from sandbox.changes.restore.draft import composed
-from sandbox.changes.restore.repositories import is_named_as_repository
+from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.timeline.journal import Step
 from sandbox.changes.timeline.tail import look
 from sandbox.changes.versions.ledger import LedgerEntry
@@ -90,7 +90,7 @@ class Excision:
             raise InseparableError(
                 f"this command {'made' if after else 'removed'} it, and it was written afterwards"
             )
-        if is_named_as_repository(path):
+        if named_repository(path):
             raise InseparableError("its repository has moved on")
         mode = before.mode if later.mode == after.mode else later.mode
         if before.content_id == after.content_id and all(map(is_file, (before, later))):

@@ -185,6 +185,9 @@ class RestorePlanner:
         for refusal in sorted(self.refusals.values(), key=lambda refusal: (refusal.forceable, refusal.path)):
             if refusal.path in units:
                 causes.setdefault(units[refusal.path], refusal)
+        for path, refusal in self.refusals.items():
+            if refusal.forceable and path in units and not causes[units[path]].forceable:
+                self.refusals[path] = refusal._replace(forceable=False)
         for path in self.steps.keys() & units.keys() if causes else ():
             if cause := causes.get(units[path]):
                 reason = f"part of its {units[path].what} stays as it is, so the rest must too"

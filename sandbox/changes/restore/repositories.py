@@ -147,9 +147,11 @@ def _links(draft: RestoreDraft, members: dict[str, list[str]]) -> Iterator[tuple
                 yield holder, top
 
 
-def is_named_as_repository(path: str) -> bool:
-    """Or a folder above it is."""
-    return any(name.endswith(".git") or name in _OTHER_SYSTEMS for name in path.split("/"))
+def named_repository(path: str) -> str | None:
+    """The outermost folder, at or above the path, that has the name of a repository's."""
+    names = path.split("/")
+    ends = (end for end, name in enumerate(names, 1) if name.endswith(".git") or name in _OTHER_SYSTEMS)
+    return "/".join(names[: next(ends, 0)]) or None
 
 
 def _is_opaque(folder: str) -> bool:

@@ -1,5 +1,6 @@
 """A restore of a session that may be running. Its processes are paused from the plan to the last step."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -7,10 +8,10 @@ from sandbox.changes.diff.review import ProgressCallback, SessionReview
 from sandbox.changes.diff.since import SinceReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.restore.undo import plan_undo
 from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
 from sandbox.changes.versions import transactions
-from sandbox.changes.versions.ledger import git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.transactions import RestoreStep
 from sandbox.core.errors import SandboxError
@@ -18,6 +19,7 @@ from sandbox.core.ipc.control_messages import CheckpointMarked, SealTimeline, Te
 from sandbox.core.ipc.pausing import paused
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected
 from sandbox.core.linux import locks
+from sandbox.core.text import command_line
 from sandbox.record.sessions import SessionFolder
 
 _PATHS_TOLD = 40
@@ -30,11 +32,12 @@ class Restorer:
         review.claim(is_paused=supervisor is not None)
         self.review, self._supervisor = review, supervisor
 
-    def undo(self, plan: RestorePlan) -> list[RestoreRefusal]:
-        """Returns the steps that failed."""
+    def undo(self, plan: RestorePlan, options: Sequence[str] = ()) -> list[RestoreRefusal]:
+        """Returns the steps that failed. `options` are from `options_of`."""
         to = self.review.span.first
-        checkpoint = self._mark(f"undo --to {to}")
-        failed = runner.carry_out(self.review, "undo", plan, None, checkpoint, to)
+        brief = (word.removeprefix(f"{self.review.info.project}/") for word in options)
+        checkpoint = self._mark(command_line(["undo", "--to", str(to), *brief]))
+        failed = runner.carry_out(self.review, "undo", plan, None, checkpoint, to, options)
         _, _, kind, label, _ = self.review.timeline.checkpoints[to]
         moment = {"start": "the start of this session", "manual": f"the checkpoint {label!r}"}.get(
             kind, f"just before the {kind} {label[:200]!r}"
@@ -67,8 +70,17 @@ class Restorer:
                 self._supervisor.call(TellAgent(text))
 
 
+def options_of(
+    review: SessionReview, paths: Sequence[str], force: bool, process: int | None = None
+) -> list[str]:
+    """The words by which the same undo is asked for again, from any folder."""
+    absolute = (os.path.normpath(f"{review.info.project}/{review.relative(path)}") for path in paths)
+    words = [word for path in absolute for word in ("--path", path)]
+    return words + ["--process", str(process)] * (process is not None) + ["--force"] * force
+
+
 def _told(step: RestoreStep) -> str | None:
-    if repository := git_folder_of(step.path):
+    if repository := named_repository(step.path):
         return f"reverted: the repository {repository[:200]!r}"
     if is_folder(step.wanted or step.current):
         return None
@@ -136,4 +148,4 @@ def _undo_unasked(
 ) -> tuple[RestorePlan, list[RestoreRefusal]]:
     runner.settle_earlier(review := restorer.review)
     plan = plan_undo(review, review.selection(paths), force)
-    return plan, restorer.undo(plan) if plan.steps else []
+    return plan, restorer.undo(plan, options_of(review, paths, force)) if plan.steps else []

@@ -12,6 +12,7 @@ The next command that finds the mark (`settling.py`) goes on at 4, but begins no
 
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from sandbox.changes.diff.review import SessionReview
@@ -42,6 +43,7 @@ def carry_out(
     reverses: str | None = None,
     checkpoint: int | None = None,
     to: int | None = None,
+    options: Sequence[str] = (),
 ) -> list[RestoreRefusal]:
     """Returns the steps that it had to leave. The caller has claimed the session."""
     reversed_undo = transactions.load(review.folder, reverses) if reverses else None
@@ -50,8 +52,11 @@ def carry_out(
         since = review.first_session
         for folder in review.folders[:-1]:
             transactions.note_joint_undo(folder, review.folder)
+    is_part = kind == "redo" and bool(plan.refusals)  # so the undo still stands, and the rest can follow
     intent = Transaction("", kind, plan.steps, {}, False, reverses, checkpoint, None, to, since=since)
-    return _carry_out(review, intent._replace(takes_all=plan.takes_all))
+    return _carry_out(
+        review, intent._replace(takes_all=plan.takes_all, options=tuple(options), partial=is_part)
+    )
 
 
 def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:

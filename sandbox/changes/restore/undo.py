@@ -1,7 +1,7 @@
 """What `undo` and `undo --redo` should do."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.diff.since import SinceReview
@@ -71,24 +71,24 @@ def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
     undo = transactions.undo_to_take_back(review.folder)
     if undo is None:
         raise SandboxError(f"session {review.folder.id} has no undo to take back")
+    with ExitStack() as exits:
+        if undo.since:  # its versions lie with several sessions, unless those have been removed
+            with suppress(SandboxError):
+                first = stages.sibling(review.folder, undo.since)
+                review.rest()
+                review = exits.enter_context(SinceReview(first, review.progress, last=review.folder))
+        return _plan_forward(review, undo, force), undo.number
+
+
+def _plan_forward(review: SessionReview, undo: Transaction, force: bool) -> RestorePlan:
     steps = undo.steps
     _learn_places(review, [LedgerEntry(step.path, step.current, step.wanted) for step in steps])
-    others = (entry for entry in _entries_around(review, undo) if not entry.changed)
+    others = (entry for entry in review.entries if not entry.changed)
     requests = {e.path: RestoreRequest(e.path, e.after, e.after, chosen=False) for e in others}
     requests |= {
         step.path: RestoreRequest(step.path, step.wanted, step.current, fresh=step.fresh) for step in steps
     }
-    return plan_whole(review, requests.values(), force, since=undo.time), undo.number
-
-
-def _entries_around(review: SessionReview, undo: Transaction) -> list[LedgerEntry]:
-    """Among them are the other names of the hard-linked files that it displaced."""
-    if undo.since and any(
-        step.current and is_file(step.current) and step.current.links > 1 for step in undo.steps
-    ):
-        with suppress(SandboxError), SinceReview(stages.sibling(review.folder, undo.since)) as joint:
-            return joint.entries
-    return review.entries
+    return plan_whole(review, requests.values(), force, since=undo.time)
 
 
 def _learn_places(review: SessionReview, entries: list[LedgerEntry]) -> None:

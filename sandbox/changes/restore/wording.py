@@ -5,7 +5,7 @@ from stat import S_IMODE
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
-from sandbox.changes.versions.ledger import git_folder_of
+from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.transactions import RestoreStep
 from sandbox.changes.versions.tree import split
@@ -25,7 +25,7 @@ def plan_lines(
     rows_of: dict[str, tuple[str, str]] = {}
     for step in plan.steps:
         verb, name = _row(step, verbs)
-        if not whole and (repository := git_folder_of(step.path)):
+        if not whole and (repository := named_repository(step.path)):
             verb, name = (
                 _row(steps[repository], verbs) if repository in steps else (verbs[1], repository + "/")
             )
@@ -41,10 +41,10 @@ def plan_lines(
 
 
 def left_lines(left: Iterable[RestoreRefusal], whole: bool = False) -> list[str]:
-    """Paths in one git folder that are left for the same reason make one line."""
+    """Paths in one repository's folder that are left for the same reason make one line."""
     groups: dict[tuple[str, str], set[str]] = {}
     for refusal in left:
-        repository = None if whole else git_folder_of(refusal.path)
+        repository = None if whole else named_repository(refusal.path)
         groups.setdefault((repository or refusal.path, refusal.reason), set()).add(refusal.path)
     return [
         f"{f'{top}/' if len(paths) > 1 else min(paths)}: {reason}" for (top, reason), paths in groups.items()

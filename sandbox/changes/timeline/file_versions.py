@@ -24,6 +24,7 @@ OVER_BUDGET = "over the budget"
 
 _RESERVED = 8  # this part of the budget is only for versions that the session did not write itself
 LARGEST_COMPARED = 16 << 20
+_LARGEST_SMALL = 256 << 10
 
 # What the evidence says of a file since its first touch. A mapping can be written with no trace.
 Writes = Literal["none", "unseen", "seen", "unknown"]
@@ -101,6 +102,22 @@ class FileVersions:
                 version.ctime = status.st_ctime_ns
             version.opened = True
             self._by_inode.put(inode, version)
+
+    def save_if_small(self, path: str) -> None:
+        """Its version, if it has one. Nothing threatens it yet, so one that does not fit is no failure."""
+        with suppress(OSError), FileSlice.whole(self._tree.open(path)) as source:
+            status = os.fstat(source.fd)
+            version = self._by_inode.get(inode := self._tree.inode(status))
+            if not version or version.kept != "no" or version.opened or version.size > _LARGEST_SMALL:
+                return
+            if (version.size, version.ctime) == (status.st_size, status.st_ctime_ns):
+                room, earlier = self._room_for(version), version.earlier or None
+                if (
+                    room
+                    and (taken := self._store.save(version.content_id, source, room, earlier)) is not None
+                ):
+                    self._by_inode.put(inode, replace(version, kept="copied"))
+                    self._spend(version, taken)
 
     def save_before_removal(self, path: str, inode: int) -> bool:
         """True if it was saved by a hard link, which must go again if the removal fails."""

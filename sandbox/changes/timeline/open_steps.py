@@ -1,5 +1,6 @@
 """The paths that the session has touched since the last seal, by watch and name."""
 
+import re
 from time import monotonic
 
 from sandbox.changes.timeline.steps import RENAMING, OpenFolder, OpenStep, StepWriter
@@ -11,12 +12,15 @@ from sandbox.core.ipc.notes import UNWATCHED, Act
 _LARGEST_BETWEEN_COMMANDS = 1 << 20
 _MOST_BETWEEN_COMMANDS = 100  # of one path, between two checkpoints
 
+_OF_REFS = re.compile(rb"/\.git(/(worktrees|modules)/[^/]+)?($|/(refs|logs|reftable)\b)")
+
 
 class StepTable:
     def __init__(self, tree: FileTree, steps: StepWriter) -> None:
         self._tree, self._steps = tree, steps
         self.folders: dict[int | bytes, OpenFolder] = {}  # by watch, or by path where there is none
         self.new_folders: set[bytes] = set()
+        self.of_refs: set[int | bytes] = set()  # the folders that hold git's refs and their logs
         self.count = 0
         self.has_looked = False  # at the project, so that there is something to flush
 
@@ -32,6 +36,8 @@ class StepTable:
                 self.seal_folder(folder, set(), True)
             self.has_looked = True
             is_new = path in self.new_folders
+            if _OF_REFS.search(path):
+                self.of_refs.add(key)
             folder = self.folders[key] = OpenFolder(path, self._steps.inode_of(path), is_new, {})
         return folder
 

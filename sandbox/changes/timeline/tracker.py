@@ -151,6 +151,15 @@ class Tracker:
             self._versions.expect_new_time(step.inode)
         return True
 
+    def rest(self) -> None:
+        """Saves git's refs as the session has left them. The user's git replaces them, unseen by us."""
+        for folder in filter(None, map(self._table.folders.get, self._table.of_refs)):
+            for name, step in list(folder.steps.items()):
+                if not (step.writers or step.is_due() or name == b"index" or name.endswith(b".lock")):
+                    self._table.seal(folder, name, set())
+                    self._versions.save_if_small(self._steps.relative(step.path))
+        self.flush()
+
     def is_awaiting(self) -> bool:
         return any(step.is_due() for folder in self._table.folders.values() for step in folder.steps.values())
 
@@ -168,6 +177,7 @@ class Tracker:
             if not folder.steps:
                 del self._table.folders[key]
         self._table.new_folders.clear()
+        self._table.of_refs &= self._table.folders.keys()
         if are_calls_over or len(self._evidence.own_moves) > MOST_OPEN:
             self._evidence.own_moves.clear()
         self._table.count = 0

@@ -43,12 +43,13 @@ class Transaction(NamedTuple):
     checkpoint: int | None = None  # the one made for it, in whose interval its steps lie
     time: float | None = None  # when it began
     to: int | None = None  # the checkpoint that it goes back to
-    partial: bool = False  # a kill or an error left some of its steps untaken
+    partial: bool = False  # a kill or an error left some of its steps untaken, or a redo had to refuse some
     planned: int = 0  # how many steps it set out to take
     homes: list[str] | None = None  # the folders in which it makes its work folders; None in version 1
     given: tuple[str, ...] = ()  # saved files that go back by a link, by their paths in the session
     since: str | None = None  # the first of several sessions that it concerns; it is stored with the last
     takes_all: bool = False  # of those sessions' changes, none was left out or refused
+    options: tuple[str, ...] = ()  # of the command, beyond those that `to` and `since` stand for
 
     @property
     def session(self) -> SessionFolder:
@@ -125,14 +126,16 @@ def without_round_trips(transactions: list[Transaction]) -> list[Transaction]:
 
 
 def undo_to_take_back(folder: SessionFolder) -> Transaction | None:
-    """The latest undo that stands, with the steps of the attempts that it completed."""
-    for parts in _commands_in_force(newest_first(folder)):
-        if parts[0].kind == "undo":
-            steps: dict[str, RestoreStep] = {}
-            for step in (step for part in parts for step in part.steps):
-                steps[step.path] = steps.get(step.path, step)._replace(current=step.current)
-            return parts[0]._replace(steps=list(steps.values()))
-    return None
+    """The latest undo that stands, with the steps of its earlier attempts, less those that are redone."""
+    parts = next((each for each in _commands_in_force(newest_first(folder)) if each[0].kind == "undo"), None)
+    if parts is None:
+        return None
+    undo, steps = parts[0], dict[str, RestoreStep]()
+    for step in (step for part in parts for step in part.steps):
+        steps[step.path] = steps.get(step.path, step)._replace(current=step.current)
+    later = takewhile(lambda each: each.number != undo.number, newest_first(folder))
+    redone = {step.path for each in later if each.reverses == undo.number for step in each.steps}
+    return undo._replace(steps=[step for path, step in steps.items() if path not in redone])
 
 
 def note_joint_undo(folder: SessionFolder, last: SessionFolder) -> None:
@@ -235,6 +238,7 @@ class _StoredPlan(Struct, forbid_unknown_fields=True):
     given: tuple[str, ...] = ()
     since: str | None = None
     takes_all: bool = False
+    options: tuple[str, ...] = ()
 
 
 def _build(path: str, /, **fields: Any) -> Transaction:

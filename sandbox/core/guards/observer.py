@@ -133,6 +133,7 @@ class Observer:
         with contextlib.suppress(EOFError):  # the supervisor died; the recorder still wants the rest
             while not self._finished:
                 self._while_busy()
+                self._saving.rest()
                 self._wait(poller)
         self._execs.exits.tick(final=True)
         self._saving.seal(last=True)

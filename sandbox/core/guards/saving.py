@@ -40,6 +40,9 @@ class VersionSaver(Protocol):
     def retouches(self, place: Place, process: int | None) -> bool:
         """In place of `before`, for attributes. False unless that process has just opened it for writing."""
 
+    def rest(self) -> None:
+        """No call has come for a while."""
+
     def is_awaiting(self) -> bool: ...
     def is_full(self) -> bool: ...
     def seal(self, last: bool, are_calls_over: bool) -> Collection[object]: ...
@@ -128,6 +131,12 @@ class Saving:
             self.seal()
         try:
             self.saver.flush()
+        except OSError as error:
+            raise cannot_save("a changed file", error) from None
+
+    def rest(self) -> None:
+        try:
+            self.saver.rest()
         except OSError as error:
             raise cannot_save("a changed file", error) from None
 
