@@ -24,6 +24,7 @@ def use_recent_tools(host):
     prefix = PREFIX.resolve()
     assert (prefix / "bin/jj").exists(), "run: .venv/bin/python -m tests.support.version_control"
     host.env["PATH"] = f"{prefix}/bin:{host.env['PATH']}"
+    host.git("config", "--global", "maintenance.auto", "false")  # it would outlive its command, with a lock
     return "--read", prefix
 
 

@@ -7,7 +7,7 @@ their security label, quota and encryption, and is at once moved into the state 
 import errno
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 from typing import Literal, Self
 
@@ -93,14 +93,15 @@ class WorkFolders:
                     self.opened.append(WorkFolder(fd, False))
 
     def serving(self, project: FileTree, path: str) -> WorkFolder | None:
-        parent = split(path)[0]
-        if parent not in self._by_parent:
-            fd = project.folder(_nearest_folder(project, parent, set()))
+        *missing, nearest = _way_to_folder(project, split(path)[0], (), self._by_parent)
+        if nearest not in self._by_parent:
+            fd = project.folder(nearest)
             found = next((folder for folder in self.opened if can_rename_between(fd, folder.fd)), None)
             if found is None:
                 return None
-            self._by_parent[parent] = found
-        return self._by_parent[parent]
+            self._by_parent[nearest] = found
+        self._by_parent |= dict.fromkeys(missing, self._by_parent[nearest])
+        return self._by_parent[nearest]
 
     def remove(self, project: FileTree) -> None:
         for index, home in enumerate(self._homes):
@@ -113,9 +114,12 @@ def choose_homes(project: FileTree, steps: list[RestoreStep]) -> list[str]:
     """For each mount that the steps touch, a folder that outlasts them and in which we may write."""
     doomed = {step.path for step in steps if is_folder(step.current) and not is_folder(step.wanted)}
     folders: set[str] = set()
+    seen: set[str] = set()
     for parent in {split(step.path)[0] for step in steps}:
         with suppress(OSError):  # its steps will fail with the same error
-            folders.add(_nearest_folder(project, parent, doomed))
+            way = _way_to_folder(project, parent, doomed, seen)
+            folders |= {way[-1]} - seen
+            seen.update(way)
     homes: dict[str, int] = {}
     try:
         for path in sorted(folders, key=lambda path: (depth(path), path)):
@@ -129,10 +133,12 @@ def choose_homes(project: FileTree, steps: list[RestoreStep]) -> list[str]:
     return list(homes)
 
 
-def _nearest_folder(project: FileTree, path: str, doomed: set[str]) -> str:
-    while path != TOP and (path in doomed or not is_folder(project.state(path))):
-        path = split(path)[0]
-    return path
+def _way_to_folder(project: FileTree, path: str, doomed: Container[str], known: Container[str]) -> list[str]:
+    """From `path` up to the first that is known already, or is a folder that lasts."""
+    way = [path]
+    while path != TOP and path not in known and (path in doomed or not is_folder(project.state(path))):
+        way.append(path := split(path)[0])
+    return way
 
 
 class DiskBarrier:
