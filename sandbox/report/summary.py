@@ -42,6 +42,7 @@ class Tally:
         self._quarantined = _Firsts()
         self._gaps = _Firsts()
         self._overwritten: list[str] = []
+        self._unclaimed = 0  # unsaved changes with no known process
 
     def add(self, event: Event) -> None:
         if event.kind == "network":
@@ -61,6 +62,7 @@ class Tally:
         for change in changes:
             if isinstance(change, Change):
                 self._changes.add(change)
+                self._unclaimed += change.unsaved is not None and change.process is None
                 self._by_place[change.path.startswith("../")].add(change)
             else:
                 self._overwritten.append(shorten(printable(change.path), 60))
@@ -82,6 +84,8 @@ class Tally:
             return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.details(), info.project)}"
 
         changed, unsaved, hosts = str(self._changes), self._changes.unsaved, self._traffic.hosts()
+        unclaimed = self._unclaimed if info.observe in ("full", "reads") else 0
+        unsaved -= unclaimed
         volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
         gaps = (shorten(printable(str(missed)), 100) for missed in self._gaps.kept)
         moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
@@ -102,6 +106,10 @@ class Tally:
             ("moved", moved and f"{moved}: protected, so now in the session's quarantine"),
             ("missed", self._gaps.line(gaps)),
             ("unsaved", unsaved and f"the originals of {plural(unsaved, 'path')}: undo will skip them"),
+            (
+                "outside",
+                unclaimed and f"{plural(unclaimed, 'path')} changed with no known process, perhaps by you",
+            ),
             ("record", f"{plural(info.events or 0, 'event')}, head {(info.head or '')[:HEAD_DIGITS]}"),
             ("next", f"sandbox report{review if changed else ''}"),
         ]

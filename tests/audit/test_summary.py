@@ -28,7 +28,7 @@ def test_a_busy_session_fits_in_a_glance(host):
     recording.add("session", "gap", missed="the queue overflowed", count=None)
     changes = [
         Change("a", "modified", "file", added=142, removed=30),
-        Change("b", "deleted", "file", removed=8, unsaved="over the budget"),
+        Change("b", "deleted", "file", process=2, removed=8, unsaved="over the budget"),
         Change("d", "created", "folder"),
         Change("d/c.o", "created", "file", ignored=True),
         Change(".git/index", "modified", "file", ignored=True),

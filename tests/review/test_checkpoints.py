@@ -236,3 +236,16 @@ def test_the_way_back_from_a_redo_keeps_the_undos_options(host):
     hint = host.sandbox("undo", "--redo", "--yes", check=True).stdout.rpartition(": sandbox ")[2]
     host.sandbox(*shlex.split(hint), "--yes", cwd=host.home, check=True)
     assert [path.name for path in host.project.iterdir()] == ["c"]
+
+
+def test_a_rewound_file_is_again_the_work_of_whoever_wrote_that_version(host):
+    write(host.project / "a", "old\n")
+    with DrivenSession(host) as session:
+        session.sh("sed -i s/old/good/ a")
+        number = session.checkpoint()
+        session.sh("truncate -s 0 a")
+        session.api.rewind(number)
+        write(host.project / "mine", "mine\n")
+        summary = session.end()
+    assert "outside   1 path changed with no known process" in summary and "unsaved" not in summary
+    assert [change["command"] for change in host.report()["changes"]] == ["sed -i s/old/good/ a", None]

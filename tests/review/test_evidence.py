@@ -7,10 +7,12 @@ from contextlib import closing
 
 import pytest
 
+from sandbox.changes.diff.keeper import CheckpointKeeper
+from sandbox.changes.timeline.timeline import Timeline
 from tests.review.driven import DrivenSession
 from tests.review.played import PlayedSession, run_undo
 from tests.review.trees import snapshot
-from tests.support.host import write
+from tests.support.host import eventually, write
 
 OUTSIDE = "something outside the session changed it too"
 
@@ -151,3 +153,21 @@ def test_a_file_that_was_only_moved_comes_back_after_the_user_overwrote_it(host)
     assert host.sandbox("undo", "--yes").returncode == 1
     host.sandbox("undo", "--yes", "--force", check=True)
     assert [(path.name, path.read_text()) for path in host.project.iterdir()] == [("old", "precious\n")]
+
+
+def test_a_late_copy_does_not_take_a_forged_file_for_the_checkpoints(host, monkeypatch):
+    monkeypatch.chdir(host.project)
+    session, file = PlayedSession(host), host.project / "a"
+    with session.announce("create", b"a"):
+        file.write_text("real")
+    session.checkpoint()
+    stamp = file.stat()
+    eventually(
+        lambda: (
+            file.write_text("fake") and file.stat().st_ctime > Timeline(session.folder).checkpoints[1].time
+        )
+    )
+    os.utime(file, ns=(0, stamp.st_mtime_ns))
+    CheckpointKeeper(session.folder, b"", 1 << 30).catch_up(1)
+    session.end()
+    assert not list(host.state.glob("sessions/*/contents/*"))

@@ -43,24 +43,23 @@ class CheckpointKeeper:
         with suppress(OSError, SandboxError), CheckpointLister(timeline, self._excludes) as lister:
             for number in range(span.first, min(latest, len(timeline.checkpoints) - 1)):
                 if timeline.size_of(number) <= _LARGEST_STRETCH:
+                    closed = timeline.checkpoints[number + 1].time
                     steps = timeline.steps(CheckpointSpan(number, number + 1))
-                    lister.work_out(number, steps, partial(self._keep_all, lister.contents))
+                    lister.work_out(number, steps, partial(self._keep_all, lister.contents, closed))
         self._not_before = time.monotonic() + (time.process_time() - began) / _SHARE_OF_A_CORE
 
-    def _keep_all(self, contents: ContentFinder, entries: list[LedgerEntry]) -> None:
-        for entry in entries:
+    def _keep_all(self, contents: ContentFinder, closed: float, entries: list[LedgerEntry]) -> None:
+        for entry in entries if self._allowance else ():
             after, is_wanted = entry.after, not entry.ignored or is_git_metadata(entry.path)
             if after and is_file(after) and after.size <= _LARGEST_FILE and is_wanted:
-                self._keep(contents, after)
+                self._keep(contents, after, closed)
 
-    def _keep(self, contents: ContentFinder, state: FileState) -> None:
-        if (
-            not self._allowance
-            or contents.store.has(state.content_id)
-            or not (source := contents.open_in_place(state))
-        ):
+    def _keep(self, contents: ContentFinder, state: FileState, closed: float) -> None:
+        """We come late, and a write since the stretch was `closed` may have kept the size and the time."""
+        if contents.as_kept(state) or not (source := contents.open_in_place(state)):
             return
         with source:
             data, status = source.read(), os.fstat(source.fd)
-        if (len(data), status.st_size, mtime_of(status)) == (state.size, state.size, state.mtime):
+        is_alike = (len(data), status.st_size, mtime_of(status)) == (state.size, state.size, state.mtime)
+        if is_alike and status.st_ctime <= closed:
             self.spent += contents.store.save_bytes(state.content_id, data, self._allowance - self.spent) or 0

@@ -34,6 +34,7 @@ class NetChange(Struct, array_like=True, gc=False):
     theirs: FileState | None = None  # their last version that the session went on to change
     overwrote: bool = False  # an earlier edit of theirs
     mixed_versions: list[ContentId] = []
+    writers: dict[ContentId, int] | None = None  # of earlier versions, which a restore may bring back
 
     def add(self, step: Step, comparer: VersionComparer) -> None:
         if (
@@ -54,7 +55,14 @@ class NetChange(Struct, array_like=True, gc=False):
             self.add_outside_edit(step.after, comparer)
         elif self.edited and not same_essence(step.before, step.after):
             self.edited, self.theirs = False, step.before if is_file(step.before) else None
-        if step.author != "restore" and (self.process is None or not same_essence(step.before, step.after)):
+        if self.process is not None and step.before and not same_essence(step.before, step.after):
+            self.writers = self.writers or {}
+            self.writers[_name(step.before)] = self.process
+        if step.author == "restore":
+            self.process = (
+                (self.writers or {}).get(_name(step.after), self.process) if step.after else self.process
+            )
+        elif self.process is None or not same_essence(step.before, step.after):
             self.process = step.process
         self._arrive(step.after)
 
