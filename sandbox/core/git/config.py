@@ -29,6 +29,7 @@ _HARMLESS = r"""
   | commit\.gpgsign | tag\.gpgsign | lfs\.repositoryformatversion | advice\.[a-z]+ | color\.ui
 """
 _ADDRESSES = (".url", ".pushurl", ".remote", ".pushremote", ".pushdefault")
+_REMOTES_ADDRESS = re.compile(r"remote\..+\.(push)?url", re.DOTALL)
 
 
 def parse(data: bytes) -> Entries:
@@ -110,8 +111,28 @@ def objection(
         # `ext::` runs a command. Repointing a remote would divert the user's next push.
         if key.endswith(_ADDRESSES) and any(re.match(r"-|[\w+.-]+::", value or "") for value in now):
             return key
-        if re.fullmatch(r"remote\..+\.(push)?url", key) and now and key.rpartition(".")[0] + ".url" in before:
+        if _REMOTES_ADDRESS.fullmatch(key) and now and key.rpartition(".")[0] + ".url" in before:
             return key
+    return None
+
+
+def diversion(at_launch: bytes, new: bytes) -> str | None:
+    """The first key by which a push that had a destination at the launch would now go elsewhere."""
+    first, now = _by_key(at_launch), _by_key(new)
+    known = {url for key, urls in first.items() if _REMOTES_ADDRESS.fullmatch(key) for url in urls}
+    for key, values in sorted(now.items()):
+        section, _, name = key.rpartition(".")
+        if values == first.get(key):
+            continue
+        if _REMOTES_ADDRESS.fullmatch(key) and f"{section}.url" in first:
+            return key
+        is_choice = (
+            key.startswith("branch.") and name in ("remote", "pushremote") and f"{section}.remote" in first
+        )
+        for value in values if known and (is_choice or key == "remote.pushdefault") else ():
+            urls = [*now.get(f"remote.{value}.url", [value]), *now.get(f"remote.{value}.pushurl", [])]
+            if value != "." and not known.issuperset(urls):
+                return key
     return None
 
 

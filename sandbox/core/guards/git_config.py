@@ -15,6 +15,7 @@ from sandbox.core.walls.plan import MountPlan
 class GitConfigs:
     def __init__(self, plan: MountPlan) -> None:
         self._plan = plan
+        self._at_launch: dict[str, bytes] = {}  # each walled config, from before its first change
 
     def is_mediated(self, path: str) -> bool:
         plan = self._plan
@@ -52,7 +53,10 @@ class GitConfigs:
             real = real_path(os.path.join(parent, named))
             return "/modules/" in path and self._plan.view.lets_write(real)
 
-        return new, gitconfig.objection(old, new, may_be_work_tree)
+        if objection := gitconfig.objection(old, new, may_be_work_tree):
+            return new, objection
+        is_walled = path in self._plan.view.mounts
+        return new, gitconfig.diversion(self._at_launch.setdefault(path, old), new) if is_walled else None
 
     def commit(self, path: str, content: bytes) -> None:
         """Not by a rename: that would lift the file's wall, and the sandbox could have it done at will.

@@ -21,7 +21,8 @@ from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.plan import MountPlan
 
-_GIT_NAMES = ("/.git", "/commondir", "/head", *(f"/{name}" for name in layout.CONFIGS))
+_BESIDE_HEAD = ("commondir", *layout.CONFIGS)
+_GIT_NAMES = tuple(f"/{name}" for name in (".git", "head", "hooks", *_BESIDE_HEAD))
 _AT_FDCWD = -100
 
 
@@ -38,7 +39,7 @@ class Quarantine:
 
     def consider(self, change: FileEvent) -> None:
         path = change.target if change.action == "rename" and change.target else change.path
-        protection, is_gits = self._plan.protection, fold(path).endswith(_GIT_NAMES)
+        protection, is_gits = self._plan.protection, _may_be_gits(path)
         if self._guarded and change.actor:
             if is_gits and change.action != "delete":
                 self._suspect(path, change.actor)
@@ -46,7 +47,7 @@ class Quarantine:
                 for source, target in [(change.path, path), (path, change.path)][
                     : 2 if change.exchange else 1
                 ]:
-                    if self._suspects.may_be_in(source):
+                    if self._suspects.may_be_in(source) or fold(target).endswith("/hooks"):
                         self._suspects.add(target + "/", change.actor)
         elif not self._guarded and change.action in ("create", "mkdir", "rename"):
             if not (is_gits or protection.concerns(os.path.dirname(path))):
@@ -58,9 +59,10 @@ class Quarantine:
 
     def _suspect(self, path: str, actor: Actor | None) -> None:
         folder, name = os.path.split(path)
-        is_head = fold(name) == "head" and "/.git/" not in fold(path)
-        self._suspects.add(path := f"{folder}/config" if is_head else path, actor)
-        self._missing.discard(path)
+        is_head = fold(name) == "head" and self._plan.protection.git_role(f"{folder}/config") is None
+        for each in (f"{folder}/{other}" for other in _BESIDE_HEAD) if is_head else [path]:
+            self._suspects.add(each, actor)
+            self._missing.discard(each)
 
     def act(self, final: bool) -> Iterator[Event]:
         """A suspect stays one until the end, since it may change again. Only then is an error a gap."""
@@ -124,7 +126,7 @@ class Quarantine:
             if not self._guarded:
                 if self._plan.protection.reason_for(entry.path):
                     self._suspects.add(entry.path, actor)
-            elif fold(entry.path).endswith(_GIT_NAMES) and os.lstat(entry).st_ctime_ns >= self._since_ns:
+            elif _may_be_gits(entry.path) and os.lstat(entry).st_ctime_ns >= self._since_ns:
                 self._suspect(entry.path, actor)
 
     def _offence(self, path: str, final: bool) -> Reason | None:
@@ -132,8 +134,8 @@ class Quarantine:
         if not self._there_before.isdisjoint(lineage(path)) or plan.protection.is_unprotected(path):
             return None
         role, is_link = plan.protection.git_role(path), lookup.is_link(path)
-        if name == "config" and not role and final and lookup.exists(f"{folder}/HEAD"):
-            role = "config"  # git takes any such folder for a repository
+        if not role and final and not _is_a_ref(path):
+            role = _role_by_structure(path)
         if not self._guarded and (pattern := plan.protection.pattern_for(path)):
             return Reason("protected", pattern)
         if not self._guarded and is_link and plan.protection.leads_to_protected(path):
@@ -174,6 +176,31 @@ class Quarantine:
         with self._way_opened(path) as parent:
             move_out(parent, os.path.basename(path), destination)
         return f"{destination}/{os.path.basename(path)}"
+
+
+def _may_be_gits(path: str) -> bool:
+    path = fold(path)
+    return path.endswith(_GIT_NAMES) or (
+        path.rpartition("/")[0].endswith("/hooks") and not path.endswith(".sample")
+    )
+
+
+def _is_a_ref(path: str) -> bool:
+    """`refs/remotes/origin` has a HEAD too, and a branch there may be named `config` or `hooks/x`."""
+    above, found, _ = path.partition("/refs/remotes/")
+    is_remotes = bool(found) and lookup.exists(f"{above.removesuffix('/logs')}/HEAD")
+    tops = (folder := os.path.dirname(path), os.path.dirname(folder))
+    return is_remotes and not any(
+        lookup.exists(f"{top}/{name}") for top in tops for name in ("objects", "commondir")
+    )
+
+
+def _role_by_structure(path: str) -> layout.GitRole | None:
+    """Git takes any folder with a HEAD for a repository, and a push to it runs its hooks."""
+    folder, name = os.path.split(path)
+    if fold(os.path.basename(folder)) == "hooks" and lookup.exists(f"{os.path.dirname(folder)}/HEAD"):
+        return layout.role_of(f"hooks/{fold(name)}")
+    return layout.role_of(fold(name)) if lookup.exists(f"{folder}/HEAD") else None
 
 
 def _objection(config: str) -> str | None:

@@ -34,7 +34,7 @@ class _Patterns:
 
 
 class Protection:
-    """Patterns are absolute, and cover what lies beneath a match. `git_dirs` are those not named `.git`."""
+    """Patterns are absolute, and cover what lies beneath a match. `git_dirs` are those that no name shows."""
 
     def __init__(
         self, protect: Iterable[str], unprotect: Iterable[str], git_dirs: Iterable[str] = ()
@@ -81,6 +81,5 @@ class Protection:
     def _inside_git(self, path: str) -> str | None:
         path = fold(path)
         _, found, inside = path.rpartition("/.git/")
-        if found:
-            return inside
-        return next((path[len(folder) :] for folder in self._git_dirs if path.startswith(folder)), None)
+        insides = [path[len(folder) :] for folder in self._git_dirs if path.startswith(folder)]
+        return min([*insides, inside] if found else insides, key=len, default=None)

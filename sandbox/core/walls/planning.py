@@ -95,6 +95,10 @@ def _plan(request: PlanInputs) -> MountPlan:
     protect += implied
     walled += implied
     git_dirs = [repository.common_dir] if repository and not repository.common_dir.endswith("/.git") else []
+    for git_dir in protecting.disguised_git_dirs(repository) if repository else ():
+        assert repository
+        git_dirs.append(git_dir)
+        protect += protecting.disguises_of(git_dir, repository)
     walled += protecting.git_files(repository, project) if repository else [f"{project}/.git"]
     protect += protecting.add_walls(view, Protection(protect, unprotect, git_dirs), walled)
     protect = list(dict.fromkeys(protect))

@@ -36,6 +36,21 @@ def git_files(repository: Repository, project: str) -> Iterator[str]:
             yield f"{work_tree}/.git"
 
 
+def disguised_git_dirs(repository: Repository) -> list[str]:
+    """Those of submodules such as `lib/objects/thing`, which by their names would be another's data."""
+    start = len(repository.common_dir) + 1
+    nested = list(git_dirs_under(repository.common_dir))[1:]
+    return [git_dir for git_dir in nested if layout.role_of(f"{git_dir[start:].lower()}/config") is None]
+
+
+def disguises_of(git_dir: str, repository: Repository) -> Iterator[str]:
+    """With one of these files, the next launch would stop its search at a folder above it."""
+    folder = git_dir
+    while (folder := os.path.dirname(folder)) != repository.common_dir:
+        if not os.path.lexists(f"{folder}/HEAD"):
+            yield from (f"{folder}/HEAD", f"{folder}/config")
+
+
 def named_by_git(repository: Repository | None, user: GitSettings, project: str, home: str) -> Iterator[str]:
     """The folders that `core.hooksPath` names, and the config files that are included."""
     places = [(user, project)]
