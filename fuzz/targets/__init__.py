@@ -1,5 +1,7 @@
 """Each target by name. atheris and the property tests in tests/fuzz/ run the same functions."""
 
-from fuzz.targets import commands, gateway, git, messages, streams
+from fuzz.targets import commands, gateway, git, git_refs, messages, streams
 
-TARGETS = gateway.TARGETS | git.TARGETS | commands.TARGETS | streams.TARGETS | messages.TARGETS
+TARGETS = (
+    gateway.TARGETS | git.TARGETS | git_refs.TARGETS | commands.TARGETS | streams.TARGETS | messages.TARGETS
+)

@@ -1,14 +1,19 @@
 """Our own messages. A worker that the sandbox has taken over could send any bytes."""
 
 import json
+import os
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, get_args
 
 from msgspec import Struct, inspect
 
 from fuzz.target import FuzzTarget, pieces
+from sandbox.core.guards.marking.door import LONGEST_EVENT, parse_event
 from sandbox.core.ipc import control_messages, messages, protocol
 from sandbox.core.ipc.codec import BadMessage, Decoder, encode
+from sandbox.core.ipc.notes import Batch
 
 _BETWEEN_WORKERS = (
     messages.FromGuard
@@ -21,6 +26,11 @@ _ON_THE_CONTROL_SOCKET = control_messages.FromClient | control_messages.ToClient
 _LIMIT = protocol.LONGEST_MESSAGE
 
 
+def _line(message: Struct) -> bytes:
+    """Without its times, since one that is left out is read from the clock."""
+    return re.sub(rb'(?<=[{,]"time_ns":)-?\d+', b"0", encode(message, 8 * _LIMIT))
+
+
 def _check(new_decoder: Callable[[], Decoder[Struct]], data: bytes) -> None:
     """However the stream is cut, it gives the same messages, and each can be sent on unchanged."""
 
@@ -30,7 +40,7 @@ def _check(new_decoder: Callable[[], Decoder[Struct]], data: bytes) -> None:
             found = [message for piece in stream for message in decoder.feed(piece)]
         except BadMessage:
             return None
-        return [encode(message, 8 * _LIMIT) for message in found]
+        return list(map(_line, found))
 
     whole = lines([data])
     assert lines(pieces(data)) == whole
@@ -42,6 +52,24 @@ def _check(new_decoder: Callable[[], Decoder[Struct]], data: bytes) -> None:
 
 def check_worker_messages(data: bytes) -> None:
     _check(lambda: Decoder(_BETWEEN_WORKERS, _LIMIT), data)
+
+
+def check_batches(data: bytes) -> None:
+    """A long batch takes a quicker decoder, which gives what the usual one does wherever that accepts it."""
+    usual, quick = (Decoder[Struct](Batch, 2 * _LIMIT) for _ in range(2))
+    quick.is_bulky, line = True, data.replace(b"\n", b"") + b" " * 20_000 + b"\n"
+    with suppress(BadMessage):
+        found = quick.feed(line)
+        assert list(map(_line, found)) == list(map(_line, usual.feed(line)))
+
+
+def batch_seeds() -> list[bytes]:
+    seed = json.dumps(_example(inspect.type_info(Batch))).encode()
+    return [seed, seed.replace(b"\\udcff", b"")]
+
+
+def check_hook_event(data: bytes) -> None:
+    assert isinstance(parse_event(os.fsdecode(data)), dict)
 
 
 def check_control_messages(data: bytes) -> None:
@@ -89,6 +117,10 @@ def _seeds(schema: Any) -> list[bytes]:
 
 
 TARGETS = {
+    "batches": FuzzTarget(check_batches, batch_seeds, _LIMIT, timeout=30),
+    "hook-event": FuzzTarget(
+        check_hook_event, lambda: [b'{"prompt": "a\\ud83d\\ude00", "b": [1]}'], LONGEST_EVENT
+    ),
     "worker-messages": FuzzTarget(
         check_worker_messages, lambda: _seeds(_BETWEEN_WORKERS), _LIMIT, timeout=30
     ),

@@ -65,7 +65,9 @@ def record(fd: int) -> None:
         confine(start.confinement, start.init_pid, readable=[recorder.root])
         recorder.begin(start.first_event)
         supervisor.send(Ready())
-        workers: list[Channel[ToRecorder]] = [Channel(each, Batch) for each in supervisor.descriptors]
+        workers: list[Channel[ToRecorder]] = [
+            Channel(each, Batch, is_bulky=True) for each in supervisor.descriptors
+        ]
         ended = recorder.serve(supervisor, workers, between_batches)
     finally:
         with contextlib.suppress(OSError):

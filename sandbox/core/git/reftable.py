@@ -81,13 +81,17 @@ def parse(data: bytes) -> Reftable:
     table = Reftable(hash_name, _HEADER.unpack_from(data)[4], {}, {})
     room = _EXPANSION * len(data) + (1 << 20)
     for kind, block in _blocks(data[:end], len(header)):
-        room -= len(block)
-        reader = _BlockReader(block)
+        room, reader = _room_after(room, block), _BlockReader(block)
         for key, value_type in reader.records():
-            if (room := room - len(key)) < 0:
-                raise GitFormatError("a reftable unpacks to too much")
+            room = _room_after(room, key)
             (_read_ref if kind == b"r" else _read_log)(table, reader, key, value_type)
     return table
+
+
+def _room_after(room: int, unpacked: bytes) -> int:
+    if len(unpacked) > room:
+        raise GitFormatError("a reftable unpacks to too much")
+    return room - len(unpacked)
 
 
 def _blocks(data: bytes, at: int) -> Iterator[tuple[bytes, bytes]]:

@@ -16,13 +16,14 @@ _MOST_DESCRIPTORS = 8
 
 
 class Channel(Generic[MessageT]):
-    def __init__(self, fd: int, incoming: Any, limit: int = LONGEST_MESSAGE) -> None:
+    def __init__(self, fd: int, incoming: Any, limit: int = LONGEST_MESSAGE, is_bulky: bool = False) -> None:
         """Takes the descriptor over. A message that is no `incoming`, or is past `limit`, is a BadMessage."""
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
         self.descriptors: deque[int] = deque()  # that came with what `wait` has read
         self.backlog = bytearray()  # what `post` could not send yet
         self.last_size = 0  # in bytes, of what `receive` last read
         self._decoder: Decoder[MessageT] = Decoder(incoming, limit)
+        self._decoder.is_bulky = is_bulky
         self._arrived: list[MessageT] = []
 
     def fileno(self) -> int:

@@ -45,6 +45,7 @@ class Decoder(Generic[MessageT]):
         self._types = {each.__struct_config__.tag: each for each in get_args(schema) or [schema] if each}
         self._schema, self._limit = schema, limit
         self._unfinished = bytearray()
+        self.is_bulky = False  # if set, a long message that fits the schema does not go through `checked`
 
     def feed(self, data: bytes) -> list[MessageT]:
         """The messages that these bytes complete. Raises BadMessage."""
@@ -59,7 +60,7 @@ class Decoder(Generic[MessageT]):
         return messages
 
     def _decoded(self, line: bytearray) -> MessageT:
-        if len(line) > _WORTH_A_DECODER and self._types:
+        if self.is_bulky and len(line) > _WORTH_A_DECODER:
             with suppress(ValueError, RecursionError):  # the slow way names the fault, or takes the odd name
                 return self._decode_quickly(line)
         return self.checked(_parse(line))
