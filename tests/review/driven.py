@@ -1,8 +1,8 @@
 """A real session that does what the test tells it, a step at a time."""
 
 import json
-import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -57,7 +57,7 @@ class DrivenSession:
         family += family[0].children(recursive=True)
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for member in family:
-                if member.is_running():
-                    os.kill(member.pid, number)
+                with suppress(psutil.NoSuchProcess):
+                    member.send_signal(number)
         self.process.communicate()
         eventually(lambda: self.api.state() == "interrupted")

@@ -249,3 +249,16 @@ def test_a_rewound_file_is_again_the_work_of_whoever_wrote_that_version(host):
         summary = session.end()
     assert "outside   1 path changed with no known process" in summary and "unsaved" not in summary
     assert [change["command"] for change in host.report()["changes"]] == ["sed -i s/old/good/ a", None]
+
+
+def test_a_file_that_is_open_during_rewinds_never_counts_as_the_users(host):
+    log = write(host.project / "log", "start\n")
+    with DrivenSession(host) as session:
+        for name in ("log", "new"):
+            session.python(f"{name} = open({name!r}, 'a'); print('one', file={name}, flush=True)")
+        middle = session.checkpoint()
+        session.python("for file in (log, new): print('two', file=file, flush=True)")
+        for number, text in [(middle, "start\none\n"), (0, "start\n"), (middle, "start\none\n")]:
+            assert session.api.rewind(number) == {} and log.read_text() == text
+    host.sandbox("undo", "--yes", check=True)
+    assert [(path.name, path.read_text()) for path in host.project.iterdir()] == [("log", "start\n")]

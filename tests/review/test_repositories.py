@@ -338,3 +338,29 @@ def test_a_branch_that_the_user_makes_after_the_sessions_last_command_stays(host
         assert session.api.rewind(0) == {}
     refs = refs_of(host)
     assert refs["refs/heads/main"] == refs["refs/heads/mine"]
+
+
+def test_an_index_that_goes_back_to_the_users_version_keeps_its_objects(host):
+    host.repository()
+    with DrivenSession(host) as session:
+        number = session.checkpoint()
+        session.sh("echo new > README; git hash-object -w README")
+        host.git("add", "README")
+        session.sh("git commit -qm new")
+        session.api.rewind(number)
+    host.git("fsck", "--full")
+    assert host.git("log", "--format=%s") == "start\n"
+
+
+def test_the_users_status_after_a_rewind_and_more_work_hides_none_of_it(host):
+    host.repository()
+    with DrivenSession(host) as session:
+        number = session.checkpoint()
+        for word in ("one", "two"):
+            session.sh(f"echo {word} > README; git add README")
+            os.utime(host.project / "README", (1, 1))
+            host.git("status")
+            session.sh(f"git commit -qm {word}")
+            assert session.api.rewind(number, force=True) == {}
+            host.git("fsck", "--full")
+            assert host.git("status", "--short") == ""

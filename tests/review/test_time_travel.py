@@ -72,7 +72,7 @@ class World:
     def __init__(self, host, seed):
         self.host, self.random, self.log = host, random.Random(seed), []
         for path in SHARED:
-            write(host.project / path, "start\n")
+            write(host.project / path, f"{path}\n")  # each its own, or one could pass for another's move
         host.repository({"tracked": "start\n"})
         populate(host.project / "tree", seed)
         with closing(sqlite3.connect(host.project / "data.db")) as database:

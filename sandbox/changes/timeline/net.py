@@ -13,7 +13,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from sandbox.changes.timeline.journal import Step
-from sandbox.changes.versions.state import ContentId, FileState, is_file, is_merge, same_essence
+from sandbox.changes.versions.state import ContentId, FileState, is_file, is_merge, same_essence, same_stamp
 
 
 class VersionComparer(Protocol):
@@ -27,6 +27,7 @@ class NetChange(Struct, array_like=True, gc=False):
     process: int | None = None
     mixed: bool = False
     restored: bool = False  # by its last step
+    last_seen: FileState | None = None  # since that restore: what the observer takes the path to hold
     moved: bool = False  # its last step took it to another path
     final: bool = False  # as its last step is
     edited: bool = False  # `after` is someone else's
@@ -37,16 +38,14 @@ class NetChange(Struct, array_like=True, gc=False):
     writers: dict[ContentId, int] | None = None  # of earlier versions, which a restore may bring back
 
     def add(self, step: Step, comparer: VersionComparer) -> None:
-        if (
-            self.restored
-            and step.author != "restore"
-            and (step.author == "outside" or step.before == step.after)
-        ):
-            return  # the observer's own view of the restore, on a path that the session had open
+        if self.restored and step.author != "restore" and self._only_shows_the_restore(step):
+            self.last_seen = step.after
+            return
         if not same_essence(self.after, step.before) and not follows(self.after, step.before, comparer):
             self.add_outside_edit(step.before, comparer)
         self.restored, self.moved, self.final = step.author == "restore", step.moved, step.final
         if step.author == "restore":
+            self.last_seen = step.before
             is_theirs = bool(step.after) and _name(step.after) in self.mixed_versions
             self.mixed = is_theirs or (self.mixed and is_merge(step.after))
             self.edited, self.theirs, self.overwrote = self.mixed, None, False
@@ -65,6 +64,11 @@ class NetChange(Struct, array_like=True, gc=False):
         elif self.process is None or not same_essence(step.before, step.after):
             self.process = step.process
         self._arrive(step.after)
+
+    def _only_shows_the_restore(self, step: Step) -> bool:
+        """The observer sees it as a stranger's work, on a path that the session had open."""
+        is_behind = _is_same_file(step.before, self.last_seen) and not _is_same_file(step.before, self.after)
+        return step.before == step.after or (step.author == "outside" and is_behind)
 
     def add_outside_edit(self, state: FileState | None, comparer: VersionComparer) -> None:
         if not self.mixed and same_essence(self.before, self.after):
@@ -89,6 +93,13 @@ class NetChange(Struct, array_like=True, gc=False):
             and _name(state) not in self.mixed_versions[-1:]
         ):
             self.mixed_versions.append(_name(state))
+
+
+def _is_same_file(one: FileState | None, other: FileState | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    is_alike = (one.mode, one.attributes) == (other.mode, other.attributes)
+    return is_alike and (same_stamp(one, other) if is_file(one) else one.inode == other.inode)
 
 
 def _name(state: FileState | None) -> ContentId:

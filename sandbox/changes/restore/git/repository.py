@@ -54,7 +54,7 @@ class _GitRestore:
         lasting = [folder for folder in sorted(self._folders) if self._lasts(folder, foreign, unchosen)]
         if self._common in self._folders and self._common not in lasting:
             return
-        if foreign or unchosen or self._is_shared:
+        if foreign or unchosen or self._is_shared or any(map(self._goes_back_to_others_work, ours)):
             self._keep_objects(bool(unchosen))
         objects = ObjectFinder(draft, self._common, self._paths, foreign)
         for folder in lasting:
@@ -84,6 +84,12 @@ class _GitRestore:
         return (_inside(self._common, path) + "/").startswith(_OBJECTS) or split(path)[1].startswith(
             "sharedindex."
         )
+
+    def _goes_back_to_others_work(self, path: str) -> bool:
+        """To a version that they wrote within the span, and that may rest on the session's objects."""
+        wanted = self._draft.requests[path].wanted
+        is_recent = wanted and not is_folder(wanted) and wanted.mtime >= self._draft.span.started * 1e9
+        return self._draft.is_undo and bool(is_recent)
 
     def _is_needed(self, path: str) -> bool:
         """Settings and hooks stand alone: `apply` takes them only with a yes of their own."""
