@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from sandbox.changes.diff.keeper import CheckpointKeeper
+from sandbox.changes.timeline.resting import resting_since
 from sandbox.changes.timeline.timeline import Timeline
 from tests.review.driven import DrivenSession
 from tests.review.played import PlayedSession, run_undo
@@ -171,3 +172,15 @@ def test_a_late_copy_does_not_take_a_forged_file_for_the_checkpoints(host, monke
     CheckpointKeeper(session.folder, b"", 1 << 30).catch_up(1)
     session.end()
     assert not list(host.state.glob("sessions/*/contents/*"))
+
+
+def test_an_edit_just_after_a_resting_session_was_killed_is_the_users(host):
+    for name in ("both", "own"):
+        write(host.project / name, "old\n")
+    with DrivenSession(host) as session:
+        session.sh("echo agent | tee -a both own")
+        eventually(lambda: resting_since(session.api.folder))
+        session.kill()
+    append(host.project / "both", "mine\n")
+    assert session.api.rewind(0) == {"both": OUTSIDE}
+    assert [(host.project / name).read_text() for name in ("both", "own")] == ["old\nagent\nmine\n", "old\n"]

@@ -186,7 +186,8 @@ class World:
             self.host.sandbox("undo", "--redo", "--yes", check=True)
             self.look()
             self.marked(rewound)
-            assert (self.now.files, self.now.git, self.now.rows) == (earlier.files, earlier.git, earlier.rows)
+            assert self.now.files == earlier.files
+            assert (self.now.git, self.now.rows) == (earlier.git, earlier.rows)
             self.latest_edits = edits
 
     def killed_rewind(self):
@@ -210,7 +211,7 @@ class World:
 
     def history(self, left, edited):
         """For a failure's message."""
-        paths = sorted(left.keys() - edited, key=lambda path: "stay" in left[path])[:2]
+        paths = sorted(left.keys() - edited or left, key=lambda path: "stay" in left[path])[:2]
         timeline = Timeline(self.session.api.folder)
         steps = chain(timeline.steps(), timeline.later_restores())
         return "\n".join([str(left), *(str(step) for step in steps if os.fsdecode(step.path) in paths)])

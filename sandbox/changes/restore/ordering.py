@@ -56,7 +56,7 @@ def _bound_together(steps: list[RestoreStep]) -> Iterator[tuple[int, int]]:
     """The steps of a named unit, the names of one file, and the two ends of a move."""
     index_of = {step.path: index for index, step in enumerate(steps)}
     sources = movable(steps)
-    moving = sources.keys() & {step.wanted.content_id for step in steps if step.wanted}
+    first_name: dict[int, int] = {}
     first: dict[str, int] = {}
     for index, step in enumerate(steps):
         if step.unit is not None:
@@ -65,9 +65,9 @@ def _bound_together(steps: list[RestoreStep]) -> Iterator[tuple[int, int]]:
             yield index, index_of[step.link_to]
         if step.wanted and (source := sources.get(step.wanted.content_id)):
             yield index, index_of[source.path]
-        # A file that moves may get another mode, which its other names would show.
-        if step.current and step.current.content_id in moving and not stays_in_place(step):
-            yield index, index_of[sources[step.current.content_id].path]
+        # A file may get another mode, which its other names would show.
+        if step.current and is_file(step.current) and step.current.links > 1:
+            yield index, first_name.setdefault(step.current.inode, index)
 
 
 def _earlier_and_later(steps: list[RestoreStep]) -> Iterator[tuple[int, int]]:

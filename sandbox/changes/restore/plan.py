@@ -98,10 +98,12 @@ class RestorePlanner:
         for path in self.steps.keys() & units.keys():
             self.steps[path] = self.steps[path]._replace(unit=units[path].name)
         steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
-        first: dict[ContentId, str] = {}
+        first: dict[tuple[ContentId, int, bytes], str] = {}
         for position, step in enumerate(steps):
             if step.wanted and is_file(step.wanted) and step.link_to in (None, step.path):
-                leader = first.setdefault(step.wanted.content_id, step.path)
+                leader = first.setdefault(
+                    (step.wanted.content_id, step.wanted.mode, step.wanted.attributes), step.path
+                )
                 if leader != step.path and step.link_to is None:
                     steps[position] = step._replace(link_to=leader)
         return RestorePlan(steps, sorted(self.refusals.values()))

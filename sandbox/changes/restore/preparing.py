@@ -70,7 +70,8 @@ class UnitPreparer:
             for step in sorted(unit, key=lambda step: step.link_to not in (None, step.path)):
                 path = step.path
                 if step.wanted:
-                    other = planned.get(step.link_to or "") or sources.get(step.wanted.content_id)
+                    other = planned.get(step.link_to or "")
+                    other = other or (None if step.link_to else sources.pop(step.wanted.content_id, None))
                     wanted = self._make(step, step.wanted, other, ready, folders)
                     ready[path] = ready[path]._replace(wanted=wanted)
             steps = [step for step in ready.values() if step.current or step.wanted]

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from sandbox.changes.timeline import journal
+from sandbox.changes.timeline.resting import resting_since
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store
 
@@ -13,6 +14,8 @@ _LAST_WORDS = 2.0  # seconds for which it may have acted after its last stored e
 
 
 def end_of_activity(folder: SessionFolder) -> float:
+    if rested := resting_since(folder):
+        return rested
     signs = [folder.info().started]
     with suppress(OSError):
         signs.append(os.stat(f"{folder.path}/{journal.STEPS}").st_mtime)

@@ -20,6 +20,7 @@ from sandbox.changes.timeline.evidence import EvidenceReader
 from sandbox.changes.timeline.file_versions import FileVersions
 from sandbox.changes.timeline.journal import CHECKPOINTS, STEPS, JournalWriter, Marked, Relabelled
 from sandbox.changes.timeline.open_steps import StepTable
+from sandbox.changes.timeline.resting import RestMark
 from sandbox.changes.timeline.steps import OpenStep, StepWriter
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core.guards.saving import Place, WatchCache
@@ -41,11 +42,13 @@ class Tracker:
         self._steps = StepWriter(project, self._tree, self._journal, self._versions)
         self._table = StepTable(self._tree, self._steps)
         self._evidence = EvidenceReader(self._table, self._steps, self.flush)
-        self._checkpoint = 0
+        self._checkpoint, self._rest = 0, RestMark(folder)
         self.effects: Callable[[bytes, WatchCache], None] = self._evidence.effects
         self.catch_up: Callable[[], None] = lambda: None
 
     def before(self, act: Act, place: Place, exists: bool, process: int | None, updates: bool) -> None:
+        if self._rest.is_set:
+            self._rest.clear()
         watch, where, name = place
         folder = self._table.folders.get(watch)
         step = folder.steps.get(name) if folder else None
@@ -92,6 +95,8 @@ class Tracker:
         self, act: Act, source: Place, target: Place, process: int | None, exchange: bool
     ) -> None:
         """A rename, or a hard link."""
+        if self._rest.is_set:
+            self._rest.clear()
         # A second name for the step's own new file destroys nothing. Git stores each object so.
         known = self._table.at(source)
         is_new = known and not (known.before or known.inode or known.expects & _DISPLACING)
@@ -159,6 +164,8 @@ class Tracker:
                     self._table.seal(folder, name, set())
                     self._versions.save_if_small(self._steps.relative(step.path))
         self.flush()
+        if self._table.folders:
+            self._rest.set()
 
     def is_awaiting(self) -> bool:
         return any(step.is_due() for folder in self._table.folders.values() for step in folder.steps.values())
@@ -207,6 +214,7 @@ class Tracker:
 
     def close(self) -> None:
         """It seals nothing."""
+        self._rest.close()
         self._versions.close()
         self._journal.close()
         self._checkpoints.close()
