@@ -335,13 +335,14 @@ def test_closed_folders_and_a_thousand_nested_ones(host):
     host.outside("sh", "-c", "chmod -R u+rwx .; rm -rf ./*", check=True)
 
 
-def test_moving_a_folder_saves_nothing_and_leaves_no_trace_in_link_counts(host):
-    for number in range(50):
-        write(host.project / f"big/{number}", "x" * 10_000)
+def test_moving_copies_only_small_files_and_leaves_no_trace_in_link_counts(host):
+    for number in range(8):
+        write(host.project / f"big/{number}", str(number) * 1_100_000)
     write(host.project / "a", "a")
     inode = (host.project / "big/7").stat().st_ino
     assert host.run("mv big moved; mv a b; stat -c %h b moved/7", check=True).stdout == "1\n1\n"
-    assert not [*host.state.glob("sessions/*/originals/*"), *host.state.glob("sessions/*/results")]
+    assert not [*host.state.glob("sessions/*/originals/*")]
+    assert [kept.read_text() for kept in host.state.glob("sessions/*/contents/*")] == ["a"]
     host.sandbox("undo", "--yes", check=True)
     assert (host.project / "big/7").stat().st_ino == inode
 
