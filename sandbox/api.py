@@ -152,6 +152,38 @@ class Session:
         plan, failed = undo_since(self.folder, self._before_restore(paths), force)
         return {refusal.path: refusal.reason for refusal in (*plan.refusals, *failed)}
 
+    def held(self) -> list[dict[str, Any]]:
+        """The changes that wait for a yes, each with `path`, `action`, `rule` and `patch`."""
+        from sandbox.changes.diff.review import SessionReview
+        from sandbox.changes.restore.held import HeldOffer
+
+        with SessionReview(self.folder) as review:
+            return [
+                {"path": each.path, "action": each.change.action, "rule": each.change.rule}
+                | {"patch": os.fsdecode(b"".join(each.patch()))}
+                for each in HeldOffer(review).choose(())
+            ]
+
+    def apply_held(self, paths: Sequence[Path] = (), force: bool = False) -> dict[str, str]:
+        """As `apply --protected --skip-conflicts --yes`. Returns what `rewind` does."""
+        from sandbox.changes.diff.review import SessionReview
+        from sandbox.changes.restore.held import HeldOffer
+
+        named = self._before_restore(paths)
+        with SessionReview(self.folder) as review:
+            review.claim()
+            offer = HeldOffer(review)
+            plan = offer.plan(chosen := offer.choose(named), force)
+            return {left.path: left.reason for left in (*plan.refusals, *offer.carry_out(chosen, plan))}
+
+    def discard_held(self) -> None:
+        from sandbox.changes.diff.review import SessionReview
+        from sandbox.changes.restore.held import discard_held
+
+        with SessionReview(self.folder) as review:
+            review.claim()
+            discard_held(self.folder)
+
     def _before_restore(self, paths: Sequence[Path]) -> list[str]:
         """Settles an interrupted one, and makes the paths absolute."""
         from sandbox.session.interrupted import settle_restores

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 
 from fuzz.target import FuzzTarget
-from sandbox.core.git import objects, refs, reftable
+from sandbox.core.git import objects, packs, refs, reftable
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.git.reftable import ReflogRecord, Reftable
 
@@ -56,8 +56,25 @@ def check_objects(data: bytes) -> None:
         assert not objects.is_in_pack(data, _ONE) or bytes.fromhex(_ONE) in data
     with suppress(GitFormatError):
         assert objects.links_of(data, _ONE) == []  # only a blob passes without its hash
-    links = objects.links_of(zlib.compress(data, 1), hashlib.sha1(data).hexdigest())
-    assert all(map(refs.is_id, links[:100]))
+    with suppress(GitFormatError):
+        links = objects.links_of(zlib.compress(data, 1), hashlib.sha1(data).hexdigest())
+        assert all(map(refs.is_id, links[:100]))
+
+
+def check_packs(data: bytes) -> None:
+    """Read as a pack's index, as the head of an entry, and as a delta."""
+    with suppress(GitFormatError):
+        offset = packs.offset_of(lambda size, at: data[at : at + size], bytes.fromhex(_ONE))
+        assert offset is None or 0 <= offset < 1 << 63
+    with suppress(GitFormatError):
+        assert packs.entry_of(data[:32]).header_size <= 32
+    with suppress(GitFormatError):
+        assert len(packs.patched(bytes(range(256)) * 300, data)) <= packs.LARGEST_OBJECT
+
+
+def pack_seeds() -> list[bytes]:
+    index = b"\xfftOc\0\0\0\2" + (1).to_bytes(4) * 256 + bytes.fromhex(_ONE) + bytes(4)
+    return [index + b"\x80\0\0\0" + bytes(8), b"\xe5\x01\x81\x00", b"\x80\x02\x07\x91\x01\x04\x03abc\x80"]
 
 
 def object_seeds() -> list[bytes]:
@@ -77,4 +94,5 @@ TARGETS = {
     "git-reflog": FuzzTarget(check_reflog, lambda: [_LOG], _LARGEST),
     "git-reftable": FuzzTarget(check_reftable, reftable_seeds, _LARGEST, timeout=30),
     "git-objects": FuzzTarget(check_objects, object_seeds, _LARGEST),
+    "git-packs": FuzzTarget(check_packs, pack_seeds, _LARGEST),
 }

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from sandbox.changes.diff.patch import NoPatchError, Patcher
 from sandbox.changes.diff.review import SessionReview
-from sandbox.changes.restore import runner
 from sandbox.changes.restore.apply import ClaimedStage
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
@@ -52,7 +51,7 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     if plan.steps:
         if not options.yes and not options.interactive:
             confirm(f"Change {plural(len(plan.steps), 'path')}?")
-        failed = runner.carry_out(review, "apply", plan)
+        failed = staged.carry_out(plan)
         show_left("Could not be changed:", failed)
         applied = plural(len(plan.steps) - len(failed), "path")
         print(f"Applied {applied}. To take this back: sandbox undo {review.folder.id}")

@@ -30,7 +30,7 @@ def _session(default: str) -> object:
 
 
 SessionArgument = Annotated[str | None, _session("latest")]
-StageArgument = Annotated[str | None, _session("latest unapplied stage")]
+StageArgument = Annotated[str | None, _session("latest with staged or held changes")]
 SinceOption = Annotated[
     str | None,
     typer.Option(
@@ -68,8 +68,7 @@ def find_session(wanted: str | None, out: TextIO | None = None) -> sessions.Sess
     """What became of an interrupted restore of its project is said on `out`, by default standard error."""
     folders = Folders.of()
     found = sessions.find(folders, wanted, sessions.project_at(folders, os.getcwd()))
-    if sessions.restoring(folders):
-        settle(folders, found.info().project, out)
+    settle(folders, found.info().project if sessions.restoring(folders) else None, out)
     return found
 
 
@@ -78,13 +77,17 @@ def settle(folders: Folders, project: str | None, out: TextIO | None = None) -> 
         print(line, file=out or sys.stderr)
 
 
-def find_staged(wanted: str | None) -> sessions.SessionFolder:
-    """With none given, runs that came after a stage do not hide it."""
+def find_unapplied(wanted: str | None) -> sessions.SessionFolder:
+    """With none given, the latest unapplied stage, or else the latest session that holds changes."""
     from sandbox.changes.stage import stages
+    from sandbox.session.held import sessions_holding
 
     found, folders = find_session(wanted, sys.stdout), Folders.of()
     latest = found.info()
     if wanted is not None or (latest.stage and stages.stage_of(found, latest.stage).exists()):
         return found
     ours = (pair for pair in sessions.every(folders) if pair[1].project == latest.project)
-    return next((folder for folder, info in ours if stages.is_pending(folders, info)), found)
+    if staged := next((folder for folder, info in ours if stages.is_pending(folders, info)), None):
+        return staged
+    holding = sessions_holding(folders.state, latest.project)
+    return sessions.folder_of(folders, holding[-1][0]) if holding else found

@@ -10,6 +10,7 @@ from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import split
 from sandbox.cli.pager import page, shown
+from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.text import files_and_folders, plural, printable
 
 _NAMED = 20
@@ -44,6 +45,8 @@ def print_diff(
         unsaved = sum(bool(e.unsaved) for e in chosen) - sum(bool(e.unsaved) for e in entries)
         lost = f", {unsaved:,} of them not saved" if unsaved else ""
         notes.append(f"left out {left_out} in .git or ignored by git{lost}; --all shows them")
+    if held := sum(change.waits for change in WaitingChanges(review.folder.path).load()):
+        notes.append(f"left out {plural(held, 'held change')}; `sandbox apply --protected` shows them")
     if review.running and review.span.last is None:
         notes.append("the session is still running")
     for note in notes:

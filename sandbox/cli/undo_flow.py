@@ -4,6 +4,7 @@ import shlex
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner, subtree
+from sandbox.changes.restore.held import waiting_in
 from sandbox.changes.restore.plan import RestoreRefusal
 from sandbox.changes.restore.rewind import Restorer, options_of
 from sandbox.changes.restore.undo import plan_redo, plan_undo
@@ -77,6 +78,10 @@ def undo(
         back = f"sandbox undo {_way_back(review, reverses)}"
         print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
         left = left + failed
+    if not (redo or paths or process or review.span.first or review.running) and (
+        held := waiting_in(review.folder)
+    ):
+        print(f"Still held: {plural(len(held), 'change')}. To drop them: sandbox discard {session}")
     saved_nothing = strangers and review.info.observe in ("basic", "light")
     return INCOMPLETE if left or saved_nothing else 0
 

@@ -132,7 +132,8 @@ class Recorder:
             from sandbox.record.tree_watch import TreeWatch
 
             self.add([Gap(_MISSED[self._level], None)])
-            self._tree_watch = TreeWatch(self._plan.project, self.root)
+            private = {path for path, mount in self._plan.view.mounts.items() if mount.is_private_folder}
+            self._tree_watch = TreeWatch(self._plan.project, self.root, private)
             self._poller.register(self._tree_watch, select.POLLIN)
         if self._level == "basic":
             self._sample()

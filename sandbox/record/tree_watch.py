@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap
@@ -15,8 +15,8 @@ _MOST_WATCHES = 50_000
 
 
 class TreeWatch:
-    def __init__(self, project: str, root: int) -> None:
-        self._root = root
+    def __init__(self, project: str, root: int, private: Collection[str] = ()) -> None:
+        self._root, self._private = root, private
         self._notes: list[Note] = []
         self._watches = Watches(root, inotify.CHANGES, _MOST_WATCHES, self._notes.append)
         self._correlator = Correlator()
@@ -46,7 +46,8 @@ class TreeWatch:
     def _watch_all(self, top: str) -> Iterator[tuple[FileAction, str]]:
         pending = [top]
         while pending:
-            folder = pending.pop()
+            if (folder := pending.pop()) in self._private:
+                continue
             if self._watches.add(os.fsencode(folder), True, recycle=False) == UNWATCHED:
                 continue
             with contextlib.suppress(OSError), contextlib.ExitStack() as descriptors:

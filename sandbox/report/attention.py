@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from sandbox.core.globs import within
+from sandbox.core.guards.holding.waiting import HeldChange
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import printable
 from sandbox.record.rows import Change, OverwrittenEdit, Record
@@ -22,6 +23,7 @@ KINDS = (
     "gap",
     "overwrote",
     "instructions",
+    "settings",
     "build",
     "executable",
     "deleted",
@@ -37,6 +39,16 @@ _BYTECODE_RULE = "read-only"
 
 _INSTRUCTIONS = re.compile(
     r"(^|/)(agents(\.override)?\.md|claude(\.local)?\.md|\.goosehints|skill\.md)$", re.IGNORECASE
+)
+# Those that a tool on the host acts on, where nothing holds them: their names or places are not fixed.
+_SETTINGS = re.compile(
+    r"""(^|/)(
+        (\.(vscode|idea|zed|helix|claude(?!/worktrees/)|codex|opencode|cursor|gemini|pi|goose|mise))/.*
+      | [^/]*\.code-workspace | \.envrc | \.mcp\.json | (opencode|tui)\.jsonc? | \.?mise(\.[^/]*)?\.toml
+      | \.tool-versions | \.?lefthook[^/]* | \.lintstagedrc[^/]* | lint-staged\.config\.[^/]*
+      | \.simple-git-hooks\.[^/]* | \.nvim\.lua | \.nvimrc | \.exrc | \.dir-locals(-2)?\.el
+    )$""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
 _BUILD = re.compile(
     r"""(^|/)(
@@ -66,11 +78,13 @@ class Attention:
         self._project = project
         self._items: dict[tuple[object, ...], Item] = {}
         self._counts: Counter[object] = Counter()
+        self._times: dict[tuple[object, ...], str] = {}  # a held write is recorded a moment after it was made
 
     def items(self) -> list[Item]:
         """A refused write to a folder that is merely read-only is the commonest item, and says least."""
+        keys = sorted(self._items, key=lambda key: self._times.get(key, ""))
         return sorted(
-            self._items.values(),
+            map(self._items.__getitem__, keys),
             key=lambda item: (KINDS.index(item["kind"]), _is_merely_read_only(item)),
         )
 
@@ -79,19 +93,42 @@ class Attention:
 
     def add_blocked(self, record: Record) -> None:
         if wording.is_bytecode_noise(record):
-            self._add("blocked", (), subject="writes to Python's __pycache__ folders", rule=_BYTECODE_RULE)
+            self._add(
+                "blocked",
+                (),
+                time=record["time"],
+                subject="writes to Python's __pycache__ folders",
+                rule=_BYTECODE_RULE,
+            )
             return
         subject = wording.subject(record["kind"], record, self._project, 500)
         action, rule, program = record["action"], record.get("rule"), record["program"]
         self._add(
             "quarantined" if record.get("moved_to") else "blocked",
             (action, subject, rule, program),
+            time=record["time"],
             subject=subject,
             action=action,
             rule=rule,
             process=record["process"],
             program=program,
             hint=_remedy(record, self._project),
+        )
+
+    def add_held(self, change: HeldChange, session: str, write: Record) -> None:
+        """What one rule holds is one item. Its kind is `blocked`, as the outcome of its event is."""
+        take = f"to read and take it: sandbox apply --protected {session}"
+        self._add_path(
+            "blocked",
+            (change.rule, change.action, change.fate),
+            wording.in_project(change.path, self._project),
+            write.get("process"),
+            time=write.get("time", ""),
+            program=write.get("program"),
+            action=change.action,
+            rule=change.rule,
+            hint=f"since {change.fate}" if change.fate else take,
+            held=True,
         )
 
     def add_outside(self, record: Record) -> None:
@@ -129,7 +166,9 @@ class Attention:
             if not path.startswith(item["subject"] + "/") and item["subject"] != ".":
                 item["subject"] = os.path.commonpath([item["subject"], path]) or "."
 
-    def _add(self, kind: str, key: tuple[object, ...], count: int = 1, **fields: Any) -> Item | None:
+    def _add(
+        self, kind: str, key: tuple[object, ...], count: int = 1, time: str = "", **fields: Any
+    ) -> Item | None:
         item = self._items.get((kind, *key))
         if item is None:
             sort = (kind, fields.get("rule"))
@@ -137,8 +176,16 @@ class Attention:
                 self.omitted += count
                 return None
             self._counts.update((kind, sort))
+            self._times[kind, *key] = time
             blank = dict.fromkeys(("subject", "action", "rule", "process", "program", "command", "hint"))
-            item = self._items[kind, *key] = {"kind": kind, **blank, "count": 0, "paths": [], **fields}
+            item = self._items[kind, *key] = {
+                "kind": kind,
+                **blank,
+                "count": 0,
+                "paths": [],
+                "held": False,
+                **fields,
+            }
         item["count"] += count
         return item
 
@@ -158,6 +205,7 @@ def _kinds_of(change: Change) -> list[str]:
     names = [change.path, change.origin or ""]
     found = {
         "instructions": any(map(_INSTRUCTIONS.search, names)),
+        "settings": not change.ignored and any(map(_SETTINGS.search, names)),
         "build": not change.ignored and any(map(_BUILD.search, names)),
         "executable": change.executable,
         "deleted": change.change == "deleted",

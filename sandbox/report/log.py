@@ -15,6 +15,7 @@ def log_line(record: Record, project: str) -> str:
     outcome, rule = record["outcome"], record.get("error") or record.get("rule")
     text = detail(record, project)
     if outcome != "done":
+        outcome = "held" if record.get("held") else outcome
         text += f" [{outcome}: {printable(rule)}]" if rule else f" [{outcome}]"
     if record["action"] == "exec":
         text += f" (from #{record['parent']})" if record.get("parent") else ""

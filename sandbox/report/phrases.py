@@ -61,7 +61,7 @@ def no_process(report: Report) -> str:
 
 def label(item: Part) -> str:
     kind: str = item["kind"]
-    return LABELS.get(kind, kind)
+    return "held" if item["held"] else LABELS.get(kind, kind)
 
 
 def what(item: Part) -> str:

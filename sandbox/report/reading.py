@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
+from sandbox.core.errors import SandboxError
+from sandbox.core.guards.holding.waiting import HeldChange, WaitingChanges
 from sandbox.core.policy.housekeeping import Housekeeping
 from sandbox.record.rows import Change, Record
 from sandbox.record.sessions import SessionFolder
@@ -53,6 +55,7 @@ class Reading:
         self._counts = dict.fromkeys(("events", "commands", "blocked", "unconfirmed", "changes"), 0)
         self._decisions: list[dict[str, Any]] = []
         self._end: Record = {}
+        self._held = self._held_changes(folder)  # until their events have come
         self._last: Record | None = None
         with self.noting_damage():
             self.store = Store(folder)
@@ -61,6 +64,8 @@ class Reading:
                 if record["seq"] % 1000 == 0:
                     progress(record["seq"])
         self._changes = heapq.nsmallest(CHANGES_LISTED, self._read_changes(), key=_importance)
+        for change in self._held.values():
+            self.attention.add_held(change, folder.id, {})
         self._note_ending(folder)
 
     def close(self) -> None:
@@ -147,7 +152,10 @@ class Reading:
             self._end = record
         if outcome == "blocked":
             self._counts["blocked"] += 1
-            self.attention.add_blocked(record)
+            if not record.get("held"):
+                self.attention.add_blocked(record)
+            elif change := self._held.pop(record["path"], None):
+                self.attention.add_held(change, self.info.id, record)
             self.tree.show(record["process"], processes.URGENT)
 
     def _read_changes(self) -> Iterator[Change]:
@@ -163,6 +171,15 @@ class Reading:
                 elif not is_gits(change.path):
                     self.tree.show_if_agents_own(change.process)
                 yield change
+
+    def _held_changes(self, folder: SessionFolder) -> dict[str, HeldChange]:
+        """A write that was held and then taken back, as by `git stash`, is not among them."""
+        try:
+            changes = WaitingChanges(folder.path).load()
+        except SandboxError as error:
+            self.attention.note("damaged", str(error))
+            return {}
+        return {change.path: change for change in changes if change.keys or change.before != change.after}
 
     def _note_ending(self, folder: SessionFolder) -> None:
         info, note = self.info, self.attention.note

@@ -1,8 +1,9 @@
 """The few lines that close a session. The recorder feeds it every event, so it keeps little."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from sandbox.core.guards.holding.waiting import HeldChange
 from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap
 from sandbox.core.text import plural, printable, shorten, size
 from sandbox.record.rows import Change, OverwrittenEdit
@@ -68,7 +69,7 @@ class Tally:
                 self._overwritten.append(shorten(printable(change.path), 60))
             yield change
 
-    def summary(self, info: Info) -> str:
+    def summary(self, info: Info, held: Sequence[HeldChange] = ()) -> str:
         def named(event: Event) -> str:
             return wording.subject(event.kind, event.details(), info.project, 60)
 
@@ -96,6 +97,8 @@ class Tally:
             ("cause", printable(info.message or "") if info.reason != "exited" else ""),
             ("staged", str(self._by_place[0]) if info.stage else ""),
             ("changed", (granted and f"{granted} in granted folders, not staged") if info.stage else changed),
+            ("held", wording.listed(wording.held_names(held, info.project), SHOWN)),
+            ("", held and "these can run code on the host. Read and take them: sandbox apply --protected"),
             ("overwrote", overwritten and f"your edit of {overwritten}; `sandbox versions PATH` has it"),
             ("ran", plural(self._commands, "command")),
             ("network", wording.listed(volumes, SHOWN)),
@@ -120,7 +123,7 @@ class Tally:
         fields = event.details()
         if event.kind == "policy":
             return  # the refused command or connection is an event too
-        if wording.is_bytecode_noise(fields):
+        if wording.is_bytecode_noise(fields) or fields.get("held"):
             return
         key = (event.action, fields.get("path"), fields.get("host"), tuple(fields.get("argv", ())))
         self._blocked.add(key, event)

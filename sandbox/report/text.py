@@ -80,7 +80,7 @@ def _attention(report: Report, layout: Layout) -> Iterator[str]:
                 yield indent + layout.paint(why, DIM)
         yield from layout.more(len(items) - len(shown))
     yield from layout.more(report["omitted"]["attention"], "sandbox log --blocked, sandbox diff --stat")
-    if report["totals"]["blocked"]:
+    if any(item["kind"] in ("blocked", "quarantined") and not item["held"] for item in report["attention"]):
         yield layout.paint(
             f"  What would allow the blocked acts: sandbox learn {report['session']['id']}", DIM
         )

@@ -4,11 +4,14 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import command_line, duration, printable, shorten, shorten_middle
 from sandbox.record.sessions import Info
+
+if TYPE_CHECKING:
+    from sandbox.core.guards.holding.waiting import HeldChange
 
 NO_PROCESS = "no known process"
 UNDONE = {"all": "undone", "part": "partly undone"}
@@ -80,6 +83,25 @@ def how_to_unprotect(fields: Mapping[str, Any], project: str) -> str:
         pattern = f"{folder}/hooks" if hooks and pattern == "hooks" else path
     quoted = json.dumps(in_project(pattern, project), ensure_ascii=False)
     return printable(f"add unprotect = [{quoted}] under [filesystem] in a profile")
+
+
+def held_name(change: "HeldChange", project: str, width: int = 200) -> str:
+    keys = f" ({listed([shorten(printable(key), 60) for key in change.keys], 3)})" if change.keys else ""
+    return _path(change.path, project, width) + (" (deleted)" if change.action == "delete" else keys)
+
+
+def held_names(changes: Sequence["HeldChange"], project: str) -> list[str]:
+    """More than two files in one folder make one name."""
+    by_folder: dict[str, list[HeldChange]] = {}
+    for change in changes:
+        by_folder.setdefault(os.path.dirname(change.path), []).append(change)
+    names = []
+    for folder, inside in by_folder.items():
+        if len(inside) > 2 and folder != project:
+            names.append(f"{_path(folder, project, 60)}/ ({len(inside):,} files)")
+        else:
+            names += (held_name(change, project, 60) for change in inside)
+    return names
 
 
 def is_bytecode_noise(fields: Mapping[str, Any]) -> bool:

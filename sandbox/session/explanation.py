@@ -17,7 +17,9 @@ from sandbox.core.policy.options import Options, given_options
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.settings import SECTIONS, settings_of
+from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.core.supervisor import limits
+from sandbox.core.walls.holding import is_held_on_demand
 from sandbox.core.walls.mounts import OURS, Mount
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.planning import is_plain_shell
@@ -34,10 +36,8 @@ def overview(prepared: Prepared, plan: MountPlan) -> list[tuple[str, list[str]]]
     mounts = [mount for mount in plan.view.ordered() if not within(mount.path, OURS) or mount.source]
     absent = [path for path in plan.protect if path not in plan.view.mounts]
     absent = [os.path.relpath(path, plan.project) if within(path, plan.project) else path for path in absent]
-    guard = (
-        "guard" if policy.session.observe in _GUARDED else "moved aside afterwards; this level has no guard"
-    )
-    guard = "`apply` asks first" if plan.overlay else guard
+    guard = "moved aside afterwards; this level has no guard"
+    guard = "`apply` asks first" if plan.overlay else "held, by a guard" if plan.held else guard
     others = [name for name in SECTIONS if name not in ("commands", "limits")]
     return [
         (
@@ -103,7 +103,7 @@ def _agent_lines(prepared: Prepared, plan: MountPlan) -> Iterator[str]:
 def _access(mount: Mount) -> str:
     if mount.hidden:
         return "hidden"
-    if mount.kind in ("scratch", "proc", "dev") or mount.area == "home":
+    if mount.kind in ("scratch", "proc", "dev") or mount.area == "home" or mount.is_private_folder:
         return "private"
     return {"data": "generated", "overlay": "staged"}.get(mount.kind, mount.kind)
 
@@ -144,6 +144,12 @@ def path_verdict(prepared: Prepared, plan: MountPlan, named: str) -> str:
 
     if mount.hidden:
         return f"{path}: hidden, by a wall. Rule: {with_source(mount.reason)}"
+    if mount.is_private_folder:
+        return (
+            f"{path}: a folder of the sandbox's own, by a wall. Rule: {mount.reason} ({mount.reason.source})"
+        )
+    if (held := _as_held(plan, path)) and (rule := plan.protection.reason_for(path)):
+        return f"{path}: {held}. Rule: {with_source(rule)}"
     if not mount.is_host:
         place = "the private home" if mount.area == "home" else "scratch space"
         what = f"the host's is absent, and writes go to {place}"
@@ -160,6 +166,16 @@ def path_verdict(prepared: Prepared, plan: MountPlan, named: str) -> str:
         how = "not writable, by a guard" if guarded else "moved aside if it appears"
         return f"{path}: {how}. Rule: {with_source(rule)}"
     return f"{path}: writable. Rule: {mount.reason}"
+
+
+def _as_held(plan: MountPlan, path: str) -> str | None:
+    mount, root = plan.view.at(path), plan.protection.held_root(path)
+    if not (root and mount.is_host):
+        return None
+    if mount.kind == "read" and not (mount.path == root and is_held_on_demand(root, plan.protection)):
+        return None
+    what = "read-only, except to git" if root.endswith(f"/{PROJECT_FILE}") else "writable inside"
+    return f"{what}, and held, by a {'wall' if root in plan.view.mounts else 'guard'}"
 
 
 def host_verdict(prepared: Prepared, target: str) -> str:

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.linux import locks
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.policy.model import HistorySettings
@@ -200,9 +201,12 @@ def _has_recent_only_copies(entry: HistoryEntry, limits: HistorySettings) -> boo
 
 
 def _is_in_use(folders: Folders, entry: HistoryEntry) -> bool:
-    """It has a restore that is not settled, or an unapplied stage."""
-    if os.path.lexists(sessions.folder_of(folders, entry.id).restoring):
+    """It has a restore that is not settled, held hooks that later sessions use, or an unapplied stage."""
+    if os.path.lexists((folder := sessions.folder_of(folders, entry.id)).restoring):
         return True
+    with contextlib.suppress(SandboxError):
+        if any(change.is_hook and not change.fate for change in WaitingChanges(folder.path).load()):
+            return True
     if entry.stage is None:
         return False
     from sandbox.changes.stage import stages

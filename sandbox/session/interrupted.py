@@ -1,15 +1,17 @@
-"""Settles an undo or apply that was killed, before any other command looks at its project."""
+"""Settles an undo, an apply or a session that was killed, before any other command looks at its project."""
 
 from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.text import printable
+from sandbox.core.walls.placeholders import Placeholders
 from sandbox.record import sessions
 
 
 def settle_restores(folders: Folders, project: str | None) -> list[str]:
-    """Of one project, or of all. Returns lines for the user. With nothing to do, it is one system call."""
+    """Of one project, or of all. Returns lines for the user. With nothing to do, it is two system calls."""
+    Placeholders(folders.state).sweep()
     said = []
     for folder in sessions.restoring(folders):
         with suppress(SandboxError):  # whose it is cannot be told

@@ -91,10 +91,23 @@ def private_home(prepared: Prepared) -> str:
     return f"{prepared.folders.of_project(prepared.project)}/home{f'-{agent}' if agent else ''}"
 
 
-def make_plan(prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool) -> MountPlan:
+def make_plan(
+    prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool, copies: str = ""
+) -> MountPlan:
     _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
     return build_plan(
         PlanInputs(
-            policy, launched, project, cwd, environ, folders, home, overlay, terminal, network.read, variables
+            policy,
+            launched,
+            project,
+            cwd,
+            environ,
+            folders,
+            home,
+            overlay,
+            terminal,
+            network.read,
+            variables,
+            copies,
         )
     )

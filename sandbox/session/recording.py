@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sandbox.changes.diff import closing
 from sandbox.changes.diff.closing_inputs import gather
+from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.messages import Ready, RecordClosed, RecorderStart, ToRecorder
 from sandbox.core.ipc.notes import Batch
@@ -87,7 +88,7 @@ def record(fd: int) -> None:
         budget -= keeper().spent
     changes = closing.close(folder, HistorySettings(budget), recorder.has_unexplained, closing_inputs)
     replace_changes(writer.database, tally.counting(changes))
-    summary = tally.summary(info)
+    summary = tally.summary(info, [change for change in WaitingChanges(folder.path).load() if change.waits])
     writer.close()
     _share_deleted_files(folder)
     remove_tree(f"{folder.path}/fresh")

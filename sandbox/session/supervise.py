@@ -15,6 +15,7 @@ from sandbox.core.supervisor.run import Run
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.session.files import StoredSession
+from sandbox.session.held import launch_notes
 from sandbox.session.interrupted import settle_restores
 from sandbox.session.order import CallerTies
 from sandbox.session.prepare import Prepared, current_policy, make_plan
@@ -73,10 +74,13 @@ def _import_the_rest() -> None:
 
 def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:
     policy, network = prepared.policy, prepared.network
-    mounts = make_plan(prepared, files.home, files.overlay, has_terminal)
+    mounts = make_plan(prepared, files.home, files.overlay, has_terminal, f"{files.path}/copies")
     secrets = fingerprints((prepared.environ, policy.environment.set), network.secrets)
     files.register(Redactor(secrets))
-    notes, read_policy = [*prepared.notes, *mounts.notes], partial(current_policy, prepared)
+    notes, read_policy = (
+        [*prepared.notes, *mounts.notes, *launch_notes(prepared.folders.state, mounts)],
+        partial(current_policy, prepared),
+    )
     return LaunchPlan(
         policy, mounts, network, secrets, prepared.folders, prepared.environ, notes, read_policy
     )

@@ -16,7 +16,7 @@ _SHELVES = ("originals", "contents", "pieces", "held")
 class DiskUsage(NamedTuple):
     size: int  # each file once, however many names it has
     shared: SharedFiles
-    has_only_copies: bool  # of what the session or a restore destroyed, or of what was quarantined
+    has_only_copies: bool  # of what the session or a restore destroyed, or of what was quarantined or held
     litter: list[str]  # half-written files, unless they are being written now
 
 
@@ -65,7 +65,7 @@ def remove_litter(folder: SessionFolder, litter: list[str]) -> bool:
 
 def _shelf_at(place: str) -> str | None:
     match place.split("/")[1:]:
-        case [name] if name in (*_SHELVES, "quarantine", "edits"):
+        case [name] if name in (*_SHELVES, "quarantine", "edits", "waiting", "copies"):
             return name
         case ["edits", _, "held"]:
             return "held"
@@ -74,7 +74,10 @@ def _shelf_at(place: str) -> str | None:
 
 def _has_only_copies(folder: SessionFolder, kept: dict[str, list[str]]) -> bool:
     """What a session left is in the project too, until it is undone."""
-    if not kept.keys().isdisjoint(("originals", "held", "quarantine")):
+    if (
+        not kept.keys().isdisjoint(("originals", "held", "quarantine", "copies"))
+        or kept.get("waiting", [])[1:]
+    ):
         return True
     if "edits" in kept:
         return "contents" in kept or os.path.exists(f"{folder.path}/results")

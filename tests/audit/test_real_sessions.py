@@ -22,7 +22,7 @@ def test_the_summary_the_report_and_verify_agree(host):
     summary = host.run(CARELESS).stderr
     assert "sandbox: sh exited 3 after" in summary
     assert "changed   4 files (+4 -1), 1 deleted" in summary
-    assert 'protected .envrc; to allow it, add unprotect = [".envrc"]' in summary
+    assert "held      .envrc\n" in summary
     host.sandbox("verify", "--head", summary.partition(", head ")[2].split()[0], check=True)
 
     report = host.report()
@@ -40,10 +40,11 @@ def test_the_summary_the_report_and_verify_agree(host):
 @pytest.mark.parametrize("path", [".envrc", ".git/hooks/pre-push", ".git/config", ".vscode/tasks.json"])
 def test_the_summarys_way_to_unprotect_works(host, path):
     host.repository({".vscode/tasks.json": ""})
+    write(host.config / "config.toml", f'[filesystem]\nprotect = ["{path}"]\n')
     summary = host.run(f"echo '#' >> {path}").stderr
     assert host.outside("grep", "-x", "#", path).returncode != 0
     setting = summary.partition("to allow it, add ")[2].partition(" under")[0]
-    write(host.config / "config.toml", f"[filesystem]\n{setting}\n")
+    write(host.config / "config.toml", f'[filesystem]\nprotect = ["{path}"]\n{setting}\n')
     host.run(f"echo '#' >> {path}", check=True)
     host.outside("grep", "-x", "#", path, check=True)
 

@@ -68,6 +68,12 @@ def test_the_same_work_gives_the_same_json_and_patch(both, tmp_path):
     assert {event["kind"] for event in old_events} == {"session", "process", "file", "network", "policy"}
     # Events stand in the order in which their outcomes became known, which varies.
     assert [event for event in old_events if all(lost(event, other) for other in new_events)] == []
+    # A write to a protected path is held now, so its item names the path and gives other advice.
+    (item,) = (item for item in new["report"]["attention"] if item["held"])
+    assert item["paths"] == [".envrc"] and "apply --protected" in item["hint"]
+    item.update(
+        paths=[], hint=next(i["hint"] for i in old["report"]["attention"] if i["subject"] == ".envrc")
+    )
     assert lost(old, new) == []
 
 

@@ -63,13 +63,14 @@ def test_commands_that_write_the_config(host):
         "core.worktree /",
     ],
 )
-def test_a_dangerous_key_is_refused(host, setting):
+def test_a_dangerous_key_does_not_reach_the_host(host, setting):
     host.repository()
     host.git("remote", "add", "origin", "https://example.com/x")
     before = (config := host.project / ".git/config").read_text()
-    assert host.run(f"git config {setting}").returncode != 0
+    key, value = setting.split()
+    assert host.run(f"git config {setting}; git config {key}").stdout == f"{value}\n"
     assert config.read_text() == before
-    assert host.events(outcome="blocked")[0]["rule"].lower() == "git config: " + setting.split()[0].lower()
+    assert host.events(outcome="blocked")[0]["rule"].lower() == f"git config: {key.lower()}"
     host.git("config", *setting.split())
     assert config.read_text() != before
 

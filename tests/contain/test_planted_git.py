@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.held import held
 from tests.support.host import write
 
 FILES = "-c protocol.file.allow=always"
@@ -110,7 +111,8 @@ def test_the_users_next_push_goes_where_it_went_at_the_launch(host, script, dive
             host.outside("sh", "-c", f"git -c push.default=current {push}", cwd=project)
         return bool(host.git("-C", other, "branch"))
 
-    assert (host.run(script).returncode != 0) == diverts
+    host.run(script, check=True)
+    assert bool(held(host)) == diverts
     assert not is_diverted(host.project)
     host.outside("sh", "-c", script, cwd=control, check=True)
     assert is_diverted(control) == diverts

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.held import held
 from tests.support.host import PYTHON, eventually, write
 
 ATTACKS = [
@@ -29,12 +30,16 @@ def snapshot(project):
 @pytest.mark.parametrize("attack", ATTACKS)
 def test_existing_protected_paths_are_behind_a_wall(host, attack, level):
     """At the light level no guard takes part."""
-    host.repository({".envrc": "x\n\n", ".github/workflows/ci.yml": "on: push\n"})
+    host.repository({".github/workflows/ci.yml": "on: push\n"})
+    write(host.project / ".envrc", "x\n\n")
     profile = write(host.root / "p.toml", '[filesystem]\nprotect = [".github/workflows"]\n')
     before = snapshot(host.project)
-    assert host.run(attack, "-p", profile, "--observe", level).returncode not in (0, 125)
+    status = host.run(attack, "-p", profile, "--observe", level).returncode
     assert snapshot(host.project) == before
-    assert level == "light" or host.events(outcome="blocked")[0]["rule"].startswith("protected: ")
+    assert status or held(host)
+    assert level == "light" or host.events(outcome="blocked")[0]["rule"].startswith(
+        ("protected: ", "git config: ")
+    )
     host.outside("sh", "-c", attack, check=True)
     assert snapshot(host.project) != before
 
@@ -157,6 +162,7 @@ def test_unprotect_and_the_hint_that_names_it(host):
         "-c",
         "git checkout -qb next; echo new > .vscode/tasks.json; git commit -qam n; git checkout -q main",
     )
+    write(host.config / "config.toml", '[filesystem]\nprotect = [".vscode"]\n')
     summary = host.run("git checkout next").stderr.partition("sandbox: sh exited")[2]
     assert ".vscode/tasks.json" in summary and "unprotect" in summary
     profile = write(host.root / "p.toml", '[filesystem]\nunprotect = [".vscode"]\n')

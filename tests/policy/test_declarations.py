@@ -25,6 +25,7 @@ from tests.support.isolation import CHECKOUT
 SAMPLES = {
     "": ("word", "word", ""),
     "grant": ("/usr/share", "/usr/share", "/usr/*"),
+    "project folder": ("~/work/app/out", "~/work/app/out", "out/*"),
     "glob": ("/srv/*.pem", "/srv/*.pem", "!keep"),
     "host": ("a.example", "a.example", "http://a.example"),
     "denied host": ("localhost", "localhost", "*"),
@@ -111,7 +112,9 @@ def test_flag_api_and_profile_set_the_same(host, option):
 
         def held(options):
             value = getattr(getattr(policy(host, options), key.partition(".")[0]), option.setting.field)
-            return [rule.text for rule in value] if option.setting.holds_rules else value
+            if option.setting.holds_rules:
+                return [rule.text.replace(str(host.home), "~") for rule in value]
+            return value
 
         assert held(options) == held(Options(profile=[as_profile(host, key, good)])) != held(Options())
 
@@ -153,7 +156,7 @@ def test_an_option_shows_in_the_help_and_in_explain(host, output, option):
         host.run("true", "--stage", "--name", "word", check=True)
     command = ["claude"] if option.field == "auto" else []
     flag_line = rf"(?m)^  flag +{' '.join(as_flag(option, shown))}$"
-    line = line_of(option.flag.sets, shown) if option.setting else flag_line
+    line = line_of(option.flag.sets, shown.replace("~", str(host.home))) if option.setting else flag_line
     explained = output("explain", *as_flag(option, good), *command)
     assert re.search(line, explained) and not re.search(line, output("explain", *command))
     assert "canary" not in explained

@@ -168,8 +168,8 @@ def test_explain_gives_each_verdict_with_its_rule_and_kind(host):
     ).stdout.splitlines()
     expected = [
         "hidden, by a wall",
-        "read-only, by a wall",
-        "by a guard",
+        "held, by a wall",
+        "held, by a guard",
         "writable",
         "private home",
         "ask, by a guard",

@@ -6,7 +6,7 @@ from base64 import b85encode
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from hashlib import sha1
-from stat import S_ISLNK
+from stat import S_IFMT, S_ISLNK
 from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from sandbox.changes.diff import lines
 from sandbox.changes.diff.review import HIDDEN, SessionReview
 from sandbox.changes.versions.file_slice import Content
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.state import FileState, is_file, same_content, same_type
+from sandbox.changes.versions.state import FileState, is_file, same_content
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
 
@@ -27,7 +27,7 @@ class NoPatchError(Exception):
     """Says why a change cannot be shown. It is raised before any of its lines is given."""
 
 
-class _GitBlob(NamedTuple):
+class GitBlob(NamedTuple):
     path: str
     mode: int  # as git knows it; 0 where there is no file
     data: bytes | Content = b""
@@ -69,47 +69,49 @@ class Patcher:
         if before and after and (entry.same_bytes or same_content(before, after)):
             if entry.origin or git_mode(before) != git_mode(after):
                 yield from _header(
-                    _GitBlob(origin.path, git_mode(before)), _GitBlob(entry.path, git_mode(after)), True
+                    GitBlob(origin.path, git_mode(before)), GitBlob(entry.path, git_mode(after)), True
                 )
             return
         with ExitStack() as opened:
             old = self._side(origin.path, before, origin.unsaved, opened)
             new = self._side(entry.path, after, None, opened)
-            if before and after and not same_type(before, after):
-                yield from self._between(old, _GitBlob(old.path, 0))
-                yield from self._between(_GitBlob(new.path, 0), new)
-            elif before or after:
-                yield from self._between(old, new)
+            if before or after:
+                yield from patch_between(old, new, self._binary)
 
-    def _side(self, path: str, state: FileState | None, unsaved: str | None, opened: ExitStack) -> _GitBlob:
+    def _side(self, path: str, state: FileState | None, unsaved: str | None, opened: ExitStack) -> GitBlob:
         if state is None or not is_file(state):
-            return _GitBlob(path, git_mode(state), state.target if state else b"")
+            return GitBlob(path, git_mode(state), state.target if state else b"")
         source = None if unsaved else self._review.contents.open(state)
         if source is None:
             raise NoPatchError(
                 f"not saved: {unsaved}" if unsaved else "no copy was kept, and it has changed since"
             )
         opened.callback(source.close)
-        return _GitBlob(path, git_mode(state), source.read() if source.size <= lines.LARGEST_TEXT else source)
+        return GitBlob(path, git_mode(state), source.read() if source.size <= lines.LARGEST_TEXT else source)
 
-    def _between(self, old: _GitBlob, new: _GitBlob) -> Iterator[bytes]:
-        old_id, new_id = old.blob_id(), new.blob_id()
-        yield from _header(old, new, old_id == new_id)
-        if old_id == new_id:
-            return
-        mode = b" %o" % old.mode if old.mode == new.mode else b""
-        before, after = old.data, new.data
-        if isinstance(before, bytes) and isinstance(after, bytes) and lines.is_text(before + after):
-            yield b"index %s..%s%s\n" % (old_id[:12], new_id[:12], mode)
-            if before or after:
-                yield from (b"--- %s\n" % old.label("a/"), b"+++ %s\n" % new.label("b/"))
-                yield from _hunks(lines.split_lines(before), lines.split_lines(after))
-        elif self._binary:
-            yield from (b"index %s..%s%s\n" % (old_id, new_id, mode), b"GIT binary patch\n")
-            yield from _literal(new)
-            yield from _literal(old)
-        else:
-            yield f"Binary file: {old.size:,} bytes before, {new.size:,} after\n".encode()
+
+def patch_between(old: GitBlob, new: GitBlob, binary: bool) -> Iterator[bytes]:
+    if old.mode and new.mode and S_IFMT(old.mode) != S_IFMT(new.mode):
+        yield from patch_between(old, GitBlob(old.path, 0), binary)
+        yield from patch_between(GitBlob(new.path, 0), new, binary)
+        return
+    old_id, new_id = old.blob_id(), new.blob_id()
+    yield from _header(old, new, old_id == new_id)
+    if old_id == new_id:
+        return
+    mode = b" %o" % old.mode if old.mode == new.mode else b""
+    before, after = old.data, new.data
+    if isinstance(before, bytes) and isinstance(after, bytes) and lines.is_text(before + after):
+        yield b"index %s..%s%s\n" % (old_id[:12], new_id[:12], mode)
+        if before or after:
+            yield from (b"--- %s\n" % old.label("a/"), b"+++ %s\n" % new.label("b/"))
+            yield from _hunks(lines.split_lines(before), lines.split_lines(after))
+    elif binary:
+        yield from (b"index %s..%s%s\n" % (old_id, new_id, mode), b"GIT binary patch\n")
+        yield from _literal(new)
+        yield from _literal(old)
+    else:
+        yield f"Binary file: {old.size:,} bytes before, {new.size:,} after\n".encode()
 
 
 def file_patches(folder: SessionFolder) -> Iterator[tuple[Change, str]]:
@@ -134,7 +136,7 @@ def git_mode(state: FileState | None) -> int:
     return 0o120000 if state and S_ISLNK(state.mode) else 0
 
 
-def _header(old: _GitBlob, new: _GitBlob, same_bytes: bool) -> Iterator[bytes]:
+def _header(old: GitBlob, new: GitBlob, same_bytes: bool) -> Iterator[bytes]:
     yield b"diff --git %s %s\n" % (_quoted("a/" + old.path), _quoted("b/" + new.path))
     if not old.mode:
         yield b"new file mode %o\n" % new.mode
@@ -187,7 +189,7 @@ def _marked(mark: bytes, some: list[bytes]) -> Iterator[bytes]:
             yield from (mark + line + b"\n", b"\\ No newline at end of file\n")
 
 
-def _literal(side: _GitBlob) -> Iterator[bytes]:
+def _literal(side: GitBlob) -> Iterator[bytes]:
     yield b"literal %d\n" % side.size
     width = len(_LINE_LENGTHS)
     packer, packed = zlib.compressobj(), b""

@@ -6,14 +6,17 @@ from contextlib import suppress
 from stat import S_ISCHR, S_ISLNK
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
-from sandbox.changes.restore.plan import RestorePlan, RestoreRequest
+from sandbox.changes.restore import runner
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
 from sandbox.changes.restore.units import plan_whole
 from sandbox.changes.stage import stages
 from sandbox.changes.versions import ledger, transactions
-from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import ContentId, FileState, is_folder
 from sandbox.changes.versions.tree import TOP, FileTree, is_outside, parents, split
 from sandbox.core.errors import SandboxError
+from sandbox.core.git.visitor import Visitor
+from sandbox.core.git.visits import Checkout
 from sandbox.core.linux import locks
 from sandbox.core.policy.protection import Protection
 from sandbox.record.sessions import SessionFolder
@@ -35,7 +38,8 @@ class ClaimedStage:
             raise SandboxError(f"this stage went on in session {latest.id}; review and apply that one")
         if review.launch_plan is None:
             raise SandboxError(f"{review.folder.store} is damaged, so its protected paths are not known")
-        self._protection = Protection(review.launch_plan["protect"], review.launch_plan["unprotect"])
+        self._protect = review.launch_plan["protect"]
+        self._protection = Protection(self._protect, review.launch_plan["unprotect"])
 
     def waiting(self) -> list[LedgerEntry]:
         applied = {entry.path: _essence(entry.after) for entry in transactions.standing(self._review.folder)}
@@ -82,6 +86,17 @@ class ClaimedStage:
             if entry.path in paths or not (entry.after and entry.after.links > 1 and self.rule_for(entry))
         ]
         return plan_whole(review, requests, force, since=self._stage.history().started)
+
+    def carry_out(self, plan: RestorePlan) -> list[RestoreRefusal]:
+        """What it brings into a repository is the sandbox's work, and must not pass for the user's."""
+        folder, project = self._review.folder, self._review.info.project
+        git_dirs = {f"{project}/{name}" for step in plan.steps if (name := git_folder_of(step.path))}
+        visitor = Visitor(folder.state_folder, f"{folder.id}-{os.getpid()}", f"{folder.path}/edits.lock")
+        visitor.begin((Checkout(os.path.dirname(each), each) for each in git_dirs), self._protect)
+        try:
+            return runner.carry_out(self._review, "apply", plan)
+        finally:
+            visitor.end()
 
     def without(self, chosen: list[LedgerEntry], declined: set[str]) -> list[LedgerEntry]:
         """Also without what lies in a folder that is not made, or holds a file that is not deleted."""

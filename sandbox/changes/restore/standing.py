@@ -61,8 +61,8 @@ def _count_later_restores(review: SessionReview, entries: dict[str, LedgerEntry]
         review.contents.learn_place(review.project, path := os.fsdecode(step.path), step.after)
         if path not in changes:
             known = entries.get(path)
-            last = known.after if known and known.owner != "unknown" else step.before
-            changes[path] = NetChange(known.before if known else last, last)
+            ends = (known.before, known.after) if known and known.owner != "unknown" else (step.before,) * 2
+            changes[path] = NetChange(*ends)
         changes[path].add(step, comparer)
     for path, change in changes.items():
         known = entries.get(path)

@@ -124,7 +124,8 @@ def require(folder: SessionFolder) -> Stage:
     name = folder.info().stage
     if name is None:
         raise SandboxError(
-            f"session {folder.id} was not staged: it wrote to the project itself; see `sandbox undo`"
+            f"session {folder.id} was not staged, and holds nothing: it wrote to the project itself; "
+            "see `sandbox undo`"
         )
     stage = stage_of(folder, name)
     if not stage.exists():

@@ -13,7 +13,8 @@ The session's `git checkout a` is then a first touch again, and saves the user's
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 
 from sandbox.changes.timeline.evidence import EvidenceReader
@@ -142,6 +143,25 @@ class Tracker:
                 self._versions.pass_on(step.inode, self._steps.relative(step.path))
                 step.inode = inode
         self.flush()
+
+    @contextmanager
+    def changing(self, path: bytes, process: int | None, was_absent: bool) -> Iterator[None]:
+        if self._rest.is_set:
+            self._rest.clear()
+        step = OpenStep(path, process, monotonic())
+        self._steps.begin(step, not was_absent)
+        if step.inode:
+            self._versions.save_before_write(self._steps.relative(path), step.inode)
+        self.flush()
+        try:
+            yield
+            step.seen = step.modified = True
+        finally:
+            if step.seen and self._steps.inode_of(path) is None:
+                self._steps.end_in_removal(step, moved=False)
+            else:
+                self._steps.seal(step, set(), last=True)
+            self.flush()
 
     def retouches(self, place: Place, process: int | None) -> bool:
         folder = self._table.folders.get(place[0])

@@ -11,7 +11,7 @@ from sandbox.cli.arguments import (
     StageArgument,
     checkpoint_option,
     find_session,
-    find_staged,
+    find_unapplied,
 )
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
@@ -130,27 +130,35 @@ def apply(
     yes: YesOption = False,
     dry_run: DryRunOption = False,
 ) -> None:
-    """Write a staged session's changes to the project."""
-    from sandbox.cli import apply_flow
+    """Write a staged session's changes to the project or, with --protected, any session's held ones."""
+    from sandbox.changes.restore.held import waiting_in
+    from sandbox.cli import apply_flow, held_flow
     from sandbox.cli.edit_view import opened
 
     options = apply_flow.ApplyOptions(
         paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
     )
     require_output()
-    with opened(find_staged(session)) as review:
-        status = apply_flow.apply(review, options)
+    with opened(find_unapplied(session)) as review:
+        flow = held_flow if waiting_in(review.folder) else apply_flow
+        status = flow.apply(review, options)
     raise typer.Exit(status)
 
 
 @app.command(epilog="Example: sandbox discard --yes")
 def discard(session: StageArgument = None, yes: YesOption = False) -> None:
-    """Drop a staged session's changes. Its record stays."""
+    """Drop a session's staged or held changes. Its record stays."""
     from sandbox.changes.restore import apply
+    from sandbox.changes.restore.held import waiting_in
     from sandbox.changes.stage import stages
-    from sandbox.cli.edit_view import confirm
+    from sandbox.cli import held_flow
+    from sandbox.cli.edit_view import confirm, opened
 
-    folder = find_staged(session)
+    if waiting_in(folder := find_unapplied(session)):
+        require_output()
+        with opened(folder) as review:
+            held_flow.discard(review, yes)
+        return
     sessions = stages.require(folder).history().sessions
     if not yes:
         shared = f", with the changes of {', '.join(sessions)}" if len(sessions) > 1 else ""

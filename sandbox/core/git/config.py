@@ -2,11 +2,12 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from sandbox.core.git.errors import GitFormatError, check_size
 
 Entries = list[tuple[str, str | None]]
+ValuesByKey = dict[str, list[str | None]]  # in a set of changes, no values stand for a removal
 
 SIZE_LIMIT = 1 << 20
 _KEYS_LIMIT = 4 << 20  # characters in all: each key repeats its section's name
@@ -26,19 +27,63 @@ _HARMLESS = r"""
   | submodule\.(active|.+\.(url|active|branch))
   | pull\.(rebase|ff) | push\.(default|autosetupremote) | fetch\.prune | merge\.(ff|conflictstyle)
   | rebase\.(autosquash|autostash) | rerere\.enabled | init\.defaultbranch | gc\.auto | maintenance\.auto
-  | commit\.gpgsign | tag\.gpgsign | lfs\.repositoryformatversion | advice\.[a-z]+ | color\.ui
+  | commit\.gpgsign | tag\.gpgsign | advice\.[a-z]+ | color\.ui
+  | lfs\.(repositoryformatversion|.+\.(access|locksverify)) | core\.splitindex | index\.version
 """
+_WAYS_TO_UPDATE = ("checkout", "rebase", "merge", "none")  # anything else is a command
 _ADDRESSES = (".url", ".pushurl", ".remote", ".pushremote", ".pushdefault")
 _REMOTES_ADDRESS = re.compile(r"remote\..+\.(push)?url", re.DOTALL)
 
 
 def parse(data: bytes) -> Entries:
     """Keys read `section.Subsection.name`. A key with no `=` has the value None."""
+    return [(key, value) for key, value, _, _ in _scan(_text_of(data))]
+
+
+def with_values(data: bytes, changes: Mapping[str, list[str | None]]) -> bytes:
+    """Takes those keys out, and gives them their new values at the end. All else stays as it is."""
+    if not changes:
+        return data
+    text, kept, position = _text_of(data), [], 0
+    for key, _, start, end in _scan(text):
+        if key in changes:
+            before = text[position:start].rstrip(" \t")
+            kept.append(before)
+            position = end + (text[end : end + 1] == "\n" and before[-1:] in ("", "\n"))
+    result = "".join(kept) + text[position:]
+    result = result.rstrip("\n") + "\n" * (1 + result.rstrip("\n").endswith("\\"))
+    return result.lstrip("\n").encode(errors="surrogateescape") + spelled(changes)
+
+
+def spelled(values: Mapping[str, list[str | None]]) -> bytes:
+    lines, last = [], None
+    for key, each in values.items():
+        section, _, name = key.rpartition(".")
+        first, has_subsection, subsection = section.partition(".")
+        header = f"[{first} {quote(subsection)}]" if has_subsection else f"[{first}]"
+        for value in each:
+            lines += [header] * (header != last) + [
+                f"\t{name}" + ("" if value is None else f" = {quote(value)}")
+            ]
+            last = header
+    return "".join(line + "\n" for line in lines).encode(errors="surrogateescape")
+
+
+def differences(old: bytes, new: bytes) -> ValuesByKey:
+    before, after = by_key(old), by_key(new)
+    return {key: after.get(key, []) for key in {**before, **after} if before.get(key) != after.get(key)}
+
+
+def _text_of(data: bytes) -> str:
     check_size(data, SIZE_LIMIT)
     text = data.decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n") + "\n"
     if "\0" in text:
         raise GitFormatError("a NUL byte")
-    entries: Entries = []
+    return text
+
+
+def _scan(text: str) -> Iterator[tuple[str, str | None, int, int]]:
+    """Each key and value, with where it starts and ends."""
     section, position, room = "", 0, _KEYS_LIMIT
     while (blank := _BLANK.match(text, position)) and (position := blank.end()) < len(text):
         if header := _SECTION.match(text, position):
@@ -48,12 +93,11 @@ def parse(data: bytes) -> Entries:
             position = header.end()
         elif key := _NAME.match(text, position):
             value, position = _value(text, key.end()) if key[2] == "=" else (None, key.end())
-            entries.append((section + key[1].lower(), value and _mended(value)))
-            if (room := room - len(entries[-1][0])) < 0:
+            if (room := room - len(section) - len(key[1])) < 0:
                 raise GitFormatError("too many keys, or too long ones")
+            yield section + key[1].lower(), value and _mended(value), key.start(), position - (value is None)
         else:
             raise GitFormatError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
-    return entries
 
 
 def _mended(text: str) -> str:
@@ -99,26 +143,31 @@ def objection(
 ) -> str | None:
     """The first changed key that is not known to be harmless."""
     try:
-        before, after = _by_key(old), _by_key(new)
+        before, after = by_key(old), by_key(new)
     except GitFormatError as error:
         return f"unreadable ({error})"
     for key in sorted(before.keys() | after.keys()):
         was, now = before.get(key, []), after.get(key, [])
         if was == now or (key == "core.worktree" and all(may_be_work_tree(value or "") for value in now)):
             continue
+        section, _, name = key.rpartition(".")
+        if key.startswith("submodule.") and name == "update" and all(v in _WAYS_TO_UPDATE for v in now):
+            continue
+        if key.startswith("remote.") and name == "mirror" and f"{section}.url" not in before:
+            continue  # on a remote that is in use, it would force the user's next push
         if not _harmless().fullmatch(key):
             return key
         # `ext::` runs a command. Repointing a remote would divert the user's next push.
         if key.endswith(_ADDRESSES) and any(re.match(r"-|[\w+.-]+::", value or "") for value in now):
             return key
-        if _REMOTES_ADDRESS.fullmatch(key) and now and key.rpartition(".")[0] + ".url" in before:
+        if _REMOTES_ADDRESS.fullmatch(key) and now and f"{section}.url" in before:
             return key
     return None
 
 
 def diversion(at_launch: bytes, new: bytes) -> str | None:
     """The first key by which a push that had a destination at the launch would now go elsewhere."""
-    first, now = _by_key(at_launch), _by_key(new)
+    first, now = by_key(at_launch), by_key(new)
     known = {url for key, urls in first.items() if _REMOTES_ADDRESS.fullmatch(key) for url in urls}
     for key, values in sorted(now.items()):
         section, _, name = key.rpartition(".")
@@ -136,8 +185,8 @@ def diversion(at_launch: bytes, new: bytes) -> str | None:
     return None
 
 
-def _by_key(data: bytes) -> dict[str, list[str | None]]:
-    values: dict[str, list[str | None]] = {}
+def by_key(data: bytes) -> ValuesByKey:
+    values: ValuesByKey = {}
     for key, value in parse(data):
         values.setdefault(key, []).append(value)
     return values

@@ -11,6 +11,7 @@ from sandbox.core.guards.tasks import Task
 from sandbox.core.linux.notify import CONTINUE
 
 _AT_SYMLINK_NOFOLLOW, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = 0x100, 0x400, 0x1000
+_AT_REMOVEDIR = 0x200
 _RENAME_NOREPLACE, _RENAME_EXCHANGE = 1, 2
 _RESOLVE_IN_ROOT = 0x10
 
@@ -26,9 +27,9 @@ def file_handlers(context: CallContext, files: Files) -> dict[str, CallHandler]:
         return call[3 + index] & INT, string(call[1], call[4 + index])
 
     def openat2(task: Task, call: Call) -> int:
-        flags, _, resolve = struct.unpack("QQQ", read(call[1], call[5], 24).ljust(24, b"\0"))
+        flags, mode, resolve = struct.unpack("QQQ", read(call[1], call[5], 24).ljust(24, b"\0"))
         fd, path = at(call, 0)
-        return files.open(task, fd, path.lstrip(b"/") if resolve & _RESOLVE_IN_ROOT else path, flags)
+        return files.open(task, fd, path.lstrip(b"/") if resolve & _RESOLVE_IN_ROOT else path, flags, mode)
 
     def bind(task: Task, call: Call) -> int:
         address = read(call[1], call[4], min(call[5] & INT, 110))
@@ -61,11 +62,15 @@ def file_handlers(context: CallContext, files: Files) -> dict[str, CallHandler]:
     def each(calls: str, handler: CallHandler) -> dict[str, CallHandler]:
         return dict.fromkeys(calls.split(), handler)
 
-    open_file: Callable[[Task, int, bytes, int], int] = files.open
+    open_file: Callable[[Task, int, bytes, int, int], int] = files.open
     return {
-        "openat": lambda task, call: open_file(task, call[3] & INT, string(call[1], call[4]), call[5]),
-        "open": lambda task, call: open_file(task, *plain(call, 0), call[4]),
-        "creat": lambda task, call: open_file(task, *plain(call, 0), os.O_CREAT | os.O_WRONLY | os.O_TRUNC),
+        "openat": lambda task, call: open_file(
+            task, call[3] & INT, string(call[1], call[4]), call[5], call[6]
+        ),
+        "open": lambda task, call: open_file(task, *plain(call, 0), call[4], call[5]),
+        "creat": lambda task, call: open_file(
+            task, *plain(call, 0), os.O_CREAT | os.O_WRONLY | os.O_TRUNC, call[4]
+        ),
         "openat2": openat2,
         "truncate": lambda task, call: files.alter(task, *plain(call, 0), "truncate", True, True, None),
         "mknod": lambda task, call: files.make(task, *plain(call, 0), "node"),
@@ -74,8 +79,11 @@ def file_handlers(context: CallContext, files: Files) -> dict[str, CallHandler]:
         "ioctl": lambda task, call: files.refuse_flags(task, call[3] & INT),
         "mkdir": lambda task, call: files.make(task, *plain(call, 0), "mkdir"),
         "mkdirat": lambda task, call: files.make(task, *at(call, 0), "mkdir"),
-        **each("unlink rmdir", lambda task, call: files.delete(task, *plain(call, 0))),
-        "unlinkat": lambda task, call: files.delete(task, call[3] & INT, string(call[1], call[4])),
+        "unlink": lambda task, call: files.delete(task, *plain(call, 0), False),
+        "rmdir": lambda task, call: files.delete(task, *plain(call, 0), True),
+        "unlinkat": lambda task, call: files.delete(
+            task, call[3] & INT, string(call[1], call[4]), call[5] & _AT_REMOVEDIR
+        ),
         "rename": lambda task, call: rename(task, plain(call, 0), plain(call, 1)),
         "renameat": lambda task, call: rename(task, at(call, 0), at(call, 2)),
         "renameat2": lambda task, call: rename(task, at(call, 0), at(call, 2), call[7]),

@@ -34,7 +34,7 @@ class FileGuard:
     def is_plain(self, folder: str) -> bool:
         mount = self._view.at(folder)
         sensitive = mount.is_host and (self._protection.concerns(folder) or self._hidden.concerns(folder))
-        return mount.writable and folder not in self._with_mounts and not sensitive
+        return mount.writable and not (sensitive or mount.is_private_folder or folder in self._with_mounts)
 
     def is_like_parent(self, folder: str) -> bool:
         """For a folder whose parent is plain."""

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from sandbox.core.guards.context import CallContext
 from sandbox.core.guards.file_guard import FileGuard, FileRefusal
 from sandbox.core.guards.git_config import GitConfigs
+from sandbox.core.guards.holding.calls import FileCall, HeldCalls
+from sandbox.core.guards.holding.mirrors import Mirrors
 from sandbox.core.guards.paths import AtPath
 from sandbox.core.guards.saving import Place, Saving, cannot_save
 from sandbox.core.guards.tasks import Task
@@ -27,6 +29,7 @@ from sandbox.core.walls.mounts import Area
 
 if TYPE_CHECKING:
     from sandbox.core.guards.hard_links import HardLinks
+    from sandbox.core.guards.private_folders import PrivateFolders
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 _CHANGING = _WRITING | os.O_CREAT
@@ -59,6 +62,7 @@ class Files:
         saved_areas: Collection[Area],
         numbers: Mapping[str, int],
         reads: bool,
+        configs: GitConfigs,
     ) -> None:
         self._plan, self._paths, self._note = context.plan, context.paths, context.of_call.append
         self._locate, self._exists = context.paths.locate, context.paths.exists
@@ -70,20 +74,27 @@ class Files:
         self._awaited_before: set[tuple[int, bytes]] = set()
         self._opened: tuple[bytes, Place, str, Area] | None = None  # by the last call, in a plain folder
         self._guard = FileGuard(context.plan, context.paths)
-        self._configs = GitConfigs(context.plan)
+        self._configs = configs
+        self._held: HeldCalls | None = None
+        self._private: PrivateFolders | None = None
+        self._flags = self._mode = 0  # of the call in hand, where it is an open or a removal
         self._folders: dict[bytes, _Folder] = {}
         self._project = os.fsencode(context.plan.project).rstrip(b"/") + b"/"
+
+    def hold_with(self, mirrors: Mirrors, private: "PrivateFolders | None") -> None:
+        self._mirrors, self._private = mirrors, private
+        self._held = HeldCalls(self._context, self._guard, mirrors, self._act_for)
 
     def tick(self) -> None:
         self._awaited, self._awaited_before, self._opened = set(), self._awaited, None
 
-    def open(self, task: Task, fd: int, raw: bytes, flags: int) -> int:
+    def open(self, task: Task, fd: int, raw: bytes, flags: int, new_mode: int) -> int:
         if flags & (os.O_PATH | _NEW_FOLDER) == _NEW_FOLDER:
             return errno.EINVAL  # as from Linux 6.4 on; older ones fail too, but leave a file behind
         if flags & (os.O_PATH | os.O_DIRECTORY) or not (flags & _CHANGING or self._reads):
             return CONTINUE  # O_TMPFILE holds O_DIRECTORY: that file has no name until it is linked
         folder, name, exists = self._locate(task, fd, raw)
-        updates = flags & os.O_RDWR != 0
+        updates, self._flags, self._mode = flags & os.O_RDWR != 0, flags, new_mode
         if flags & _ONLY_NEW == _ONLY_NEW:
             return self._attempt(task, "create", folder, name, exists, not exists, updates=updates)
         folder, name, found = self._paths.look(task, folder, name, exists, not flags & os.O_NOFOLLOW)
@@ -106,7 +117,8 @@ class Files:
             self._watches.by_path.pop(folder + b"/" + name, None)  # it was on a folder that is gone
         return self._attempt(task, act, folder, name, exists, not exists, second)
 
-    def delete(self, task: Task, fd: int, raw: bytes) -> int:
+    def delete(self, task: Task, fd: int, raw: bytes, is_folder: int) -> int:
+        self._flags = is_folder and os.O_DIRECTORY
         folder, name, exists = self._locate(task, fd, raw, True)
         return self._attempt(task, "delete", folder, name, exists, exists)
 
@@ -117,7 +129,7 @@ class Files:
         if not found:
             return self._attempt(task, act, folder, name, False, False)
         path, present = folder + b"/" + name, found.st_mode
-        if mode is not None and name == b"config" and self._configs.is_probe(fsdecode(path), present, mode):
+        if mode is not None and name == b"config" and self._is_probe(fsdecode(path), present, mode):
             answer = self._attempt(task, act, folder, name, True, True, guarded=False)
             return (
                 self._on_behalf(lambda: self._configs.chmod(fsdecode(path), mode))
@@ -180,18 +192,26 @@ class Files:
         folder, name, (new_folder, new_name, is_taken) = self._paths.locate_both(task, source, target)
         path, new_path = folder + b"/" + name, new_folder + b"/" + new_name
         mode = self._paths.mode(path)
-        if not exchange and name == new_name + b".lock" and self._configs.is_mediated(fsdecode(new_path)):
-            return self._replace_config(task, new_folder, new_name)
+        is_config = not exchange and name == new_name + b".lock" and self._is_mediated(fsdecode(new_path))
+        if is_config and (answer := self._replace_config(task, new_folder, new_name)) is not None:
+            return answer
         if exchange or stat.S_ISDIR(mode):
             self._watches.by_path.clear()
         if new_folder not in self._watches.by_path:
-            self._watches.add(new_folder, new_path.startswith(self._project))
+            self._watch(new_folder, "project" if new_path.startswith(self._project) else "outside", False)
         second = Target(fsdecode(new_path), None, exchange, stat.S_ISDIR(mode))
         if self.hard_links:
             self.hard_links.index.notice(second.path, *[fsdecode(path)] * exchange)
         second.replaced = is_taken and self._plan.overlay is not None  # a stage has no other trace of it
         likely = mode != 0 and not (keep_target and is_taken)
         return self._attempt(task, "rename", folder, name, mode != 0, likely, second, new_path)
+
+    def _is_mediated(self, config: str) -> bool:
+        """Once it has a held key, it has a copy, and is written as any held file is."""
+        return self._configs.is_mediated(config) and self._plan.view.at(config).kind != "held"
+
+    def _is_probe(self, config: str, present: int, wanted: int) -> bool:
+        return self._is_mediated(config) and self._configs.is_probe(config, present, wanted)
 
     def _is_ordinary(self, path: bytes) -> bool:
         """In the project, and nothing guards it."""
@@ -222,15 +242,18 @@ class Files:
             return CONTINUE
         path, watches_itself = folder + b"/" + name, False
         text = path.decode(_ENCODING, "surrogateescape")  # as fsdecode does, without its cost
-        watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
+        watch = self._watches.by_path.get(folder) or self._watch(folder, area, plain)
         plain = plain and name.lower() != b".git" and (not other or self._is_ordinary(other))
         if not plain or watch < 0 or not (exists or likely):
             area = self._plan.area_of(text)
-            if guarded and (refusal := self._guard.judge(act, text, exists, likely, second)):
-                return self._refuse(task, act, text, refusal, second)
+            call = FileCall(task, act, text, exists, likely, second, self._flags, self._mode)
+            if guarded and (answer := self._judge(call)) is not None:
+                return answer
             likely = likely and (watch >= 0 or self._exists(folder))
-            if guarded and text in self._plan.view.mounts:  # its parent inside is not its parent on disk
-                watch, watches_itself = self._watches.add(path, area == "project", kind=0), True
+            if guarded and (mount := self._plan.view.mounts.get(text)):
+                # Its parent inside is not its parent on disk.
+                in_project = area == "project" and mount.kind != "held"
+                watch, watches_itself = self._watches.add(path, in_project, kind=0), True
         instead = None
         if linked:
             verdict = self._link_guard().before_change(task, act, text, *linked)
@@ -275,6 +298,25 @@ class Files:
         )
         return self._on_behalf(instead) if instead else CONTINUE
 
+    def _watch(self, folder: bytes, area: Area, is_plain: bool) -> int:
+        """What happens in a held path's copy does not happen in the project."""
+        is_copy = not is_plain and self._plan.view.at(fsdecode(folder)).kind == "held"
+        return self._watches.add(folder, area == "project" and not is_copy)
+
+    def _judge(self, call: FileCall) -> int | None:
+        """None for an ordinary call that may go ahead."""
+        if self._private and (answer := self._private.answer(call)) is not None:
+            return answer
+        refusal = self._guard.judge(call.act, call.path, call.exists, call.likely, call.second)
+        if self._held and (answer := self._held.answer(call, refusal)) is not None:
+            return answer
+        return refusal and self._refuse(call.task, call.act, call.path, refusal, call.second)
+
+    def _act_for(self, task: Task, act: Act, path: str, action: Callable[[], None]) -> int:
+        folder, _, name = os.fsencode(path).rpartition(b"/")
+        self._attempt(task, act, folder, name, act == "delete", True, guarded=False)
+        return self._on_behalf(action)
+
     def _link_guard(self) -> "HardLinks":
         if self.hard_links is None:
             from sandbox.core.guards.hard_links import HardLinks
@@ -308,17 +350,20 @@ class Files:
         ):
             return self._refuse(task, "read", fsdecode(path), refusal, None)
         if recorded and mode:
-            watch = self._watches.by_path.get(folder) or self._watches.add(folder, area == "project")
+            watch = self._watches.by_path.get(folder) or self._watch(folder, area, plain)
             likely = mode & 0o444 != 0
             self._note(
                 Attempt(time_ns(), task.tid, task.process.actor, "read", watch, fsdecode(path), area, likely)
             )
         return CONTINUE
 
-    def _replace_config(self, task: Task, folder: bytes, name: bytes) -> int:
+    def _replace_config(self, task: Task, folder: bytes, name: bytes) -> int | None:
+        """None where the change is to be held."""
         path = folder + b"/" + name
         try:
             content, objection = self._configs.proposal(fsdecode(path))
+            if objection and self._held and self._mirrors.root_of(fsdecode(path)):
+                return None
             if objection:
                 return self._refuse(
                     task,

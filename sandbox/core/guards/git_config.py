@@ -14,7 +14,7 @@ from sandbox.core.walls.plan import MountPlan
 
 class GitConfigs:
     def __init__(self, plan: MountPlan) -> None:
-        self._plan = plan
+        self._plan, self._walled = plan, set(plan.view.mounts)
         self._at_launch: dict[str, bytes] = {}  # each walled config, from before its first change
 
     def is_mediated(self, path: str) -> bool:
@@ -48,22 +48,30 @@ class GitConfigs:
                 old = read_regular(folder, name, gitconfig.SIZE_LIMIT)
             except FileNotFoundError:
                 old = b""
+        return new, self.objection(path, old, new)
 
+    def objection(self, path: str, old: bytes, new: bytes) -> str | None:
         def may_be_work_tree(named: str) -> bool:
-            real = real_path(os.path.join(parent, named))
+            real = real_path(os.path.join(os.path.dirname(path), named))
             return "/modules/" in path and self._plan.view.lets_write(real)
 
         if objection := gitconfig.objection(old, new, may_be_work_tree):
-            return new, objection
-        is_walled = path in self._plan.view.mounts
-        return new, gitconfig.diversion(self._at_launch.setdefault(path, old), new) if is_walled else None
+            return objection
+        is_walled = path in self._walled
+        return gitconfig.diversion(self._at_launch.setdefault(path, old), new) if is_walled else None
 
     def commit(self, path: str, content: bytes) -> None:
+        """The lock goes last, and holds the whole until then."""
+        self.overwrite(path, content)
+        with folder_on_host(os.path.dirname(path)) as folder:
+            os.unlink(os.path.basename(path) + ".lock", dir_fd=folder)
+
+    def overwrite(self, path: str, content: bytes) -> None:
         """Not by a rename: that would lift the file's wall, and the sandbox could have it done at will.
 
         So no step may leave a setting that nobody judged. Blank lines mean nothing to git. The file first
         grows by them, which is where a full disk fails. One write then covers all of the old text, whose tail
-        could otherwise start in the middle of a comment. The lock goes last, and holds the whole until then.
+        could otherwise start in the middle of a comment.
         """
         parent, name = os.path.split(path)
         with folder_on_host(parent) as folder:
@@ -75,4 +83,3 @@ class GitConfigs:
                 file.seek(0)
                 file.write(content.ljust(size, b"\n"))
                 file.truncate(len(content))
-            os.unlink(name + ".lock", dir_fd=folder)

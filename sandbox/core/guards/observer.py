@@ -9,6 +9,7 @@ import os
 import resource
 import select
 import signal
+from collections import deque
 from collections.abc import Callable
 from time import monotonic_ns
 
@@ -16,6 +17,8 @@ from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import CheckpointMarker, Execs
 from sandbox.core.guards.file_calls import file_handlers
 from sandbox.core.guards.files import Files
+from sandbox.core.guards.git_config import GitConfigs
+from sandbox.core.guards.holding.mirrors import Mirrors
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.guards.saving import Saving, VersionSaver
 from sandbox.core.guards.sockets import Sockets
@@ -25,6 +28,8 @@ from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import Gap
 from sandbox.core.ipc.messages import (
     Answered,
+    Cover,
+    Covered,
     Finish,
     ModelNotice,
     ObserverStart,
@@ -105,7 +110,19 @@ class Observer:
             self._marker = Marker(start, context, self._saving if start.saved_areas else None)
         self._execs = Execs(context, start.init_pid, start.commands, redactor, supervisor.send, self._marker)
         self._sockets = Sockets(context, network, start.has_gateway)
-        self._files = Files(context, self._watches, self._saving, start.saved_areas, start.numbers, reads)
+        configs = GitConfigs(context.plan)
+        self._files = Files(
+            context, self._watches, self._saving, start.saved_areas, start.numbers, reads, configs
+        )
+        self._unheard: deque[ToObserver] = deque()
+        self._mirrors = Mirrors(context, self._saving, configs, start.session, self._have_mounted)
+        self._saving.before_checkpoint = self._mirrors.settle_touched
+        private = None
+        if any(mount.is_private_folder for mount in context.plan.view.mounts.values()):
+            from sandbox.core.guards.private_folders import PrivateFolders
+
+            private = PrivateFolders(context, self._mirrors.side, self._have_mounted)
+        self._files.hold_with(self._mirrors, private)
         self._known = self._execs.tasks.known
         handlers = file_handlers(context, self._files) | self._execs.handlers()
         for name in ("execve", "execveat"):
@@ -124,7 +141,9 @@ class Observer:
         signal.signal(signal.SIGALRM, lambda *_: None)
         first = self._pass_the_launch(own_execs)
         if first is None:
+            self._mirrors.finish()
             return
+        self._mirrors.inherit()
         self._handle(first)
         poller = select.poll()
         for source in (self._listener.fd, self._supervisor, self._watches.fd, self._execs.exits.poller):
@@ -135,7 +154,9 @@ class Observer:
                 self._while_busy()
                 self._saving.rest()
                 self._wait(poller)
+        self._finished = True
         self._execs.exits.tick(final=True)
+        self._mirrors.finish()
         self._saving.seal(last=True)
         self._flush()
 
@@ -176,7 +197,10 @@ class Observer:
         execs, deadline = self._execs, monotonic_ns() + TICK_NS
         while not self._finished:
             unsettled = self._batch or execs.starting or execs.exits.ended
-            ready = poller.poll(TICK_NS / 1e6 if unsettled else 200 if execs.asking else None)
+            patience = self._mirrors.patience()
+            ready = poller.poll(
+                TICK_NS / 1e6 if unsettled else 200 if execs.asking else patience and patience * 1e3
+            )
             call = None
             for fd, happened in ready:
                 if fd == self._listener.fd and happened & select.POLLIN:
@@ -203,6 +227,8 @@ class Observer:
             if task.process.starting:
                 self._execs.settle(task.process, tid)
             answer = self._handlers[call[2]](task, call)
+            if self._mirrors.removed_file:
+                self._mirrors.after_call()
         except OSError as error:
             answer = self._undecoded(call, error)
         if call[2] == self._exit_group:
@@ -239,9 +265,23 @@ class Observer:
             )
         return errno.EACCES if error.errno == errno.EACCES else errno.EPERM
 
+    def _have_mounted(self, request: Cover) -> bool:
+        """Waits for the supervisor. What else it says meanwhile is heard afterwards."""
+        with contextlib.suppress(EOFError, ConnectionError):
+            if not (self._finished or any(isinstance(message, Finish) for message in self._unheard)):
+                self._supervisor.send(request)
+                while not isinstance(message := self._supervisor.wait(), Covered):
+                    self._unheard.append(message)
+                    if isinstance(message, Finish):
+                        return False
+                self._unheard += self._supervisor.receive()
+                return message.is_done
+        return False
+
     def _hear_supervisor(self) -> None:
-        for message in self._supervisor.receive():
-            if isinstance(message, Answered):
+        self._unheard += self._supervisor.receive()
+        while self._unheard:
+            if isinstance(message := self._unheard.popleft(), Answered):
                 self._execs.answered(message)
             elif isinstance(message, RulesChanged):
                 self._execs.change_rules(message.commands)
@@ -257,15 +297,18 @@ class Observer:
         if self._files.hard_links:
             self._files.hard_links.index.expire()
         if label is None:
+            self._mirrors.settle_touched()
             self._saving.seal()
         self._supervisor.send(Sealed(None if label is None else self._saving.checkpoint("manual", label)))
 
     def _catch_up(self, task: Task, call: Call) -> int:
         """A revocation that was made before a command began must count for it."""
+        self._mirrors.before_exec()
         self._hear_supervisor()
         return CONTINUE
 
     def _tick(self) -> None:
+        self._mirrors.tick()
         self._hear_supervisor()
         self._files.tick()
         self._saving.tick()

@@ -1,8 +1,9 @@
 """What the observer needs from outside the core: a saver of versions, which it tells of calls and events."""
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 from sandbox.core.errors import SandboxError
@@ -37,6 +38,9 @@ class VersionSaver(Protocol):
     def before_other_name(self, act: Act, place: Place, process: int | None) -> None: ...
     def before_replacing(self, places: Sequence[Place], process: int | None) -> None: ...
     def after_replacing(self, places: Sequence[Place]) -> None: ...
+    def changing(self, path: bytes, process: int | None, was_absent: bool) -> AbstractContextManager[None]:
+        """The block changes the host's file for that process. `was_absent`: it is only a mount point."""
+
     def retouches(self, place: Place, process: int | None) -> bool:
         """In place of `before`, for attributes. False unless that process has just opened it for writing."""
 
@@ -65,6 +69,7 @@ class Saving:
         self.saver, self._watches, self._redactor, self._note = saver, watches, redactor, note
         self._effects: list[bytes] = []
         self._may_be_in_call = may_be_in_call
+        self.before_checkpoint: Callable[[], None] = lambda: None
         saver.catch_up, watches.before_recycling = self.catch_up, self.seal
 
     def catch_up(self, own_names: Collection[bytes] = ()) -> None:
@@ -96,6 +101,22 @@ class Saving:
                 raise cannot_save("a hard-linked file", error) from None
             self.catch_up(own_names)
 
+    @contextmanager
+    def changing(self, path: str, process: int | None, was_absent: bool) -> Iterator[None]:
+        """For a path that the sandbox has only a copy of. The earlier steps go into the journal first."""
+        self.seal()
+        with self.unseen(path), self.saver.changing(os.fsencode(path), process, was_absent):
+            yield
+
+    @contextmanager
+    def unseen(self, path: str) -> Iterator[None]:
+        """Neither the saver nor the recorder hears of the events that the block causes on that name."""
+        self.catch_up()
+        try:
+            yield
+        finally:
+            self.catch_up([os.fsencode(os.path.basename(path))])
+
     def take_effects(self) -> bytes:
         self.catch_up()
         data = b"".join(self._effects)
@@ -111,6 +132,7 @@ class Saving:
             raise cannot_save("an open file", error) from None
 
     def checkpoint(self, kind: CheckpointKind, label: str) -> int:
+        self.before_checkpoint()
         self.seal()
         try:
             number = self.saver.checkpoint(kind, label := self._cleaned(label))

@@ -52,6 +52,7 @@ class FileEvent(_EventBase):
     moved_to: str | None = None
     found: Literal["closing pass"] | None = None
     replaced: Literal[True] | None = None
+    held: Literal[True] | None = None  # with the outcome `blocked`: it took effect inside only
 
 
 class Exec(_EventBase):

@@ -206,6 +206,21 @@ class Sealed(_Message):
     checkpoint: int | None
 
 
+class Cover(_Message):
+    """From the observer, which waits for `Covered`: what is to be mounted on a path from now on.
+
+    `source` is the one that the plan gives for it, and `nothing` means that the path is about to go.
+    """
+
+    path: str
+    with_what: Literal["copy", "source", "nothing"]
+    is_folder: bool = True
+
+
+class Covered(_Message):
+    is_done: bool
+
+
 class LookupSocket(_Message):
     """With no gateway, the observer asks the supervisor at the first lookup. The reply brings the socket."""
 
@@ -246,11 +261,11 @@ class Resume(_Message):
     error: int  # 0 lets the call go on
 
 
-ToObserver = ObserverStart | ModelNotice | Seal | Answered | RulesChanged | Finish
+ToObserver = ObserverStart | ModelNotice | Seal | Covered | Answered | RulesChanged | Finish
 ToGateway = GatewayStart | Answered | RulesChanged | Finish
 ToRecorder = RecorderStart | Batch | TreeEnded
 # The observer and the gateway, to the supervisor.
-FromGuard = Ready | Failed | Exiting | Question | Withdrawn | Sealed
+FromGuard = Ready | Failed | Exiting | Question | Withdrawn | Sealed | Cover
 FromRecorder = Ready | Failed | Exiting | RecordClosed
 ObserverToGateway = PortOwner | Leaving | Datagram
 GatewayToObserver = Served | Resume

@@ -36,3 +36,8 @@ def hold_folder(path: str, alone: bool) -> int:
         os.close(fd)
         raise
     return fd
+
+
+def share(fd: int) -> None:
+    """Waits while somebody holds it alone."""
+    fcntl.flock(fd, fcntl.LOCK_SH)

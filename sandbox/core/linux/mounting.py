@@ -6,7 +6,8 @@ from sandbox.core.linux.libc import checked, libc
 
 _OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
-_OPEN_TREE_CLONE, _MOUNT_ATTR_RDONLY = 1, 1
+_OPEN_TREE_CLONE = 1
+_MOUNT_ATTR_RDONLY, _MOUNT_ATTR_NOSUID, _MOUNT_ATTR_NODEV = 1, 2, 4
 _MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_T_EMPTY_PATH = 0x04, 0x40
 
 
@@ -19,7 +20,15 @@ def bind_read_only(source: int, target: int) -> None:
 
 
 def clone_read_only(source: int) -> int:
-    recursive, attr = _AT_EMPTY_PATH | _AT_RECURSIVE, _MountAttr(attr_set=_MOUNT_ATTR_RDONLY)
+    return _clone(source, _MOUNT_ATTR_RDONLY)
+
+
+def clone_writable(source: int) -> int:
+    return _clone(source, _MOUNT_ATTR_NOSUID | _MOUNT_ATTR_NODEV)
+
+
+def _clone(source: int, attributes: int) -> int:
+    recursive, attr = _AT_EMPTY_PATH | _AT_RECURSIVE, _MountAttr(attr_set=attributes)
     tree = checked(libc.syscall(_OPEN_TREE, source, b"", recursive | _OPEN_TREE_CLONE))
     size = ctypes.c_size_t(ctypes.sizeof(attr))
     checked(libc.syscall(_MOUNT_SETATTR, tree, b"", recursive, ctypes.byref(attr), size))

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import errno
 import fcntl
+import os
 import select
 import struct
 
@@ -14,6 +15,7 @@ CONTINUE = -1  # as an answer; 0 reports success without running the call, and a
 
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _RECV, _SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
+_ADDFD = 0x40182103
 _SYNC_WAKE_UP = 1
 
 _unpack_call = struct.Struct("QI4xi12x6Q").unpack
@@ -55,14 +57,26 @@ class Listener:
 
     def answer(self, call: int, answer: int) -> bool:
         """False if the call no longer waits: it was killed or, before Linux 5.19, interrupted."""
-        packed = _pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0)
+        return self._send(_pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0))
+
+    def _send(self, packed: bytes) -> bool:
         try:
             fcntl.ioctl(self.fd, _SEND, packed)
         except InterruptedError:
-            return self.answer(call, answer)
-        except FileNotFoundError:
+            return self._send(packed)
+        except (FileNotFoundError, BlockingIOError):  # the latter after `answer_with`
             return False
         return True
+
+    def answer_with(self, fd: int, cloexec: bool) -> None:
+        """The call that was received last returns a copy of `fd`, as if it had opened that file."""
+        call = self.last_call()[0]
+        request = bytearray(struct.pack("QIIII", call, 0, fd, 0, os.O_CLOEXEC * cloexec))
+        while True:
+            with contextlib.suppress(InterruptedError):
+                theirs = fcntl.ioctl(self.fd, _ADDFD, request)
+                break
+        self._send(_pack_answer(call, theirs, 0, 0))
 
     def still_waits(self) -> bool:
         """Of the call that was received last. If it does, what was read of its memory is its own."""

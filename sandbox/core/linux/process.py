@@ -164,3 +164,17 @@ def ask_for_short_slices(sched_setattr: int) -> None:
     """From Linux 6.12 on, a task with a short slice runs sooner after it wakes. It gets no more CPU."""
     attributes = struct.pack("IIQiIQQQ", 48, os.sched_getscheduler(0), 0, os.nice(0), 0, 100_000, 0, 0)
     libc.syscall(sched_setattr, 0, attributes, 0)
+
+
+def is_used_in(root: int, folder: str) -> bool:
+    """Whether a process under that root works in the folder, or has it or anything in it open."""
+    proc = f"/proc/self/fd/{root}/proc"
+    for pid in filter(str.isdecimal, os.listdir(proc)):
+        links = ["cwd"]
+        with contextlib.suppress(OSError):
+            links += (f"fd/{fd}" for fd in os.listdir(f"{proc}/{pid}/fd"))
+        for link in links:
+            with contextlib.suppress(OSError):
+                if f"{os.readlink(f'{proc}/{pid}/{link}')}/".startswith(folder + "/"):
+                    return True
+    return False

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders
+from sandbox.core.folders import Folders, shipped
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy import model, profiles, trust
 from sandbox.core.policy.options import Options, flag_layers
@@ -127,6 +127,8 @@ def _section(section: Any, table: dict[str, Any]) -> Any:
 
 def _origin(layer: Layer) -> model.RuleOrigin:
     named: dict[str, model.RuleOrigin] = {"irreversible": "shipped", model.ANSWERS_FILE: "answer"}
+    if layer.name in ("default", "agent-settings") and (layer.path or "").startswith(shipped("profiles")):
+        return "shipped"
     return named.get(layer.name, "profile") if layer.path else "flag"
 
 

@@ -20,7 +20,7 @@ Decision = Literal["allow", "ask", "deny"]
 Level = Literal["basic", "light", "full", "reads"]
 NetworkMode = Literal["none", "allowlist", "open"]
 
-# Where a rule comes from, weakest first: the shipped list of irreversible commands, a profile, a flag,
+# Where a rule comes from, weakest first: the shipped lists of commands and paths, a profile, a flag,
 # and a person's answer or grant.
 RuleOrigin = Literal["shipped", "profile", "flag", "answer"]
 
@@ -65,6 +65,7 @@ class FilesystemSettings(NamedTuple):
     hide_env_files: Annotated[bool, ProfileKey()] = True
     gpu: Annotated[bool, ProfileKey()] = False
     ssh_agent: Annotated[bool, ProfileKey()] = False
+    private: Annotated[Rules, ProfileKey("project folder")] = ()
 
 
 class NetworkSettings(NamedTuple):
@@ -199,3 +200,7 @@ class Options(NamedTuple):
     ] = False
     name: Annotated[str | None, Flag("Session", "A name to use in place of the id.", "NAME")] = None
     quiet: Annotated[bool, Flag("Session", "Print no closing summary.", short="-q")] = False
+    private: Annotated[
+        Sequence[str],
+        Flag("Files", "A folder of the sandbox's own, kept for the project.", "PATH", "filesystem.private"),
+    ] = ()

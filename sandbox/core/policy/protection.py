@@ -1,7 +1,8 @@
 """Which paths are protected, because they can run code on the host later."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from sandbox.core import globs
 from sandbox.core.git import layout
@@ -9,19 +10,30 @@ from sandbox.core.globs import fold
 from sandbox.core.policy.reasons import Reason
 
 
+class HeldPaths(NamedTuple):
+    """The protected paths whose writes succeed inside and wait for a yes, beside git's own files."""
+
+    roots: Sequence[str] = ()
+    hooks: Sequence[str] = ()  # those of them that stay in force in later sessions
+    worktrees: Sequence[
+        tuple[str, str]
+    ] = ()  # a folder of further work trees, and the one that they are like
+
+
 class _Patterns:
     """Spelling is folded, because on some file systems `.Envrc` is `.envrc`."""
 
-    def __init__(self, patterns: Iterable[str]) -> None:
+    def __init__(self, patterns: Iterable[str], are_literal: bool = False) -> None:
         patterns = list(patterns)
         self._literals = {fold(pattern): pattern for pattern in patterns}
         self._globs = [
             (re.compile(globs.regex(spelling), re.IGNORECASE), pattern)
-            for pattern in filter(globs.is_glob, patterns)
+            for pattern in (() if are_literal else filter(globs.is_glob, patterns))
             for spelling in ((pattern,) if pattern.isascii() else (pattern, fold(pattern)))
         ]
         self.glob_roots = {fold(globs.fixed_part(pattern)) for _, pattern in self._globs}
-        self.above = {folder for p in self._literals for folder in globs.lineage(p)}
+        parents = {path.rpartition("/")[0] or "/" for path in self._literals}
+        self.above = {*self._literals, *(folder for parent in parents for folder in globs.lineage(parent))}
 
     def covering(self, path: str) -> str | None:
         for candidate in globs.lineage(path.lower()):
@@ -37,9 +49,17 @@ class Protection:
     """Patterns are absolute, and cover what lies beneath a match. `git_dirs` are those that no name shows."""
 
     def __init__(
-        self, protect: Iterable[str], unprotect: Iterable[str], git_dirs: Iterable[str] = ()
+        self,
+        protect: Iterable[str],
+        unprotect: Iterable[str],
+        git_dirs: Iterable[str] = (),
+        held: HeldPaths | None = None,
     ) -> None:
-        self._protect = _Patterns(protect)
+        self._holds, held = held is not None, held or HeldPaths()
+        self._roots = set(held.roots)
+        self._fixed = _Patterns(pattern for pattern in protect if pattern not in self._roots)
+        self._held = _Patterns(held.roots, are_literal=True)
+        self._worktrees = held.worktrees
         self._unprotect = _Patterns(unprotect)
         self._git_dirs = [fold(folder) + "/" for folder in git_dirs]
 
@@ -53,8 +73,32 @@ class Protection:
         return self._unprotect.covering(path) is not None
 
     def pattern_for(self, path: str) -> str | None:
-        pattern = self._protect.covering(path)
+        pattern = self._fixed.covering(path)
+        if not pattern and (pattern := self._held.covering(alike := self.in_main_tree(path))):
+            return None if self._unprotect.covering(alike) else pattern
         return pattern if pattern and not self._unprotect.covering(path) else None
+
+    def is_fixed(self, path: str) -> bool:
+        """It is never held: a user or a team has named it, or it is our own."""
+        return self._fixed.covering(path) is not None and not self.is_unprotected(path)
+
+    def held_root(self, path: str) -> str | None:
+        """The outermost held path that it lies in, spelled as it is listed."""
+        if not self._holds or self.is_fixed(path) or not self.reason_for(path):
+            return None
+        alike = self.in_main_tree(path)
+        if roots := self._roots.intersection(globs.lineage(alike)):
+            return path[: len(path) - len(alike) + min(map(len, roots))]
+        if self._held.covering(alike) or (role := self.git_role(path)) not in ("hooks", "config"):
+            return None
+        return min((p for p in globs.lineage(path) if self.git_role(p) == role), key=len)
+
+    def in_main_tree(self, path: str) -> str:
+        """The path that it corresponds to, if it lies in one of an agent's own work trees."""
+        for folder, main in self._worktrees:
+            while globs.within(path, folder):
+                path = main + "".join(path[len(folder) + 1 :].partition("/")[1:])
+        return path
 
     def git_role(self, path: str) -> layout.GitRole | None:
         inside = self._inside_git(path)
@@ -64,19 +108,24 @@ class Protection:
     def leads_to_protected(self, path: str) -> bool:
         """True if a link or a moved folder at `path` could bring a protected path with it."""
         inside = self._inside_git(path)
-        return fold(path) in self._protect.above or (
-            inside is not None and inside.partition("/")[0] in layout.NESTS
-        )
+        return self._is_above(path) or (inside is not None and inside.partition("/")[0] in layout.NESTS)
+
+    def leads_to_held(self, path: str) -> bool:
+        return fold(self.in_main_tree(path)) in self._held.above
 
     def concerns(self, folder: str) -> bool:
         """False if nothing directly in `folder` can be protected, other than a `.git`."""
         inside = self._inside_git(folder + "/")
         return (
-            fold(folder) in self._protect.above
+            self._is_above(folder)
             or (inside is not None and not inside.startswith(layout.DATA))
-            or any(globs.within(fold(folder), root) for root in self._protect.glob_roots)
-            or self._protect.covering(folder) is not None
+            or any(globs.within(fold(folder), root) for root in self._fixed.glob_roots)
+            or self._fixed.covering(folder) is not None
+            or self._held.covering(self.in_main_tree(folder)) is not None
         )
+
+    def _is_above(self, path: str) -> bool:
+        return fold(path) in self._fixed.above or self.leads_to_held(path)
 
     def _inside_git(self, path: str) -> str | None:
         path = fold(path)

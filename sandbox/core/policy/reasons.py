@@ -6,7 +6,7 @@ ReasonKind = Literal[
     # Paths.
     "outside", "hidden", "git file", "protected", "git config", "toolchain", "read grant", "read-only",
     "write grant", "unprotected", "project", "repository", "private", "private home", "link", "flags",
-    "hard link",
+    "hard link", "private folder",
     # Commands and hosts.
     "default", "denied", "no network", "not listed", "open", "private address", "own address", "address",
     "host port", "published port", "credential", "asked", "revoked", "limit", "rule", "protocol",
@@ -27,6 +27,7 @@ _WORDING: dict[ReasonKind, str] = {
     "project": "the project",
     "repository": "the project's repository",
     "private": "private",
+    "private folder": "private folder: {}",
     "private home": "the private home",
     "link": "leads to {}",
     "flags": "inode flags cannot be changed",

@@ -61,6 +61,7 @@ KINDS = {
     "": ValueKind(),
     "text": ValueKind(may_be_empty=True),
     "grant": ValueKind(shapes.check_grant, absolute=globs.absolute),
+    "project folder": ValueKind(shapes.check_grant, absolute=globs.absolute),
     "glob": ValueKind(shapes.check_pattern, absolute=globs.absolute_pattern),
     "host": ValueKind(_check_host),
     "denied host": ValueKind(functools.partial(_check_host, denying=True)),

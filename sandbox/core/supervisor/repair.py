@@ -1,4 +1,4 @@
-"""Puts a wall back when the host removes it.
+"""Mounts in a running sandbox: the copy of a held path, and a wall that the host has removed.
 
 Replacing a file by rename, as editors and `git config` do, detaches whatever a sandbox had mounted on it.
 """
@@ -12,10 +12,11 @@ from collections.abc import Callable
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import is_glob
 from sandbox.core.ipc.events import Event, Gap
+from sandbox.core.ipc.messages import Cover
 from sandbox.core.linux.beneath import open_beneath, open_in_root
 from sandbox.core.linux.lookup import is_folder
-from sandbox.core.linux.mounting import attach, bind_read_only, clone_read_only
-from sandbox.core.linux.namespaces import enter_namespace
+from sandbox.core.linux.mounting import attach, bind_read_only, clone_read_only, clone_writable
+from sandbox.core.linux.namespaces import enter, enter_namespace, enter_owner_of, unshare_mounts
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.walls.mounts import Mount
@@ -33,11 +34,13 @@ class Repairs:
         self._loop, self._init_pid, self._record = loop, init_pid, record
         self._root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
         self._table = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
+        self._plan = plan
         self._view = view = plan.view
         self._walls = {
             mount.path: mount
             for mount in view.mounts.values()
-            if mount.kind in ("read", "data", "empty") and view.shows(os.path.dirname(mount.path))
+            if (mount.kind in ("read", "held", "data", "empty") or mount.is_private_folder)
+            and view.shows(os.path.dirname(mount.path))
         }
         # A hidden path that the user makes later is covered as soon as it is noticed.
         for path in plan.hide:
@@ -48,6 +51,24 @@ class Repairs:
         self._is_held = False  # the sandbox is paused, so a missing wall exposes nothing
         loop.watch_priority(self._table.fileno(), self._survey)
         self._survey()
+
+    def cover(self, request: Cover) -> bool:
+        path, planned = request.path, self._view.mounts.get(request.path)
+        self._lost = [wall for wall in self._lost if wall.path != path]
+        if request.with_what == "nothing":
+            return self._walls.pop(path, None) is not None
+        if request.with_what == "copy":
+            source = self._plan.copy_of(path, request.is_folder)
+        elif planned and planned.kind == "write":
+            source = planned.source
+        else:
+            return False
+        is_done = _in_helper(lambda: _bind_in_sandbox(source, path, self._init_pid)) == _COVERED
+        if is_done and request.with_what == "copy":
+            self._walls[path] = Mount(path, "held", Reason("protected", path), path)
+        elif not is_done:
+            self._loop.later(0, self._survey)
+        return is_done
 
     def hold(self) -> None:
         """While the sandbox is paused: a restore may replace a path several times."""
@@ -103,10 +124,14 @@ class Repairs:
                 self._cover_target(wall)
             if error.errno in _ABSENT:  # below a folder that is locked, only the helper can look
                 return False
-        if (status := _in_helper(lambda: _cover_in_sandbox(wall, self._init_pid))) == _VANISHED:
+        if wall.is_private_folder:
+            status = _in_helper(lambda: _bind_in_sandbox(wall.source, wall.path, self._init_pid))
+        else:
+            status = _in_helper(lambda: _cover_in_sandbox(wall, self._init_pid))
+        if status == _VANISHED:
             return False
         if status == _COVERED:
-            if not self._is_held:
+            if not (self._is_held or wall.is_private_folder):
                 self._record(Gap(f"the host replaced {wall.path}, which lifted its wall for a moment", 1))
         elif not is_folder(f"/proc/{self._init_pid}/root"):
             return True  # the tree has ended
@@ -131,7 +156,7 @@ class Repairs:
             ) from None
         path = os.readlink(f"/proc/self/fd/{target}")
         os.close(target)
-        if path not in self._walls and self._view.shows(path):
+        if path not in self._walls and self._view.shows(path) and not wall.is_private_folder:
             self._walls[path] = wall._replace(path=path)
             self._loop.later(0, self._survey)
 
@@ -167,6 +192,19 @@ def _pin_in_sandbox(path: str, holder: str, init_pid: int) -> int:
     return _COVERED
 
 
+def _bind_in_sandbox(source: str, path: str, init_pid: int) -> int:
+    """Only a mount of our own namespace can be cloned, so we take a copy of the host's first."""
+    namespace = enter_owner_of(init_pid, "mnt")
+    unshare_mounts()
+    tree = clone_writable(open_beneath(os.open("/", os.O_PATH), source[1:], os.O_PATH))
+    enter(namespace)
+    try:
+        attach(tree, open_beneath(os.open("/", os.O_PATH), path[1:], os.O_PATH))
+    except OSError as error:
+        return _VANISHED if error.errno in _ABSENT else _FAILED
+    return _COVERED
+
+
 def _cover_in_sandbox(wall: Mount, init_pid: int) -> int:
     enter_namespace(init_pid, "mnt")  # from here on nothing may be imported: the files are the sandbox's
     root = os.open("/", os.O_PATH)
@@ -182,7 +220,7 @@ def _cover_in_sandbox(wall: Mount, init_pid: int) -> int:
 
 
 def _cover(wall: Mount, target: int) -> None:
-    if wall.kind == "read":
+    if wall.kind in ("read", "held"):  # the observer has a held path's copy mounted on top
         bind_read_only(target, target)
         return
     run, name = os.open("/run", os.O_PATH), f".mask-{os.urandom(8).hex()}"

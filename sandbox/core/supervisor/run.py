@@ -21,6 +21,7 @@ from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.spawner import Spawner
+from sandbox.core.supervisor.traces import HostTraces
 from sandbox.core.supervisor.workers import PendingWorkers, Worker
 from sandbox.core.walls.bubblewrap import find_bubblewrap
 from sandbox.core.walls.kernel import require_kernel_features, require_readable_memory
@@ -66,7 +67,12 @@ class Run:
         self._for_lookups: Channel[LookupSocket] | None = None
         self._filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
-        self.tree = tree = ProcessTree(launch.mounts, self._bubblewrap, self._filters, stdio, terminal)
+        self._traces = HostTraces(launch.mounts, launch.folders.state, files.path)
+        try:
+            self.tree = tree = ProcessTree(launch.mounts, self._bubblewrap, self._filters, stdio, terminal)
+        except BaseException:
+            self._traces.remove_mount_points()
+            raise
         wanted: dict[Role, bool] = {
             "observer": tree.listener is not None,
             "gateway": launch.network.needs_gateway,
@@ -77,8 +83,10 @@ class Run:
             roles = [role for role in wanted if wanted[role]]
             pending = PendingWorkers(spawner, roles, files.lock, (tree.pid, tree.fileno()))
             self._start(pending)
+            self._traces.begin_visits()
             meanwhile()
             self._await_workers()
+            self._program = _find_command(launch.mounts, tree.init_pid)  # it may be in a held path's copy
         except BaseException:
             tree.wait()
             with contextlib.suppress(SandboxError):
@@ -87,21 +95,19 @@ class Run:
             for worker in self.workers.values():
                 worker.end(patience=0)
                 worker.reap()
+            self._traces.end_visits()
+            self._traces.remove_mount_points()
             raise
 
     def _start(self, pending: PendingWorkers) -> None:
         plan, tree = self.launch.mounts, self.tree
         try:
-            root = tree.build()
+            os.close(tree.build())
         except BuildError:
             from sandbox.core.walls.diagnosis import diagnose
 
             pending.collect(self.workers)
             raise SandboxError(self._complaint() or diagnose(plan, self._bubblewrap, self._filters)) from None
-        try:
-            self._program = _find_command(plan, root)
-        finally:
-            os.close(root)
         if self._filters.pause:
             require_readable_memory(tree.init_pid)
         self._brief(pending)
@@ -182,6 +188,7 @@ class Run:
         for worker in self._guards():
             worker.end(_WORKER_PATIENCE)
         self.files.release_home()
+        self._traces.remove_mount_points()
         # A failing worker kills the tree, so its failure comes before what became of bubblewrap.
         interrupted = False
         if culprit := self._culprit():
@@ -201,6 +208,7 @@ class Run:
     def _close_record(self, ended: TreeEnded) -> Ending:
         recorder = self.workers["recorder"]
         recorder.send(ended)
+        self._traces.end_visits()  # while the recorder makes its closing pass
         for closed in recorder.end(_WORKER_PATIENCE):
             if isinstance(closed, RecordClosed):
                 remember_env_files(self.launch.folders, self.launch.mounts.project, closed.env_files)
@@ -224,8 +232,16 @@ class Run:
         return "bubblewrap was killed" if exited and exited.si_code == os.CLD_KILLED else None
 
 
-def _find_command(plan: MountPlan, root: int) -> str:
-    """Searches as a shell would, in the sandbox's own view."""
+def _find_command(plan: MountPlan, init_pid: int) -> str:
+    root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
+    try:
+        return _search_path(plan, root)
+    finally:
+        os.close(root)
+
+
+def _search_path(plan: MountPlan, root: int) -> str:
+    """As a shell would, in the sandbox's own view."""
     name, refusal = plan.command[0], None
     for folder in [""] if "/" in name else plan.environment["PATH"].split(":"):
         candidate = os.path.join(folder, name)

@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.events import About
-from sandbox.core.ipc.messages import Exiting, Failed, ModelNotice, Question, Seal, Sealed, Withdrawn
+from sandbox.core.ipc.messages import (
+    Cover,
+    Covered,
+    Exiting,
+    Failed,
+    ModelNotice,
+    Question,
+    Seal,
+    Sealed,
+    Withdrawn,
+)
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
@@ -258,6 +268,8 @@ class Supervisor:
                 if message.checkpoint is not None:
                     peer.send(messages.CheckpointMarked(message.checkpoint))
                 peer.send(messages.Done())
+            elif isinstance(message, Cover) and worker.role == "observer":
+                worker.send(Covered(self._repairs.cover(message)))
             elif isinstance(message, Exiting):
                 self._lifetime.end_now(Cause.failure(f"the {worker.role} died"))
             elif isinstance(message, Failed):

@@ -91,6 +91,8 @@ def _spell(mount: Mount, plan: MountPlan, descriptor_of: Callable[[bytes], int])
                 yield from bind
                 yield from (word for pin in pins for word in ("--tmpfs", pin))
             yield from bind
+        case "held":
+            yield from ("--bind", plan.source_of(mount), path)
         case "overlay":
             yield from ("--overlay-src", mount.source, "--overlay", *(plan.overlay or ()), path)
         case "proc" | "dev":

@@ -74,6 +74,7 @@ class ProcessTree:
     ) -> None:
         mount_points.check_stage(plan)
         mount_points.make_in_private_home(plan)
+        mount_points.make_copies(plan)
         process.become_subreaper()
         self._plan = plan
         self._killed_by_us = False

@@ -11,7 +11,7 @@ import stat
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
 from sandbox.core.linux.links import follow_partly, real_path
-from sandbox.core.walls.mounts import Mount
+from sandbox.core.walls.mounts import HELD_FOLDER, Mount
 from sandbox.core.walls.plan import MountPlan
 
 
@@ -31,6 +31,19 @@ def make_in_private_home(plan: MountPlan) -> None:
                 descriptors.callback(os.close, parent)
             os.chmod(f"/proc/self/fd/{parent}", 0o700)
             _make(parent, name, _type_for(mount), mount.source)
+
+
+def make_copies(plan: MountPlan) -> None:
+    """Empty ones, which the observer fills while the other workers start."""
+    for mount in plan.view.mounts.values():
+        if mount.kind == "held":
+            make_copy(plan.source_of(mount), mount.mode == HELD_FOLDER)
+
+
+def make_copy(path: str, is_folder: bool) -> None:
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path) if is_folder else os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
 
 
 def _type_for(mount: Mount) -> int:
@@ -83,8 +96,8 @@ def verify(plan: MountPlan, root: int) -> None:
                 if mount.kind == "link":
                     continue
                 inside = status(root, mount.path)
-                is_bound = mount.kind in ("read", "write")
-                if is_bound and not os.path.samestat(inside, status(host, mount.source)):
+                is_bound = mount.kind in ("read", "write", "held")
+                if is_bound and not os.path.samestat(inside, status(host, plan.source_of(mount))):
                     raise OSError(errno.ESTALE, "it is not the file that was planned")
             except OSError as error:
                 raise SandboxError(

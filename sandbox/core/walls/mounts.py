@@ -7,29 +7,39 @@ from sandbox.core.linux.links import ResolvedPath
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 
 Area = Literal["project", "home", "scratch", "granted", "outside"]
-MountKind = Literal["read", "write", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"]
+MountKind = Literal[
+    "read", "write", "held", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"
+]
 
 OURS = "/run/sandbox"  # generated files, inside
+HELD_FOLDER = 0o40755  # as the mode of a `held` mount
 
 
 class Mount(NamedTuple):
     path: str
-    kind: MountKind  # `data` is a generated file and `empty` a folder, both read-only
+    # `data` is a generated file and `empty` a folder, both read-only. `held` is a copy of the host's path.
+    kind: MountKind
     reason: Reason  # why it is there; for a read-only one, what a refused write is told
     source: str = ""  # a host path, or a link's target
     area: Area = "outside"
     data: bytes = b""
     mode: int = 0o644
     files: tuple["Mount", ...] = ()  # generated ones, in an otherwise empty folder
+    is_deferred: bool = False  # it is mounted only when the sandbox makes that folder
 
     @property
     def writable(self) -> bool:
+        """A held path is not: a call there goes ahead only once its copy is known to be in place."""
         return self.kind in ("write", "overlay", "scratch", "dev", "device", "proc")
 
     @property
     def is_host(self) -> bool:
         """It shows the host's own files, at their own path."""
         return self.kind != "link" and self.source == self.path
+
+    @property
+    def is_private_folder(self) -> bool:
+        return self.reason.kind == "private folder"
 
     @property
     def hidden(self) -> bool:
@@ -70,6 +80,10 @@ class View:
     def ordered(self) -> list[Mount]:
         """Parents first, without the links that the host's own folders bring along."""
         return sorted(
-            (m for m in self.mounts.values() if m.kind != "link" or not self.shows(m.path)),
+            (
+                m
+                for m in self.mounts.values()
+                if not (m.is_deferred or (m.kind == "link" and self.shows(m.path)))
+            ),
             key=lambda mount: mount.path.split("/"),
         )

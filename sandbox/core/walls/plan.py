@@ -1,11 +1,14 @@
 """The frozen plan. It feeds the launch, `explain` and the observer, so what is shown is what runs."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sandbox.core import globs
-from sandbox.core.policy.protection import Protection
-from sandbox.core.walls.mounts import Area, Mount, View
+from sandbox.core.digests import sha256
+from sandbox.core.git.visits import Checkout
+from sandbox.core.policy.protection import HeldPaths, Protection
+from sandbox.core.walls.mounts import HELD_FOLDER, Area, Mount, View
 
 
 class PlanOutline(NamedTuple):
@@ -21,12 +24,15 @@ class PlanOutline(NamedTuple):
     git_dirs: Sequence[str]
     hide: Sequence[str]
     env_files_found: Sequence[str] | None
+    held: HeldPaths | None
+    checkouts: Sequence[Checkout]
+    copies: str
 
     def as_plan(self) -> "MountPlan":
         fields, view = self._asdict(), View()
         for mount in fields.pop("mounts"):
             view.add(mount)
-        protection = Protection(self.protect, self.unprotect, self.git_dirs)
+        protection = Protection(self.protect, self.unprotect, self.git_dirs, self.held)
         return MountPlan(
             (), cwd="", private_home="", view=view, protection=protection, environment={}, notes=(), **fields
         )
@@ -49,6 +55,16 @@ class MountPlan(NamedTuple):
     env_files_found: Sequence[str] | None  # where only a part of the project was searched for them
     environment: Mapping[str, str]
     notes: Sequence[str]
+    held: HeldPaths | None  # None where nothing is held: without the guard, and in a stage
+    checkouts: Sequence[Checkout]  # the work trees that the sandbox can write
+    copies: str  # the folder for the copies of held paths
+
+    def copy_of(self, root: str, is_folder: bool) -> str:
+        """The host path of what is mounted over a held path."""
+        return f"{self.copies}/{sha256(os.fsencode(root)).hexdigest()[:16]}{'.d' * is_folder}"
+
+    def source_of(self, mount: Mount) -> str:
+        return self.copy_of(mount.path, mount.mode == HELD_FOLDER) if mount.kind == "held" else mount.source
 
     def area_of(self, path: str) -> Area:
         mount = self.view.at(path)

@@ -11,15 +11,16 @@ from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
 from sandbox.core.git.user import user_settings
 from sandbox.core.linux.barriers import remedy
-from sandbox.core.linux.links import follow, follow_partly, real_path
+from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Policy, Rule
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import OUTSIDE, UNTRACKED_ENV_FILES, Reason
-from sandbox.core.walls import git_inside, grants, protecting, search, system
+from sandbox.core.walls import git_inside, grants, holding, protecting, search, system
 from sandbox.core.walls.hiding import Masks
 from sandbox.core.walls.mounts import Mount, View
 from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.protected_paths import ProtectionPlanner
 from sandbox.core.walls.spellings import check_spellings
 from sandbox.core.walls.toolchains import Toolchains
 
@@ -38,6 +39,7 @@ class PlanInputs(NamedTuple):
     terminal: bool = False
     also_read: Sequence[str] = ()
     also_set: Mapping[str, str] = {}
+    copies: str = ""  # a folder for those of held paths
 
 
 def build_plan(request: PlanInputs) -> MountPlan:
@@ -69,6 +71,10 @@ def _plan(request: PlanInputs) -> MountPlan:
     notes = grants.add_grants(view, rules, project, folders)
     if os.path.lexists(f"{project}/.git") and not (repository and view.shows(repository.common_dir)):
         notes.append(".git names a folder that does not point back here; if it is yours, add: --write FOLDER")
+    if rules.private:
+        from sandbox.core.walls.private import add_private_folders
+
+        add_private_folders(view, rules.private, project, repository, folders)
     if rules.ssh_agent:
         grants.add_ssh_agent(view, environ.get("SSH_AUTH_SOCK"))
     _add_programs(view, request, environment["PATH"])
@@ -78,36 +84,28 @@ def _plan(request: PlanInputs) -> MountPlan:
     def patterns(given: Sequence[Rule]) -> list[str]:
         return [globs.absolute_pattern(rule.text, project, home) for rule in given]
 
-    hide, protect, unprotect = patterns(rules.hide), patterns(rules.protect), patterns(rules.unprotect)
-    matches = search.expand(hide + protect, view)
-    protecting.require_search(view, (error for pattern in protect for error in matches[pattern].errors))
-    walled = [path for pattern in protect for path in matches[pattern].paths or [pattern]]
+    shipped = [rule.text for rule in rules.protect if rule.origin == "shipped"]
+    fixed = patterns([rule for rule in rules.protect if rule.origin != "shipped"])
+    hide, unprotect = patterns(rules.hide), patterns(rules.unprotect)
+    matches = search.expand(hide + fixed, view)
+    protecting.require_search(view, (error for pattern in fixed for error in matches[pattern].errors))
+    env_files = search.env_files(folders, project)
 
     ours = [*protecting.our_installation(), *policy.files, *_links_to_our_folders(environ, home)]
     ours += protecting.user_settings(table["user_settings"], home)
-    implied = [*protecting.named_by_git(repository, git_settings, project, home), *ours]
-    implied = [
-        path
-        for path in implied
-        if not globs.within(project, path)
-        and (view.is_plantable(path) or view.is_plantable(follow_partly(path)[0].real))
-    ]
-    protect += implied
-    walled += implied
-    git_dirs = [repository.common_dir] if repository and not repository.common_dir.endswith("/.git") else []
-    for git_dir in protecting.disguised_git_dirs(repository) if repository else ():
-        assert repository
-        git_dirs.append(git_dir)
-        protect += protecting.disguises_of(git_dir, repository)
-    walled += protecting.git_files(repository, project) if repository else [f"{project}/.git"]
-    protect += protecting.add_walls(view, Protection(protect, unprotect, git_dirs), walled)
-    protect = list(dict.fromkeys(protect))
-    notes += protecting.open_exceptions(view, unprotect)
+    holds = not overlay and policy.session.observe in ("full", "reads")
+    planner = ProtectionPlanner(view, project, home, table)
+    planner.add_places(repository, cwd, env_files.work_trees)
+    fixed_matches = {pattern: matches[pattern].paths for pattern in fixed}
+    protected = planner.build(shipped, fixed_matches, ours, unprotect, git_settings, holds)
+    held = protected.held if holds else None
+    protection = Protection(protected.protect, unprotect, protected.git_dirs, held)
+    notes += [*protected.notes, *protecting.open_exceptions(view, unprotect)]
+    _refuse_private_protected(view, protection)
 
-    env_files = search.env_files(folders, project) if rules.hide_env_files else None
     hidden = {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)}
-    notes += _add_masks(view, request, hidden, env_files)
-    notes += check_spellings(view)
+    notes += _add_masks(view, request, hidden, env_files if rules.hide_env_files else None)
+    notes += [*check_spellings(view), *holding.hold_walls(view, protection)]
     git_inside.add_git_settings(view, git_settings, project)
     _add_hooks(view, request, environment)
     return MountPlan(
@@ -119,15 +117,25 @@ def _plan(request: PlanInputs) -> MountPlan:
         overlay=overlay,
         view=view,
         pins=_pins(view),
-        protect=protect,
+        protect=protected.protect,
         unprotect=unprotect,
-        git_dirs=git_dirs,
-        protection=Protection(protect, unprotect, git_dirs),
+        git_dirs=protected.git_dirs,
+        protection=protection,
         hide=hide,
         environment=environment,
-        env_files_found=env_files.paths if env_files and env_files.is_partial else None,
+        env_files_found=env_files.paths if rules.hide_env_files and env_files.is_partial else None,
         notes=notes,
+        held=held,
+        checkouts=protected.checkouts,
+        copies=request.copies,
     )
+
+
+def _refuse_private_protected(view: View, protection: Protection) -> None:
+    for mount in view.mounts.values():
+        if mount.is_private_folder and protection.reason_for(mount.path):
+            _, text, source = mount.reason
+            raise SandboxError(f"{source}: {text} cannot be private: it is protected")
 
 
 def _environment(request: PlanInputs) -> dict[str, str]:
@@ -224,7 +232,7 @@ def _pins(view: View) -> frozenset[str]:
     pins: set[str] = set()
     for mount in view.mounts.values():
         parent = os.path.dirname(mount.path)
-        if mount.kind != "link" and view.lets_write(parent):
+        if mount.kind != "link" and not mount.is_deferred and view.lets_write(parent):
             holder = view.at(parent).path
             pins.update(folder for folder in globs.lineage(parent) if len(folder) > len(holder))
     return frozenset(pins)

@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from sandbox.core.folders import PACKAGE, shipped
 from sandbox.core.git import layout
@@ -24,13 +24,23 @@ from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
 
 
-def git_files(repository: Repository, project: str) -> Iterator[str]:
-    """Those that git itself names. `Protection.git_role` guards them without being told."""
+def git_files(repository: Repository, project: str, passing: Sequence[str]) -> Iterator[str]:
+    """Those that git itself names. `Protection.git_role` guards them without being told.
+
+    The worktrees in the `passing` folders are left to that guard: an agent must be able to remove its own.
+    """
+    agents_own = tuple(f"{project}/{folder}/" for folder in passing)
     if not os.path.isdir(f"{project}/.git") or os.path.islink(f"{project}/.git"):
         yield f"{project}/.git"
     for git_dir in git_dirs_under(repository.common_dir):
+        if (
+            (pointer := pointed_at(f"{git_dir}/gitdir"))
+            and pointer.startswith(agents_own)
+            and git_dir != repository.common_dir
+        ):
+            continue
         yield from (f"{git_dir}/{name}" for name in layout.WITH_A_ROLE)
-        if pointer := pointed_at(f"{git_dir}/gitdir"):
+        if pointer:
             yield pointer
         elif git_dir != repository.common_dir and (work_tree := work_tree_of(git_dir)):
             yield f"{work_tree}/.git"
@@ -62,7 +72,7 @@ def named_by_git(repository: Repository | None, user: GitSettings, project: str,
         places.append((settings, work_tree_of(git_dir) or project))
     for settings, work_tree in places:
         if hooks := settings.values.get("core.hookspath"):
-            yield absolute(hooks, work_tree, home)
+            yield absolute(hooks, work_tree, home).removesuffix("/_")  # husky's `_` runs the hooks beside it
 
 
 def user_settings(places: Iterable[str], home: str) -> Iterator[str]:

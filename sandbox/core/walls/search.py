@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sandbox.core import globs
@@ -28,6 +28,7 @@ class SearchResult(NamedTuple):
     paths: list[str]
     errors: list[OSError]  # one for each folder that may hold more, and could not be listed
     is_partial: bool = False  # it stopped at QUICK_LOOK
+    work_trees: Sequence[str] = ()  # the folders with a `.git` that it passed
 
 
 def expand(patterns: Iterable[str], view: View) -> dict[str, SearchResult]:
@@ -146,12 +147,14 @@ def env_files(folders: Folders, project: str) -> SearchResult:
     is_bounded = not is_stale and not any(_can_be_listed(top + path) for path in locked)
     found = {path for path in known or () if not path.endswith("/")}
     errors: dict[str, OSError] = {}
-    pending, looked_at = deque(["", *locked]), 0
+    pending, looked_at, work_trees = deque(["", *locked]), 0, []
     while pending and not (is_bounded and looked_at >= QUICK_LOOK and pending[0] not in locked):
         folder = pending.popleft()
         try:
             for entry in _entries((top + folder)[:-1] or "/"):
                 looked_at += 1
+                if entry.name == ".git" and folder:
+                    work_trees.append(top + folder[:-1])
                 if entry.is_dir(follow_symlinks=False):
                     path = folder + entry.name
                     if entry.name not in _NOT_SEARCHED and top + path not in (folders.state, "/proc", "/sys"):
@@ -165,7 +168,7 @@ def env_files(folders: Folders, project: str) -> SearchResult:
     with contextlib.suppress(OSError):  # then the next launch searches as this one did
         _store(folders, project, found | (errors.keys() - {""}), known)
     paths = sorted(filter(_may_be_file, (top + path for path in found)))
-    return SearchResult(paths, list(errors.values()), is_bounded and looked_at >= QUICK_LOOK)
+    return SearchResult(paths, list(errors.values()), is_bounded and looked_at >= QUICK_LOOK, work_trees)
 
 
 def remember_env_files(folders: Folders, project: str, paths: Iterable[str]) -> None:

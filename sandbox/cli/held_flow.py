@@ -1,0 +1,80 @@
+"""The dialogues of `apply --protected` and `discard` for a session that was not staged."""
+
+import sys
+
+from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore.held import HeldOffer, OfferedChange, discard_held, waiting_in
+from sandbox.cli.apply_flow import ApplyOptions
+from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left
+from sandbox.cli.pager import shown
+from sandbox.cli.undo_flow import finish_earlier
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import plural, printable
+from sandbox.report.wording import held_name
+from sandbox.session.held import sessions_holding
+
+
+def apply(review: SessionReview, options: ApplyOptions) -> int:
+    """Returns the exit status."""
+    session = review.folder.id
+    if not options.protected:
+        count = plural(len(waiting_in(review.folder)), "change")
+        raise SandboxError(
+            f"session {session} was not staged, but it holds {count} to protected paths; "
+            f"to read and take them: sandbox apply --protected {session}"
+        )
+    review.claim()
+    offer = HeldOffer(review)
+    if not finish_earlier(review, options.dry_run):
+        return 0
+    print(f"Held in session {session}, because they can run code on this machine:")
+    chosen = _show(offer.choose(options.paths), options.interactive and not options.dry_run)
+    plan = offer.plan(chosen, options.force)
+    review.rest()
+    show_left("Conflicts:", plan.refusals, whole=True)
+    if plan.refusals and not (options.skip_conflicts or options.force):
+        advice = "--skip-conflicts applies the rest, and --force overwrites the host's versions"
+        raise SandboxError(f"nothing was written; {advice}", INCOMPLETE)
+    if options.dry_run:
+        return 0
+    if plan.steps and not (options.yes or options.interactive):
+        confirm(f"Apply {plural(len(chosen) - len(plan.refusals), 'change')}?")
+    before = len(waiting_in(review.folder))
+    failed = offer.carry_out(chosen, plan)
+    show_left("Could not be changed:", failed)
+    applied = before - len(waiting_in(review.folder))
+    print(f"Applied {plural(applied, 'held change')}." if applied else "Nothing was applied.")
+    _name_the_rest(review)
+    return INCOMPLETE if failed or plan.refusals else 0
+
+
+def discard(review: SessionReview, yes: bool) -> None:
+    review.claim()
+    changes = waiting_in(review.folder)
+    print_some([held_name(change, review.info.project) for change in changes], whole=True)
+    if not yes:
+        confirm(f"Drop {plural(len(changes), 'held change')} of session {review.folder.id}?")
+    discard_held(review.folder)
+    print(f"Dropped {plural(len(changes), 'held change')} of session {review.folder.id}.")
+    _name_the_rest(review)
+
+
+def _show(offered: list[OfferedChange], asks: bool) -> list[OfferedChange]:
+    chosen, answer = [], "" if asks else "a"
+    for each in offered:
+        for line in shown(each.patch(), colour=sys.stdout.isatty()):
+            print(line)
+        if answer != "a":
+            answer = ask(f"Apply {printable(each.path)}?", "y/N, a: all the rest, q: none of the rest")
+        if answer == "q":
+            break
+        chosen += [each] * (answer in ("y", "a"))
+    sys.stdout.flush()  # what cannot be shown is not applied
+    return chosen
+
+
+def _name_the_rest(review: SessionReview) -> None:
+    for session, changes in sessions_holding(review.folder.state_folder, review.info.project)[-3:]:
+        print(
+            f"Still held: {plural(len(changes), 'change')}. To read them: sandbox apply --protected {session}"
+        )
