@@ -72,7 +72,8 @@ def adapt_policy(
     for provider in in_use:
         if provider.is_brokered and (key := provider.key):
             credentials.setdefault(
-                key.variable, CredentialSettings(key.variable, str(provider.url), key.header)
+                key.variable,
+                CredentialSettings(key.variable, str(provider.url), key.header, habits=key.habits),
             )
     shielded = _shield(policy._replace(network=network), settings, project, folders)
     return shielded._replace(credentials=tuple(credentials.values()))

@@ -1,11 +1,13 @@
 """An agent's private home for the length of one session."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sandbox.agents import documents
 from sandbox.agents.adapt import survey
 from sandbox.agents.claims import claimed_home
+from sandbox.agents.memories import Memories
 from sandbox.agents.pointing import SettingEdits, edits_for
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber
@@ -22,6 +24,13 @@ _SEEDED_VERSION = 1
 _MOST_NAMED = 4
 
 
+class AgentWork(NamedTuple):
+    project: str
+    cwd: str
+    command: Sequence[str]
+    with_conversations: bool
+
+
 class AgentHome:
     """Seeds the home, then keeps its sign-in in step with other sessions'. Its records lie beside it."""
 
@@ -32,11 +41,13 @@ class AgentHome:
         usual_home: str,
         environ: Mapping[str, str],
         network: NetworkPlan,
+        work: AgentWork,
     ) -> None:
         agent = policy.agent
         settings, providers = survey(policy, environ, folders)
         keys = [provider.key.value for provider in providers if provider.key and provider.key.value]
         edits, scrubber = edits_for(agent, providers, settings, network), Scrubber([*keys, *network.secrets])
+        memories = Memories(agent.get("kept", {}), settings, work.project, work.cwd)
         self._sign_in = None
         try:
             with contextlib.ExitStack() as held:
@@ -45,16 +56,20 @@ class AgentHome:
                 record = f"{self.path}.seeded"
                 with open(locks.hold(f"{record}.lock")):
                     earlier = versioned.load_if_any(f"{record}.json", _SEEDED_VERSION, Seeded)
-                    seeding = Seeding(agent, settings, scrubber, home, earlier or Seeded({}, {}))
+                    seeding = Seeding(
+                        agent, settings, scrubber, home, earlier or Seeded({}, {}), work.project
+                    )
                     seeding.run(edits)
                     versioned.save(f"{record}.json", _SEEDED_VERSION, seeding.record._asdict())
+                    notes = memories.copy_in(home, scrubber, f"{record}.memory.json", work.with_conversations)
                     if "file" in agent.get("sign_in", {}):
                         self._sign_in = SignInMerger(agent, folders, home, f"{record}.sign-in.json")
                         self._sign_in.merge(starting=True)
                 self._held = held.pop_all()
         except OSError as error:
             raise SandboxError(f"cannot prepare {usual_home}: {error}; --fresh-home starts anew") from None
-        self.notes = _describe(seeding.left_out)
+        self.notes = [*_describe(seeding.left_out), *notes]
+        self.notes += memories.notes(agent["name"], work.command, work.with_conversations)
         if self.path != usual_home:
             self.notes.append(
                 f"{agent['name']} is running in this project with other keys, so this session has "

@@ -39,7 +39,7 @@ class PrivateHome:
         except (OSError, ValueError):
             return None
 
-    def write(self, path: str, data: bytes, mode: int = 0o600) -> None:
+    def write(self, path: str, data: bytes, mode: int = 0o600, mtime_ns: int | None = None) -> None:
         """Replaces whatever is in the way."""
         folder, name = os.path.split(path)
         temporary = f".{os.urandom(8).hex()}.tmp"
@@ -49,6 +49,8 @@ class PrivateHome:
                     os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=fd), "wb"
                 ) as file:
                     file.write(data)
+                if mtime_ns is not None:
+                    os.utime(temporary, ns=(mtime_ns, mtime_ns), dir_fd=fd, follow_symlinks=False)
                 try:
                     os.rename(temporary, name, src_dir_fd=fd, dst_dir_fd=fd)
                 except IsADirectoryError:

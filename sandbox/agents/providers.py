@@ -8,7 +8,7 @@ from sandbox.agents.documents import SettingPath
 from sandbox.agents.user_settings import UserSettings
 from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.urls import Url, parse_url
-from sandbox.core.policy.model import Policy
+from sandbox.core.policy.model import ClientHabits, Policy
 
 
 class ApiKey(NamedTuple):
@@ -16,6 +16,7 @@ class ApiKey(NamedTuple):
     value: str | None  # None where the user passes it in, so that the broker has no part
     place: SettingPath
     header: str
+    habits: ClientHabits
 
     def __repr__(self) -> str:
         return f"ApiKey({self.variable})"
@@ -127,7 +128,18 @@ def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSett
         variable = variables[0] if variables else f"SANDBOX_{re.sub('[^A-Z0-9]', '_', name.upper())}_KEY"
     kind = f"{variable} {_first(settings, _places(table, 'api', name))[1]}"
     headers = [header for word, header in table.get("headers", {}).items() if word in kind]
-    return ApiKey(variable, value, place, headers[0] if headers else table.get("header", "authorization"))
+    prefix = next((each for each in table.get("prefixes", ()) if (value or "").startswith(each)), "")
+    header = (
+        table["prefixes"][prefix]
+        if prefix
+        else headers[0]
+        if headers
+        else table.get("header", "authorization")
+    )
+    habits = ClientHabits(
+        prefix, tuple(table.get("other_headers", ())), tuple(table.get("paths", {}).items())
+    )
+    return ApiKey(variable, value, place, header, habits)
 
 
 def _url(name: str, text: str, place: SettingPath | None, usual: str) -> Url:

@@ -39,8 +39,9 @@ class Seeding:
         scrubber: Scrubber,
         home: PrivateHome,
         earlier: Seeded,
+        project: str,
     ) -> None:
-        self._agent = agent
+        self._agent, self._project = agent, project
         self._settings = settings
         self._scrubber = scrubber
         self._home = home
@@ -119,13 +120,7 @@ class Seeding:
         self.record.files[path] = current
 
     def _cleaned(self, path: str, edits: SettingEdits) -> SettingsDocument:
-        document = self._settings.document(path)
-        only = self._agent.get("only", {}).get(path)
-        document = copy.deepcopy({key: value for key, value in document.items() if not only or key in only})
-        for file, keys in map(SettingPath.of, self._agent.get("leave_out", ())):
-            if file == path:
-                documents.remove(document, keys)
-        document, changed = self._scrubber.document(document)
+        document, changed = self._scrubber.document(self._settings.carried(path, self._project))
         self.left_out += [
             f"{'.'.join(keys)} in ~/{path}" for keys in changed if SettingPath(path, keys) not in edits.set
         ]

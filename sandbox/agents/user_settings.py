@@ -4,6 +4,7 @@ They are often links into a dotfiles repository, and the user's links are follow
 project where a sandbox has run is not: the sandbox may have pointed it at a secret.
 """
 
+import copy
 import errno
 import fnmatch
 import os
@@ -69,14 +70,14 @@ class UserSettings:
                 continue
             if (links := links + 1) > _MOST_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-            if self._was_sandboxed(real):
+            if self.was_sandboxed(real):
                 raise PlantedLinkError(errno.ELOOP, f"{step} is a link that a sandbox could have made")
             target = os.readlink(step)
             pending += target.split("/")[::-1]
             real = "/" if target.startswith("/") else real
         return real
 
-    def _was_sandboxed(self, folder: str) -> bool:
+    def was_sandboxed(self, folder: str) -> bool:
         if within(folder, self._folders.state):
             return True
         return any(is_present(self._folders.of_project(each)) for each in lineage(folder) if each != "/")
@@ -93,6 +94,21 @@ class UserSettings:
                 reason = error.strerror if isinstance(error, OSError) else error
                 raise SandboxError(f"{location}: {reason}; fix it or move it away") from None
         return self._documents[path]
+
+    def carried(self, path: str, project: str) -> SettingsDocument:
+        """A copy of the part that the profile lets in."""
+        whole = self.document(path)
+        document = {} if (only := self._agent.get("only", {}).get(path)) else whole
+        for text in only or ():
+            keys = [project if key == "{project}" else key for key in text.split(".")]
+            keys = keys if "{project}" in text else [text]
+            if (value := documents.get(whole, tuple(keys))) is not None:
+                documents.put(document, tuple(keys), value)
+        document = copy.deepcopy(document)
+        for file, left_out in map(SettingPath.of, self._agent.get("leave_out", ())):
+            if file == path:
+                documents.remove(document, left_out)
+        return document
 
     def written(self, place: SettingPath) -> Any:
         if place.file is None:

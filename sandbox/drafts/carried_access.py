@@ -45,10 +45,13 @@ class PathImporter:
             if key == "protect":
                 return
             pattern = "*"
+        is_anywhere = key == "hide" and pattern.startswith("/**/")
+        if is_anywhere:
+            self.draft.note(DROPPED, f"{origin}: in the project and granted folders, but not in the system's")
         try:
-            for alternative in _alternatives(pattern):
+            for alternative in _alternatives(pattern[is_anywhere:]):
                 check_pattern(storable(alternative))
-                self.draft.add(f"filesystem.{key}", alternative)
+                self.draft.add(f"filesystem.{key}{'_everywhere' * is_anywhere}", alternative)
         except ValueError as error:
             self.draft.note(DROPPED, f"{origin}: NOT ENFORCED, add it by hand: {error}")
 

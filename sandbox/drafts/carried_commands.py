@@ -32,8 +32,10 @@ class _CarriedRule(NamedTuple):
     pattern: CommandPattern
 
 
-def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -> None:
-    """The last rule that matches decides, and `default` if none does."""
+def carry_commands(
+    draft: Draft, rules: Sequence[TextRule], default: Decision, built_in: Sequence[str] = ()
+) -> None:
+    """The last rule that matches decides, and `default` if none does. The source runs `built_in` unasked."""
     if len(rules) > MAX_RULES:
         raise SandboxError(f"more than {MAX_RULES:,} command rules")
     carried: list[_CarriedRule] = []
@@ -47,7 +49,7 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
         glob = rule.glob.replace("\N{NO-BREAK SPACE}", " ").strip()
         overridden = f"{rule.origin} overrides it"
         if not glob.strip("* "):
-            default = rule.decision
+            default, built_in = rule.decision, ()
             drop([each for each in carried if each.source.decision != default], overridden)
         elif rule.decision == "allow":
             try:
@@ -70,13 +72,19 @@ def carry_commands(draft: Draft, rules: Sequence[TextRule], default: Decision) -
                 allows = [each for each in carried if each.source.decision == "allow"]
                 drop([a for a in allows if a.text.startswith(start)], f"{rule.origin} may override it")
                 default = "deny" if default == "deny" else "ask"
+                built_in = [text for text in built_in if not text.startswith(start)]
                 draft.note(DROPPED, f"{rule.origin}: a rule names one program; others it may match now ask")
             carried += restrictions
 
     if default != "allow":
-        hint = 'Shells may start; what they run is judged. "strict" would also let ls, grep and git log run.'
+        hint = 'Shells may start; what they run is judged. "strict" would let more read-only commands run.'
         draft.add("extends", "launchers", hint)
         draft.set("commands.default", default)
+        for text in built_in:
+            if not any(covers(each.pattern, parse_command_rule(text)) for each in carried):
+                draft.add("commands.shallow", text)
+                if text == "find":
+                    draft.add(f"commands.{default}", "find -delete")
     for each in sorted(carried, key=lambda each: each.source.decision):
         draft.add(f"commands.{each.source.decision}", each.text)
 

@@ -10,8 +10,25 @@ from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_c
 from sandbox.drafts.from_srt import carry_sandbox
 from sandbox.drafts.settings_json import strings, table
 
-_DEFAULTS: dict[str, Decision] = {"bypasspermissions": "allow", "dontask": "deny"}
+_DEFAULTS: dict[str, Decision] = {"bypasspermissions": "allow", "auto": "allow", "dontask": "deny"}
 _MODES = ("default", "acceptedits", "plan", *_DEFAULTS)
+# It runs these without a prompt in every mode.
+_READ_ONLY: tuple[str, ...] = (
+    "cat",
+    "diff",
+    "du",
+    "echo",
+    "find",
+    "grep",
+    "head",
+    "ls",
+    "pwd",
+    "stat",
+    "tail",
+    "wc",
+    "which",
+)
+_READ_ONLY += ("git diff", "git log", "git show", "git status")
 _READERS = ("read", "grep", "glob")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
 
@@ -41,8 +58,19 @@ def convert(settings: dict[str, Any], paths: PathImporter, file: str) -> None:
         for rule in rules
         if rule.tool == "bash"
     ]
-    carry_commands(draft, commands, _DEFAULTS.get(mode, "ask"))
+    sandbox = table(settings.get("sandbox"), "sandbox")
+    is_unprompted = sandbox.get("enabled") is True and sandbox.get("autoAllowBashIfSandboxed") is True
+    carry_commands(
+        draft,
+        commands,
+        "allow" if is_unprompted and mode != "plan" else _DEFAULTS.get(mode, "ask"),
+        _READ_ONLY,
+    )
 
+    if mode == "auto":
+        draft.note(
+            DROPPED, f"defaultMode {given}: its classifier stays with the agent, so unlisted commands run"
+        )
     if mode == "plan":
         paths.make_read_only("defaultMode plan")
     # In the user's own settings, /x starts at the settings' folder and not at the project.
@@ -52,11 +80,11 @@ def convert(settings: dict[str, Any], paths: PathImporter, file: str) -> None:
             _carry_path(rule, paths, root)
         elif rule.tool not in ("bash", "webfetch"):
             draft.note(DROPPED, f"{rule.origin}: a tool of the agent's own, which the sandbox does not see")
-    edits_freely = mode in ("acceptedits", "bypasspermissions") and not paths.read_only
+    edits_freely = mode in ("acceptedits", "bypasspermissions", "auto") and not paths.read_only
     for folder in folders:
         paths.grant("write" if edits_freely else "read", folder, f"additionalDirectories {folder}")
 
-    allowed, denied = carry_sandbox(table(settings.get("sandbox"), "sandbox"), paths)
+    allowed, denied = carry_sandbox(sandbox, paths)
     for rule in rules:
         if rule.tool == "webfetch":
             host = ImportedValue(rule.detail.removeprefix("domain:").strip(), rule.origin)

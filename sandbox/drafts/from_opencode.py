@@ -1,6 +1,7 @@
 """OpenCode's opencode.json: the last rule that matches decides."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -39,7 +40,7 @@ def convert(settings: dict[str, Any], paths: PathImporter) -> None:
             edits_freely = all(each.decision == "allow" or each.glob != "*" for each in edits)
             paths.grant("write" if edits_freely else "read", _path(rule.glob), rule.origin)
         elif rule.glob != "*":
-            paths.restrict("hide", _path(rule.glob), rule.origin)
+            paths.restrict("hide", _across_folders(_path(rule.glob)), rule.origin)
 
     for rule in rules:
         if not any(fits(rule.tool, tool) for tool in _CARRIED_TOOLS):
@@ -91,7 +92,7 @@ def _restrict(paths: PathImporter, key: Literal["hide", "protect"], rules: list[
             draft.note(DROPPED, f"{rule.origin}: files are not asked about; --stage holds edits for review")
         else:
             restricted = True
-            paths.restrict(key, _path(rule.glob), rule.origin)
+            paths.restrict(key, _across_folders(_path(rule.glob)), rule.origin)
             if rule.decision == "ask":
                 draft.note(STRICTER, f"{rule.origin}: refused, since the sandbox does not ask about files")
 
@@ -100,3 +101,8 @@ def _path(glob: str) -> str:
     """OpenCode's * runs across folders."""
     parts = ["**" if part == "*" else part for part in glob.split("/")]
     return "/".join(f"**/{part}" if part.startswith("*") and part != "**" else part for part in parts)
+
+
+def _across_folders(path: str) -> str:
+    """Also for a * in the middle of a name: `prod*.yml` matches `prod/db.yml`."""
+    return re.sub(r"(?<=[^/*])\*(?=[^*])", "{*,*/**/*}", path)

@@ -1,36 +1,26 @@
 """Why a rule that `learn` suggests deserves a second look."""
 
 import os
-import re
 
 from sandbox.core import globs
+from sandbox.core.policy.credential_names import names_credentials
 from sandbox.core.policy.hosts import apparent_scope, parse_host
 from sandbox.core.policy.invocation import read_command
 from sandbox.core.policy.reasons import Reason
 
-_CREDENTIAL_NAMES = re.compile(
-    r"\.(?:ssh|gnupg|aws|azure|kube|docker|netrc|npmrc|pypirc|pgpass|password-store|env(?:\..*)?)"
-    r"|gcloud|keyrings|g?shadow|id_(?:rsa|dsa|ecdsa|ed25519)|auth\.json|.*\.(?:pem|key|p12|kdbx)"
-    r"|.*(?:credential|secret|token|passw).*",
-    re.IGNORECASE | re.DOTALL,
-)
 _CREDENTIAL_VERBS = ("auth", "login", "keygen")
 _SYSTEM_FOLDERS = ("/bin", "/boot", "/etc", "/lib", "/lib64", "/nix", "/opt", "/run", "/sbin", "/usr")
 _CREDENTIALS = "it may touch credentials"
 
 
-def _names_credentials(path: str) -> bool:
-    return any(_CREDENTIAL_NAMES.fullmatch(part) for part in path.split("/"))
-
-
 def caution_for_path(path: str, project: str, home: str) -> str | None:
     """For a grant to write at `path`, which is real."""
     if globs.within(path, project):
-        return _CREDENTIALS if _names_credentials(path.removeprefix(project)) else None
+        return _CREDENTIALS if names_credentials(path.removeprefix(project)) else None
     if globs.within(home, path):
         return "it holds your home, with its credentials"
     in_home = path.removeprefix(home + "/")
-    if _names_credentials(in_home if in_home != path else os.path.relpath(path, project)):
+    if names_credentials(in_home if in_home != path else os.path.relpath(path, project)):
         return _CREDENTIALS
     if in_home.startswith(".") or any(globs.within(path, folder) for folder in _SYSTEM_FOLDERS):
         return "programs and settings there take effect on the host, and may hold credentials"
@@ -42,7 +32,7 @@ def caution_for_path(path: str, project: str, home: str) -> str | None:
 
 
 def caution_for_command(argv: list[str]) -> str | None:
-    if any(_names_credentials(word) or word in _CREDENTIAL_VERBS for word in argv):
+    if any(names_credentials(word) or word in _CREDENTIAL_VERBS for word in argv):
         return _CREDENTIALS
     if read_command(argv[0], argv[1:])[-1].program.runs:
         return "it runs any code, and an allowed command vouches for all that it starts"

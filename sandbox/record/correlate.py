@@ -14,8 +14,8 @@ could have been missed. An effect with no attempt is recorded with no process: i
 from collections.abc import Iterator
 from os import fsdecode
 
-from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap, Outcome
-from sandbox.core.ipc.notes import ACTS, UNWATCHED, Attempt, Batch, CallOver, Watching
+from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap, MaskUsed, Outcome
+from sandbox.core.ipc.notes import ACTS, UNWATCHED, Attempt, Batch, CallOver, Watching, WatchingMask
 from sandbox.core.linux import inotify
 
 PATIENCE_NS = 2_000_000_000  # for the effect of a call whose thread has been silent since
@@ -65,6 +65,7 @@ class Correlator:
         self._any_moved = False
         self._unwatched = {UNWATCHED}
         self._without_watch = 0
+        self._masks: dict[int, WatchingMask] = {}
 
     @property
     def is_waiting(self) -> bool:
@@ -87,6 +88,8 @@ class Correlator:
                 last.pop(note.thread, None)
             elif isinstance(note, Watching):
                 self.folders[note.watch] = note.folder
+            elif isinstance(note, WatchingMask):
+                self._masks[note.watch] = note
             else:
                 line.append(note)
         for watch, mask, cookie, name in inotify.parse(batch.effects):
@@ -156,6 +159,8 @@ class Correlator:
             self._modified(key, now)
         elif mask & inotify.CLOSE_WRITE:
             self._closed(key)
+        elif mask & inotify.OPEN and (hidden := self._masks.pop(key[0], None)):
+            self._found.append(MaskUsed(hidden.path, "opened", hidden.rule, time_ns=now))
         elif mask & (inotify.ATTRIB | inotify.OPEN):
             # The kernel merges equal events that follow each other, so one confirms a whole run.
             mask &= ~inotify.IS_FOLDER
@@ -302,6 +307,8 @@ class Correlator:
         if path is None:
             return
         if action in ("write", "attributes"):
+            if key[1][:1] == "#" and key[1][1:].isdecimal():
+                return  # the kernel's name for an O_TMPFILE that is not linked yet
             if key in self._altered or self._last_unclaimed.get(key) == action:
                 return
             if len(self._last_unclaimed) > _MOST_OPEN:

@@ -1,11 +1,13 @@
 """The one writer of a session's store. It does all the work that a paused call need not wait for."""
 
+import contextlib
 import os
 import select
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from sandbox.core.git import visits
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import CheckpointEvent, Event, FileEvent, Gap, SessionEnd
@@ -192,6 +194,8 @@ class Recorder:
         except OSError as error:
             self.add([Gap(f"the closing pass could not read {plan.project}: {error.strerror}", None)])
         self.add(self._quarantine.act(final=True))
+        with contextlib.suppress(OSError):
+            self.add(self._committed_masks())
         cpu, peak = round(max(self._cpu, ended.cpu), 3), max(self._peak_memory, ended.peak_memory)
         self.add([SessionEnd(ended.status, ended.reason or "interrupted", ended.message, cpu, peak)])
         self.writer.commit()
@@ -217,6 +221,16 @@ class Recorder:
         if unreadable:
             self.env_files += filter(None, unreadable)  # the next launch searches them if it can
             yield Gap("the closing pass could not look into some of the project's folders", len(unreadable))
+
+    def _committed_masks(self) -> Iterator[Event]:
+        plan = self._plan
+        masks = [m for m in plan.view.mounts.values() if m.hidden and m.path.startswith(plan.project + "/")]
+        own = [each.common_dir for each in plan.checkouts if each.work_tree == plan.project]
+        for common_dir in (*own, f"{plan.project}/.jj/repo/store/git") if masks else ():
+            if any(visits.new_object_folders(common_dir, self._since_ns)):
+                from sandbox.record.committed_masks import committed_masks
+
+                yield from committed_masks(common_dir, plan.project, masks, self._since_ns)
 
     def _is_old_env_file(self, top: str, path: str) -> bool:
         return is_env_file(path) and (birth_time_ns(-1, top + path) or 0) < self._since_ns

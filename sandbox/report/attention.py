@@ -19,6 +19,7 @@ KINDS = (
     "damaged",
     "ended",
     "quarantined",
+    "mask",
     "blocked",
     "gap",
     "overwrote",

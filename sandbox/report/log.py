@@ -42,6 +42,8 @@ def detail(record: Record, project: str) -> str:
         return _joined(record.get("reason"), f"status {record.get('status')}", record.get("message"))
     if action == "checkpoint":
         return _joined(f"{record['number']} {record['trigger']}", record["label"])
+    if action == "mask":
+        return _joined(wording.in_project(record["path"], project), record["use"], record.get("commit"))
     if action == "gap":
         return _joined(record["missed"], record.get("count"))
     if record["kind"] == "policy":

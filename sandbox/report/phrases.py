@@ -12,8 +12,8 @@ from sandbox.report.wording import NO_PROCESS
 
 Part = Mapping[str, Any]
 
-LABELS = {"gap": "missed", "build": "build or CI", "unsaved": "no original"}
-GRAVE = ("damaged", "ended", "quarantined", "blocked")
+LABELS = {"mask": "hidden file", "gap": "missed", "build": "build or CI", "unsaved": "no original"}
+GRAVE = ("damaged", "ended", "quarantined", "mask", "blocked")
 
 
 def program(report: Report) -> str:

@@ -148,6 +148,9 @@ class Reading:
             self.tree.housekeeping = Housekeeping(record.get("agent") or {})
         elif action == "gap":
             self.attention.note("gap", record["missed"], count=record.get("count") or 1)
+        elif action == "mask" and record["use"] == "committed":
+            hint = f"commit {record['commit'][:10]} changes it, and may hold its mask; check that commit"
+            self.attention.note("mask", wording.in_project(record["path"], self.info.project), hint)
         elif action == "end":
             self._end = record
         if outcome == "blocked":

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sandbox.core.guards.holding.waiting import HeldChange
-from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap
+from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap, MaskUsed
 from sandbox.core.text import plural, printable, shorten, size
 from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import Info
 from sandbox.report import wording
 from sandbox.report.traffic import Traffic
+from sandbox.report.wall_hints import WallHints
 
 SHOWN = 3  # items on one line
 HEAD_DIGITS = 32
@@ -33,7 +34,9 @@ class _Firsts:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, hints: WallHints | None = None) -> None:
+        self._hints, self._masks = hints, list[MaskUsed]()
+        self.has_env_files = False  # among the changes
         self._commands = 0
         self._traffic = Traffic()
         self._changes = ChangeTotals()
@@ -46,6 +49,8 @@ class Tally:
         self._unclaimed = 0  # unsaved changes with no known process
 
     def add(self, event: Event) -> None:
+        if self._hints and (event.kind == "process" or event.outcome == "blocked"):
+            self._hints.add(event)
         if event.kind == "network":
             program = event.actor.program if event.actor else None
             self._traffic.add(
@@ -57,12 +62,15 @@ class Tally:
             self._commands += event.outcome != "failed"
         elif isinstance(event, Gap):
             self._gaps.add(event.missed, event)
+        elif isinstance(event, MaskUsed):
+            self._masks.insert(0 if event.use == "committed" else len(self._masks), event)
 
     def counting(self, changes: Iterable[Change | OverwrittenEdit]) -> Iterator[Change | OverwrittenEdit]:
         """Passes them on."""
         for change in changes:
             if isinstance(change, Change):
                 self._changes.add(change)
+                self.has_env_files = self.has_env_files or ".env" in change.path
                 self._unclaimed += change.unsaved is not None and change.process is None
                 self._by_place[change.path.startswith("../")].add(change)
             else:
@@ -84,6 +92,8 @@ class Tally:
         def remedy(event: Event) -> str:
             return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.details(), info.project)}"
 
+        if hints := self._hints:
+            hints.finish(info.status)
         changed, unsaved, hosts = str(self._changes), self._changes.unsaved, self._traffic.hosts()
         unclaimed = self._unclaimed if info.observe in ("full", "reads") else 0
         unsaved -= unclaimed
@@ -105,6 +115,8 @@ class Tally:
             ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),
             *(("unserved", wording.unserved(port)) for port in self._traffic.unserved.ports()[:SHOWN]),
             ("blocked", self._blocked.line(map(act, self._blocked.kept.values()))),
+            *(("wall", line) for line in (hints.lines.values() if hints else ())),
+            *(("hidden", hints.of_mask(event)) for event in self._masks[:SHOWN] if hints),
             *(("protected", remedy(event)) for event in self._protected.kept.values()),
             ("moved", moved and f"{moved}: protected, so now in the session's quarantine"),
             ("missed", self._gaps.line(gaps)),

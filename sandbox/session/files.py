@@ -117,9 +117,12 @@ class StoredSession:
         home = f"{self.path}/fresh/home" if prepared.options.fresh_home else private_home(prepared)
         os.chmod(folders.made(*os.path.relpath(home, folders.state).split("/")), 0o700)
         if prepared.policy.agent:
-            from sandbox.agents.home import AgentHome
+            from sandbox.agents.home import AgentHome, AgentWork
 
-            self._agent_home = AgentHome(prepared.policy, folders, home, prepared.environ, prepared.network)
+            work = AgentWork(prepared.project, prepared.cwd, prepared.command, prepared.options.conversations)
+            self._agent_home = AgentHome(
+                prepared.policy, folders, home, prepared.environ, prepared.network, work
+            )
             prepared.notes.extend(self._agent_home.notes)
             return self._agent_home.path
         return home

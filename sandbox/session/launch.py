@@ -1,6 +1,8 @@
 """`sandbox run`, from the side of the process that the user started."""
 
+import contextlib
 import os
+import re
 import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 def run_here(command: Sequence[str], options: Options, has_read_environment: bool = True) -> int:
     """Runs a session on this process's standard streams, and returns the exit status."""
     open_missing_streams()
+    pipes = _pipes_named_in(command)
     try:
         cwd = os.getcwd()
     except FileNotFoundError:
@@ -32,7 +35,8 @@ def run_here(command: Sequence[str], options: Options, has_read_environment: boo
 
         terminal = Terminal()
         settings = terminal.settings_to_inherit()
-        ties = CallerTies(tuple(terminal.streams), terminal.size(), settings, terminal.interactive, True)
+        ties = CallerTies(tuple(terminal.streams), terminal.window(), settings, terminal.interactive, True)
+    ties = ties._replace(pipes=pipes)
     ours, theirs = socket.socketpair()
     if not (supervisor := os.fork()):
         ours.close()
@@ -44,6 +48,17 @@ def run_here(command: Sequence[str], options: Options, has_read_environment: boo
     # The command inherits only the standard streams, so nobody should wait for us to close the others.
     close_all_but([ours.fileno(), *([terminal.fd] if terminal else [])])
     return _follow(ControlConnection(ours), options, terminal, supervisor)
+
+
+def _pipes_named_in(command: Sequence[str]) -> tuple[int, ...]:
+    """Only pipes: any other open file could be opened anew through /proc, for writing too."""
+    pipes = set()
+    for word in command:
+        if "/fd/" in word and (named := re.fullmatch(r"(?:.*=|@)?/(?:dev|proc/self)/fd/([0-9]{1,6})", word)):
+            with contextlib.suppress(OSError):
+                if (fd := int(named[1])) > 2 and os.readlink(f"/proc/self/fd/{fd}").startswith("pipe:"):
+                    pipes.add(fd)
+    return tuple(pipes)
 
 
 def _follow(

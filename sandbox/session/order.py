@@ -8,10 +8,11 @@ from sandbox.core.policy.model import Options
 
 class CallerTies(NamedTuple):
     terminal_streams: tuple[int, ...] = ()  # the standard streams that get the pseudo-terminal
-    size: tuple[int, int] = (24, 80)
+    size: tuple[int, ...] = (24, 80, 0, 0)  # rows, columns, and the width and height in pixels
     settings: list[Any] | None = None
     outlives_caller: bool = False
     waits_for_answers: bool = False  # else a request is refused at once
+    pipes: tuple[int, ...] = ()  # that the command's arguments name, as a shell's `<(…)` does
 
 
 DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, waits_for_answers=True)

@@ -13,7 +13,8 @@ from sandbox.core.policy.model import Policy
 from sandbox.core.policy.options import Options
 from sandbox.core.policy.project import choose_project
 from sandbox.core.walls.plan import MountPlan
-from sandbox.core.walls.planning import PlanInputs, build_plan
+from sandbox.core.walls.plan_inputs import PlanInputs
+from sandbox.core.walls.planning import build_plan
 
 
 class Prepared(NamedTuple):
@@ -50,6 +51,8 @@ def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[
         network = plan_network(policy, broker_environ(policy, environ, folders), folders, project)
         if command:
             launched, variables, notes = adapt_launch(policy, command, options, environ, folders, network)
+    elif options.conversations:
+        raise SandboxError("--conversations needs an agent's profile; `sandbox profiles` lists them")
     elif options.auto:
         raise SandboxError("--auto needs an agent's profile, to know its flag; `sandbox profiles` lists them")
     else:
@@ -95,19 +98,22 @@ def make_plan(
     prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool, copies: str = ""
 ) -> MountPlan:
     _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
-    return build_plan(
-        PlanInputs(
-            policy,
-            launched,
-            project,
-            cwd,
-            environ,
-            folders,
-            home,
-            overlay,
-            terminal,
-            network.read,
-            variables,
-            copies,
-        )
+    inputs = PlanInputs(
+        policy,
+        launched,
+        project,
+        cwd,
+        environ,
+        folders,
+        home,
+        overlay,
+        terminal,
+        network.read,
+        variables,
+        copies,
     )
+    if policy.agent:
+        from sandbox.agents.needs import with_needs
+
+        inputs = with_needs(inputs)
+    return build_plan(inputs)

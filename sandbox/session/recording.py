@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sandbox.changes.diff import closing
 from sandbox.changes.diff.closing_inputs import gather
+from sandbox.core.errors import SandboxError
 from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.messages import Ready, RecordClosed, RecorderStart, ToRecorder
@@ -21,6 +22,7 @@ from sandbox.record.recorder import Recorder
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import replace_changes
 from sandbox.report.summary import Tally
+from sandbox.report.wall_hints import WallHints
 
 if TYPE_CHECKING:
     from sandbox.changes.diff.keeper import CheckpointKeeper
@@ -33,7 +35,7 @@ def record(fd: int) -> None:
     supervisor: Channel[ToRecorder] = Channel(fd, ToRecorder)
     if not isinstance(start := supervisor.wait(), RecorderStart):
         return
-    folder, tally = SessionFolder(start.session), Tally()
+    folder, plan = SessionFolder(start.session), start.plan.as_plan()
     budget = start.first_event.originals_budget
 
     @functools.cache
@@ -54,9 +56,10 @@ def record(fd: int) -> None:
         closing_inputs = closing_inputs._replace(project=os.open(info.project, os.O_PATH))
         # File times come from a coarse clock, so the start is read from that clock too.
         since_ns = os.stat(folder.lock).st_ctime_ns
+        tally = Tally(WallHints(plan, os.open(f"/proc/{start.init_pid}/root", os.O_PATH)))
         recorder = Recorder(
             folder,
-            start.plan.as_plan(),
+            plan,
             start.level,
             Redactor(start.secrets),
             since_ns,
@@ -93,7 +96,13 @@ def record(fd: int) -> None:
     _share_deleted_files(folder)
     remove_tree(f"{folder.path}/fresh")
     folder.save(info)
-    supervisor.send(RecordClosed(summary, recorder.env_files))
+    written = []
+    if tally.has_env_files and not info.stage:
+        from sandbox.changes.diff.env_files import written_env_files
+
+        with contextlib.suppress(OSError, SandboxError):  # then they are hidden
+            written = list(written_env_files(folder, info.project))
+    supervisor.send(RecordClosed(summary, recorder.env_files, written))
 
 
 def _share_deleted_files(folder: SessionFolder) -> None:

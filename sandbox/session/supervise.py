@@ -22,7 +22,7 @@ from sandbox.session.prepare import Prepared, current_policy, make_plan
 
 
 def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: socket.socket) -> None:
-    close_all_but([caller.fileno(), spawner.requests, spawner.complaints])
+    close_all_but([caller.fileno(), spawner.requests, spawner.complaints, *ties.pipes])
     for line in settle_restores(prepared.folders, prepared.project):
         with contextlib.suppress(OSError):
             os.write(2, os.fsencode(f"{line}\n"))  # not among the notes, which --quiet drops
@@ -45,7 +45,7 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
         try:
             files = StoredSession(prepared, undo)
             run = Run(
-                _plan(prepared, files, bool(console)),
+                _plan(prepared, files, bool(console))._replace(pipes=ties.pipes),
                 files,
                 spawner,
                 (stdin, stdout, stderr),

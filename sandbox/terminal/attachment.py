@@ -136,8 +136,7 @@ class Attachment(Client):
         if self._overlay:
             self._overlay.draw()  # the program hears later: the output that is held back fits the old size
             return
-        rows, columns = self._terminal.size()
-        self.connection.send(messages.Resize(rows, columns))
+        self.connection.send(messages.Resize(*self._terminal.window()))
 
     def _repaint(self) -> None:
         self._display.repaint()

@@ -8,6 +8,7 @@ from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import control_messages as messages
+from sandbox.core.linux.descriptors import set_window
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.terminal import tty_settings
@@ -27,7 +28,7 @@ class Viewer:
 
     def __init__(self, read_only: bool) -> None:
         self.read_only = read_only
-        self.size = (0, 0)
+        self.size: tuple[int, ...] = (0, 0, 0, 0)
         self.behind = False
         self.borrowed: tty_settings.Borrowed | None = None  # while its client holds the keyboard
 
@@ -38,7 +39,7 @@ class Viewer:
 
 
 class Console:
-    def __init__(self, loop: Loop, size: tuple[int, int], settings: list[Any] | None) -> None:
+    def __init__(self, loop: Loop, size: tuple[int, ...], settings: list[Any] | None) -> None:
         self.viewers: dict[ControlPeer, Viewer] = {}
         self.master, self.slave = os.openpty()
         self._loop = loop
@@ -48,7 +49,7 @@ class Console:
         self._mode = (True, False)
         self._probe = os.open(f"/proc/self/fd/{self.slave}", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         os.set_blocking(self.master, False)
-        termios.tcsetwinsize(self.master, size)
+        set_window(self.master, size)
         termios.tcsetattr(self.slave, termios.TCSANOW, settings or tty_settings.for_utf8(self.slave))
         self._pace()
 
@@ -59,8 +60,8 @@ class Console:
                 self.attach(peer, read_only)
             case messages.Input(data) if viewer:
                 self.type(viewer, data)
-            case messages.Resize(rows, columns) if viewer:
-                self.resize(viewer, rows, columns)
+            case messages.Resize(rows, columns, width, height) if viewer:
+                self.resize(viewer, rows, columns, width, height)
             case messages.Redraw() if viewer:
                 self.redraw()
             case messages.Keyboard(fd, settings) if viewer:
@@ -102,15 +103,15 @@ class Console:
             self._input += data
             self._write()
 
-    def resize(self, viewer: Viewer, rows: int, columns: int) -> None:
-        viewer.size = (rows & 0xFFFF, columns & 0xFFFF)
+    def resize(self, viewer: Viewer, *window: int) -> None:
+        viewer.size = tuple(number & 0xFFFF for number in window)
         self._follow_size(viewer)
 
     def redraw(self) -> None:
         """Many programs ignore a SIGWINCH that changes nothing, so the size changes for a moment."""
-        rows, columns = self._size
+        rows, columns, *pixels = self._size
         if self._screen.alternate and columns > 1:
-            termios.tcsetwinsize(self.master, (rows, columns - 1))
+            set_window(self.master, (rows, columns - 1, *pixels))
             self._loop.later(0.1, self._apply_size)
 
     def check_mode(self) -> None:
@@ -145,12 +146,12 @@ class Console:
         peer.send(messages.TerminalMode(*self._mode))
 
     def _follow_size(self, viewer: Viewer) -> None:
-        if not viewer.read_only and all(viewer.size) and viewer.size != self._size:
+        if not viewer.read_only and all(viewer.size[:2]) and viewer.size != self._size:
             self._size = viewer.size
             self._apply_size()
 
     def _apply_size(self) -> None:
-        termios.tcsetwinsize(self.master, self._size)
+        set_window(self.master, self._size)
 
     def _read(self) -> bool:
         data = b""

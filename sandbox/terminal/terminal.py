@@ -5,6 +5,7 @@ import os
 import stat
 import termios
 
+from sandbox.core.linux.descriptors import window_of
 from sandbox.core.linux.polling import is_readable, is_writable
 from sandbox.terminal import tty_settings
 from sandbox.terminal.tty_settings import TermiosSettings
@@ -27,11 +28,14 @@ class Terminal:
         self.interactive = 0 in streams and not self._feeds_a_pipe
 
     def size(self) -> tuple[int, int]:
-        with contextlib.suppress(termios.error):
-            rows, columns = termios.tcgetwinsize(self.fd)
-            if rows and columns:
-                return rows, columns
-        return DEFAULT_SIZE
+        rows, columns, *_ = self.window()
+        return rows, columns
+
+    def window(self) -> tuple[int, ...]:
+        with contextlib.suppress(OSError):
+            if all((window := window_of(self.fd))[:2]):
+                return window
+        return (*DEFAULT_SIZE, 0, 0)
 
     def settings_to_inherit(self) -> TermiosSettings | None:
         """None where they may be another program's, such as the line editor of the shell."""

@@ -3,8 +3,10 @@ import os
 import pytest
 
 from sandbox.core.folders import Folders
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls import search
-from sandbox.core.walls.mounts import View
+from sandbox.core.walls.mounts import Mount, View
+from tests.support.held import paused
 from tests.support.host import eventually, write
 
 
@@ -98,3 +100,43 @@ def test_a_large_project_takes_its_env_files_from_the_last_closing_pass(host, mo
     host.run("true")
     monkeypatch.setattr(search, "_entries", lambda folder: [])
     assert search.env_files(folders, str(host.project)).paths == [str(deep)]
+
+
+def test_the_summary_says_that_a_hidden_file_was_opened(host):
+    host.repository()
+    write(host.project / ".env", "A=1\n")
+    assert "hidden" not in host.run("git status; ls -la", check=True).stderr
+    result = host.run(". ./.env; . ./.env; echo $A", check=True)
+    assert (
+        result.stdout == "\n"
+        and ".env was opened, and read as empty; to show it: --read .env" in result.stderr
+    )
+    assert [event["use"] for event in host.events(action="mask")] == ["opened"]
+    assert host.run(". ./.env; echo $A", "--read", ".env").stdout == "1\n"
+
+
+def test_an_env_file_that_the_sandbox_made_stays_visible_until_the_user_edits_it(host):
+    host.run("echo A=1 > .env.test", check=True)
+    host.run("sed -i s/1/2/ .env.test", check=True)
+    assert host.run("cat .env.test").stdout == "A=2\n"
+    write(host.project / ".env.test", "A=canary\n")
+    assert host.run("cat .env.test").stdout == ""
+    host.run("sed -i s/A/B/ .env.test", "--read", ".env.test", check=True)
+    assert host.run("cat .env.test").stdout == ""
+
+
+def test_one_that_the_user_fills_in_during_the_session_is_hidden(host):
+    session = paused(host, "echo KEY= > .env; read go; echo MORE=1 >> .env")
+    write(host.project / ".env", "KEY=canary\n")
+    session.communicate("\n")
+    assert host.run("cat .env").stdout == ""
+
+
+def test_a_pattern_from_the_top_is_followed_only_into_what_is_shown(host, monkeypatch):
+    write(host.home / "elsewhere/deep/key.pem", "")
+    secret = write(host.project / "a/key.pem", "")
+    (view := View()).add(Mount(str(host.project), "write", Reason("project"), str(host.project)))
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    assert search.expand(["/**/*.pem"], view, lambda mount: mount.is_host)["/**/*.pem"].paths == [str(secret)]
+    assert len(listed) == len(secret.parents)

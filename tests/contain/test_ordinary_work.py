@@ -1,5 +1,11 @@
 """Programs that other sandboxes break."""
 
+import fcntl
+import os
+import struct
+import termios
+from pathlib import Path
+
 import pytest
 
 from tests.support.host import PYTHON, write
@@ -70,3 +76,68 @@ def test_commands_that_cannot_run(host):
         for name in ("absent", "./plain", "./broken", "./bare", "/usr")
     }
     assert statuses == {"absent": 127, "./plain": 126, "./broken": 126, "./bare": 0, "/usr": 126}
+
+
+def test_a_pipe_that_an_argument_names_is_passed_and_no_other_descriptor(host):
+    secret = write(host.home / "secret", "canary")
+    script = f""""$0" run -q diff <(echo a) --to-file=<(echo b)
+        "$0" run -q cat /dev/fd/7 7<{secret}; "$0" run -q ls /dev/fd 8< <(:)"""
+    lines = host.outside("bash", "-c", script, host.program).stdout.split("\n")
+    assert lines == ["1c1", "< a", "---", "> b", "0", "1", "2", "3", ""]
+
+
+@pytest.mark.skipif(
+    "deny" in Path("/proc/self/setgroups").read_text(), reason="only root can give a second group"
+)
+def test_an_edit_by_rename_keeps_the_files_group(host):
+    file = write(host.project / "shared", "old\n")
+    group = next((each for each in os.getgroups() if each != os.getegid()), 4242)
+    os.chown(file, -1, group)
+    host.run("sed -i s/old/new/ shared; sed -i s/new/newer/ shared", check=True)
+    assert (file.read_text(), file.stat().st_gid) == ("newer\n", group)
+    assert not host.events(kind="file", process=None)
+    host.sandbox("undo", "--yes", check=True)
+    assert (file.read_text(), file.stat().st_gid) == ("old\n", group)
+
+
+@pytest.mark.parametrize("place", ["TERMINFO", "TERMINFO_DIRS", "the home"])
+def test_a_terminal_that_brings_its_own_description(host, place):
+    folder = host.home / (".terminfo" if place == "the home" else "apps/term/terminfo")
+    folder.mkdir(parents=True)
+    host.outside("tic", "-o", folder, "-", input="made-up|A terminal,\n\tcolors#77,\n", check=True)
+    env = {"TERM": "made-up"} | ({} if place == "the home" else {place: str(folder)})
+    assert host.run("tput colors", env=env, check=True).stdout == "77\n"
+
+
+def test_the_windows_size_in_pixels(host):
+    master, slave = os.openpty()
+    fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 1000, 600))
+    code = "import fcntl; open('size', 'wb').write(fcntl.ioctl(1, 0x5413, bytes(8)))"
+    with open(master), open(slave):
+        host.sandbox("run", PYTHON, "-c", code, stdout=slave, check=True)
+    assert struct.unpack("4H", (host.project / "size").read_bytes()) == (30, 100, 1000, 600)
+
+
+@pytest.mark.parametrize(
+    ("script", "line", "flag"),
+    [
+        ("cat ~/notes/todo", "~/notes/todo is outside the sandbox", "--read ~/notes/todo"),
+        ("cat ../lib/f", "~/work/lib/f is outside the sandbox", "--read ~/work/lib/f"),
+        ("touch ../lib/new", "~/work/lib/new is outside the sandbox", "--write ~/work/lib"),
+        ("echo x > ~/bin/new", "~/bin/new is read-only", "--write ~/bin"),
+    ],
+)
+def test_a_command_that_fails_at_a_wall_is_told_the_flag_and_that_works(host, script, line, flag):
+    for name in ("notes/todo", "work/lib/f", "bin/tool"):
+        write(host.home / name, "")
+    host.env["PATH"] += f":{host.home}/bin"
+    assert (
+        f"  wall      {line}; to open it: {flag}\n" in host.run(f"({script}); sh -c '{script}'; true").stderr
+    )
+    assert "  wall" not in host.run(script, *flag.split(), check=True).stderr
+
+
+def test_no_wall_is_blamed_for_another_failure_and_a_key_is_not_offered_lightly(host):
+    write(host.home / ".ssh/id_rsa", "")
+    assert "  wall" not in host.run("cat ~/absent /etc/absent; ls /tmp ~ /absent").stderr
+    assert "may hold credentials" in host.run("cat ~/.ssh/id_rsa").stderr

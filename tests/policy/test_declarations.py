@@ -26,6 +26,7 @@ SAMPLES = {
     "": ("word", "word", ""),
     "grant": ("/usr/share", "/usr/share", "/usr/*"),
     "project folder": ("~/work/app/out", "~/work/app/out", "out/*"),
+    "cache": ("npm", "npm", "cpan"),
     "glob": ("/srv/*.pem", "/srv/*.pem", "!keep"),
     "host": ("a.example", "a.example", "http://a.example"),
     "denied host": ("localhost", "localhost", "*"),
@@ -154,7 +155,7 @@ def test_an_option_shows_in_the_help_and_in_explain(host, output, option):
     (host.project / "word").mkdir()
     if option.field == "in_stage":
         host.run("true", "--stage", "--name", "word", check=True)
-    command = ["claude"] if option.field == "auto" else []
+    command = ["claude"] if option.field in ("auto", "conversations") else []
     flag_line = rf"(?m)^  flag +{' '.join(as_flag(option, shown))}$"
     line = line_of(option.flag.sets, shown.replace("~", str(host.home))) if option.setting else flag_line
     explained = output("explain", *as_flag(option, good), *command)

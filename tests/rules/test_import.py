@@ -322,3 +322,40 @@ def test_what_the_source_restricts_is_never_allowed(argv, data):
             default, **{k: tuple(Rule(t, "imported") for t in v) for k, v in table.items()}
         )
         assert theirs == "allow" or judge_text(commands, argv).decision != "allow", (settings, table)
+
+
+def imported_profile(host, settings):
+    printed = host.sandbox("import", "-", input=json.dumps(settings), check=True).stdout
+    return "-p", write(host.root / "imported.toml", printed)
+
+
+def test_a_rule_for_every_folder_covers_the_project_and_each_grant(host):
+    flags = imported_profile(host, {"permissions": {"deny": ["Read(//**/x.key)"], "allow": ["Bash"]}})
+    secrets = [write(top / "deep/x.key", "canary") for top in (host.project, host.home / "lib")]
+    script = f"cat {' '.join(map(str, secrets))}"
+    assert host.run(script, "--read", host.home / "lib", *flags).stdout == ""
+    assert host.run(script, "--read", host.home / "lib").stdout == "canary" * 2
+    assert '"/**' not in flags[1].read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "printed"),
+    [
+        ({"permissions": {}}, "ls\n"),
+        ({"permissions": {"ask": ["Bash"]}}, ""),
+        ({"permissions": {"deny": ["Bash(ls *)"]}}, ""),
+        ({"permissions": {"defaultMode": "auto"}}, "ls\nuname\n"),
+        ({"sandbox": {"enabled": True, "autoAllowBashIfSandboxed": True}}, "ls\nuname\n"),
+    ],
+)
+def test_what_claude_runs_unprompted_runs(host, settings, printed):
+    script = "for program in ls uname; do $program >/dev/null && echo $program; done"
+    assert host.run(script, *imported_profile(host, settings)).stdout == printed
+
+
+def test_opencodes_star_runs_across_folders_within_a_name_too(host):
+    for name in ("prod.yml", "prod/db.yml", "prod-eu/a/b.yml"):
+        write(host.project / "conf" / name, "canary")
+    write(host.project / "conf/dev.yml", "shown")
+    flags = imported_profile(host, {"permission": {"read": {"conf/prod*.yml": "deny"}}})
+    assert host.run("find conf -type f -exec cat {} +", *flags).stdout == "shown"

@@ -111,7 +111,7 @@ def _become_ordinary_user():
         entry = f"tester:x:{UNPRIVILEGED_ID}:{UNPRIVILEGED_ID}::/nonexistent:/bin/sh\n"
         replace_file("/etc/passwd", Path("/etc/passwd").read_text() + entry)
     _offer_fuse()
-    os.setgroups([])
+    os.setgroups([UNPRIVILEGED_ID + 1])  # a second group, as most users have
     os.setgid(UNPRIVILEGED_ID)
     os.setuid(UNPRIVILEGED_ID)
     prctl.set_dumpable(True)

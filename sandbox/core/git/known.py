@@ -134,7 +134,7 @@ class KnownContent:
                 elif path.endswith("/alternates"):
                     self._is_closed = True
                 else:
-                    moved = {v for name, v in _refs_of(path, data).items() if at_start.get(name) != v}
+                    moved = {v for name, v in refs_of(path, data).items() if at_start.get(name) != v}
                     self._suspects |= moved.difference(branches)
         self._read_suspects(visit.roots)
 
@@ -170,9 +170,7 @@ class KnownContent:
     def _below(self, top: str, roots: list[bytes]) -> Iterator[Tracked]:
         pending, room = [], _MOST_FILES
         for root in roots:
-            found: tuple[int, str] | None = (objects.TREE, top)
-            for name in root.split(b"/"):
-                found = self._store.tree(found[1]).get(name) if found and found[0] == objects.TREE else None
+            found = self._store.entry(top, root)
             pending += [(root, *found)] if found else []
         while pending:
             path, mode, link = pending.pop()
@@ -224,11 +222,11 @@ def _refs_in(files: dict[str, bytes]) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in sorted(files):
         with contextlib.suppress(GitFormatError):
-            found |= _refs_of(path, files[path])
+            found |= refs_of(path, files[path])
     return {name: value for name, value in found.items() if value}
 
 
-def _refs_of(path: str, data: bytes) -> dict[str, str]:
+def refs_of(path: str, data: bytes) -> dict[str, str]:
     if path == "packed-refs":
         return refs.packed(data)
     if data.startswith(b"REFT"):

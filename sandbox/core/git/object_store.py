@@ -55,6 +55,13 @@ class ObjectStore(contextlib.ExitStack):
             self._trees[object_id] = {name: (mode, link) for mode, name, link in entries}
         return self._trees[object_id]
 
+    def entry(self, tree: str, path: bytes) -> tuple[int, str] | None:
+        """The mode and id at a path below it."""
+        found: tuple[int, str] | None = (objects.TREE, tree)
+        for name in path.split(b"/"):
+            found = self.tree(found[1]).get(name) if found and found[0] == objects.TREE else None
+        return found
+
     def _read(self, object_id: str) -> tuple[bytes, bytes]:
         for folder in self._folders:
             loose = f"{folder}/{object_id[:2]}/{object_id[2:]}"

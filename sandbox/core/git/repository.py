@@ -5,14 +5,16 @@ OSError where it cannot be opened, and SandboxError where its content is at faul
 """
 
 import errno
+import itertools
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.git import config as gitconfig
-from sandbox.core.git import layout, pointers
+from sandbox.core.git import index, layout, pointers
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.globs import absolute
 from sandbox.core.linux import lookup
@@ -38,6 +40,11 @@ class Repository(NamedTuple):
 class GitSettings(NamedTuple):
     values: dict[str, str]  # the last value of each key
     files: list[str]  # with those included, present or not
+    entries: dict[str, gitconfig.Entries]  # by file
+
+    def every(self, key: str) -> list[str]:
+        """Also the values that a later one overrides, since that one may be under a condition."""
+        return [value for each in self.entries.values() for name, value in each if name == key and value]
 
 
 def read_git_file(path: str, limit: int) -> bytes:
@@ -49,6 +56,16 @@ def read_git_file(path: str, limit: int) -> bytes:
             except OSError as error:  # it may name the descriptor that was reopened
                 raise OSError(error.errno or errno.EIO, error.strerror, path) from None
     return b""
+
+
+def read_indexes(git_dir: str) -> list[bytes]:
+    """The index and, if it is split, the shared file that holds most of its entries."""
+    own = read_git_file(f"{git_dir}/index", index.SIZE_LIMIT)
+    shared = (
+        entry for entry in entries_of(git_dir) if re.fullmatch(r"sharedindex\.([0-9a-f]{2})+", entry.name)
+    )
+    linked = (entry.path for entry in shared if bytes.fromhex(entry.name.partition(".")[2]) in own)
+    return [own, *(read_git_file(path, index.SIZE_LIMIT) for path in itertools.islice(linked, 1))]
 
 
 def _parsed(path: str, limit: int, parse: Callable[[bytes], T]) -> T:
@@ -121,11 +138,12 @@ def _is_git_dir(folder: str) -> bool:
 
 def read_settings(files: list[str], home: str, git_dir: str | None) -> GitSettings:
     """With a `git_dir`, conditional includes count only if they are for it; without, all do."""
-    settings = GitSettings({}, [])
+    settings = GitSettings({}, [], {})
 
     def read(path: str, depth: int) -> None:
         settings.files.append(path)
-        for key, value in _parsed(path, gitconfig.SIZE_LIMIT, gitconfig.parse):
+        settings.entries[path] = _parsed(path, gitconfig.SIZE_LIMIT, gitconfig.parse)
+        for key, value in settings.entries[path]:
             settings.values[key] = value or ""
             if not (value and _includes(key, home, git_dir)):
                 continue

@@ -3,6 +3,7 @@
 This is the hot path. A plain folder takes a few lookups; the rest goes through `FileGuard`.
 """
 
+import contextlib
 import errno
 import os
 import stat
@@ -23,6 +24,7 @@ from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import FileEvent, Gap
 from sandbox.core.ipc.notes import ACTS, Act, Attempt, CallOver, Target
+from sandbox.core.linux.beneath import open_beneath
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Area
@@ -74,7 +76,7 @@ class Files:
         self._awaited_before: set[tuple[int, bytes]] = set()
         self._opened: tuple[bytes, Place, str, Area] | None = None  # by the last call, in a plain folder
         self._guard = FileGuard(context.plan, context.paths)
-        self._configs = configs
+        self._configs, self._group = configs, os.getegid()
         self._held: HeldCalls | None = None
         self._private: PrivateFolders | None = None
         self._flags = self._mode = 0  # of the call in hand, where it is an open or a removal
@@ -204,7 +206,22 @@ class Files:
             self.hard_links.index.notice(second.path, *[fsdecode(path)] * exchange)
         second.replaced = is_taken and self._plan.overlay is not None  # a stage has no other trace of it
         likely = mode != 0 and not (keep_target and is_taken)
+        if is_taken and likely and stat.S_ISREG(mode) and not exchange:
+            self._keep_group(path, new_path)
         return self._attempt(task, "rename", folder, name, mode != 0, likely, second, new_path)
+
+    def _keep_group(self, path: bytes, replaced: bytes) -> None:
+        """`sed -i` would give the new file the old one's group, but only one group has a number inside."""
+        old = self._paths.status(replaced)
+        if not old or old.st_gid == self._group or not stat.S_ISREG(old.st_mode):
+            return
+        text, new = fsdecode(path), self._paths.status(path)
+        mount = self._plan.view.at(text)
+        if new and (new.st_gid, new.st_nlink) == (self._group, 1) and mount.kind == "write" and mount.is_host:
+            with contextlib.suppress(OSError), self._saving.unseen(text), contextlib.ExitStack() as opened:
+                opened.callback(os.close, fd := open_beneath(self._paths.root, path[1:], os.O_NONBLOCK))
+                if os.path.samestat(new, os.fstat(fd)):
+                    os.fchown(fd, -1, old.st_gid)
 
     def _is_mediated(self, config: str) -> bool:
         """Once it has a held key, it has a copy, and is written as any held file is."""

@@ -95,6 +95,8 @@ class Observer:
             _MOST_WATCHES,
             self._batch.append,
         )
+        if start.level == "full":  # at `reads`, each such call is an event
+            self._batch += self._watches.watch_masks(context.plan.view)
         redactor = Redactor(start.secrets)
         self._saving = Saving(
             saver,

@@ -10,7 +10,6 @@ from sandbox.core.guards.holding.host_side import HostSide
 from sandbox.core.ipc.messages import Cover
 from sandbox.core.linux.process import is_used_in
 from sandbox.core.walls.mounts import Mount
-from sandbox.core.walls.private import make_mount_point
 
 
 class PrivateFolders:
@@ -54,7 +53,7 @@ class PrivateFolders:
         """As after a `git clean` on the host."""
         try:
             with self._side.saving.unseen(mount.path):
-                make_mount_point(mount.path, self._side.placeholders)
+                self._side.placeholders.provide(mount.path, is_folder=True)
         except OSError:
             return False
         return not is_used_in(self._context.paths.root, mount.path) and self._ask(Cover(mount.path, "source"))

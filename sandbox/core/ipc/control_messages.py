@@ -97,6 +97,8 @@ class Input(ControlMessage, tag="input"):
 class Resize(ControlMessage, tag="resize"):
     rows: int
     columns: int
+    width: int = 0  # in pixels
+    height: int = 0
 
 
 class Redraw(ControlMessage, tag="redraw"):

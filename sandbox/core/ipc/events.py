@@ -161,6 +161,16 @@ class CheckpointEvent(_EventBase):
     label: str
 
 
+class MaskUsed(_EventBase):
+    """A program took the mask of a hidden path for the real thing."""
+
+    kind, action = "session", "mask"
+    path: str
+    use: Literal["opened", "committed"]
+    rule: Reason
+    commit: str | None = None
+
+
 class Gap(_EventBase):
     """Says what the record lacks, and how much where that is known."""
 
@@ -171,5 +181,5 @@ class Gap(_EventBase):
 
 Event = (
     FileEvent | Exec | Exit | NetworkEvent | BrokerRequest | Ask | AskAnswered | RuleChange | Reload
-    | SessionStart | SessionEnd | CheckpointEvent | Gap
+    | SessionStart | SessionEnd | CheckpointEvent | MaskUsed | Gap
 )  # fmt: skip

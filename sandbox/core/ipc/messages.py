@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from sandbox.core.ipc.events import About, Actor, SessionStart
 from sandbox.core.ipc.notes import Batch
-from sandbox.core.policy.model import CommandSettings, Level, NetworkSettings, Verdict
+from sandbox.core.policy.model import ClientHabits, CommandSettings, Level, NetworkSettings, Verdict
 from sandbox.core.walls.confinement import Confinement
 from sandbox.core.walls.mounts import Area
 from sandbox.core.walls.plan import PlanOutline
@@ -94,6 +94,7 @@ class BrokerKey(NamedTuple):
     key: str
     stand_in: str
     port: int
+    habits: ClientHabits = ClientHabits()
 
 
 class LinkRequest(NamedTuple):
@@ -143,6 +144,9 @@ class TreeEnded(_Message):
 class RecordClosed(_Message):
     summary: str
     env_files: list[str]  # that the closing pass saw
+    written_env_files: list[
+        tuple[str, str, bool]
+    ]  # by the session alone: path, digest, and whether it is new
 
 
 class Failed(_Message):

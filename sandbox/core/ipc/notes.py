@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from sandbox.core.ipc.events import Actor, Event, FileAction, FileEvent
 from sandbox.core.linux import inotify
+from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Area
 
 # What a paused call tries. `create` and `write` are opens, and `node` makes a FIFO or a socket.
@@ -71,7 +72,15 @@ class Watching(Struct, tag=True, gc=False):
     folder: str
 
 
-Note = Attempt | CallOver | Watching | Event
+class WatchingMask(Struct, tag=True, gc=False):
+    """That watch reports the first time that this hidden file is opened."""
+
+    watch: int
+    path: str
+    rule: Reason
+
+
+Note = Attempt | CallOver | Watching | WatchingMask | Event
 
 
 class Batch(Struct, tag=True):

@@ -1,6 +1,10 @@
 """Letting go of the caller's descriptors, so that a pipe closes when the command closes it."""
 
+import fcntl
 import os
+import struct
+
+_TIOCGWINSZ, _TIOCSWINSZ = 0x5413, 0x5414
 
 
 def point_at_nothing(*descriptors: int) -> None:
@@ -15,3 +19,12 @@ def open_missing_streams() -> None:
     while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(fd, True)
     os.close(fd)
+
+
+def window_of(terminal: int) -> tuple[int, ...]:
+    """A `winsize`: rows, columns, and the width and height in pixels, which `termios` leaves out."""
+    return struct.unpack("4H", fcntl.ioctl(terminal, _TIOCGWINSZ, bytes(8)))
+
+
+def set_window(terminal: int, window: tuple[int, ...]) -> None:
+    fcntl.ioctl(terminal, _TIOCSWINSZ, struct.pack("4H", *(number & 0xFFFF for number in window)))

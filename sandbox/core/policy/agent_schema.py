@@ -78,6 +78,7 @@ HomePath = Annotated[str, checked_by(_check_below_home)]
 DocumentPath = Annotated[str, checked_by(_check_document)]
 SettingPathText = Annotated[str, checked_by(_check_place)]
 SettingValues = Annotated[dict[SettingPathText, JsonValue], AfterValidator(_checked_values)]
+UrlPath = Annotated[str, Field(pattern=r"^(/[\w-]+)+/$")]
 RegexText = Annotated[str, checked_by(_compile)]
 
 
@@ -90,6 +91,9 @@ class _ProviderTable(ProfileTable):
     header: HeaderName | None = None
     api: list[SettingPathText] = []
     headers: dict[str, HeaderName] = {}
+    other_headers: list[HeaderName] = []
+    prefixes: dict[PlainName, HeaderName] = {}
+    paths: dict[UrlPath, UrlPath] = {}
     hosts: list[HostRuleText] = []
     signed_in_as: list[str] = []
     set: SettingValues = {}
@@ -118,6 +122,18 @@ class _HookTable(ProfileTable):
     skip_if: list[str] = []
 
 
+class _InstructionsTable(ProfileTable):
+    files: list[HomePath] = []
+    imports: bool = False
+
+
+class _KeptTable(ProfileTable):
+    memory: list[HomePath] = []
+    conversations: list[HomePath] = []
+    separators: RegexText | None = None
+    resume: list[str] = []
+
+
 class AgentTable(ProfileTable):
     name: PlainName | None = None
     arguments: list[list[TextWithoutNul]] = []
@@ -126,6 +142,9 @@ class AgentTable(ProfileTable):
     headless: Annotated[TextWithoutNul, checked_by(_check_headless)] | None = None
     state: dict[HomePath, str] = {}
     settings: list[HomePath] = []
+    project_settings: list[DocumentPath] = []
+    instructions: _InstructionsTable | None = None
+    kept: _KeptTable | None = None
     only: dict[DocumentPath, list[str]] = {}
     leave_out: list[SettingPathText] = []
     set: SettingValues = {}

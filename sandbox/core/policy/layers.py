@@ -142,7 +142,7 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> None:
             below[key] = earlier + value if isinstance(earlier, list) and isinstance(value, list) else value
 
 
-def _credential(name: str, fields: dict[str, str]) -> model.CredentialSettings:
+def _credential(name: str, fields: dict[str, Any]) -> model.CredentialSettings:
     if missing := {"upstream", "header"} - fields.keys():
         raise SandboxError(f"credentials.{name} needs {' and '.join(sorted(missing))}")
     return model.CredentialSettings(name, **fields)

@@ -66,6 +66,8 @@ class FilesystemSettings(NamedTuple):
     gpu: Annotated[bool, ProfileKey()] = False
     ssh_agent: Annotated[bool, ProfileKey()] = False
     private: Annotated[Rules, ProfileKey("project folder")] = ()
+    caches: Annotated[Rules, ProfileKey("cache")] = ()
+    hide_everywhere: Annotated[Rules, ProfileKey("glob")] = ()  # from the project and each granted folder
 
 
 class NetworkSettings(NamedTuple):
@@ -92,11 +94,20 @@ class EnvironmentSettings(NamedTuple):
     set: Annotated[Mapping[str, str], ProfileKey("text")] = {}  # by variable
 
 
+class ClientHabits(NamedTuple):
+    """What an agent's profile knows of how that agent sends a key."""
+
+    prefix: str = ""  # by which it tells the kind of key, so the stand-in has it too
+    other_headers: Sequence[str] = ()  # that it uses for some models
+    paths: Sequence[tuple[str, str]] = ()  # the start of a path that it asks for, and the one that is meant
+
+
 class CredentialSettings(NamedTuple):
     name: str
     upstream: Annotated[str, ProfileKey("upstream")]
     header: Annotated[str, ProfileKey("header")]
     base_url_variable: Annotated[str | None, ProfileKey("variable")] = None
+    habits: ClientHabits = ClientHabits()
 
 
 class LimitSettings(NamedTuple):
@@ -157,26 +168,26 @@ class Options(NamedTuple):
     ] = ()
     net: Annotated[
         NetworkMode | None,
-        Flag("NetworkSettings", "Default: {default}, unless a host is allowed.", sets="network.mode"),
+        Flag("Network", "Default: {default}, unless a host is allowed.", sets="network.mode"),
     ] = None
     allow_host: Annotated[
         Sequence[str],
-        Flag("NetworkSettings", "A name, *.name, address or range.", "HOST[:PORT]", "network.allow"),
+        Flag("Network", "A name, *.name, address or range.", "HOST[:PORT]", "network.allow"),
     ] = ()
     host_port: Annotated[
         Sequence[int],
-        Flag("NetworkSettings", "Reach one port of the host's loopback.", "PORT", "network.host_ports"),
+        Flag("Network", "Reach one port of the host's loopback.", "PORT", "network.host_ports"),
     ] = ()
     publish: Annotated[
         Sequence[int],
-        Flag("NetworkSettings", "Offer one port on the host's loopback.", "PORT", "network.publish"),
+        Flag("Network", "Offer one port on the host's loopback.", "PORT", "network.publish"),
     ] = ()
     allow: Annotated[
         Sequence[str],
-        Flag("CommandSettings", "Run without asking, such as 'git push'.", "RULE", "commands.allow"),
+        Flag("Commands", "Run without asking, such as 'git push'.", "RULE", "commands.allow"),
     ] = ()
-    ask: Annotated[Sequence[str], Flag("CommandSettings", "Ask first.", "RULE", "commands.ask")] = ()
-    deny: Annotated[Sequence[str], Flag("CommandSettings", "Refuse.", "RULE", "commands.deny")] = ()
+    ask: Annotated[Sequence[str], Flag("Commands", "Ask first.", "RULE", "commands.ask")] = ()
+    deny: Annotated[Sequence[str], Flag("Commands", "Refuse.", "RULE", "commands.deny")] = ()
     observe: Annotated[
         Level | None, Flag("Policy", "How much is recorded. Default: {default}.", sets="session.observe")
     ] = None
@@ -187,13 +198,13 @@ class Options(NamedTuple):
     auto: Annotated[bool, Flag("Policy", "Add the agent's own flag for working without its prompts.")] = False
     fresh_home: Annotated[bool, Flag("Files", "Use a throw-away home.")] = False
     timeout: Annotated[
-        str | None, Flag("LimitSettings", "Such as {example} or 2h.", "DURATION", "limits.timeout")
+        str | None, Flag("Limits", "Such as {example} or 2h.", "DURATION", "limits.timeout")
     ] = None
     memory: Annotated[
-        str | None, Flag("LimitSettings", "For the whole tree, such as {example}.", "SIZE", "limits.memory")
+        str | None, Flag("Limits", "For the whole tree, such as {example}.", "SIZE", "limits.memory")
     ] = None
     max_processes: Annotated[
-        int | None, Flag("LimitSettings", "For the whole tree, such as 512.", "N", "limits.processes")
+        int | None, Flag("Limits", "For the whole tree, such as 512.", "N", "limits.processes")
     ] = None
     detach: Annotated[
         bool, Flag("Session", "Run in the background, and print the session's id.", short="-d")
@@ -204,3 +215,10 @@ class Options(NamedTuple):
         Sequence[str],
         Flag("Files", "A folder of the sandbox's own, kept for the project.", "PATH", "filesystem.private"),
     ] = ()
+    cache: Annotated[
+        Sequence[str],
+        Flag("Files", "A private download cache that starts from the host's.", "NAME", "filesystem.caches"),
+    ] = ()
+    conversations: Annotated[
+        bool, Flag("Files", "Copy in the agent's conversations about this project from outside.")
+    ] = False

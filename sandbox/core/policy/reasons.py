@@ -6,7 +6,7 @@ ReasonKind = Literal[
     # Paths.
     "outside", "hidden", "git file", "protected", "git config", "toolchain", "read grant", "read-only",
     "write grant", "unprotected", "project", "repository", "private", "private home", "link", "flags",
-    "hard link", "private folder",
+    "hard link", "private folder", "cache", "set-up",
     # Commands and hosts.
     "default", "denied", "no network", "not listed", "open", "private address", "own address", "address",
     "host port", "published port", "credential", "asked", "revoked", "limit", "rule", "protocol",
@@ -28,6 +28,8 @@ _WORDING: dict[ReasonKind, str] = {
     "repository": "the project's repository",
     "private": "private",
     "private folder": "private folder: {}",
+    "cache": "cache: {}",
+    "set-up": "read-only: named by {}",
     "private home": "the private home",
     "link": "leads to {}",
     "flags": "inode flags cannot be changed",
@@ -76,7 +78,7 @@ class Reason(NamedTuple):
 
     @property
     def is_read_only(self) -> bool:
-        return self.kind in ("read-only", "read grant", "toolchain")
+        return self.kind in ("read-only", "read grant", "toolchain", "set-up")
 
 
 OUTSIDE = Reason("outside")

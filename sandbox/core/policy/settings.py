@@ -67,6 +67,7 @@ KINDS = {
     "denied host": ValueKind(functools.partial(_check_host, denying=True)),
     "port": ValueKind(shapes.check_port),
     "registry": _one_of("pip", "npm"),
+    "cache": _one_of("pip", "uv", "npm", "pnpm", "yarn", "cargo", "go", "maven", "gradle", "pre-commit"),
     "upstream": ValueKind(shapes.check_upstream),
     "header": _matching("[A-Za-z0-9_-]+", "a header's name"),
     "command": ValueKind(parse_command_rule),

@@ -23,6 +23,7 @@ class LaunchPlan(NamedTuple):
     environ: Mapping[str, str]
     notes: list[str]  # for the caller
     read_policy: Callable[[], Policy]  # from its files, again
+    pipes: tuple[int, ...] = ()  # descriptors for the command, beside its standard streams
 
 
 class SessionFiles(Protocol):

@@ -67,9 +67,12 @@ class Run:
         self._for_lookups: Channel[LookupSocket] | None = None
         self._filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
-        self._traces = HostTraces(launch.mounts, launch.folders.state, files.path)
+        self._traces = HostTraces(launch.mounts, launch.folders, files.path)
         try:
-            self.tree = tree = ProcessTree(launch.mounts, self._bubblewrap, self._filters, stdio, terminal)
+            layers = self._traces.prepare_mounts()
+            self.tree = tree = ProcessTree(
+                launch.mounts, self._bubblewrap, self._filters, stdio, terminal, launch.pipes, layers
+            )
         except BaseException:
             self._traces.remove_mount_points()
             raise
@@ -212,6 +215,10 @@ class Run:
         for closed in recorder.end(_WORKER_PATIENCE):
             if isinstance(closed, RecordClosed):
                 remember_env_files(self.launch.folders, self.launch.mounts.project, closed.env_files)
+                if closed.written_env_files:
+                    from sandbox.core.walls.own_env_files import remember_own
+
+                    remember_own(self.launch.folders, self.launch.mounts, closed.written_env_files)
                 return Ending(ended.status, ended.reason or "failed", ended.message, closed.summary)
         message = self.files.store_problem() or recorder.failure or "the recorder died"
         self.files.mark_failed(message)

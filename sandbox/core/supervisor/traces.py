@@ -2,21 +2,33 @@
 
 import os
 
+from sandbox.core.folders import Folders
 from sandbox.core.git.visitor import Visitor
 from sandbox.core.walls.placeholders import Placeholders
 from sandbox.core.walls.plan import MountPlan
 
 
 class HostTraces:
-    def __init__(self, plan: MountPlan, state: str, session: str) -> None:
-        """Makes the mount points of private folders."""
-        self._plan = plan
-        self._placeholders = Placeholders(state)
-        self._visitor = Visitor(state, os.path.basename(session), f"{session}/lock")
-        if any(mount.is_private_folder for mount in plan.view.mounts.values()):
-            from sandbox.core.walls.private import make_private_folders
+    def __init__(self, plan: MountPlan, folders: Folders, session: str) -> None:
+        self._plan, self._folders, self._session = plan, folders, session
+        self._placeholders = Placeholders(folders.state)
+        self._visitor = Visitor(folders.state, os.path.basename(session), f"{session}/lock")
 
-            make_private_folders(plan, self._placeholders)
+    def prepare_mounts(self) -> dict[str, tuple[str, str]]:
+        """Returns the upper and work folders of each cache."""
+        plan, layers = self._plan, {}
+        for mount in plan.view.mounts.values():
+            if mount.is_private_folder:
+                from sandbox.core.walls.private import open_stored
+
+                open_stored(os.path.dirname(mount.source), plan.project, mount.path, alone=False)
+            elif mount.kind == "cache":
+                from sandbox.core.walls.caches import open_layers
+
+                layers[mount.path] = open_layers(mount, plan.project, self._folders, f"{self._session}/fresh")
+            if mount.needs_mount_point:
+                self._placeholders.provide(mount.path, is_folder=mount.kind != "data")
+        return layers
 
     def begin_visits(self) -> None:
         """At every level, since a commit made without the guard is no more the user's than any other."""

@@ -48,6 +48,12 @@ def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str
             f"--stage needs bubblewrap 0.11 or later, and {path} has no --overlay. "
             "Upgrade it, or run without --stage and use `sandbox undo`"
         )
+    for mount in plan.view.mounts.values():
+        if mount.kind == "cache" and mount.reason.source and "--overlay" not in options:
+            raise SandboxError(
+                f"{mount.reason.source}: a cache needs bubblewrap 0.11 or later, and {path} is older. "
+                f"Upgrade it, or show the cache read-only: --read {mount.source}"
+            )
     return Bubblewrap(path, options)
 
 
@@ -58,15 +64,28 @@ def _probe(path: str) -> list[str]:
     return [word for word in usage.stdout.split() if word.startswith("--")]
 
 
-def arguments(plan: MountPlan, bubblewrap: Bubblewrap, descriptor_of: Callable[[bytes], int]) -> list[str]:
-    """`descriptor_of` turns a generated file's content into a descriptor that bubblewrap inherits."""
+def arguments(
+    plan: MountPlan,
+    bubblewrap: Bubblewrap,
+    descriptor_of: Callable[[bytes], int],
+    layers: Mapping[str, tuple[str, str]] = {},
+) -> list[str]:
+    """`descriptor_of` turns a generated file's content into a descriptor that bubblewrap inherits.
+
+    `layers` has each cache's upper and work folders.
+    """
     words = [f"--unshare-{name}" for name in _NAMESPACES]
     words += ["--die-with-parent", "--cap-drop", "ALL", "--chdir", plan.cwd]
     # The seccomp table refuses new user namespaces too, so older versions lose nothing.
     words += ["--disable-userns"] * ("--disable-userns" in bubblewrap.options)
     mounts = plan.view.ordered()
     for mount in mounts:
-        words += _spell(mount, plan, descriptor_of)
+        if mount.kind != "cache":
+            words += _spell(mount, plan, descriptor_of)
+        elif "--overlay" in bubblewrap.options:
+            words += ["--overlay-src", mount.source, "--overlay", *layers[mount.path], mount.path]
+        else:
+            words += ["--ro-bind", mount.source, mount.path]
     for mount in mounts:
         words += ["--remount-ro", mount.path] * (mount.kind == "empty")
     for name, value in plan.environment.items():

@@ -1,53 +1,110 @@
-"""Git's settings inside: the user's name, and rules that keep masks out of commits."""
+"""The user's own git settings, as the sandbox gets them.
+
+Keys come along by an allowlist, since any section may hold a token. A conditional include stays one, with a
+filtered copy of its file, so that git itself decides which identity a repository or a branch gets.
+"""
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 
-from sandbox.core.git.config import quote
-from sandbox.core.git.repository import GitSettings
-from sandbox.core.git.user import excludes_of
+from sandbox.core.git.config import spelled
+from sandbox.core.git.repository import GitSettings, Repository
+from sandbox.core.git.user import config_files, config_folder, read_rules
+from sandbox.core.globs import absolute
+from sandbox.core.linux.barriers import entries_of
+from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.reasons import OUTSIDE
+from sandbox.core.walls.git_masks import FILTER_SETTINGS, MaskRules
 from sandbox.core.walls.mounts import OURS, Mount, View
+from sandbox.core.walls.needs import Need
 
 CONFIG = f"{OURS}/git/config"
 
-_CARRIED = (
-    "user.name",
-    "user.email",
-    "init.defaultbranch",
-    "core.autocrlf",
-    "pull.rebase",
-    "push.autosetupremote",
+# Not among these: credentials, addresses, signing, aliases, and the editor and pager of the host's desktop.
+_SECTIONS = frozenset(
+    """add advice am apply author blame branch checkout clean clone color column commit committer core diff
+    feature fetch filter gc grep hook i18n index init log mailmap merge notes pack pretty protocol pull push
+    rebase rerere revert safe stash status submodule tag user versionsort worktree""".split()  # noqa: SIM905
 )
-
-# The filter answers with what the index already holds, so a mask never counts as a change.
-_FIXED = f"""
-[core]
-excludesFile = {OURS}/git/ignore
-attributesFile = {OURS}/git/attributes
-[filter "sandbox-hidden"]
-clean = git cat-file blob :%f
-smudge = cat
-required = true
-"""
+_LEFT_OUT = frozenset(
+    """askpass editor external forcesignannotated fsmonitor gitproxy gpgsign guitool pager pushoption
+    showsignature signingkey sshcommand tool url verifysignatures""".split()  # noqa: SIM905
+)
+_RULES = {"core.excludesfile": "ignore", "core.attributesfile": "attributes"}
+_FILES = ("commit.template", "mailmap.file", "blame.ignorerevsfile", "diff.orderfile")
+_COMMANDS = ("clean", "smudge", "process", "textconv", "driver", "command")
+_NAMED_BY = "your git config"
 
 
-def add_git_settings(view: View, settings: GitSettings, project: str) -> None:
-    config = _FIXED
-    for key, value in settings.values.items():
-        # Without its filter, git would commit large files in place of their pointers.
-        if key in _CARRIED or key.startswith("filter.lfs."):
-            section, _, name = key.rpartition(".")
-            header = 'filter "lfs"' if section == "filter.lfs" else section
-            config += f"[{header}]\n{name} = {quote(value)}\n"
-    ignore = b"" if view.is_plantable(settings.values["core.excludesfile"]) else excludes_of(settings)
-    attributes = ""
-    for mount in view.mounts.values():
-        if mount.hidden and mount.path.startswith(project + "/"):
-            pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", mount.path[len(project) :]).replace("\n", "?")
-            ignore += os.fsencode(f"\n{pattern}\n")
-            pattern += "/**" * (mount.kind == "empty")
-            attributes += f"{quote(pattern)} filter=sandbox-hidden -text\n"
-    files = {"config": os.fsencode(config), "ignore": ignore, "attributes": os.fsencode(attributes)}
-    for name, data in files.items():
-        view.add(Mount(f"{OURS}/git/{name}", "data", OUTSIDE, data=data))
+def _is_carried(key: str, value: str | None) -> bool:
+    has_login = value and "://" in value and re.search(r"://[^/\s]*@", value)
+    return key.partition(".")[0] in _SECTIONS and key.rpartition(".")[2] not in _LEFT_OUT and not has_login
+
+
+def needs_of(user: GitSettings, home: str) -> Iterator[Need]:
+    for key, value in (entry for entries in user.entries.values() for entry in entries):
+        if not (value and "/" in value and _is_carried(key, value)):
+            continue
+        if key.rpartition(".")[2] in _COMMANDS:
+            yield Need("command", value, _NAMED_BY)
+        elif value.startswith(("/", "~/")) and key in (*_FILES, "core.hookspath", "init.templatedir"):
+            yield Need("file" if key in _FILES else "hooks", absolute(value, "/", home), _NAMED_BY)
+
+
+def hooks_out_of_view(view: View, repository: Repository, project: str, home: str) -> Iterator[Need]:
+    """The repository's own. Git would skip them without a word."""
+    named = repository.settings(home).values.get("core.hookspath")
+    folder = absolute(named, project, home) if named else f"{repository.common_dir}/hooks"
+    is_shown = view.shows(follow_partly(folder)[0].real) and os.access(folder, os.R_OK)
+    for path in [entry.path for entry in entries_of(folder) if entry.is_symlink()] if is_shown else [folder]:
+        if not view.shows(real := follow_partly(path)[0].real):
+            yield Need("path", real, "this repository's git hooks", is_users_own=False)
+
+
+def signing_notes(user: GitSettings) -> list[str]:
+    signs = any(value.lower() in ("true", "yes", "on", "1") for value in user.every("commit.gpgsign"))
+    return ["your git config signs commits, but the key stays outside: those made here are unsigned"] * signs
+
+
+class GitInside:
+    def __init__(self, view: View, user: GitSettings, masks: MaskRules, home: str) -> None:
+        self._view, self._user, self._masks, self._home = view, user, masks, home
+        self._generated: dict[bytes, str] = {}
+
+    def add(self, environ: Mapping[str, str]) -> None:
+        usual = {key: f"{config_folder(self._home, environ)}/{name}" for key, name in _RULES.items()}
+        config = b"".join(self._setting(key, path) for key, path in usual.items())
+        config += b"".join(self._copy_of(path, ()) for path in config_files(self._home, environ))
+        self._view.add(Mount(CONFIG, "data", OUTSIDE, data=config + FILTER_SETTINGS))
+
+    def _copy_of(self, path: str, above: tuple[str, ...]) -> bytes:
+        copy, folder = b"", os.path.dirname(path)
+        for key, value in self._user.entries.get(path, ()) if path not in above else ():
+            if value and key.endswith(".path") and key.startswith(("include.", "includeif.")):
+                included = self._copy_of(absolute(value, folder, self._home), (*above, path))
+                if key == "include.path":
+                    copy += included
+                elif included:
+                    key = re.sub(
+                        r"(?<=^includeif\.gitdir)(/i)?:\./", lambda m: f"{m[1] or ''}:{folder}/", key
+                    )
+                    copy += spelled({key: [self._generate(included)]})
+            elif _is_carried(key, value):
+                copy += self._setting(key, value)
+        return copy
+
+    def _setting(self, key: str, value: str | None) -> bytes:
+        """Each of the user's rule files gets the rules for masks at its end."""
+        if key in _RULES:
+            path = absolute(value or "/dev/null", "/", self._home)
+            own = b"" if self._view.is_plantable(path) else read_rules(path)
+            rules = own + b"\n" + (self._masks.ignore if _RULES[key] == "ignore" else self._masks.attributes)
+            value = self._generate(rules) if rules.strip() else "/dev/null"
+        return spelled({key: [value]})
+
+    def _generate(self, data: bytes) -> str:
+        if data not in self._generated:
+            self._generated[data] = f"{OURS}/git/{len(self._generated)}"
+            self._view.add(Mount(self._generated[data], "data", OUTSIDE, data=data))
+        return self._generated[data]

@@ -7,7 +7,7 @@ import os
 from sandbox.core.errors import SandboxError
 from sandbox.core.git import index as gitindex
 from sandbox.core.git.errors import GitFormatError
-from sandbox.core.git.repository import find_repository, read_git_file
+from sandbox.core.git.repository import find_repository, read_indexes
 from sandbox.core.globs import lineage, within
 from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import barrier_behind, is_closed_for_good, remedy
@@ -25,7 +25,7 @@ _NO_INDEX = (OSError, GitFormatError, SandboxError)  # the index shapes a mask, 
 class Masks:
     def __init__(self, view: View, project: str) -> None:
         self._view, self._project = view, project
-        self._indexes: dict[str, bytes] = {}
+        self._indexes: dict[str, list[bytes]] = {}
         self.notes: list[str] = []
 
     def hide(self, path: str, reason: Reason) -> None:
@@ -73,8 +73,9 @@ class Masks:
     def _stand_ins(self, folder: str, reason: Reason) -> tuple[Mount, ...] | None:
         """Masks for the tracked files in it. None if there are too many, or if not all can be made."""
         try:
-            index, name = self._index_for(folder)
-            paths = list(itertools.islice(gitindex.paths_in(index, name), _MOST_STAND_INS + 1))
+            indexes, name = self._indexes_for(folder)
+            listed = (path for index in indexes for path in gitindex.paths_in(index, name))
+            paths = dict.fromkeys(itertools.islice(listed, _MOST_STAND_INS + 1))
             tracked = [folder + os.fsdecode(path[len(name) :]) for path in paths]
             if len(tracked) <= _MOST_STAND_INS and all(
                 os.path.isfile(f) and real_path(f) == f for f in tracked
@@ -94,19 +95,19 @@ class Masks:
 
     def _blob(self, path: str) -> bytes | None:
         try:
-            return gitindex.blob_of(*self._index_for(path))
+            indexes, name = self._indexes_for(path)
+            return next(filter(None, (gitindex.blob_of(index, name) for index in indexes)), None)
         except _NO_INDEX:
             return None
 
-    def _index_for(self, path: str) -> tuple[bytes, bytes]:
-        """The index of its repository, and its name there."""
+    def _indexes_for(self, path: str) -> tuple[list[bytes], bytes]:
+        """Those of its repository, and its name there."""
         if not within(path, self._project):
-            return b"", b""
+            return [], b""
         work_tree = find_project(os.path.dirname(path))
         if work_tree not in self._indexes:
             found = find_repository(work_tree)
-            index = read_git_file(f"{found.git_dir}/index", gitindex.SIZE_LIMIT) if found else b""
-            self._indexes[work_tree] = index
+            self._indexes[work_tree] = read_indexes(found.git_dir) if found else []
         return self._indexes[work_tree], os.fsencode(os.path.relpath(path, work_tree))
 
 

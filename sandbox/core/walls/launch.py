@@ -9,7 +9,7 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
 
 from sandbox.core.errors import CANNOT_RUN, REFUSED, SandboxError
@@ -71,7 +71,10 @@ class ProcessTree:
         filters: Filters,
         stdio: tuple[int, int, int],
         terminal: int | None,
+        pipes: Sequence[int] = (),
+        cache_layers: Mapping[str, tuple[str, str]] = {},
     ) -> None:
+        """The command gets the `pipes` under their numbers, and they are closed here."""
         mount_points.check_stage(plan)
         mount_points.make_in_private_home(plan)
         mount_points.make_copies(plan)
@@ -90,14 +93,14 @@ class ProcessTree:
         held = os.open(f"/proc/self/fd/{reading}", os.O_RDWR)
         os.close(reading)
         self._program = memfd_create("program")
-        inherited = [status_end, held]
+        inherited = [status_end, held, *pipes]
 
         def descriptor_of(data: bytes) -> int:
             inherited.append(fd := memfd_create("bwrap"))
             os.pwrite(fd, data, 0)
             return fd
 
-        words = arguments(plan, bubblewrap, descriptor_of)
+        words = arguments(plan, bubblewrap, descriptor_of, cache_layers)
         words += ["--json-status-fd", str(status_end), "--block-fd", str(held)]
         words += ["--seccomp", str(descriptor_of(filters.deny))]
         command = list(plan.command)

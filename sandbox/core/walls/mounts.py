@@ -8,7 +8,7 @@ from sandbox.core.policy.reasons import OUTSIDE, Reason
 
 Area = Literal["project", "home", "scratch", "granted", "outside"]
 MountKind = Literal[
-    "read", "write", "held", "device", "overlay", "scratch", "proc", "dev", "link", "data", "empty"
+    "read", "write", "held", "device", "overlay", "cache", "scratch", "proc", "dev", "link", "data", "empty"
 ]
 
 OURS = "/run/sandbox"  # generated files, inside
@@ -18,6 +18,7 @@ HELD_FOLDER = 0o40755  # as the mode of a `held` mount
 class Mount(NamedTuple):
     path: str
     # `data` is a generated file and `empty` a folder, both read-only. `held` is a copy of the host's path.
+    # `cache` starts from its source, and keeps its changes to itself.
     kind: MountKind
     reason: Reason  # why it is there; for a read-only one, what a refused write is told
     source: str = ""  # a host path, or a link's target
@@ -26,16 +27,17 @@ class Mount(NamedTuple):
     mode: int = 0o644
     files: tuple["Mount", ...] = ()  # generated ones, in an otherwise empty folder
     is_deferred: bool = False  # it is mounted only when the sandbox makes that folder
+    needs_mount_point: bool = False  # on the host, for as long as the session lasts
 
     @property
     def writable(self) -> bool:
         """A held path is not: a call there goes ahead only once its copy is known to be in place."""
-        return self.kind in ("write", "overlay", "scratch", "dev", "device", "proc")
+        return self.kind in ("write", "overlay", "cache", "scratch", "dev", "device", "proc")
 
     @property
     def is_host(self) -> bool:
         """It shows the host's own files, at their own path."""
-        return self.kind != "link" and self.source == self.path
+        return self.source == self.path and self.kind not in ("link", "cache")
 
     @property
     def is_private_folder(self) -> bool:

@@ -9,7 +9,8 @@ import os
 import stat
 
 from sandbox.core.digests import sha256
-from sandbox.core.linux import locks
+from sandbox.core.globs import lineage
+from sandbox.core.linux import locks, lookup
 from sandbox.core.linux.barriers import entries_of
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
 
@@ -44,6 +45,13 @@ class Placeholders:
         except OSError:
             self.keep(path)
             raise
+
+    def provide(self, path: str, is_folder: bool) -> None:
+        """Makes what is missing of the path, and of the folders above it."""
+        for each in reversed(list(lineage(path))):
+            self.join(each)
+            if not lookup.exists(each):
+                self.make(each, is_folder or each != path)
 
     def join(self, path: str) -> bool:
         """True if it is a mount point that a session made. It then stays until we are done with it too."""

@@ -58,6 +58,7 @@ class MountPlan(NamedTuple):
     held: HeldPaths | None  # None where nothing is held: without the guard, and in a stage
     checkouts: Sequence[Checkout]  # the work trees that the sandbox can write
     copies: str  # the folder for the copies of held paths
+    own_env_files: Sequence[str] = ()  # a sandbox made them, so they are not hidden
 
     def copy_of(self, root: str, is_folder: bool) -> str:
         """The host path of what is mounted over a held path."""

@@ -1,45 +1,31 @@
 """Turns the policy and the facts of the host into a plan. Nothing is mounted here."""
 
 import os
-import sys
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from sandbox.core import globs
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
 from sandbox.core.git.user import user_settings
 from sandbox.core.linux.barriers import remedy
-from sandbox.core.linux.links import follow, real_path
+from sandbox.core.linux.links import follow
 from sandbox.core.policy.cache import shipped_table
-from sandbox.core.policy.model import Policy, Rule
+from sandbox.core.policy.model import Rule
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import OUTSIDE, UNTRACKED_ENV_FILES, Reason
-from sandbox.core.walls import git_inside, grants, holding, protecting, search, system
+from sandbox.core.walls import git_inside, git_masks, grants, holding, protecting, search, system
+from sandbox.core.walls.belongings import add_belongings
 from sandbox.core.walls.hiding import Masks
 from sandbox.core.walls.mounts import Mount, View
+from sandbox.core.walls.own_env_files import still_own
 from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.plan_inputs import PlanInputs
 from sandbox.core.walls.protected_paths import ProtectionPlanner
 from sandbox.core.walls.spellings import check_spellings
-from sandbox.core.walls.toolchains import Toolchains
 
 DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 
-
-class PlanInputs(NamedTuple):
-    policy: Policy
-    command: Sequence[str]
-    project: str
-    cwd: str
-    environ: Mapping[str, str]
-    folders: Folders
-    private_home: str
-    overlay: tuple[str, str] | None = None  # a stage's upper and work folders
-    terminal: bool = False
-    also_read: Sequence[str] = ()
-    also_set: Mapping[str, str] = {}
-    copies: str = ""  # a folder for those of held paths
+_GRANTS = ("read grant", "write grant")
 
 
 def build_plan(request: PlanInputs) -> MountPlan:
@@ -58,7 +44,7 @@ def _plan(request: PlanInputs) -> MountPlan:
     rules, home, view = policy.filesystem, folders.home, View()
     table = shipped_table(folders, "mounts.toml")
     repository = find_repository(project)
-    git_settings = user_settings(home, environ, repository.git_dir if repository else project)
+    git_settings = user_settings(home, environ)
     environment = _environment(request)
 
     system.add_system(view, table, rules.gpu)
@@ -77,7 +63,20 @@ def _plan(request: PlanInputs) -> MountPlan:
         add_private_folders(view, rules.private, project, repository, folders)
     if rules.ssh_agent:
         grants.add_ssh_agent(view, environ.get("SSH_AUTH_SOCK"))
-    _add_programs(view, request, environment["PATH"])
+    fixed_in_shared: Sequence[str]
+    shared, fixed_in_shared, variables = None, [], dict[str, str]()
+    if has_jujutsu := os.path.isdir(f"{project}/.jj"):
+        from sandbox.core.walls import jujutsu
+
+        shared, fixed_in_shared, problems = jujutsu.add_shared_repository(view, project)
+        variables, notes = jujutsu.add_settings(view, project, folders, environ), [*notes, *problems]
+    env_files = search.env_files(folders, project)
+    needs = [*request.needs, *git_inside.needs_of(git_settings, home)]
+    if repository:
+        needs += git_inside.hooks_out_of_view(view, repository, project, home)
+        notes += git_inside.signing_notes(git_settings)
+    brought, left = add_belongings(view, request, environment["PATH"], env_files.environments, needs)
+    environment, notes = variables | brought | environment, notes + left
     grants.close_neighbourhood(view, project)
     system.add_generated(view, table, home)
 
@@ -86,16 +85,22 @@ def _plan(request: PlanInputs) -> MountPlan:
 
     shipped = [rule.text for rule in rules.protect if rule.origin == "shipped"]
     fixed = patterns([rule for rule in rules.protect if rule.origin != "shipped"])
-    hide, unprotect = patterns(rules.hide), patterns(rules.unprotect)
-    matches = search.expand(hide + fixed, view)
+    hiding = [*rules.hide, *_in_every_grant(rules.hide_everywhere, view)]
+    hide, unprotect = patterns(hiding), patterns(rules.unprotect)
+    matches = search.expand(fixed, view, lambda mount: mount.is_host and mount.writable)
+    secrets = search.expand(hide, view, lambda mount: mount.is_host)
     protecting.require_search(view, (error for pattern in fixed for error in matches[pattern].errors))
-    env_files = search.env_files(folders, project)
 
-    ours = [*protecting.our_installation(), *policy.files, *_links_to_our_folders(environ, home)]
+    ours = [
+        *fixed_in_shared,
+        *protecting.our_installation(),
+        *policy.files,
+        *_links_to_our_folders(environ, home),
+    ]
     ours += protecting.user_settings(table["user_settings"], home)
     holds = not overlay and policy.session.observe in ("full", "reads")
     planner = ProtectionPlanner(view, project, home, table)
-    planner.add_places(repository, cwd, env_files.work_trees)
+    planner.add_places(repository or shared, cwd, env_files.work_trees)
     fixed_matches = {pattern: matches[pattern].paths for pattern in fixed}
     protected = planner.build(shipped, fixed_matches, ours, unprotect, git_settings, holds)
     held = protected.held if holds else None
@@ -103,10 +108,15 @@ def _plan(request: PlanInputs) -> MountPlan:
     notes += [*protected.notes, *protecting.open_exceptions(view, unprotect)]
     _refuse_private_protected(view, protection)
 
-    hidden = {rule: matches[p] for rule, p in zip(rules.hide, hide, strict=True)}
-    notes += _add_masks(view, request, hidden, env_files if rules.hide_env_files else None)
+    hidden = {rule: secrets[pattern] for rule, pattern in zip(hiding, hide, strict=True)}
+    own_env_files = still_own(folders, project, env_files.paths) if env_files.paths else []
+    to_hide = env_files._replace(paths=[path for path in env_files.paths if path not in own_env_files])
+    notes += _add_masks(view, request, hidden, to_hide if rules.hide_env_files else None)
     notes += [*check_spellings(view), *holding.hold_walls(view, protection)]
-    git_inside.add_git_settings(view, git_settings, project)
+    mask_rules = git_masks.rules_for(view, project)
+    git_inside.GitInside(view, git_settings, mask_rules, home).add(environ)
+    notes += git_masks.outrank_the_project(view, mask_rules, project, repository, home) if repository else []
+    notes += jujutsu.mask_notes(view, project) if has_jujutsu else []
     _add_hooks(view, request, environment)
     return MountPlan(
         command=command,
@@ -128,7 +138,13 @@ def _plan(request: PlanInputs) -> MountPlan:
         held=held,
         checkouts=protected.checkouts,
         copies=request.copies,
+        own_env_files=own_env_files,
     )
+
+
+def _in_every_grant(rules: Sequence[Rule], view: View) -> list[Rule]:
+    tops = [m.path for m in view.mounts.values() if m.reason.kind in _GRANTS or m.area == "project"]
+    return [rule._replace(text=globs.absolute_pattern(rule.text, top, "/")) for rule in rules for top in tops]
 
 
 def _refuse_private_protected(view: View, protection: Protection) -> None:
@@ -175,20 +191,6 @@ def _add_hooks(view: View, request: PlanInputs, environment: dict[str, str]) -> 
         environment |= hook.variables
         for path, text in hook.files.items():
             view.add(Mount(path, "data", OUTSIDE, data=os.fsencode(text)))
-
-
-def _add_programs(view: View, request: PlanInputs, search_path: str) -> None:
-    folders = request.folders
-    toolchains = Toolchains(view, shipped_table(folders, "toolchains.toml"), folders, request.environ)
-    toolchains.add_path(search_path, request.project)
-    for name in request.command[:1]:
-        places = [""] if "/" in name else search_path.split(":")
-        candidates = (os.path.join(request.cwd, place, name) for place in places)
-        toolchains.add_program(next((path for path in candidates if os.access(path, os.X_OK)), "/"))
-    if request.terminal:
-        toolchains.add_program(real_path(sys.executable))
-    for path in request.also_read:
-        toolchains.show(path)
 
 
 def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:

@@ -9,15 +9,13 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git import index
 from sandbox.core.git.errors import GitFormatError
-from sandbox.core.git.repository import Repository, read_git_file
+from sandbox.core.git.repository import Repository, read_indexes
 from sandbox.core.globs import absolute, lineage, within
 from sandbox.core.linux import locks, lookup
 from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.model import Rule
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
-from sandbox.core.walls.placeholders import Placeholders
-from sandbox.core.walls.plan import MountPlan
 
 VERSION = 1
 
@@ -31,10 +29,9 @@ def add_private_folders(
             continue
         if problem := _problem(view, path, project, repository):
             raise SandboxError(f"{rule.source}: {rule.text} cannot be private: {problem}")
-        home = f"{folders.of_project(project)}/private/{sha256(os.fsencode(path)).hexdigest()[:16]}"
-        view.add(
-            Mount(path, "write", Reason("private folder", rule.text, rule.source), f"{home}/files", "scratch")
-        )
+        files = f"{stored_at(folders, project, path)}/files"
+        reason = Reason("private folder", rule.text, rule.source)
+        view.add(Mount(path, "write", reason, files, "scratch", needs_mount_point=True))
 
 
 def _problem(view: View, path: str, project: str, repository: Repository | None) -> str | None:
@@ -56,26 +53,18 @@ def _problem(view: View, path: str, project: str, repository: Repository | None)
 
 def _is_tracked(name: str, repository: Repository) -> bool:
     try:
-        return any(
-            index.paths_in(read_git_file(f"{repository.git_dir}/index", index.SIZE_LIMIT), os.fsencode(name))
-        )
+        return any(any(index.paths_in(each, os.fsencode(name))) for each in read_indexes(repository.git_dir))
     except GitFormatError:
         return False
 
 
-def make_private_folders(plan: MountPlan, placeholders: Placeholders) -> None:
-    """Each stays locked for as long as this process lives, so that nobody removes it meanwhile."""
-    for mount in plan.view.mounts.values():
-        if mount.is_private_folder:
-            os.makedirs(home := os.path.dirname(mount.source), 0o700, exist_ok=True)
-            locks.hold_folder(home, alone=False)
-            os.makedirs(mount.source, exist_ok=True)
-            versioned.save(f"{home}/folder.json", VERSION, {"project": plan.project, "path": mount.path})
-            make_mount_point(mount.path, placeholders)
+def stored_at(folders: Folders, project: str, path: str) -> str:
+    return f"{folders.of_project(project)}/private/{sha256(os.fsencode(path)).hexdigest()[:16]}"
 
 
-def make_mount_point(path: str, placeholders: Placeholders) -> None:
-    for folder in reversed(list(lineage(path))):
-        placeholders.join(folder)
-        if not lookup.exists(folder):
-            placeholders.make(folder, is_folder=True)
+def open_stored(stored: str, project: str, path: str, alone: bool) -> None:
+    """It stays locked for as long as this process lives, so that nobody removes it meanwhile."""
+    os.makedirs(stored, 0o700, exist_ok=True)
+    locks.hold_folder(stored, alone)
+    os.makedirs(f"{stored}/files", exist_ok=True)
+    versioned.save(f"{stored}/folder.json", VERSION, {"project": project, "path": path})

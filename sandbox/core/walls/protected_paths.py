@@ -107,7 +107,8 @@ class ProtectionPlanner:
         further = protecting.add_walls(
             view, protection, [*named, *ours, *sorted({*git_files} - {*git_hooks})]
         )
-        managers = {f"{top}/{name}" for top in tops for name in self._table["hook_managers"]}
+        names = [name for name in shipped if any(word in name for word in self._table["hook_managers"])]
+        managers = {f"{top}/{name}" for top in tops for name in names}
         present = list(_under_present_names(tops, shipped))
         hooks = [*git_hooks, *by_git, *managers.intersection(present)]
         of_hooks = protecting.add_walls(view, protection, hooks)

@@ -71,7 +71,7 @@ def named_by_git(repository: Repository | None, user: GitSettings, project: str,
         yield from (path for path in settings.files if path not in own)
         places.append((settings, work_tree_of(git_dir) or project))
     for settings, work_tree in places:
-        if hooks := settings.values.get("core.hookspath"):
+        for hooks in settings.every("core.hookspath"):
             yield absolute(hooks, work_tree, home).removesuffix("/_")  # husky's `_` runs the hooks beside it
 
 

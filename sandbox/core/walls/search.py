@@ -6,7 +6,7 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from sandbox.core import globs
@@ -15,11 +15,12 @@ from sandbox.core.folders import Folders, project_key, write_atomically
 from sandbox.core.linux import lookup
 from sandbox.core.linux.beneath import folder_on_host
 from sandbox.core.linux.links import follow_partly
-from sandbox.core.walls.mounts import View
+from sandbox.core.walls.mounts import Mount, View
 
 MOST_MATCHES = 1000
 QUICK_LOOK = 5000  # folder entries
 
+_MOST_ENVIRONMENTS = 50
 _NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
 _EXAMPLES = (".example", ".sample", ".template", ".dist")
 
@@ -29,10 +30,16 @@ class SearchResult(NamedTuple):
     errors: list[OSError]  # one for each folder that may hold more, and could not be listed
     is_partial: bool = False  # it stopped at QUICK_LOOK
     work_trees: Sequence[str] = ()  # the folders with a `.git` that it passed
+    environments: Sequence[str] = ()  # and those with a `pyvenv.cfg`
 
 
-def expand(patterns: Iterable[str], view: View) -> dict[str, SearchResult]:
-    """Each pattern's matches, in one walk. A folder that matches is one match."""
+def expand(
+    patterns: Iterable[str], view: View, matters: Callable[[Mount], bool] | None = None
+) -> dict[str, SearchResult]:
+    """Each pattern's matches, in one walk. A folder that matches is one match.
+
+    A pattern that starts above the mounts, as `~/**` does, is followed only into those that `matters` picks.
+    """
     found = {pattern: SearchResult([pattern] * _may_exist(pattern), []) for pattern in patterns}
     expressions = {p: re.compile(globs.regex(p)) for p in found if globs.is_glob(p)}
     if not expressions:
@@ -40,6 +47,9 @@ def expand(patterns: Iterable[str], view: View) -> dict[str, SearchResult]:
     any_of_them = re.compile("|".join(e.pattern for e in expressions.values())).match
     deepest = max(map(_depth, expressions))
     roots = {globs.fixed_part(pattern) for pattern in expressions}
+    ways = {way for m in view.mounts.values() if matters and matters(m) for way in globs.lineage(m.path)}
+    narrow = roots - ways
+    ways |= {way for root in narrow for way in globs.lineage(root)}
     pending = [
         root for root in roots if not any(root != other and globs.within(root, other) for other in roots)
     ]
@@ -57,6 +67,7 @@ def expand(patterns: Iterable[str], view: View) -> dict[str, SearchResult]:
 
     while pending:
         start = (folder := pending.pop()).rstrip("/") + "/"
+        is_whole = not matters or matters(view.at(folder)) or any(globs.within(folder, r) for r in narrow)
         for name, is_folder in listing(folder):
             path = start + name
             for pattern in [p for p, e in expressions.items() if e.match(path)] if any_of_them(path) else ():
@@ -67,7 +78,7 @@ def expand(patterns: Iterable[str], view: View) -> dict[str, SearchResult]:
                         f"{pattern} matches over {MOST_MATCHES:,} paths; name their folder instead"
                     )
             if is_folder and path.count("/") < deepest:
-                pending.append(path)
+                pending += [path] * (is_whole or path in ways)
     return found
 
 
@@ -147,7 +158,7 @@ def env_files(folders: Folders, project: str) -> SearchResult:
     is_bounded = not is_stale and not any(_can_be_listed(top + path) for path in locked)
     found = {path for path in known or () if not path.endswith("/")}
     errors: dict[str, OSError] = {}
-    pending, looked_at, work_trees = deque(["", *locked]), 0, []
+    pending, looked_at, work_trees, environments = deque(["", *locked]), 0, [], list[str]()
     while pending and not (is_bounded and looked_at >= QUICK_LOOK and pending[0] not in locked):
         folder = pending.popleft()
         try:
@@ -155,6 +166,8 @@ def env_files(folders: Folders, project: str) -> SearchResult:
                 looked_at += 1
                 if entry.name == ".git" and folder:
                     work_trees.append(top + folder[:-1])
+                elif entry.name == "pyvenv.cfg" and len(environments) < _MOST_ENVIRONMENTS:
+                    environments.append((top + folder)[:-1])
                 if entry.is_dir(follow_symlinks=False):
                     path = folder + entry.name
                     if entry.name not in _NOT_SEARCHED and top + path not in (folders.state, "/proc", "/sys"):
@@ -168,7 +181,9 @@ def env_files(folders: Folders, project: str) -> SearchResult:
     with contextlib.suppress(OSError):  # then the next launch searches as this one did
         _store(folders, project, found | (errors.keys() - {""}), known)
     paths = sorted(filter(_may_be_file, (top + path for path in found)))
-    return SearchResult(paths, list(errors.values()), is_bounded and looked_at >= QUICK_LOOK, work_trees)
+    return SearchResult(
+        paths, list(errors.values()), is_bounded and looked_at >= QUICK_LOOK, work_trees, environments
+    )
 
 
 def remember_env_files(folders: Folders, project: str, paths: Iterable[str]) -> None:

@@ -13,7 +13,7 @@ from sandbox.core.folders import Folders
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.ipc.messages import BrokerKey
 from sandbox.core.linux.locks import hold
-from sandbox.core.policy.model import CredentialSettings
+from sandbox.core.policy.model import ClientHabits, CredentialSettings
 
 # The sandbox's network namespace is new, so any port is free. These lie above the ephemeral range.
 FIRST_PORT = 61001
@@ -31,6 +31,7 @@ class Brokered(NamedTuple):
     stand_in: str
     port: int  # on the sandbox's loopback
     base_url_variable: str | None
+    habits: ClientHabits = ClientHabits()
 
     @property
     def base_url(self) -> str:
@@ -43,10 +44,21 @@ class Brokered(NamedTuple):
 
     @classmethod
     def of(cls, told: BrokerKey) -> "Brokered":
-        return cls(told.name, parse_url(told.upstream), told.header, told.key, told.stand_in, told.port, None)
+        return cls(
+            told.name,
+            parse_url(told.upstream),
+            told.header,
+            told.key,
+            told.stand_in,
+            told.port,
+            None,
+            told.habits,
+        )
 
     def for_gateway(self) -> BrokerKey:
-        return BrokerKey(self.name, str(self.upstream), self.header, self.key, self.stand_in, self.port)
+        return BrokerKey(
+            self.name, str(self.upstream), self.header, self.key, self.stand_in, self.port, self.habits
+        )
 
     def variables(self) -> dict[str, str]:
         base_url = {self.base_url_variable: self.base_url} if self.base_url_variable else {}
@@ -74,6 +86,7 @@ def plan_credentials(
         port = next(port for port in count(preferred) if port not in taken_ports)
         taken_ports = taken_ports | {port}
         stand_in = f"{hashlib.sha256(seed + name).hexdigest()[:32]}-{STAND_IN_ENDING}"
+        stand_in = f"{credential.habits.prefix}-{stand_in}".removeprefix("-")
         planned.append(_plan(credential, environ[credential.name].strip(), stand_in, port))
     return tuple(planned)
 
@@ -113,4 +126,5 @@ def _plan(credential: CredentialSettings, key: str, stand_in: str, port: int) ->
         stand_in,
         port,
         credential.base_url_variable,
+        credential.habits,
     )

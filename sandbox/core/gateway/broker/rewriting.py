@@ -34,8 +34,18 @@ def upstream_request(request: h11.Request, credential: Brokered) -> h11.Request:
         raise Rejected(400, "ambiguous HTTP framing")
     if request.method.upper() in (b"CONNECT", b"TRACE"):
         raise Rejected(405, f"{request.method.decode()} is not brokered")
-    key_header = credential.header.encode()
-    key = _with_real_key([value for name, value in request.headers if name == key_header], credential)
+    allowed = [name.lower().encode() for name in (credential.header, *credential.habits.other_headers)]
+    given = [(name, value) for name, value in request.headers if name in allowed]
+    key, key_header = _with_real_key([value for _, value in given], credential), given[0][0]
+    for asked, meant in credential.habits.paths:
+        if request.target.startswith(asked.encode()):
+            target = meant.encode() + request.target[len(asked) :]
+            request = h11.Request(
+                method=request.method,
+                target=target,
+                headers=request.headers,
+                http_version=request.http_version,
+            )
     path, prefix = path_of(request), credential.upstream.path
     climbs = b".." in re.split(rb"[/\\;]", unquote_to_bytes(unquote_to_bytes(path)))
     if not f"{path}/".startswith(f"{prefix}/") or (prefix and climbs):
