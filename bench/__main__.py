@@ -13,9 +13,11 @@ import psutil
 
 from bench import (
     cpython,
+    day,
     endurance,
     footprint,
     gateway,
+    git_suite,
     install,
     interrupts,
     marking,
@@ -59,6 +61,8 @@ EXTRAS = {
     "sessions": (sessions.sessions, 1),
     "log": (storage.log, 1),
     "cpython": (cpython.cpython, 1),
+    "git-suite": (git_suite.git_suite, 1),
+    "day": (day.day, 1),
 }
 ROWS = TABLE | EXTRAS
 
@@ -70,6 +74,9 @@ def main():
     tools = install.tools(
         not options.release_only, with_cpython_tests=bool({"suite", "cpython"} & set(names))
     )
+    for name, module in (("git-suite", git_suite), ("day", day)):
+        if name in names:
+            module.prepare()
     isolate(unprivileged=True, tmpfs_at=None if options.scratch else IN_MEMORY)
     options.scratch = options.scratch or IN_MEMORY
     print(describe_machine(options.scratch))

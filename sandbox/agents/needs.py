@@ -11,8 +11,7 @@ from sandbox.agents import documents
 from sandbox.agents.user_settings import UserSettings, read_resolved
 from sandbox.core.globs import absolute, lineage
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.walls.needs import Need
-from sandbox.core.walls.plan_inputs import PlanInputs
+from sandbox.core.walls.plan_inputs import Need, PlanInputs
 
 _COMMAND_KEYS = ("command", "cmd", "notify", "args")
 _DEEPEST_IMPORT = 5

@@ -17,15 +17,16 @@ from sandbox.core.policy.reasons import Reason
 _SHORTEST_SECRET = 6
 _SHAPE = 16
 _SECRET_WORDS = r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|COOKIE|AUTH)S?|PASS|PAT|DSN"
-_is_secret_name = re.compile(rf"(?:\A|_|API|PG)(?:{_SECRET_WORDS})(?:\Z|_)", re.IGNORECASE).search
+_is_secret_name = re.compile(rf"(?:\A|_|API|PG)(?:{_SECRET_WORDS})(?:\Z|_)").search
 _NAMES_A_PLACE = ("_SOCK", "_FILE", "_PATH", "_DIR")
 _KEPT_WHOLE = {"cwd", "project", "plan", "action", "about", "answer", "time_ns", "outcome", "actor"}
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)([^/\s@]+)(?=@)")
-_ASSIGNMENT = re.compile(r"""\b([A-Z][A-Z0-9_]{0,80})=("[^"$]+"|'[^']+'|[^\s'"$;&|]+)""")
+# These two are compiled when they are first needed, which is seldom before the command starts.
+_URL_PASSWORD = r"(://[^/\s:@]*:)([^/\s@]+)(?=@)"
+_ASSIGNMENT = r"""\b([A-Z][A-Z0-9_]{0,80})=("[^"$]+"|'[^']+'|[^\s'"$;&|]+)"""
 
 
 def _is_secret(name: str) -> bool:
-    return bool(_is_secret_name(name)) and not name.upper().endswith(_NAMES_A_PLACE)
+    return bool(_is_secret_name(name.upper())) and not name.upper().endswith(_NAMES_A_PLACE)
 
 
 def fingerprints(environments: Iterable[Mapping[str, str]], also: Iterable[str] = ()) -> Fingerprints:
@@ -65,11 +66,13 @@ class Redactor:
         if len(text) < _SHORTEST_SECRET:
             return text
         if "=" in text:
-            text = _ASSIGNMENT.sub(
-                lambda match: f"{match[1]}=[redacted]" if _is_secret(match[1]) else match[0], text
+            text = re.sub(
+                _ASSIGNMENT,
+                lambda match: f"{match[1]}=[redacted]" if _is_secret(match[1]) else match[0],
+                text,
             )
         if "://" in text:
-            text = _URL_PASSWORD.sub(r"\1[redacted]", text)
+            text = re.sub(_URL_PASSWORD, r"\1[redacted]", text)
         if not self._secrets:
             return text
         data = _encoded(text)

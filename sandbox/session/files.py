@@ -85,6 +85,9 @@ class StoredSession:
             with contextlib.suppress(OSError, SandboxError):
                 self._agent_home.close()
 
+    def prepare_to_close(self) -> None:
+        import sandbox.session.history  # noqa: F401
+
     def mark_failed(self, message: str) -> None:
         """In place of a recorder that could not close the record."""
         with contextlib.suppress(OSError):

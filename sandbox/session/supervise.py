@@ -15,7 +15,6 @@ from sandbox.core.supervisor.run import Run
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.session.files import StoredSession
-from sandbox.session.held import launch_notes
 from sandbox.session.interrupted import settle_restores
 from sandbox.session.order import CallerTies
 from sandbox.session.prepare import Prepared, current_policy, make_plan
@@ -68,8 +67,7 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
 
 def _import_the_rest() -> None:
     """What a launch needs only once the command runs."""
-    import sandbox.core.supervisor.supervisor
-    import sandbox.session.history  # noqa: F401
+    import sandbox.core.supervisor.supervisor  # noqa: F401
 
 
 def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:
@@ -77,10 +75,11 @@ def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> Launc
     mounts = make_plan(prepared, files.home, files.overlay, has_terminal, f"{files.path}/copies")
     secrets = fingerprints((prepared.environ, policy.environment.set), network.secrets)
     files.register(Redactor(secrets))
-    notes, read_policy = (
-        [*prepared.notes, *mounts.notes, *launch_notes(prepared.folders.state, mounts)],
-        partial(current_policy, prepared),
-    )
+    notes, read_policy = [*prepared.notes, *mounts.notes], partial(current_policy, prepared)
+    if os.path.exists(f"{prepared.folders.of_project(prepared.project)}/held"):
+        from sandbox.session.held import launch_notes
+
+        notes += launch_notes(prepared.folders.state, mounts)
     return LaunchPlan(
         policy, mounts, network, secrets, prepared.folders, prepared.environ, notes, read_policy
     )

@@ -30,6 +30,12 @@ def _recorder() -> Callable[[int], None]:
 
 
 def _gateway() -> Callable[[int], None]:
-    from sandbox.core.gateway.worker import serve
+    """The spawner loads only the slowest part, so that the rest loads while the other workers start."""
+    import asyncio  # noqa: F401
+
+    def serve(fd: int) -> None:
+        from sandbox.core.gateway import worker
+
+        worker.serve(fd)
 
     return serve

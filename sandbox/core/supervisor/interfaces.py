@@ -41,6 +41,9 @@ class SessionFiles(Protocol):
         """Leaves each unit of a killed rewind whole or untouched. Returns what became of it, if any."""
 
     def release_home(self) -> None: ...
+    def prepare_to_close(self) -> None:
+        """While there is nothing else to do."""
+
     def mark_failed(self, message: str) -> None: ...
     def close(self) -> list[str]:
         """Returns notes for the caller."""

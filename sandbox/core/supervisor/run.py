@@ -77,15 +77,16 @@ class Run:
             self._traces.remove_mount_points()
             raise
         wanted: dict[Role, bool] = {
-            "observer": tree.listener is not None,
             "gateway": launch.network.needs_gateway,
+            "observer": tree.listener is not None,
             "recorder": True,
         }
         pending = None
         try:
             roles = [role for role in wanted if wanted[role]]
             pending = PendingWorkers(spawner, roles, files.lock, (tree.pid, tree.fileno()))
-            self._start(pending)
+            self._build(pending)
+            self._brief(pending)
             self._traces.begin_visits()
             meanwhile()
             self._await_workers()
@@ -102,7 +103,7 @@ class Run:
             self._traces.remove_mount_points()
             raise
 
-    def _start(self, pending: PendingWorkers) -> None:
+    def _build(self, pending: PendingWorkers) -> None:
         plan, tree = self.launch.mounts, self.tree
         try:
             os.close(tree.build())
@@ -113,7 +114,6 @@ class Run:
             raise SandboxError(self._complaint() or diagnose(plan, self._bubblewrap, self._filters)) from None
         if self._filters.pause:
             require_readable_memory(tree.init_pid)
-        self._brief(pending)
 
     def _await_workers(self) -> None:
         for worker in self.workers.values():
@@ -212,6 +212,7 @@ class Run:
         recorder = self.workers["recorder"]
         recorder.send(ended)
         self._traces.end_visits()  # while the recorder makes its closing pass
+        self.files.prepare_to_close()
         for closed in recorder.end(_WORKER_PATIENCE):
             if isinstance(closed, RecordClosed):
                 remember_env_files(self.launch.folders, self.launch.mounts.project, closed.env_files)

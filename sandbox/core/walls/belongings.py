@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.walls.mounts import View
-from sandbox.core.walls.needs import Need
-from sandbox.core.walls.plan_inputs import PlanInputs
+from sandbox.core.walls.plan_inputs import Need, PlanInputs
 from sandbox.core.walls.terminal_description import add_description
 from sandbox.core.walls.toolchains import Toolchains
 

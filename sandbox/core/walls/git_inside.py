@@ -17,7 +17,7 @@ from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.git_masks import FILTER_SETTINGS, MaskRules
 from sandbox.core.walls.mounts import OURS, Mount, View
-from sandbox.core.walls.needs import Need
+from sandbox.core.walls.plan_inputs import Need
 
 CONFIG = f"{OURS}/git/config"
 

@@ -1,11 +1,22 @@
 """All that a plan is made from, beside the state of the host."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sandbox.core.folders import Folders
 from sandbox.core.policy.model import Policy
-from sandbox.core.walls.needs import Need
+
+
+class Need(NamedTuple):
+    """Something on the host that a setting names, and without which it would not work inside."""
+
+    # `hooks` is a folder. A `file` is shown whatever it holds, and a `path` only if it is code or prose.
+    kind: Literal["command", "hooks", "file", "path"]
+    text: str  # a command line, or an absolute path
+    named_by: str
+    is_users_own: bool = (
+        True  # else a sandbox or a repository could have chosen it, so it is only pointed out
+    )
 
 
 class PlanInputs(NamedTuple):

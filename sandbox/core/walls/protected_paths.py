@@ -99,15 +99,15 @@ class ProtectionPlanner:
         worktrees = [(f"{top}/{name}", top) for top in granted for name in self._table["worktrees"] if holds]
         protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees))
         holding.open_worktrees(view, protection, (folder for folder, _ in worktrees))
-        worktrees = [pair for pair in worktrees if pair[0] in view.mounts]
-        protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees))
+        if (opened := [pair for pair in worktrees if pair[0] in view.mounts]) != worktrees:
+            protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees := opened))
 
         git_hooks = [path for path in git_files if path.endswith("/hooks")]
         named = [path for pattern, paths in fixed.items() for path in paths or [pattern]]
         further = protecting.add_walls(
             view, protection, [*named, *ours, *sorted({*git_files} - {*git_hooks})]
         )
-        names = [name for name in shipped if any(word in name for word in self._table["hook_managers"])]
+        names = {name for word in self._table["hook_managers"] for name in shipped if word in name}
         managers = {f"{top}/{name}" for top in tops for name in names}
         present = list(_under_present_names(tops, shipped))
         hooks = [*git_hooks, *by_git, *managers.intersection(present)]

@@ -16,7 +16,7 @@ from sandbox.core.linux.links import follow_if_reachable, follow_partly
 from sandbox.core.policy.credential_names import names_credentials
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import View
-from sandbox.core.walls.needs import Need
+from sandbox.core.walls.plan_inputs import Need
 from sandbox.core.walls.toolchains import Toolchains, paths_named_in
 
 MOST_SCRIPTS = 200

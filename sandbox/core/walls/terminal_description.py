@@ -1,7 +1,6 @@
 """The terminfo entry of a terminal that brings its own, as kitty and Ghostty do."""
 
 import contextlib
-import re
 from collections.abc import Mapping
 
 from sandbox.core.linux.beneath import read_file
@@ -16,7 +15,7 @@ _LARGEST = 1 << 16
 def add_description(view: View, environ: Mapping[str, str], home: str) -> dict[str, str]:
     """Looks where ncurses does, before the system's folders. Returns the variable that leads to the copy."""
     folders = [environ.get("TERMINFO", ""), f"{home}/.terminfo", *environ.get("TERMINFO_DIRS", "").split(":")]
-    if not re.fullmatch(r"\w[\w.+-]*", name := environ.get("TERM", ""), re.ASCII):
+    if not (name := environ.get("TERM", ""))[:1].isalnum() or "/" in name:
         return {}
     for folder in (folder for folder in folders if folder.startswith("/")):
         for initial in (name[0], f"{ord(name[0]):02x}"):
