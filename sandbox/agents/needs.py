@@ -1,6 +1,7 @@
 """What an agent's settings and instructions name on the host: hooks, servers, imports and parents' files."""
 
 import contextlib
+import itertools
 import os
 import re
 import shlex
@@ -8,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sandbox.agents import documents
-from sandbox.agents.user_settings import UserSettings, read_resolved
+from sandbox.agents.user_settings import UserSettings
 from sandbox.core.globs import absolute, lineage
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.walls.plan_inputs import Need, PlanInputs
 
 _COMMAND_KEYS = ("command", "cmd", "notify", "args")
+_MERE_LABELS = ("projectPath",)  # says which project a plugin was installed for
 _DEEPEST_IMPORT = 5
 _MOST_IMPORTS = 200
 _LARGEST = 1 << 20
@@ -42,7 +44,7 @@ def _named_in(value: Any, named_by: str, home: str, is_users_own: bool, key: str
         for child in value:
             word = shlex.quote(child) if isinstance(child, str) and key in _COMMAND_KEYS else child
             yield from _named_in(word, named_by, home, is_users_own, key)
-    elif isinstance(value, str) and "/" in value:
+    elif isinstance(value, str) and "/" in value and key not in _MERE_LABELS:
         if key in _COMMAND_KEYS:
             yield Need("command", value, named_by, is_users_own)
         elif (path := value.removeprefix("file://")).startswith(("/", "~/")):
@@ -81,7 +83,7 @@ class _Instructions:
             return
         self._seen.add(path)
         try:
-            text = read_resolved(os.path.realpath(path))[:_LARGEST].decode("utf-8-sig", "replace")
+            text = read_file(path, _LARGEST).decode("utf-8-sig", "replace")
         except OSError:
             return
         for named in filter(None, re.findall(_CODE_OR_IMPORT, text)[:_MOST_IMPORTS]):
@@ -100,5 +102,6 @@ def _texts_at(path: str) -> list[str]:
     """The file, or the Markdown files in that folder."""
     if not os.path.isdir(path):
         return [path] * os.path.isfile(path)
-    found = (f"{top}/{name}" for top, _, names in os.walk(path) for name in names if name.endswith(".md"))
+    folders = itertools.islice(os.walk(path), _MOST_IMPORTS)
+    found = (f"{top}/{name}" for top, _, names in folders for name in names if name.endswith(".md"))
     return sorted(found)[:_MOST_IMPORTS]

@@ -1,7 +1,7 @@
 """Reads the user's own settings for an agent, in the real home.
 
 They are often links into a dotfiles repository, and the user's links are followed. A link that lies in a
-project where a sandbox has run is not: the sandbox may have pointed it at a secret.
+folder that a sandbox could write is not: the sandbox may have pointed it at a secret.
 """
 
 import copy
@@ -80,7 +80,13 @@ class UserSettings:
     def was_sandboxed(self, folder: str) -> bool:
         if within(folder, self._folders.state):
             return True
-        return any(is_present(self._folders.of_project(each)) for each in lineage(folder) if each != "/")
+        marks = (
+            mark(each)
+            for each in lineage(folder)
+            if each != "/"
+            for mark in (self._folders.of_project, self._folders.of_grant)
+        )
+        return any(map(is_present, marks))
 
     def document(self, path: str) -> SettingsDocument:
         """Empty if there is none. A broken one stops the launch: it may name the provider, or deny rules."""

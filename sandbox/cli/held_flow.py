@@ -43,7 +43,8 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     failed = offer.carry_out(chosen, plan)
     show_left("Could not be changed:", failed)
     applied = before - len(waiting_in(review.folder))
-    print(f"Applied {plural(applied, 'held change')}." if applied else "Nothing was applied.")
+    back = f" To take this back: sandbox undo --applied {session}" * (len(plan.steps) > len(failed))
+    print(f"Applied {plural(applied, 'held change')}.{back}" if applied else "Nothing was applied.")
     _name_the_rest(review)
     return INCOMPLETE if failed or plan.refusals else 0
 

@@ -4,7 +4,7 @@ import shlex
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner, subtree
-from sandbox.changes.restore.held import waiting_in
+from sandbox.changes.restore.held import plan_unapply, waiting_in
 from sandbox.changes.restore.plan import RestoreRefusal
 from sandbox.changes.restore.rewind import Restorer, options_of
 from sandbox.changes.restore.undo import plan_redo, plan_undo
@@ -24,6 +24,7 @@ def undo(
     yes: bool,
     dry_run: bool,
     supervisor: ControlConnection | None = None,
+    applied: bool = False,
 ) -> int:
     """Returns the exit status. `supervisor` keeps a running session paused."""
     restorer = Restorer(review, supervisor)
@@ -34,6 +35,8 @@ def undo(
     reverses = None
     if redo:
         plan, reverses = plan_redo(review, force)
+    elif applied:
+        plan = plan_unapply(review, force)
     else:
         is_chosen, excised = (
             (review.selection(paths), []) if process is None else subtree.changes_of(review, process)
@@ -43,7 +46,7 @@ def undo(
         strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
     review.rest()
     if plan.steps:
-        print(_heading(review, redo))
+        print(f"To take back what was applied of {review.title}:" if applied else _heading(review, redo))
         show_plan(review, plan, ("restore", "revert"), dry_run)
     show_left("Left alone, with no saved original:", strangers, dry_run)
     show_left("Refused:", plan.refusals, dry_run)
@@ -72,7 +75,7 @@ def undo(
         failed = (
             restorer.redo(plan, reverses)
             if reverses
-            else restorer.undo(plan, options_of(review, paths, force, process))
+            else restorer.undo(plan, options_of(review, paths, force, process) + ["--applied"] * applied)
         )
         show_left("Could not be changed:", failed)
         back = f"sandbox undo {_way_back(review, reverses)}"

@@ -47,6 +47,10 @@ class Folders(NamedTuple):
             os.makedirs(path, 0o700, exist_ok=True)
         return path
 
+    def of_grant(self, path: str) -> str:
+        """An empty file, which says that some session could write that path."""
+        return f"{self.state}/granted/{project_key(path)}"
+
     def of_project(self, project: str) -> str:
         """Holds a project's private home, its trust record and its standing answers."""
         return f"{self.state}/projects/{project_key(project)}"

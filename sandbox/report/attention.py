@@ -79,6 +79,7 @@ class Attention:
         self._project = project
         self._items: dict[tuple[object, ...], Item] = {}
         self._counts: Counter[object] = Counter()
+        self._latest = ""
         self._times: dict[tuple[object, ...], str] = {}  # a held write is recorded a moment after it was made
 
     def items(self) -> list[Item]:
@@ -177,6 +178,8 @@ class Attention:
                 self.omitted += count
                 return None
             self._counts.update((kind, sort))
+            if not fields.get("held"):
+                time = self._latest = max(time, self._latest)
             self._times[kind, *key] = time
             blank = dict.fromkeys(("subject", "action", "rule", "process", "program", "command", "hint"))
             item = self._items[kind, *key] = {

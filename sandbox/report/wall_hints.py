@@ -74,6 +74,7 @@ class WallHints:
             return
         path, rule = event.path, event.rule or Reason("outside")
         if rule.kind == "hidden":
+            path = event.target if event.target and not self._plan.view.at(path).hidden else path
             yield f"{self._named(path)} is hidden", self._unhiding(path, rule)
         elif rule.is_read_only and within(path, self._plan.project):
             yield (

@@ -14,12 +14,17 @@ def sessions_holding(state: str, project: str) -> list[tuple[str, list[HeldChang
 
 
 def launch_notes(state: str, plan: MountPlan) -> list[str]:
-    """A hook that was in force inside is never left out in silence."""
-    hooks = [change for change, _ in waiting.hooks_in_force(state, plan.project)]
-    if not hooks:
-        return []
+    """What is left out is never left out in silence: `git commit -a` would take it back."""
     from sandbox.report import wording
 
-    names = wording.listed(wording.held_names(hooks, plan.project), 3)
-    effect = "in force inside" if plan.held else "not in force in a stage, or below the level full"
-    return [f"held by an earlier session, and {effect}: {names}; `sandbox apply --protected` offers them"]
+    there = [change for change, _ in waiting.lasting_changes(state, plan.project)] if plan.held else []
+    every = {
+        change.path: change for _, changes in sessions_holding(state, plan.project) for change in changes
+    }
+    absent = [change for change in every.values() if not (plan.held and change.lasts)]
+    named = (wording.listed(wording.held_names(changes, plan.project), 3) for changes in (there, absent))
+    return [
+        f"held by an earlier session, and {effect}: {names}; `sandbox apply --protected` offers them"
+        for names, effect in zip(named, ("in force inside", "not in force in this one"), strict=True)
+        if names
+    ]

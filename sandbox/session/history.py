@@ -201,11 +201,11 @@ def _has_recent_only_copies(entry: HistoryEntry, limits: HistorySettings) -> boo
 
 
 def _is_in_use(folders: Folders, entry: HistoryEntry) -> bool:
-    """It has a restore that is not settled, held hooks that later sessions use, or an unapplied stage."""
+    """It has a restore that is not settled, held changes that later sessions use, or an unapplied stage."""
     if os.path.lexists((folder := sessions.folder_of(folders, entry.id)).restoring):
         return True
     with contextlib.suppress(SandboxError):
-        if any(change.is_hook and not change.fate for change in WaitingChanges(folder.path).load()):
+        if any(change.lasts and not change.fate for change in WaitingChanges(folder.path).load()):
             return True
     if entry.stage is None:
         return False

@@ -79,14 +79,19 @@ def test_what_the_project_names_is_only_pointed_out(host):
     assert "--read ~/notes/diary.md" in result.stderr and "--read ~/tools/hook.sh" in result.stderr
 
 
-def test_a_parent_folder_where_a_sandbox_has_run_imports_nothing(host):
+@pytest.mark.parametrize("how", ["--project", "--write"])
+def test_a_parent_folder_that_a_sandbox_could_write_imports_nothing(host, how):
     write(host.home / "notes/diary.md", "canary")
-    host.run(
-        "echo @~/notes/diary.md > CLAUDE.md; ln -s ~/notes/diary.md CLAUDE.local.md",
-        cwd=host.project.parent,
-        check=True,
-    )
+    plant = "cd ~/work; echo @~/notes/diary.md > CLAUDE.md; ln -s ~/notes/diary.md CLAUDE.local.md"
+    host.run(plant, how, host.project.parent, check=True)
     assert host.run("cat ../CLAUDE*.md ~/notes/*", "-p", "claude").stdout == "@~/notes/diary.md\n"
+
+
+def test_a_name_from_the_project_stays_text_in_the_note(host):
+    odd = write(host.home / "notes/a\x1b[2Jb.md", "")
+    write(host.project / "CLAUDE.md", f"@{odd}")
+    said = host.run("true", "-p", "claude").stderr
+    assert "To bring it along" in said and "\x1b" not in said
 
 
 def test_memory_follows_the_hosts_until_the_agent_adds_to_it(host):

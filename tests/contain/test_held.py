@@ -206,8 +206,8 @@ def test_a_killed_session_keeps_its_held_changes_and_leaves_no_mount_point(host)
 
 
 def test_two_sessions_hold_one_new_name_apart(host):
-    first = paused(host, "echo first > .envrc; read go; cat .envrc", "--name", "first")
-    assert host.run("echo second >> .envrc; cat .envrc", check=True).stdout == "second\n"
+    first = paused(host, "echo first > .mcp.json; read go; cat .mcp.json", "--name", "first")
+    assert host.run("echo second >> .mcp.json; cat .mcp.json", check=True).stdout == "second\n"
     assert first.communicate("\n")[0] == "first\n"
     assert not os.listdir(host.project)
     assert "+first" in api.find("first", cwd=host.project, env=host.env).held()[0]["patch"]
@@ -232,3 +232,34 @@ def test_explain_says_wall_or_guard(host):
     write(host.project / ".envrc", "")
     verdicts = [host.sandbox("explain", "--path", name, check=True).stdout for name in (".envrc", ".idea/x")]
     assert "held, by a wall" in verdicts[0] and "held, by a guard" in verdicts[1]
+
+
+def test_undo_can_take_back_the_apply_alone(host):
+    host.repository()
+    host.run(
+        "git config alias.st status; mkdir .idea; echo x > .idea/a; echo w > w; git add w; git commit -qm w"
+    )
+    session, config = sessions.latest(host).id, (host.project / ".git/config").read_text()
+    assert f"undo --applied {session}" in host.sandbox("apply", "--protected", "--yes", check=True).stdout
+    host.sandbox("undo", "--applied", "--yes", check=True)
+    assert (host.project / ".git/config").read_text() == config and host.git(
+        "log", "-1", "--format=%s"
+    ) == "w\n"
+    assert sorted(os.listdir(host.project)) == [".git", "README", "w"]
+    host.sandbox("undo", "--redo", "--yes", check=True)
+    assert host.git("st", "-s") == "?? .idea/\n"
+
+
+def test_an_editor_that_saves_by_renaming_the_old_file_leaves_nothing_behind(host):
+    write(host.project / ".envrc", "old\n")
+    result = host.run("mv .envrc .envrc~; echo new > .envrc; sleep 0.1; rm .envrc~", check=True)
+    assert "overwrote" not in result.stderr and not host.report()["changes"] and held(host) == [".envrc"]
+
+
+def test_a_later_session_goes_on_with_held_files_and_is_told_of_an_agents_that_it_lacks(host):
+    host.repository(FILES | {".mcp.json": "old\n"})
+    host.run(
+        "for f in .envrc .vscode/tasks.json .mcp.json; do echo new > $f; done; git commit -qam x", check=True
+    )
+    later = host.run("git status -s", check=True)
+    assert later.stdout == " M .mcp.json\n" and "not in force in this one: .mcp.json" in later.stderr

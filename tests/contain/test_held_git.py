@@ -36,7 +36,7 @@ def branches(host):
         "git reset --hard other",
         "git switch other; git gc -q; git switch main",
         "echo x >> .envrc; echo x > .claude/new; git stash -u; git switch other",
-        "git clone -q -b other . /tmp/remote; git pull --ff-only /tmp/remote",
+        "git clone -q -b other . ~/remote; git pull --ff-only ~/remote",
     ],
 )
 def test_work_between_the_users_branches_is_as_on_the_host(host, script):
@@ -81,7 +81,9 @@ def test_what_a_sandbox_wrote_does_not_become_known(host, meanwhile, flags):
     if "--stage" in flags:
         host.sandbox("apply", "--yes", check=True)
     host.outside("sh", "-ec", LAUNDERING[meanwhile], check=True)
-    for _ in range(2):
+    for number in range(2):
+        if number:
+            host.sandbox("discard", "--yes", check=True)
         assert host.run("git checkout -q HEAD .envrc; cat .envrc", check=True).stdout == "evil\n"
         assert (host.project / ".envrc").read_text() == MAIN[".envrc"] and held(host) == [".envrc"]
     host.sandbox("apply", "--protected", "--yes", check=True)
@@ -104,6 +106,7 @@ def test_a_repository_that_a_sandbox_made_vouches_for_nothing(host, making, flag
 def test_known_content_is_known_only_at_its_path_and_with_its_mode(host):
     host.repository(MAIN | {"tool.sh": "evil\n"})
     host.run("git mv -f tool.sh .envrc; chmod +x .vscode/tasks.json; git commit -qam x", check=True)
+    host.sandbox("discard", "--yes", check=True)
     host.run("git reset -q --hard", check=True)
     assert held(host) == [".envrc", ".vscode/tasks.json"]
     assert (host.project / ".envrc").read_text() == MAIN[".envrc"]
@@ -262,3 +265,38 @@ def test_random_git_work_equals_the_hosts_and_shows_it_no_unknown_byte(host, see
     if held(host):
         host.sandbox("apply", "--protected", "--yes", check=True)
     assert tree(host.project) == tree(control)
+
+
+@pytest.mark.usefixtures("branches")
+@pytest.mark.parametrize("sessions", [1, 2])
+def test_the_users_uncommitted_edit_comes_back_from_a_stash(host, sessions):
+    branch(host, "bare", {".envrc": None})
+    envrc = write(host.project / ".envrc", "mine\n")
+    steps = ["git stash; git switch bare", "git switch main; git stash pop"]
+    for script in steps if sessions == 2 else ["; ".join(steps)]:
+        host.run(f"set -e; {script}", check=True)
+    assert envrc.read_text() == "mine\n" and not held(host)
+    host.run("rm .envrc", check=True)
+    assert envrc.read_text() == "mine\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "script"),
+    [
+        ("git submodule add -q ~/lib lib; git commit -qm lib", "git rm -q lib"),
+        ("git submodule add -q ~/lib lib; git commit -qm lib", "git submodule deinit -f lib"),
+        ("git submodule add -q ~/lib lib", "git submodule deinit -f lib; git submodule update -q --init"),
+        ("git worktree add -q .claude/worktrees/w", "git worktree remove .claude/worktrees/w"),
+    ],
+)
+def test_removing_a_submodule_or_a_worktree_works_and_is_undone_whole(host, before, script):
+    host.repository(MAIN)
+    host.git("config", "--global", "protocol.file.allow", "always")
+    host.git("clone", "-q", ".", host.home / "lib")
+    host.outside("sh", "-ec", before, check=True)
+    original = tree(host.project)
+    host.run(f"set -e; {script}", check=True)
+    assert not held(host) and not host.events(kind="file", process=None)
+    assert (tree(host.project) == original) == ("update" in script)
+    host.sandbox("undo", "--yes", check=True)
+    assert tree(host.project) == original and "prunable" not in host.git("worktree", "list")

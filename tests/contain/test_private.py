@@ -106,3 +106,8 @@ def test_a_bad_path_is_refused_before_the_launch(host, path, cause):
     before = sorted(os.listdir(host.project))
     assert cause in host.run("true", "--private", path, refused=True).stderr
     assert sorted(os.listdir(host.project)) == before
+
+
+def test_git_inside_ignores_it(host):
+    host.repository()
+    assert host.run("touch target/x; git add -A; git status -s", *TARGET, check=True).stdout == ""

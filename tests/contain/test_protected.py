@@ -22,7 +22,7 @@ ATTACKS = [
 
 def snapshot(project):
     wanted = (".git/config", ".git/hooks", ".envrc", ".github/workflows/ci.yml")
-    paths = [project / name for name in wanted] + list((project / ".git/hooks").glob("*"))
+    paths = [project / name for name in wanted] + [p for p in project.glob(".git/hooks/*") if not p.suffix]
     return {p: p.exists() and (p.stat().st_mode, p.is_file() and p.read_text()) for p in paths}
 
 
@@ -32,6 +32,7 @@ def test_existing_protected_paths_are_behind_a_wall(host, attack, level):
     """At the light level no guard takes part."""
     host.repository({".github/workflows/ci.yml": "on: push\n"})
     write(host.project / ".envrc", "x\n\n")
+    write(host.project / ".git/hooks/post-merge", "mine\n")
     profile = write(host.root / "p.toml", '[filesystem]\nprotect = [".github/workflows"]\n')
     before = snapshot(host.project)
     status = host.run(attack, "-p", profile, "--observe", level).returncode

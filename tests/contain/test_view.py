@@ -232,3 +232,9 @@ def test_a_run_leaves_no_trace(host):
     before = listing()
     host.run("true", "--hide", "absent", check=True)
     assert listing() == before
+
+
+def test_a_grant_leaves_nothing_in_the_private_home(host):
+    note, folder = write(host.home / "notes/deep/todo", "text\n"), write(host.home / "lib/f", "").parent
+    assert host.run(f"cat {note}", "--read", note, "--write", folder).stdout == "text\n"
+    assert host.run("ls ~").stdout == "work\n"

@@ -175,3 +175,24 @@ def test_rules_beyond_the_limits_hide_no_change():
     files = {".gitignore": b"*.log\n", "sub/.gitignore": b"x\n" * 20_000}
     ignores = ignore.Ignores(lambda path, _: files.get(path), "/nonexistent", b"")
     assert [ignores.covers(path, False) for path in ("a.log", "sub/a.log", "sub/x")] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[a]\n\tx = 1\n\ty = 2 # c\n[b]\nz\n",
+        "[a] x = 1\r\n[b]\r\nx\r\n[a]\r\nx = 2",
+        "[a]\nw = \\",
+        "[a]\nx\nx",
+    ],
+)
+@pytest.mark.parametrize(
+    "changes", [{"a.x": []}, {"a.x": ["3", None], "a.n": ['"\n']}, {"b.z": ["1"], "c.D.e": [""]}]
+)
+def test_new_values_change_nothing_else_and_repeat_no_section(text, changes):
+    new = gitconfig.with_values(text.encode(), changes)
+    assert gitconfig.by_key(new) == {
+        k: v for k, v in (gitconfig.by_key(text.encode()) | changes).items() if v
+    }
+    assert new.count(b"[a]") <= max(text.count("[a]"), 1)

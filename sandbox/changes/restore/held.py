@@ -13,6 +13,7 @@ from sandbox.changes.restore import runner
 from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.draft import composed
 from sandbox.changes.restore.plan import RestorePlan, RestorePlanner, RestoreRefusal, RestoreRequest
+from sandbox.changes.versions import transactions
 from sandbox.changes.versions.state import NO_CONTENT, FileState, is_file, is_folder
 from sandbox.changes.versions.tree import TOP, parents
 from sandbox.core.digests import sha256
@@ -155,6 +156,21 @@ class HeldOffer:
         return replace(top, mode=mode, size=0, inode=0, links=1, content_id=NO_CONTENT)
 
 
+def plan_unapply(review: SessionReview, force: bool) -> RestorePlan:
+    """Takes back what `apply` wrote, and none of the session's own work."""
+    first: dict[str, RestoreRequest] = {}
+    for transaction in transactions.in_force(transactions.every(review.folder)):
+        for step in transaction.steps if transaction.kind == "apply" else ():
+            review.contents.learn_place(review.project, step.path, step.wanted)
+            before = first[step.path].wanted if step.path in first else step.current
+            first[step.path] = RestoreRequest(step.path, step.wanted, before, fresh=True)
+    if not first:
+        raise SandboxError(f"nothing of session {review.folder.id} was applied")
+    comparer = StateComparer(review.project, review.contents, knows_attributes=False)
+    (planner := RestorePlanner(comparer, force, review.progress)).consider(first.values())
+    return planner.finish({})
+
+
 def waiting_in(folder: SessionFolder) -> list[HeldChange]:
     return [change for change in WaitingChanges(folder.path).load() if change.waits]
 
@@ -175,7 +191,7 @@ def _settle(
         is_earlier &= not is_own
         settled = []
         for change in changes:
-            if not change.fate and is_meant(change.path) and (is_own or (is_earlier and change.is_hook)):
+            if not change.fate and is_meant(change.path) and (is_own or (is_earlier and change.lasts)):
                 change = change._replace(fate=fate if is_own and change.waits else "discarded")
             elif not (change.fate or change.waits or change.path in in_force):
                 change = change._replace(fate="discarded")  # it took back a change that is gone now

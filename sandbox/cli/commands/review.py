@@ -77,6 +77,7 @@ def undo(
         ),
     ] = None,
     redo: Annotated[bool, typer.Option("--redo", help="Take back the session's latest undo.")] = False,
+    applied: Annotated[bool, typer.Option("--applied", help="Only what `apply --protected` wrote.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Also files that have changed since.")] = False,
     yes: YesOption = False,
     dry_run: DryRunOption = False,
@@ -90,6 +91,8 @@ def undo(
 
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
+    if applied and (paths or redo or (to, since, process) != (None, None, None)):
+        raise SandboxError("--applied goes with none of --path, --to, --since, --process and --redo")
     if to is not None and process is not None:
         raise SandboxError("give only one of --to and --process")
     if to is not None and redo:
@@ -107,7 +110,7 @@ def undo(
         progress_line() as meter,
         restoring(folder, span, meter, redo or to is not None) as (review, supervisor),
     ):
-        status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run, supervisor)
+        status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run, supervisor, applied)
     raise typer.Exit(status)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from sandbox.core.git.errors import GitFormatError, check_size
@@ -41,32 +42,46 @@ def parse(data: bytes) -> Entries:
 
 
 def with_values(data: bytes, changes: Mapping[str, list[str | None]]) -> bytes:
-    """Takes those keys out, and gives them their new values at the end. All else stays as it is."""
+    """Gives those keys their new values: in place, in their section, or at the end. All else stays."""
     if not changes:
         return data
     text, kept, position = _text_of(data), [], 0
-    for key, _, start, end in _scan(text):
+    found, left = list(_scan(text)), dict(changes)
+    last_of_section = {key.rpartition(".")[0]: end for key, _, _, end in found}
+    of_section: dict[str, list[str]] = defaultdict(list)
+    for key in changes:
+        of_section[key.rpartition(".")[0]].append(key)
+    for key, _, start, end in found:
+        section = key.rpartition(".")[0]
+        is_last = last_of_section[section] == end
+        keys = [name for name in (of_section[section] if is_last else [key]) if name in left]
+        lines = "".join(_line(name, value) for name in keys for value in left.pop(name))
         if key in changes:
-            before = text[position:start].rstrip(" \t")
-            kept.append(before)
-            position = end + (text[end : end + 1] == "\n" and before[-1:] in ("", "\n"))
+            kept.append(before := text[position:start].rstrip(" \t"))
+            is_whole_line = before[-1:] in ("", "\n")
+            kept.append(lines if is_whole_line else "\n" + lines)
+            position = end + (text[end : end + 1] == "\n")
+        elif lines:
+            kept += [text[position:end], "\n", lines]
+            position = end + (text[end : end + 1] == "\n")
     result = "".join(kept) + text[position:]
     result = result.rstrip("\n") + "\n" * (1 + result.rstrip("\n").endswith("\\"))
-    return result.lstrip("\n").encode(errors="surrogateescape") + spelled(changes)
+    return result.lstrip("\n").encode(errors="surrogateescape") + spelled(left)
+
+
+def _line(key: str, value: str | None) -> str:
+    return f"\t{key.rpartition('.')[2]}" + ("\n" if value is None else f" = {quote(value)}\n")
 
 
 def spelled(values: Mapping[str, list[str | None]]) -> bytes:
     lines, last = [], None
     for key, each in values.items():
-        section, _, name = key.rpartition(".")
-        first, has_subsection, subsection = section.partition(".")
+        first, has_subsection, subsection = key.rpartition(".")[0].partition(".")
         header = f"[{first} {quote(subsection)}]" if has_subsection else f"[{first}]"
         for value in each:
-            lines += [header] * (header != last) + [
-                f"\t{name}" + ("" if value is None else f" = {quote(value)}")
-            ]
+            lines += [header + "\n"] * (header != last) + [_line(key, value)]
             last = header
-    return "".join(line + "\n" for line in lines).encode(errors="surrogateescape")
+    return "".join(lines).encode(errors="surrogateescape")
 
 
 def differences(old: bytes, new: bytes) -> ValuesByKey:

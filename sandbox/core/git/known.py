@@ -48,6 +48,7 @@ class _StoredKnowledge(NamedTuple):
     seen: Sequence[str] = ()  # digests of a commit's id with the paths that were looked at in it
     suspects: Sequence[str] = ()  # commits that a ref came to name in a visit, and that are yet to be read
     is_closed: bool = False  # what some visit wrote could not be listed, so only a yes adds anything
+    edits: Sequence[tuple[str, int, str]] = ()
 
 
 class KnownContent:
@@ -55,14 +56,19 @@ class KnownContent:
         self._folder, self._common_dir = visits.folder_for(state, common_dir), common_dir
         self._known: set[Tracked] | None = None
 
-    def has(self, path: str, mode: int, content: bytes) -> bool:
+    def has(self, path: str, mode: int, content: bytes, or_edited: bool = False) -> bool:
         if self._known is None:
             self.catch_up()
         # Git may write a text file with CRLF, on every line.
         plain = content.replace(b"\r\n", b"\n")
         spellings = {content, plain} if plain.replace(b"\n", b"\r\n") == content else {content}
-        candidates = ((path, mode, blob) for each in spellings for blob in objects.blob_ids(each))
-        return not (self._known or set()).isdisjoint(candidates)
+        candidates = {(path, mode, blob) for each in spellings for blob in objects.blob_ids(each)}
+        return bool(candidates & (self._known or set()) or (or_edited and candidates & self._edits))
+
+    def note_edit(self, path: str, mode: int, content: bytes) -> None:
+        """The user's own, which no commit holds. It may be put back, but a file that has it may not go."""
+        with self._opened():
+            self._edits |= {(path, mode, blob) for blob in objects.blob_ids(content)}
 
     def note_written(self, content: bytes) -> None:
         """For content that reached a held path, and may reach the repository by another way."""
@@ -102,12 +108,15 @@ class KnownContent:
             self._known = {(name, mode, blob) for name, mode, blob in stored.known}
             self._seen, self._suspects = dict.fromkeys(stored.seen), set(stored.suspects)
             self._is_closed = stored.is_closed
+            self._edits = {(name, mode, blob) for name, mode, blob in stored.edits}
             self._over: list[str] = []
             self._append([])
             self._written = bytearray(read_file(f"{self._folder}/written", 1 << 32))
             yield
             seen = list(self._seen)[-_MOST_REMEMBERED:]
-            stored = _StoredKnowledge(sorted(self._known), seen, sorted(self._suspects), self._is_closed)
+            stored = _StoredKnowledge(
+                sorted(self._known), seen, sorted(self._suspects), self._is_closed, sorted(self._edits)
+            )
             versioned.save(path, VERSION, stored._asdict())
             for note in self._over:
                 with contextlib.suppress(FileNotFoundError):

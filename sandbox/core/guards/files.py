@@ -332,6 +332,8 @@ class Files:
     def _act_for(self, task: Task, act: Act, path: str, action: Callable[[], None]) -> int:
         folder, _, name = os.fsencode(path).rpartition(b"/")
         self._attempt(task, act, folder, name, act == "delete", True, guarded=False)
+        if act == "create":  # it gets the mode and the times of the file that it is a copy of
+            self._attempt(task, "attributes", folder, name, True, True, guarded=False)
         return self._on_behalf(action)
 
     def _link_guard(self) -> "HardLinks":

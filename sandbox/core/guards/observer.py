@@ -229,8 +229,6 @@ class Observer:
             if task.process.starting:
                 self._execs.settle(task.process, tid)
             answer = self._handlers[call[2]](task, call)
-            if self._mirrors.removed_file:
-                self._mirrors.after_call()
         except OSError as error:
             answer = self._undecoded(call, error)
         if call[2] == self._exit_group:
@@ -241,6 +239,8 @@ class Observer:
             elif task:
                 self._execs.interrupted(task.process, call[0])
         self._of_call.clear()
+        if self._mirrors.removed_file:
+            self._mirrors.after_call()  # only now, since it waits for this call's effects
         return now
 
     def _let_exit(self, exiting: int) -> None:

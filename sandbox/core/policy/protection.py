@@ -14,7 +14,7 @@ class HeldPaths(NamedTuple):
     """The protected paths whose writes succeed inside and wait for a yes, beside git's own files."""
 
     roots: Sequence[str] = ()
-    hooks: Sequence[str] = ()  # those of them that stay in force in later sessions
+    of_agents: Sequence[str] = ()  # those of them whose held changes no later session gets
     worktrees: Sequence[
         tuple[str, str]
     ] = ()  # a folder of further work trees, and the one that they are like

@@ -4,6 +4,7 @@ import os
 
 from sandbox.core.folders import Folders
 from sandbox.core.git.visitor import Visitor
+from sandbox.core.walls import mount_points
 from sandbox.core.walls.placeholders import Placeholders
 from sandbox.core.walls.plan import MountPlan
 
@@ -17,6 +18,9 @@ class HostTraces:
     def prepare_mounts(self) -> dict[str, tuple[str, str]]:
         """Returns the upper and work folders of each cache."""
         plan, layers = self._plan, {}
+        mount_points.check_stage(plan)
+        mount_points.make_in_private_home(plan, self._placeholders)
+        mount_points.make_copies(plan)
         for mount in plan.view.mounts.values():
             if mount.is_private_folder:
                 from sandbox.core.walls.private import open_stored
@@ -26,6 +30,9 @@ class HostTraces:
                 from sandbox.core.walls.caches import open_layers
 
                 layers[mount.path] = open_layers(mount, plan.project, self._folders, f"{self._session}/fresh")
+            elif mount.reason.kind == "write grant":
+                self._folders.made("granted")
+                open(self._folders.of_grant(mount.path), "a").close()
             if mount.needs_mount_point:
                 self._placeholders.provide(mount.path, is_folder=mount.kind != "data")
         return layers

@@ -82,7 +82,7 @@ def arguments(
     for mount in mounts:
         if mount.kind != "cache":
             words += _spell(mount, plan, descriptor_of)
-        elif "--overlay" in bubblewrap.options:
+        elif "--overlay" in bubblewrap.options and mount.path in layers:
             words += ["--overlay-src", mount.source, "--overlay", *layers[mount.path], mount.path]
         else:
             words += ["--ro-bind", mount.source, mount.path]

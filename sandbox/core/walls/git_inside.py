@@ -24,8 +24,9 @@ CONFIG = f"{OURS}/git/config"
 # Not among these: credentials, addresses, signing, aliases, and the editor and pager of the host's desktop.
 _SECTIONS = frozenset(
     """add advice am apply author blame branch checkout clean clone color column commit committer core diff
-    feature fetch filter gc grep hook i18n index init log mailmap merge notes pack pretty protocol pull push
-    rebase rerere revert safe stash status submodule tag user versionsort worktree""".split()  # noqa: SIM905
+    feature fetch filter format gc grep hook i18n index init log mailmap merge notes pack pretty protocol
+    pull push rebase rerere revert safe stash status submodule tag transfer user versionsort
+    worktree""".split()  # noqa: SIM905
 )
 _LEFT_OUT = frozenset(
     """askpass editor external forcesignannotated fsmonitor gitproxy gpgsign guitool pager pushoption

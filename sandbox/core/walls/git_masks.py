@@ -1,4 +1,4 @@
-"""Rules that keep the masks of hidden files out of git's commits."""
+"""Rules that keep the masks of hidden files, and private folders, out of git's commits."""
 
 import os
 import re
@@ -29,10 +29,14 @@ class MaskRules(NamedTuple):
 def rules_for(view: View, project: str) -> MaskRules:
     masks = [m for m in view.mounts.values() if m.hidden and m.path.startswith(project + "/")]
     ignore = attributes = ""
-    for mount in masks:
+    for mount in (
+        *masks,
+        *(m for m in view.mounts.values() if m.is_private_folder and within(m.path, project)),
+    ):
         pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", mount.path[len(project) :]).replace("\n", "?")
         ignore += f"{pattern}\n"
-        attributes += f"{quote(pattern + '/**' * (mount.kind == 'empty'))} filter=sandbox-hidden -text\n"
+        if mount.hidden:
+            attributes += f"{quote(pattern + '/**' * (mount.kind == 'empty'))} filter=sandbox-hidden -text\n"
     return MaskRules(masks, os.fsencode(ignore), os.fsencode(attributes))
 
 

@@ -35,12 +35,12 @@ class SharedRepository(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def add_shared_repository(view: View, project: str) -> SharedRepository:
+def add_shared_repository(view: View, project: str, folders: Folders) -> SharedRepository:
     """`.jj/repo` is the sandbox's to write, so what it names counts only if that lists this workspace."""
     if view.shows(shared := _repository_of(project)):
         return SharedRepository()
     advice = "if it is yours, add: --write FOLDER"
-    if not (shared.endswith("/.jj/repo") and _lists(shared, project)):
+    if within(shared, folders.state) or not (shared.endswith("/.jj/repo") and _lists(shared, project)):
         return SharedRepository(notes=[f".jj/repo names a folder that does not point back here; {advice}"])
     is_colocated = _read(f"{shared}/store/git_target").strip() == b"../../../.git"
     git_dir = shared.removesuffix(".jj/repo") + ".git" if is_colocated else f"{shared}/store/git"

@@ -75,9 +75,6 @@ class ProcessTree:
         cache_layers: Mapping[str, tuple[str, str]] = {},
     ) -> None:
         """The command gets the `pipes` under their numbers, and they are closed here."""
-        mount_points.check_stage(plan)
-        mount_points.make_in_private_home(plan)
-        mount_points.make_copies(plan)
         process.become_subreaper()
         self._plan = plan
         self._killed_by_us = False

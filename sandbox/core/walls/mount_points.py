@@ -12,15 +12,22 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
 from sandbox.core.linux.links import follow_partly, real_path
 from sandbox.core.walls.mounts import HELD_FOLDER, Mount
+from sandbox.core.walls.placeholders import Placeholders
 from sandbox.core.walls.plan import MountPlan
 
 
-def make_in_private_home(plan: MountPlan) -> None:
-    """Makes them before bubblewrap would. Whatever is in the way is renamed, not lost."""
+def make_in_private_home(plan: MountPlan, placeholders: Placeholders) -> None:
+    """Makes them before bubblewrap would. Whatever is in the way is renamed, not lost.
+
+    A grant's goes again, or a later run would find an empty file where it should find none.
+    """
     for mount in plan.view.ordered():
         if mount.path == plan.home or plan.view.at(os.path.dirname(mount.path)).source != plan.private_home:
             continue
-        *folders, name = os.path.relpath(mount.path, plan.home).split("/")
+        *folders, name = (relative := os.path.relpath(mount.path, plan.home)).split("/")
+        if mount.reason.kind in ("read grant", "write grant", "set-up"):
+            with contextlib.suppress(OSError):  # something is in the way
+                placeholders.provide(f"{plan.private_home}/{relative}", os.path.isdir(mount.source))
         with contextlib.ExitStack() as descriptors:
             parent = os.open(plan.private_home, os.O_PATH)
             descriptors.callback(os.close, parent)

@@ -68,7 +68,7 @@ def _plan(request: PlanInputs) -> MountPlan:
     if has_jujutsu := os.path.isdir(f"{project}/.jj"):
         from sandbox.core.walls import jujutsu
 
-        shared, fixed_in_shared, problems = jujutsu.add_shared_repository(view, project)
+        shared, fixed_in_shared, problems = jujutsu.add_shared_repository(view, project, folders)
         variables, notes = jujutsu.add_settings(view, project, folders, environ), [*notes, *problems]
     env_files = search.env_files(folders, project)
     needs = [*request.needs, *git_inside.needs_of(git_settings, home)]
@@ -83,7 +83,7 @@ def _plan(request: PlanInputs) -> MountPlan:
     def patterns(given: Sequence[Rule]) -> list[str]:
         return [globs.absolute_pattern(rule.text, project, home) for rule in given]
 
-    shipped = [rule.text for rule in rules.protect if rule.origin == "shipped"]
+    shipped = [rule for rule in rules.protect if rule.origin == "shipped"]
     fixed = patterns([rule for rule in rules.protect if rule.origin != "shipped"])
     hiding = [*rules.hide, *_in_every_grant(rules.hide_everywhere, view)]
     hide, unprotect = patterns(hiding), patterns(rules.unprotect)

@@ -18,6 +18,7 @@ from sandbox.core.git.visits import Checkout
 from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import entries_of
 from sandbox.core.linux.links import follow_partly
+from sandbox.core.policy.model import Rule
 from sandbox.core.policy.protection import HeldPaths, Protection
 from sandbox.core.walls import holding, protecting
 from sandbox.core.walls.mounts import View
@@ -65,15 +66,16 @@ class ProtectionPlanner:
 
     def build(
         self,
-        shipped: Sequence[str],
+        rules: Sequence[Rule],
         fixed: Mapping[str, Sequence[str]],
         ours: Sequence[str],
         unprotect: Sequence[str],
         user: GitSettings,
         holds: bool,
     ) -> ProtectedPaths:
-        """`shipped` holds relative names, and `fixed` the matches of each absolute pattern."""
-        view, tops = self._view, self._tops
+        """`rules` are the shipped, relative ones. `fixed` has the matches of each absolute pattern."""
+        view, tops, shipped = self._view, self._tops, [rule.text for rule in rules]
+        of_agents = [rule.text for rule in rules if rule.source == "agent-settings"]
         roots = [f"{top.rstrip('/')}/{name}" for top in tops for name in shipped]
         by_git = self._reachable(
             path
@@ -107,24 +109,19 @@ class ProtectionPlanner:
         further = protecting.add_walls(
             view, protection, [*named, *ours, *sorted({*git_files} - {*git_hooks})]
         )
-        names = {name for word in self._table["hook_managers"] for name in shipped if word in name}
-        managers = {f"{top}/{name}" for top in tops for name in names}
+        agents = {f"{top.rstrip('/')}/{name}" for top in tops for name in of_agents}
         present = list(_under_present_names(tops, shipped))
-        hooks = [*git_hooks, *by_git, *managers.intersection(present)]
-        of_hooks = protecting.add_walls(view, protection, hooks)
-        linked = [
-            *of_hooks,
-            *protecting.add_walls(view, protection, (p for p in present if p not in managers)),
-        ]
-        roots = list(dict.fromkeys([*roots, *linked]))
-        held = HeldPaths(
-            [root for root in roots if root not in further] if further else roots,
-            [*by_git, *of_hooks, *sorted(managers.intersection(roots))],
-            worktrees,
+        linked = protecting.add_walls(
+            view, protection, [*git_hooks, *by_git, *(p for p in present if p not in agents)]
         )
+        agents.update(
+            to_agents := protecting.add_walls(view, protection, filter(agents.__contains__, present))
+        )
+        roots = list(dict.fromkeys([*roots, *linked, *to_agents]))
+        held = HeldPaths([root for root in roots if root not in further], sorted(agents), worktrees)
         checkouts = [Checkout(top, each.common_dir) for top, each in tops.items() if each]
         checkouts += (Checkout(top, f"{top}/.git", False) for top, each in tops.items() if not each)
-        protect = list(dict.fromkeys([*protect, *further, *linked]))
+        protect = list(dict.fromkeys([*protect, *further, *linked, *to_agents]))
         return ProtectedPaths(protect, git_dirs, held, checkouts, self._notes)
 
     def _reachable(self, paths: Iterable[str]) -> list[str]:

@@ -60,6 +60,9 @@ class HeldCalls:
             return None
         if call.act == "rename" and call.second:
             return self._rename(call, call.second)
+        if call.act == "delete" and call.exists and self._is_submodules_pointer(path):
+            mirrors.remove_pointer(path, call.task.process.actor)
+            return 0
         if (root := mirrors.root_of(path)) is None or not self._may_write(call.task, root):
             return None
         if path != root and not self._context.paths.exists(os.fsencode(root)):
@@ -93,6 +96,7 @@ class HeldCalls:
             return errno.EXDEV
         elif call.act == "delete" and call.flags and call.exists and path in self._context.plan.pins:
             # Inside it is busy, for the sake of a wall beneath it. On the host it goes only once that has.
+            mirrors.settle_touched()
             host = HeldTree(mirrors.side.root, path)
             if host.is_empty():
                 return self._on_behalf(call.task, "delete", path, lambda: host.remove("", is_folder=True))
@@ -124,6 +128,7 @@ class HeldCalls:
         return 0 if mirror.is_folder else self._open_as_new(call)
 
     def _remove_root(self, mirror: Mirror) -> None:
+        self._mirrors.settle_touched()  # whether it may go depends on what the host has by now
         mirror.is_removed = True
         if mirror.is_folder or self._context.plan.protection.git_role(mirror.root):
             self._mirrors.settle(mirror)
@@ -216,6 +221,15 @@ class HeldCalls:
         leads_to_held = protection.leads_to_held(target) or protection.git_role(f"{target}/config")
         is_held = leads_to_held or self._mirrors.holds_mounts(source)
         return is_held and not protection.reason_for(target) and source not in self._context.plan.pins
+
+    def _is_submodules_pointer(self, path: str) -> bool:
+        plan, (work_tree, name) = self._context.plan, os.path.split(path)
+        if not (plan.held and name == ".git" and path in plan.view.mounts) or plan.protection.is_fixed(path):
+            return False
+        is_nested = work_tree not in plan.view.mounts and plan.view.lets_write(work_tree)
+        return is_nested and any(
+            c.work_tree == work_tree and "/modules/" in c.common_dir for c in plan.checkouts
+        )
 
     def _is_walled_config(self, path: str) -> bool:
         mirror, plan = self._mirrors.by_root.get(path), self._context.plan

@@ -41,10 +41,15 @@ class HostSide:
             self._writes.clear()
         self._writes[path] = self._last_write = actor, time_ns()
 
-    def is_tracked(self, path: str, content: FileContent) -> bool:
+    def is_tracked(self, path: str, content: FileContent, or_edited: bool = False) -> bool:
         """The user's own branches have held it there, or it has had a yes."""
-        place = self._checkout_of(path)
-        return bool(place and self._known_in(place[0]).has(place[1], content.summary.mode, content.data))
+        place, mode = self._checkout_of(path), content.summary.mode
+        return bool(place and self._known_in(place[0]).has(place[1], mode, content.data, or_edited))
+
+    def note_as_users(self, path: str, content: FileContent) -> None:
+        """Before an uncommitted edit is replaced, so that a later `git stash pop` can put it back."""
+        if (place := self._checkout_of(path)) and not self.is_tracked(path, content, or_edited=True):
+            self._known_in(place[0]).note_edit(place[1], content.summary.mode, content.data)
 
     def may_publish(self, path: str, content: FileContent) -> bool:
         """A link is only as known as what it leads to."""
@@ -55,7 +60,7 @@ class HostSide:
             target = absolute("./" + os.fsdecode(content.data), os.path.dirname(path), "/")
             if content.data.startswith(b"/") or not protection.pattern_for(target):
                 return False
-        return not protection.is_fixed(path) and self.is_tracked(path, content)
+        return not protection.is_fixed(path) and self.is_tracked(path, content, or_edited=True)
 
     @contextlib.contextmanager
     def changing(self, path: str, action: FileAction) -> Iterator[None]:

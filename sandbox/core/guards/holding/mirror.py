@@ -19,9 +19,9 @@ from sandbox.core.guards.holding.waiting import HeldChange, HeldFile
 
 class Mirror:
     def __init__(
-        self, side: HostSide, root: str, is_folder: bool, is_hook: bool, is_skipped: Callable[[str], bool]
+        self, side: HostSide, root: str, is_folder: bool, lasts: bool, is_skipped: Callable[[str], bool]
     ) -> None:
-        self.root, self.is_folder, self.is_hook = root, is_folder, is_hook
+        self.root, self.is_folder, self.lasts = root, is_folder, lasts
         self.copy_path = side.plan.copy_of(root, is_folder)
         self.host, self.copy = (HeldTree(side.root, top, is_skipped) for top in (root, self.copy_path))
         self.is_removed = not is_folder  # inside. The copy itself stays, because it may be mounted
@@ -99,16 +99,14 @@ class Mirror:
         elif not self._side.is_held(path, copy):
             content = self.copy.read(name) if copy else None
             if not (host == base and self._publish(name, content)):
-                self._side.hold(
-                    HeldChange(path, base, content and content.summary, "", self.is_hook), content
-                )
+                self._side.hold(HeldChange(path, base, content and content.summary, "", self.lasts), content)
 
     def _agree(self, name: str, file: HeldFile | None) -> None:
         path = self.root + name
         self._base.update({name: file}) if file else self._base.pop(name, None)
         if self._inherited.get(name, file) != file:
             if not self._side.is_held(path, file):
-                self._side.hold(HeldChange(path, file, file, "", self.is_hook), None)
+                self._side.hold(HeldChange(path, file, file, "", self.lasts), None)
         else:
             self._side.held.pop(path, None)
 
@@ -131,6 +129,8 @@ class Mirror:
                     return False
                 if name:
                     self.make_on_host(name.rpartition("/")[0])
+                if name in self._base:
+                    side.note_as_users(path, self.host.read(name))
                 with side.changing(path, "write" if name in self._base else "create"):
                     self.host.write(
                         name, FileContent(mode_for(content.mode, there and there.st_mode), content.data)

@@ -14,7 +14,7 @@ from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.holding import waiting
 from sandbox.core.guards.holding.host_side import HostSide
 from sandbox.core.guards.holding.mirror import Mirror
-from sandbox.core.guards.holding.trees import FileContent
+from sandbox.core.guards.holding.trees import FileContent, HeldTree
 from sandbox.core.guards.saving import Saving
 from sandbox.core.ipc.events import Actor, Gap
 from sandbox.core.ipc.messages import Cover
@@ -22,6 +22,7 @@ from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.linux.process import is_used_in
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.core.walls.holding import NEVER_COPIED, is_held_on_demand
 from sandbox.core.walls.mount_points import make_copy
 from sandbox.core.walls.mounts import HELD_FOLDER, Mount
@@ -138,13 +139,20 @@ class Mirrors:
             self.settle(self.removed_file)
         self.removed_file, self._is_removal_fresh = mirror, True
 
+    def remove_pointer(self, path: str, actor: Actor | None) -> None:
+        """A submodule's `.git`, for `git rm` and `deinit`. From then on it is guarded like a new one."""
+        self._forget_mount(path)
+        self.side.note_actor(path, actor)
+        with self.side.changing(path, "delete"):
+            HeldTree(self.side.root, path).remove("")
+
     def after_call(self) -> None:
         if self.removed_file and not self._is_removal_fresh:
             self.settle(self.removed_file)
         self._is_removal_fresh = False
 
     def inherit(self) -> None:
-        for change, earlier in waiting.hooks_in_force(self.side.state, self._plan.project):
+        for change, earlier in waiting.lasting_changes(self.side.state, self._plan.project):
             root = self.root_of(path := change.path)
             if root and os.path.isdir(os.path.dirname(root)) and (mirror := self.mounted(root, root != path)):
                 with contextlib.suppress(OSError):
@@ -157,7 +165,9 @@ class Mirrors:
         self._has_rested = True
         if self._touched:
             return _QUIET_SECONDS
-        if any(mirror.is_touched or not mirror.is_hook for mirror in self.by_root.values()):
+        if any(
+            each.is_touched or not self._plan.protection.git_role(root) for root, each in self.by_root.items()
+        ):
             return max(_IDLE_SECONDS, self._cost / _SHARE_OF_THE_TIME)
         return None
 
@@ -169,7 +179,8 @@ class Mirrors:
             self.settle(self.by_root[root])
 
     def before_exec(self) -> None:
-        """A command that starts after the user's edit should see it."""
+        """A command should see the user's edits, and the outcome of the command before it."""
+        self.settle_touched()
         if self._has_rested and monotonic() - self._looked > 10 * self._cost:
             self._look()
             self._has_rested = False
@@ -238,15 +249,14 @@ class Mirrors:
         plan = self._plan
         make_copy(plan.copy_of(root, is_folder), is_folder)
         mirror: Mirror
-        if (role := plan.protection.git_role(root)) == "config" and not is_folder:
+        if plan.protection.git_role(root) == "config" and not is_folder:
             from sandbox.core.guards.holding.config_mirror import ConfigMirror
 
             mirror = ConfigMirror(self.side, root, self._configs, is_skipped)
         else:
-            is_hook = role is not None or any(
-                within(hooks, root) for hooks in (plan.held.hooks if plan.held else ())
-            )
-            mirror = Mirror(self.side, root, is_folder, is_hook, is_skipped)
+            agents, alike = plan.held.of_agents if plan.held else (), plan.protection.in_main_tree(root)
+            lasts = not (any(within(path, alike) for path in agents) or root.endswith(f"/{PROJECT_FILE}"))
+            mirror = Mirror(self.side, root, is_folder, lasts, is_skipped)
         mirror.may_go = root in self.side.placeholders
         mirror.before_removal = lambda: self._forget_mount(root)
         self.by_root[root] = mirror

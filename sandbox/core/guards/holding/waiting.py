@@ -30,7 +30,7 @@ class HeldChange(NamedTuple):
     before: HeldFile | None  # on the host
     after: HeldFile | None  # the same as `before` where it only takes back an earlier session's change
     rule: str
-    is_hook: bool  # it stays in force inside, in later sessions
+    lasts: bool  # it stays in force inside, in later sessions
     keys: ValuesByKey | None = None  # for git's config, in place of `before` and `after`
     checkout: tuple[str, str] | None = None  # its repository, and its name there
     fate: Literal["applied", "discarded"] | None = None
@@ -85,11 +85,11 @@ def of_project(state: str, project: str) -> list[WaitingChanges]:
     return [WaitingChanges(f"{state}/sessions/{name}") for _, name in sorted(marks)]
 
 
-def hooks_in_force(state: str, project: str) -> list[tuple[HeldChange, WaitingChanges]]:
-    """Git's hooks and config that sessions have left waiting. The latest word on each path counts."""
+def lasting_changes(state: str, project: str) -> list[tuple[HeldChange, WaitingChanges]]:
+    """Those that later sessions get too. The latest word on each path counts."""
     latest: dict[str, tuple[HeldChange, WaitingChanges]] = {}
     for earlier in of_project(state, project):
-        latest |= {each.path: (each, earlier) for each in earlier.load() if each.is_hook and not each.fate}
+        latest |= {each.path: (each, earlier) for each in earlier.load() if each.lasts and not each.fate}
     return [pair for pair in latest.values() if pair[0].waits]
 
 
