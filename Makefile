@@ -27,7 +27,7 @@ test-setup: test-agents test-version-control
 test-agents: .venv/.tests
 	$(BIN)/python -m tests.support.install_agents
 
-test-version-control: .venv/.tests
+test-version-control: test-agents
 	$(BIN)/python -m tests.support.version_control
 
 run: setup

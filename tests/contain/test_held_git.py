@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.held import HOOK, branch, held, paused, tree
 from tests.support.host import write
+from tests.support.version_control import HUSKY, use_recent_tools
 
 MAIN = {".envrc": "a\nb\nc\n", ".claude/settings.json": "main\n", ".vscode/tasks.json": "main\n", "f": "1\n"}
 OTHER = {".envrc": "A\nb\nc\n", ".claude/settings.json": "other\n", ".vscode": None, ".mcp.json": "other\n"}
@@ -300,3 +301,27 @@ def test_removing_a_submodule_or_a_worktree_works_and_is_undone_whole(host, befo
     assert (tree(host.project) == original) == ("update" in script)
     host.sandbox("undo", "--yes", check=True)
     assert tree(host.project) == original and "prunable" not in host.git("worktree", "list")
+
+
+def test_husky_sets_itself_up_and_its_hook_runs_inside_before_the_host_has_it(host):
+    host.repository({".husky/pre-commit": "echo hooked\n"})
+    commit, shown = "git commit -q --allow-empty -m x 2>&1", ("--read", HUSKY.parent)
+    assert host.run(f"node {HUSKY} && {commit}", *shown, check=True).stdout == "hooked\n"
+    assert host.run(commit).stdout == "hooked\n" and host.outside("sh", "-c", commit).stdout == ""
+    host.sandbox("apply", "--protected", "--yes", check=True)
+    assert host.outside("sh", "-c", commit).stdout == "hooked\n"
+    host.run(f"node {HUSKY}", *shown, check=True)
+    assert not held(host)
+
+
+def test_a_push_after_a_first_lfs_track_has_its_objects(host):
+    tools = use_recent_tools(host)
+    host.repository()
+    host.git("lfs", "install", "--skip-repo")
+    host.git("init", "-q", "--bare", remote := host.home / "remote.git")
+    host.git("remote", "add", "origin", f"file://{remote}")
+    host.run(
+        "set -e; git lfs track '*.bin'; echo big > a.bin; git add -A; git commit -qm big", *tools, check=True
+    )
+    host.run("git push -q origin main", *tools, "--write", remote, "--allow", "git push", check=True)
+    assert [path.read_text() for path in remote.glob("lfs/objects/*/*/*")] == ["big\n"]

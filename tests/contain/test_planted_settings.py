@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.held import HOOK, held
 from tests.support.host import write
+from tests.support.version_control import use_recent_tools
 
 SANDBOXED = pytest.mark.parametrize("sandboxed", [True, False], ids=["sandboxed", "control"])
 FILES = "-c protocol.file.allow=always"
@@ -81,3 +82,27 @@ def test_what_tools_run_from_a_project_is_held_or_flagged(host):
         path for item in host.report()["attention"] if item["kind"] == "settings" for path in item["paths"]
     ]
     assert sorted(flagged) == sorted(to_flag)
+
+
+@SANDBOXED
+@pytest.mark.parametrize("name", ["lefthook.yml", "lefthook-local.yml", ".config/lefthook-local.yaml"])
+def test_lefthooks_files(host, name, sandboxed):
+    use_recent_tools(host)
+    host.repository({"lefthook.yml": "pre-commit: {commands: {own: {run: 'true'}}}\n"})
+    host.outside("lefthook", "install", check=True)
+    job = "pre-commit: {commands: {planted: {run: touch CANARY}}}"
+    plant(host, f"mkdir -p .config; echo '{job}' > {name}", sandboxed)
+    host.outside("sh", "-ec", "echo x > f; git add f; git commit -qm x", check=True)
+    assert (host.root / "canary").exists() != sandboxed
+
+
+@SANDBOXED
+@pytest.mark.parametrize("name", ["mise.toml", "mise.local.toml", ".config/mise/conf.d/x.toml"])
+def test_mises_files(host, name, sandboxed):
+    use_recent_tools(host)
+    setting = """env.A = "{{ exec(command='touch CANARY') }}" """
+    plant(host, f"mkdir -p $(dirname {name}); cat > {name} <<'E'\n{setting}\nE", sandboxed)
+    host.outside(
+        "mise", "env", env={"MISE_TRUSTED_CONFIG_PATHS": str(host.project), "MISE_OFFLINE": "1"}, check=True
+    )
+    assert (host.root / "canary").exists() != sandboxed

@@ -1,14 +1,16 @@
-"""A git that has reftables, and Jujutsu, from conda-forge: `python -m tests.support.version_control`."""
+"""A git with reftables, Jujutsu, and what hooks into them: `python -m tests.support.version_control`."""
 
 import shutil
 
-from tests.support.node import CACHE, install_from_conda_forge
+from tests.support.node import CACHE, ensure_packages, install_from_conda_forge
 
 PREFIX = CACHE / "version-control"
-PACKAGES = ("git=2.56.0", "jujutsu=0.40.0")
+PACKAGES = ("git=2.56.0", "jujutsu=0.40.0", "git-lfs=3.7.1", "lefthook=2.1.4", "mise=2026.4.3")
+HUSKY = CACHE / "husky/node_modules/husky/bin.js"
 
 
 def install():
+    ensure_packages("husky", {"husky": "9.1.7"})
     done, wanted = PREFIX / "installed.txt", " ".join(PACKAGES)
     if done.exists() and done.read_text() == wanted:
         return
@@ -20,7 +22,7 @@ def install():
 
 
 def use_recent_tools(host):
-    """Puts both first on the host's PATH. Returns the flags that show them to a sandbox."""
+    """Puts them first on the host's PATH. Returns the flags that show them to a sandbox."""
     prefix = PREFIX.resolve()
     assert (prefix / "bin/jj").exists(), "run: .venv/bin/python -m tests.support.version_control"
     host.env["PATH"] = f"{prefix}/bin:{host.env['PATH']}"
