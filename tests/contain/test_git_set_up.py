@@ -123,20 +123,24 @@ def test_safe_directory(host):
 LAYOUTS = {
     "split index": "git config core.splitIndex true; git update-index --split-index; git status",
     "sparse checkout": "git sparse-checkout set --sparse-index secrets",
-    "reftable": "rm -r .git/logs; git refs migrate --ref-format=reftable",
     "a filter": "git config filter.rot.clean 'tr a-z n-za-m'; git config filter.rot.smudge 'tr a-z n-za-m'; "
     "printf '.env filter=rot\\r\\nsecrets/** filter=rot\\r\\n' > .gitattributes; rm -r .git/info; "
     "git add --renormalize .; git add -A; git commit -qm filter",
     "its own attributes file": "git config core.attributesFile /dev/null",
 }
+RECENT_LAYOUTS = LAYOUTS | {"reftable": "rm -r .git/logs; git refs migrate --ref-format=reftable"}
 
 
 @pytest.mark.parametrize("flags", [(), ("--stage",)], ids=["direct", "staged"])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_mask_is_never_committed(host, layout, flags):
-    tools = use_recent_tools(host)
+@pytest.mark.parametrize(
+    ("layout", "recent_git"),
+    [(name, False) for name in LAYOUTS]
+    + [pytest.param(name, True, marks=pytest.mark.fetched_tools) for name in RECENT_LAYOUTS],
+)
+def test_a_mask_is_never_committed(host, layout, recent_git, flags):
+    tools = use_recent_tools(host) if recent_git else ()
     host.repository({".env": "key=canary\n", "secrets/key": "canary\n", "other/f": "", "README": "hello\n"})
-    host.outside("sh", "-ec", LAYOUTS[layout], check=True)
+    host.outside("sh", "-ec", RECENT_LAYOUTS[layout], check=True)
     before = sorted(path.name for path in host.project.glob(".git/info/*"))
     script = "cat .env secrets/key; echo more >> README; git commit -qam more"
     assert (
@@ -177,6 +181,7 @@ def jj(host, request):
 AUTHOR = "jj log --no-graph -r @- -T 'author ++ description'"
 
 
+@pytest.mark.fetched_tools
 def test_jujutsu_commits_as_the_user(host, jj):
     result = host.run(
         "echo x > f; jj new; echo y > f; jj commit -m inside; cat /run/sandbox/jj/*",
@@ -189,6 +194,7 @@ def test_jujutsu_commits_as_the_user(host, jj):
     assert not [event for event in host.events(kind="file") if "#" in os.path.basename(event["path"])]
 
 
+@pytest.mark.fetched_tools
 def test_jujutsu_in_a_second_workspace(host, jj):
     host.outside("jj", "workspace", "add", second := host.home / "work/second", check=True)
     script = f"""echo x > f; jj commit -m inside
@@ -202,6 +208,7 @@ def test_jujutsu_in_a_second_workspace(host, jj):
     assert result.stdout == "" and "--write FOLDER" in result.stderr
 
 
+@pytest.mark.fetched_tools
 def test_jujutsu_and_a_hidden_file(host, jj):
     write(host.project / ".env", "canary\n")
     result = host.run("echo x > f; jj commit -m inside", "--hide", "secrets", *jj, check=True)

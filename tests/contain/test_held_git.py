@@ -303,6 +303,7 @@ def test_removing_a_submodule_or_a_worktree_works_and_is_undone_whole(host, befo
     assert tree(host.project) == original and "prunable" not in host.git("worktree", "list")
 
 
+@pytest.mark.fetched_tools
 def test_husky_sets_itself_up_and_its_hook_runs_inside_before_the_host_has_it(host):
     host.repository({".husky/pre-commit": "echo hooked\n"})
     commit, shown = "git commit -q --allow-empty -m x 2>&1", ("--read", HUSKY.parent)
@@ -314,6 +315,7 @@ def test_husky_sets_itself_up_and_its_hook_runs_inside_before_the_host_has_it(ho
     assert not held(host)
 
 
+@pytest.mark.fetched_tools
 def test_a_push_after_a_first_lfs_track_has_its_objects(host):
     tools = use_recent_tools(host)
     host.repository()

@@ -86,6 +86,7 @@ def test_what_tools_run_from_a_project_is_held_or_flagged(host):
 
 @SANDBOXED
 @pytest.mark.parametrize("name", ["lefthook.yml", "lefthook-local.yml", ".config/lefthook-local.yaml"])
+@pytest.mark.fetched_tools
 def test_lefthooks_files(host, name, sandboxed):
     use_recent_tools(host)
     host.repository({"lefthook.yml": "pre-commit: {commands: {own: {run: 'true'}}}\n"})
@@ -98,6 +99,7 @@ def test_lefthooks_files(host, name, sandboxed):
 
 @SANDBOXED
 @pytest.mark.parametrize("name", ["mise.toml", "mise.local.toml", ".config/mise/conf.d/x.toml"])
+@pytest.mark.fetched_tools
 def test_mises_files(host, name, sandboxed):
     use_recent_tools(host)
     setting = """env.A = "{{ exec(command='touch CANARY') }}" """
