@@ -10,9 +10,6 @@ from bench.figures import expect, judge
 SCRIPTS_A_SESSION = 40
 SECONDS_A_SCRIPT = 400
 
-# The tests that a wall stops, by a pattern for `script number`.
-WALLS = {}
-
 _RUN = """cd "$1/t"; scratch=$2; shift 2; export TEST_OUTPUT_DIRECTORY=$scratch GIT_TEST_CHAIN_LINT=0
 printf '%s\\n' "$@" | xargs -P3 -I@ sh -c 'timeout SECONDS sh @ </dev/null >"$0/@.out" 2>&1' "$scratch"
 cd "$scratch"; grep -aE '^(not )?ok ' /dev/null *.out; chmod -R u+rwx .; rm -rf ./*
@@ -29,25 +26,21 @@ def git_suite(bench):
     every = sorted(path.name for path in (built / "t").glob(os.environ.get("GIT_SCRIPTS", "t[0-9]*.sh")))
     scripts = every[:: max(len(every) // bench.scaled(len(every)), 1)]
     (bench.project / "scratch").mkdir()
-    counts, unexplained, explained = Counter(), 0, Counter()
+    counts, differences = Counter(), 0
     for start in range(0, len(scripts), SCRIPTS_A_SESSION):
         some = scripts[start : start + SCRIPTS_A_SESSION]
         outside, inside = (_run(bench, peer, built, some) for peer in ("none", "sandbox"))
         counts.update(outside.values())
         print(f"  up to {some[-1]}: {counts.total():,} tests", flush=True)
         for name in sorted(_differing(outside, inside)):
-            if wall := next((wall for pattern, wall in WALLS.items() if re.match(pattern, name)), None):
-                explained[wall] += 1
-            else:
-                unexplained += 1
-                print(f"  {name}\n      outside: {outside.get(name)}; inside: {inside.get(name)}", flush=True)
+            differences += 1
+            print(f"  {name}\n      outside: {outside.get(name)}; inside: {inside.get(name)}", flush=True)
     expect(counts["passed"], "no test passed outside")
     print(
         f"  {len(scripts):,} scripts; outside:",
         ", ".join(f"{n:,} {what}" for what, n in counts.most_common()),
     )
-    print(*(f"  {count:,} differ because of: {wall}" for wall, count in explained.items()), sep="\n")
-    yield judge("tests with another outcome inside, and no wall named", unexplained, "at most", 0)
+    yield judge("tests with another outcome inside", differences, "at most", 0)
 
 
 def _differing(outside, inside):
