@@ -305,6 +305,18 @@ def test_what_sessions_delete_and_overwrite_is_stored_once(host):
     }
 
 
+def test_a_log_that_grows_between_checkpoints_is_not_stored_again_at_the_end(host):
+    (host.project / "app.log").write_bytes(noise(2 * MIB))
+    script = f"while read _; do head -c {MIB - 1000} /dev/urandom >> app.log; echo appended; done"
+    running = host.start("run", "sh", "-c", script)
+    for _ in range(6):
+        print(file=running.stdin, flush=True)
+        assert running.stdout.readline() == "appended\n"
+        host.sandbox("checkpoint", check=True)
+    running.communicate("")
+    assert 8 * MIB < used(host.state) < 9.5 * MIB
+
+
 def test_a_deleted_log_comes_back_with_what_its_writer_has_appended_since(host):
     log = write(host.project / "app.log", "one\n")
     with log.open("ab", buffering=0) as writer:

@@ -205,7 +205,10 @@ class LedgerBuilder:
                 self._keep(before, contents)
         elif any(state and (is_file(state) or S_ISLNK(state.mode)) for state in (before, after)):
             old = self._keep(before, contents)
-            new = self._keep(after, contents, before.content_id if before and not self._upper else None)
+            earlier = before.content_id if before and not self._upper else None
+            if entry.previous and contents.store.has(entry.previous):
+                earlier = entry.previous  # or all that was appended since `before` is stored again
+            new = self._keep(after, contents, earlier)
             if old is not None and new is not None and lines.is_text(old) and lines.is_text(new):
                 entry.added, entry.removed = lines.count_edits(old, new)
 

@@ -133,6 +133,8 @@ class NetChanges:
             change.add_outside_edit(self._named(look(self._project, path)), self._comparer)
         entry = LedgerEntry(path, change.before, change.after)
         entry.process, entry.owner = change.process, "both" if change.mixed else "session"
+        if change.writers:
+            entry.previous = next(reversed(change.writers))
         if (change.theirs or change.overwrote) and not git_folder_of(path):
             self._contents.learn_place(self._project, path, change.after)
             entry.overwrote = change.has_overwritten(self._comparer)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, Literal
 
-from sandbox.changes.versions.state import FileState, from_stored, is_file, to_stored
+from sandbox.changes.versions.state import ContentId, FileState, from_stored, is_file, to_stored
 from sandbox.core.errors import SandboxError
 from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import SessionFolder
@@ -25,7 +25,7 @@ class LedgerEntry:
 
     __slots__ = (
         *("path", "before", "after", "same_bytes", "owner", "process"),
-        *("unsaved", "ignored", "origin", "moved_to", "added", "removed", "overwrote", "theirs"),
+        *("unsaved", "ignored", "origin", "moved_to", "added", "removed", "overwrote", "theirs", "previous"),
     )
 
     def __init__(self, path: str, before: FileState | None, after: FileState | None) -> None:
@@ -43,6 +43,7 @@ class LedgerEntry:
         self.removed: int | None = None
         self.overwrote = False  # an edit that someone else made during the session
         self.theirs: FileState | None = None  # their version of a file that the session then took away
+        self.previous: ContentId | None = None  # the last version between the two; not stored
 
     @property
     def changed(self) -> bool:
