@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.control_messages import Pause
+from sandbox.core.ipc.control_messages import Describe, EndPause, Pause
 from sandbox.core.ipc.pausing import paused
 from sandbox.core.ipc.protocol import connect
 from tests.support.host import SANDBOX, eventually, write
@@ -127,6 +127,23 @@ def test_a_pause_ends_with_its_connection_and_does_not_hinder_stop(host):
         session.stop()
         assert session.wait().reason == "stopped"
     assert eventually(lambda: not survivors(host))
+
+
+def test_a_pause_that_broke_is_told_even_if_its_end_is_heard_first(host):
+    session = start(host, "sh")
+    assert status_of(session, "true") == 0
+    with connect(session.folder) as connection:
+        connection.call(Pause())
+        (helper,) = [each for each in survivors(host) if each.name() == "sandbox-pause"]
+        supervisor = helper.parent()
+        supervisor.suspend()
+        assert eventually(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+        helper.kill()
+        assert eventually(lambda: helper.status() == psutil.STATUS_ZOMBIE)
+        connection.send(EndPause())
+        supervisor.resume()
+        with pytest.raises(SandboxError, match="cut short"):
+            connection.call(Describe())
 
 
 def test_a_thread_that_cannot_be_held_is_named_and_the_rest_go_on(host):

@@ -9,6 +9,7 @@ from typing import NoReturn
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.control_messages import Done
 from sandbox.core.linux import process
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.supervisor.freezer import Freezer
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
@@ -47,6 +48,11 @@ class SandboxPause:
         if self._is_still:
             self._repairs.catch_up()
         self.abandon()
+
+    def catch_up(self) -> None:
+        """Hears of the helper's death now. Its pipe closes before the kernel lets anything run again."""
+        if is_readable(self._reports):
+            self._hear()
 
     def abandon(self) -> None:
         self._loop.cancel(self._give_up)

@@ -192,6 +192,8 @@ class Supervisor:
 
     def _end_pause(self, peer: ControlPeer) -> bool:
         """False if `peer` holds none."""
+        if self._pause:
+            self._pause.catch_up()
         if not (self._pause and self._pause.holder is peer):
             return False
         try:
