@@ -3,7 +3,7 @@ PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup run lint check test test-setup test-agents test-version-control test-kernels bench fuzz
+.PHONY: setup run lint check test test-setup test-agents test-version-control test-forge test-kernels bench fuzz
 
 setup: .venv/.product
 
@@ -22,13 +22,16 @@ setup: .venv/.product
 	$(PIP) install -c constraints.txt -e '.[fuzz]'
 	touch $@
 
-test-setup: test-agents test-version-control
+test-setup: test-agents test-version-control test-forge
 
 test-agents: .venv/.tests
 	$(BIN)/python -m tests.support.install_agents
 
 test-version-control: test-agents
 	$(BIN)/python -m tests.support.version_control
+
+test-forge: test-version-control
+	$(BIN)/python -m tests.support.forge_tools
 
 run: setup
 ifdef CMD

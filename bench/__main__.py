@@ -22,6 +22,7 @@ from bench import (
     interrupts,
     marking,
     reading,
+    remotes,
     sessions,
     startup,
     storage,
@@ -50,6 +51,8 @@ TABLE = {
     "history": (timeline.history, 7),
     "shadow-git": (timeline.shadow_git, 5),
     "gateway": (gateway.gateway, 5),
+    "remote": (remotes.remote, 5),
+    "unused-remote": (remotes.unused_remote, 21),
     "memory": (footprint.memory, 1),
     "idle": (footprint.idle, 1),
     "reading": (reading.reading, 1),
@@ -74,7 +77,7 @@ def main():
     tools = install.tools(
         not options.release_only, with_cpython_tests=bool({"suite", "cpython"} & set(names))
     )
-    for name, module in (("git-suite", git_suite), ("day", day)):
+    for name, module in (("git-suite", git_suite), ("day", day), ("remote", remotes)):
         if name in names:
             module.prepare()
     isolate(unprivileged=True, tmpfs_at=None if options.scratch else IN_MEMORY)
@@ -95,12 +98,12 @@ def main():
         print(*(f"  {verdict}" for verdict in found), f"  ({time.monotonic() - began:.0f} s)", sep="\n")
         verdicts += [(name, verdict) for verdict in found]
     print("\n## Verdicts" + ("" if options.scale == 1 else f", at {options.scale:g} of the stated sizes"))
-    print(*(f"  {name:<12} {verdict}" for name, verdict in verdicts), sep="\n")
+    print(*(f"  {name:<13} {verdict}" for name, verdict in verdicts), sep="\n")
     return 0 if all(verdict.met for _, verdict in verdicts) else 1
 
 
 def parse_arguments():
-    rows = "\n".join(f"  {name:<12} {row.__doc__.splitlines()[0]}" for name, (row, _) in ROWS.items())
+    rows = "\n".join(f"  {name:<13} {row.__doc__.splitlines()[0]}" for name, (row, _) in ROWS.items())
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=f"With no name, every row but {', '.join(EXTRAS)}; `all` adds those.\n"

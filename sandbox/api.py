@@ -21,7 +21,15 @@ from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Reply
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected, connect
-from sandbox.core.ipc.requests import REASONS, Request, Scope
+from sandbox.core.ipc.requests import (
+    EVERY_KIND,
+    FIRST_KINDS,
+    KINDS_OF_RULES,
+    REASONS,
+    Request,
+    Scope,
+    checked_kinds,
+)
 from sandbox.core.linux import locks
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.policy.options import Options
@@ -36,10 +44,11 @@ if TYPE_CHECKING:
     from sandbox.changes.path_history import SavedVersions
 
 __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
-__all__ += ["find", "read_version", "run", "run_async", "start", "versions"]
+__all__ += ["EVERY_KIND", "find", "read_version", "run", "run_async", "start", "versions"]
 
 Path = str | os.PathLike[str]
 Handler = Callable[[Request], Reply]
+_RuleTexts = Sequence[str]
 
 _DEFAULTS = Options()
 _POLL_SECONDS = 0.05
@@ -50,9 +59,12 @@ _started: set["Session"] = set()
 
 
 class Session:
-    def __init__(self, folder: SessionFolder, spawned: Spawned | None = None) -> None:
+    def __init__(
+        self, folder: SessionFolder, spawned: Spawned | None = None, kinds: Sequence[str] = FIRST_KINDS
+    ) -> None:
         """Use `start` or `find`."""
         self.folder = folder
+        self._kinds = checked_kinds(kinds)  # of the requests that it lists and answers
         self.id = folder.id
         self.notes: list[str] = spawned.notes if spawned else []
         self.stdin: IO[bytes] | None = spawned.pipes.stdin if spawned else None
@@ -196,14 +208,14 @@ class Session:
 
     def pending(self) -> list[Request]:
         try:
-            return self._call(messages.ListPending())
+            return self._call(messages.ListPending(self._kinds))
         except Disconnected:
             return []
 
     def requests(self) -> Iterator[Request]:
         """Each request as it is made, those that wait already first, until the session is over."""
         with contextlib.suppress(Disconnected), connect(self.folder) as connection:
-            connection.send(messages.Watch())
+            connection.send(messages.Watch(self._kinds))
             while not isinstance(message := connection.receive(), messages.SessionEnded):
                 if isinstance(message, messages.RequestWaits):
                     yield message.request
@@ -219,13 +231,33 @@ class Session:
         """`by` goes into the record."""
         if reply not in REASONS:
             raise SandboxError(f"{reply!r} is not an answer; use one of {', '.join(REASONS)}")
-        return self._call(messages.AnswerRequest(number, reply, str(by)))[0]
+        return self._call(messages.AnswerRequest(number, reply, str(by), self._kinds))[0]
 
-    def grant(self, *, hosts: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
-        self._change("grant", hosts, commands)
+    def grant(
+        self,
+        *,
+        hosts: _RuleTexts = (),
+        commands: _RuleTexts = (),
+        remotes: _RuleTexts = (),
+        pushes: _RuleTexts = (),
+        requests: _RuleTexts = (),
+    ) -> None:
+        self._change(
+            "grant", hosts=hosts, commands=commands, remotes=remotes, pushes=pushes, requests=requests
+        )
 
-    def revoke(self, *, hosts: Sequence[str] = (), commands: Sequence[str] = ()) -> None:
-        self._change("revoke", hosts, commands)
+    def revoke(
+        self,
+        *,
+        hosts: _RuleTexts = (),
+        commands: _RuleTexts = (),
+        remotes: _RuleTexts = (),
+        pushes: _RuleTexts = (),
+        requests: _RuleTexts = (),
+    ) -> None:
+        self._change(
+            "revoke", hosts=hosts, commands=commands, remotes=remotes, pushes=pushes, requests=requests
+        )
 
     async def wait_async(self) -> Ending:
         import asyncio
@@ -252,20 +284,21 @@ class Session:
         import asyncio
 
         with contextlib.suppress(Disconnected), connect(self.folder) as connection:
-            connection.send(messages.Watch())
+            connection.send(messages.Watch(self._kinds))
             while True:
                 while not _has_message(connection):
                     await asyncio.sleep(_POLL_SECONDS)
                 if isinstance(message := connection.receive(), messages.RequestWaits):
                     yield message.request
 
-    def _change(self, action: str, hosts: Sequence[str], commands: Sequence[str]) -> None:
-        if isinstance(hosts, str) or isinstance(commands, str):
+    def _change(self, action: str, **given: _RuleTexts) -> None:
+        if any(isinstance(rules, str) for rules in given.values()):
             raise SandboxError("hosts and commands are lists of rules, not one string")
-        if not hosts and not commands:
+        rules = [(KINDS_OF_RULES[name], str(rule)) for name, each in given.items() for rule in each or ()]
+        if not rules:
             raise SandboxError(f"nothing to {action}: give a host (--allow-host) or a command rule (--allow)")
         change = messages.Grant if action == "grant" else messages.Revoke
-        self._call(change(list(map(str, hosts)), list(map(str, commands))))
+        self._call(change([], [], tuple(rules)))
 
     def _call(self, message: messages.ControlMessage) -> list[Request]:
         """The requests that the reply speaks of."""
@@ -308,14 +341,16 @@ def start(
     stdout: Stream = None,
     stderr: Stream = None,
     ask: bool = False,
+    kinds: Sequence[str] = FIRST_KINDS,
 ) -> Session:
-    """Returns once the command runs. With `ask`, a request waits for an answer; else it is refused."""
+    """Returns once the command runs. With `ask`, a request of those `kinds` waits; any other is refused."""
     for earlier in list(_started):
         with contextlib.suppress(SandboxError):  # its folder may have been collected since
             earlier.poll()
     environ = os.environ if env is None else env
-    spawned = spawn(command, options, os.path.abspath(cwd or "."), environ, (stdin, stdout, stderr), ask)
-    session = Session(spawned.folder, spawned)
+    heard = checked_kinds(kinds) * bool(ask)
+    spawned = spawn(command, options, os.path.abspath(cwd or "."), environ, (stdin, stdout, stderr), heard)
+    session = Session(spawned.folder, spawned, kinds)
     _started.add(session)
     return session
 
@@ -331,6 +366,7 @@ def find(
     cwd: Path = ".",
     env: Mapping[str, str] | None = None,
     prefer_running: bool = False,
+    kinds: Sequence[str] = FIRST_KINDS,
 ) -> Session:
     """By id, unique prefix or name. With none given, the latest in the project that holds `cwd`."""
     folders = Folders.of(os.environ if env is None else env)
@@ -338,8 +374,8 @@ def find(
     if wanted is None and prefer_running:
         for folder, info in sessions.every(folders):
             if info.project == project and info.ended is None and folder.state() == "running":
-                return Session(folder)
-    return Session(sessions.find(folders, wanted, project))
+                return Session(folder, kinds=kinds)
+    return Session(sessions.find(folders, wanted, project), kinds=kinds)
 
 
 def versions(path: Path, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
@@ -372,9 +408,10 @@ def run(
     env: Mapping[str, str] | None = None,
     input: bytes = b"",
     on_request: Handler | None = None,
+    kinds: Sequence[str] = FIRST_KINDS,
 ) -> Result:
     """Runs it to its end, and collects its output. `on_request` is called in this thread."""
-    session = _start_on_pipes(command, options, cwd=cwd, env=env, ask=bool(on_request))
+    session = _start_on_pipes(command, options, cwd=cwd, env=env, ask=bool(on_request), kinds=kinds)
     return _complete(session, input, on_request)
 
 
@@ -386,6 +423,7 @@ async def run_async(
     env: Mapping[str, str] | None = None,
     input: bytes = b"",
     on_request: Handler | None = None,
+    kinds: Sequence[str] = FIRST_KINDS,
 ) -> Result:
     """Cancelling it stops the session. `on_request` is called in another thread."""
     import asyncio
@@ -394,7 +432,8 @@ async def run_async(
     # Threads of its own: long sessions would fill the loop's default pool.
     threads, loop = ThreadPoolExecutor(2), asyncio.get_running_loop()
     starting = loop.run_in_executor(
-        threads, lambda: _start_on_pipes(command, options, cwd=cwd, env=env, ask=bool(on_request))
+        threads,
+        lambda: _start_on_pipes(command, options, cwd=cwd, env=env, ask=bool(on_request), kinds=kinds),
     )
     try:
         session = await asyncio.shield(starting)

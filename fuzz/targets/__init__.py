@@ -1,7 +1,13 @@
 """Each target by name. atheris and the property tests in tests/fuzz/ run the same functions."""
 
-from fuzz.targets import commands, gateway, git, git_refs, messages, streams
+from fuzz.targets import commands, gateway, git, git_refs, messages, remotes, streams
 
 TARGETS = (
-    gateway.TARGETS | git.TARGETS | git_refs.TARGETS | commands.TARGETS | streams.TARGETS | messages.TARGETS
+    gateway.TARGETS
+    | git.TARGETS
+    | git_refs.TARGETS
+    | commands.TARGETS
+    | streams.TARGETS
+    | messages.TARGETS
+    | remotes.TARGETS
 )

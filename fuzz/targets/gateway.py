@@ -1,5 +1,6 @@
 """What the gateway reads from the sandbox's connections, and from the servers that it talks to."""
 
+import base64
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,9 +11,15 @@ import dns.name
 import h11
 
 from fuzz.target import FuzzTarget, pieces
-from sandbox.core.gateway.broker.credentials import Brokered
 from sandbox.core.gateway.broker.masking import Masker
-from sandbox.core.gateway.broker.rewriting import Rejected, client_response, upstream_request
+from sandbox.core.gateway.broker.rewriting import (
+    Rejected,
+    check_request,
+    client_response,
+    swapped,
+    target_below,
+    upstream_request,
+)
 from sandbox.core.gateway.dns import packets
 from sandbox.core.gateway.http import new_connection
 from sandbox.core.gateway.relay.client_hello import MAX_HELLO, ClientHello
@@ -21,15 +28,7 @@ from sandbox.core.gateway.urls import parse_url
 from sandbox.core.policy.hosts import parse_host
 
 KEY, STAND_IN = "made-up-key", "stand-in"
-CREDENTIAL = Brokered(
-    name="KEY",
-    upstream=parse_url("https://api.test/v1"),
-    header="authorization",
-    key=KEY,
-    stand_in=STAND_IN,
-    port=61001,
-    base_url_variable=None,
-)
+UPSTREAM = parse_url("https://api.test/v1")
 
 
 def check_dns(data: bytes) -> None:
@@ -114,6 +113,7 @@ def request_seeds() -> list[bytes]:
     key = b"Authorization: Bearer " + STAND_IN.encode() + b"\r\n"
     return [
         b"GET /v1/a?b HTTP/1.1\r\nHost: a.test\r\n" + key + b"Range: bytes=0-1\r\n\r\n",
+        b"GET /v1 HTTP/1.1\r\nHost: a\r\nAuthorization: Basic bWU6c3RhbmQtaW4=\r\n\r\n",
         b"POST /v1/%2e%2e/x HTTP/1.1\r\nHost: [::1]:80\r\n" + key + b"Content-Length: 2\r\n\r\nhi",
         b"PUT /v1 HTTP/1.1\r\nHost: a\r\n"
         + key
@@ -138,11 +138,16 @@ def check_broker_request(data: bytes) -> None:
         return
     if not isinstance(request, h11.Request):
         return
+    given = dict(request.headers).get(b"authorization", b"")
+    if not (login := swapped(given, STAND_IN, KEY)):
+        return
     try:
-        rewritten = upstream_request(request, CREDENTIAL)
+        check_request(request)
+        target = target_below(request, UPSTREAM, ())
+        rewritten = upstream_request(request, UPSTREAM, target, [(b"authorization", login)], True, None)
     except Rejected:
         return
-    assert STAND_IN.encode() in dict(request.headers)[b"authorization"]
+    assert STAND_IN.encode() in _words_of(given)
     # What counts is what the upstream reads.
     upstream = h11.Connection(h11.SERVER)
     upstream.receive_data(h11.Connection(h11.CLIENT).send(rewritten))
@@ -150,9 +155,14 @@ def check_broker_request(data: bytes) -> None:
     assert isinstance(received, h11.Request) and not upstream.trailing_data[0]
     headers = dict(received.headers)
     assert (headers[b"host"], headers[b"accept-encoding"]) == (b"api.test", b"identity")
-    assert headers[b"authorization"].removeprefix(b"Bearer ") == KEY.encode() and b"range" not in headers
+    assert KEY.encode() in _words_of(headers[b"authorization"]) and b"range" not in headers
     top, *names = unquote(received.target.decode().partition("?")[0].partition("#")[0]).split("/")[1:]
     assert top == "v1" and ".." not in names
+
+
+def _words_of(login: bytes) -> list[bytes]:
+    word = login.split()[-1]
+    return base64.b64decode(word).split(b":") if login.lower().startswith(b"basic") else [word]
 
 
 def check_broker_reply(data: bytes) -> None:
@@ -163,7 +173,7 @@ def check_broker_reply(data: bytes) -> None:
     upstream.receive_data(data)
     with suppress(h11.RemoteProtocolError, Rejected):
         while isinstance(response := upstream.next_event(), h11.Response | h11.InformationalResponse):
-            sent = client_response(response, Masker(KEY.encode()))
+            sent = client_response(response, Masker.of([KEY]))
             texts = [sent.reason, *(text for header in sent.headers.raw_items() for text in header)]
             assert not any(KEY.encode() in text for text in texts)
 
@@ -183,7 +193,7 @@ def check_masking(data: bytes) -> None:
     key, _, stream = data.partition(b"\n")
     key = key[:200].replace(b"*", b"-")  # asterisks in a key could be put together again by its own mask
     for harmless in (0, len(key) // 2):
-        masker = Masker(key, harmless)
+        masker = Masker([key], harmless)
         output = b"".join([*map(masker.feed, pieces(stream)), masker.flush()])
         assert len(output) == len(stream) and (not key or key not in output)
         assert harmless or output == stream.replace(key, b"*" * len(key))

@@ -11,7 +11,7 @@ from msgspec import Struct, inspect
 
 from fuzz.target import FuzzTarget, pieces
 from sandbox.core.guards.marking.door import LONGEST_EVENT, parse_event
-from sandbox.core.ipc import control_messages, messages, protocol
+from sandbox.core.ipc import control_messages, errands, messages, protocol
 from sandbox.core.ipc.codec import BadMessage, Decoder, encode
 from sandbox.core.ipc.notes import Batch
 
@@ -23,6 +23,7 @@ _BETWEEN_WORKERS = (
     | messages.GatewayToObserver
 )
 _ON_THE_CONTROL_SOCKET = control_messages.FromClient | control_messages.ToClient
+_OF_AN_ERRAND = errands.Errand | errands.ErrandReply
 _LIMIT = protocol.LONGEST_MESSAGE
 
 
@@ -52,6 +53,10 @@ def _check(new_decoder: Callable[[], Decoder[Struct]], data: bytes) -> None:
 
 def check_worker_messages(data: bytes) -> None:
     _check(lambda: Decoder(_BETWEEN_WORKERS, _LIMIT), data)
+
+
+def check_errands(data: bytes) -> None:
+    _check(lambda: Decoder(_OF_AN_ERRAND, _LIMIT), data)
 
 
 def check_batches(data: bytes) -> None:
@@ -124,6 +129,7 @@ TARGETS = {
     "worker-messages": FuzzTarget(
         check_worker_messages, lambda: _seeds(_BETWEEN_WORKERS), _LIMIT, timeout=30
     ),
+    "errands": FuzzTarget(check_errands, lambda: _seeds(_OF_AN_ERRAND), _LIMIT, timeout=30),
     "control-messages": FuzzTarget(
         check_control_messages, lambda: _seeds(_ON_THE_CONTROL_SOCKET), _LIMIT, timeout=30
     ),

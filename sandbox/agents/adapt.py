@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sandbox.agents import sign_in
 from sandbox.agents.pointing import edits_for, variables_of
 from sandbox.agents.providers import ModelProvider, find_providers, is_set, needs_sign_in
+from sandbox.agents.subscriptions import is_brokered
 from sandbox.agents.user_settings import UserSettings
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -71,10 +72,12 @@ def adapt_policy(
     credentials = {credential.name: credential for credential in policy.credentials}
     for provider in in_use:
         if provider.is_brokered and (key := provider.key):
-            credentials.setdefault(
-                key.variable,
-                CredentialSettings(key.variable, str(provider.url), key.header, habits=key.habits),
-            )
+            brokered = CredentialSettings(key.variable, str(provider.url), key.header, habits=key.habits)
+            if provider.table.get("keeps_address") and not provider.url_place and is_brokered(policy.agent):
+                brokered = brokered._replace(
+                    hosts=(provider.url.authority,), habits=key.habits._replace(keeps_address=True)
+                )
+            credentials.setdefault(key.variable, brokered)
     shielded = _shield(policy._replace(network=network), settings, project, folders)
     return shielded._replace(credentials=tuple(credentials.values()))
 

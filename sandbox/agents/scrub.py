@@ -6,7 +6,7 @@ from typing import Any
 
 from sandbox.agents import documents
 from sandbox.agents.documents import KeyPath, SettingsDocument
-from sandbox.core.gateway.broker.credentials import SHORTEST_SECRET
+from sandbox.core.gateway.broker.masking import SHORTEST_SECRET
 
 REMOVED = "removed-by-sandbox"
 

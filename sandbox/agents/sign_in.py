@@ -4,6 +4,7 @@ Each private home has a real file, because agents save it by rename. The supervi
 the shared copy entry by entry, so two sessions that refresh different tokens at once both keep theirs.
 """
 
+import copy
 import os
 import re
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from sandbox.agents import documents
 from sandbox.agents.documents import SettingsDocument
 from sandbox.agents.private_home import PrivateHome
+from sandbox.agents.subscriptions import move_tokens
 from sandbox.core import versioned
 from sandbox.core.folders import Folders, is_present
 from sandbox.core.linux import locks
@@ -43,7 +45,7 @@ def _entries_in(path: str) -> SettingsDocument:
 
 class SignInMerger:
     def __init__(self, agent: Mapping[str, Any], folders: Folders, home: PrivateHome, record: str) -> None:
-        self._table = agent["sign_in"]
+        self._agent, self._folders, self._table = agent, folders, agent["sign_in"]
         self._file: str = self._table["file"]
         self._shared = _shared_path(agent, folders)
         self._home = home
@@ -89,6 +91,9 @@ class SignInMerger:
             value = mine if i_changed and (not they_changed or private_time > shared_time) else theirs
             if value is not None:
                 merged[name] = value
+        if starting:
+            merged = copy.deepcopy(merged)
+            move_tokens(self._agent, self._folders, merged)
         if merged != shared:
             versioned.save(self._shared, _VERSION, {"entries": merged})
         kept = {name: value for name, value in private.items() if not self._may_share(name, value)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sandbox.core.text import printable, shorten
 
 COMMENT_WIDTH = 300
-_SECTIONS = ("", "filesystem", "network", "commands")
+_SECTIONS = ("", "filesystem", "network", "git", "commands")
 
 TomlValue = str | int
 

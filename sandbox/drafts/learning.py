@@ -34,6 +34,9 @@ UNHELPED = "Nothing to add for these"
 _WRITABLE_MOUNTS = ("write", "overlay", "scratch")
 
 
+_BROKER_KEYS = {"--remote": "git.remotes", "--push": "git.push", "--allow-request": "network.requests"}
+
+
 class _Suggestion(NamedTuple):
     key: str  # of the profile; empty where nothing can be added, and `value` says why
     value: TomlValue
@@ -131,6 +134,11 @@ class _Learner:
         if event["outcome"] != "blocked":
             caution = "nothing inside listened there; this opens a service of the host's own"
             return [_Suggestion("network.host_ports", event["port"], caution)]
+        flag, *words = shlex.split(event.get("allow") or "-")
+        if flag in _BROKER_KEYS:
+            return [_Suggestion(_BROKER_KEYS[flag], storable(words[0]), "this is done with your own login")]
+        if event["action"] in ("push", "sign"):
+            return [_Suggestion("", event.get("error") or "no rule allows this; it needs a yes each time")]
         # With the network off there is no gateway to say whether a rule would help.
         if event.get("host") and ("allow" in event or Reason.read(rule).kind == "no network"):
             value = rule_for(parse_host(event["host"]), event.get("port"))

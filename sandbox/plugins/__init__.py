@@ -1,8 +1,10 @@
 """What a plugin is. docs/plugins.md has an example."""
 
+from collections.abc import Sequence
 from typing import Literal
 
-from sandbox.core.ipc.requests import Request
+from sandbox.core.ipc.events import About
+from sandbox.core.ipc.requests import FIRST_KINDS, Request
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
 
@@ -14,6 +16,9 @@ Answer = Literal["once", "session", "no"]
 
 class Plugin:
     """Subclass it, and name the subclass in the entry point group `sandbox.plugins`."""
+
+    # `on_request` gets only these. The others are "remote", "push" and "request".
+    request_kinds: Sequence[About] = FIRST_KINDS
 
     def __init__(self, session: Info) -> None:
         self.session = session

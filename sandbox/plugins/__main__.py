@@ -14,6 +14,7 @@ from typing import get_args
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc import protocol
+from sandbox.core.ipc.requests import checked_kinds
 from sandbox.plugins import Answer, Plugin, Request
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import Store
@@ -71,7 +72,7 @@ class Runner:
 
     def _answer_requests(self, plugin: Plugin) -> None:
         with contextlib.suppress(protocol.Disconnected), protocol.connect(self.folder) as watching:
-            watching.send(messages.Watch())
+            watching.send(messages.Watch(checked_kinds(plugin.request_kinds)))
             while True:
                 if isinstance(message := watching.receive(), messages.RequestWaits):
                     with self._survived():

@@ -8,6 +8,8 @@ from typing import Any
 
 from sandbox.core.globs import within
 from sandbox.core.guards.holding.waiting import HeldChange
+from sandbox.core.policy.invocation import read_command
+from sandbox.core.policy.plain_pushes import drastic_flags, is_push
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import printable
 from sandbox.record.rows import Change, OverwrittenEdit, Record
@@ -20,6 +22,7 @@ KINDS = (
     "ended",
     "quarantined",
     "mask",
+    "push",
     "blocked",
     "gap",
     "overwrote",
@@ -117,6 +120,19 @@ class Attention:
             hint=_remedy(record, self._project),
         )
 
+    def add_push(self, record: Record) -> None:
+        """One that may have dropped commits. `undo` does not reach a remote."""
+        if record["action"] == "push" and (record["forced"] or not record["new"].strip("0")):
+            subject = wording.subject("network", record, self._project, 500)
+            hint = f"it was at {record['old']}; undo does not reach a remote"
+        elif record["action"] == "exec" and _is_drastic_push(record):
+            subject = wording.subject("process", record, self._project, 500)
+            hint = "it forces or deletes, and went past the broker; undo does not reach a remote"
+        else:
+            return
+        fields = {key: record[key] for key in ("time", "process", "program")}
+        self._add("push", (subject, hint), subject=subject, hint=hint, **fields)
+
     def add_held(self, change: HeldChange, session: str, write: Record) -> None:
         """What one rule holds is one item. Its kind is `blocked`, as the outcome of its event is."""
         take = f"to read and take it: sandbox apply --protected {session}"
@@ -192,6 +208,18 @@ class Attention:
             }
         item["count"] += count
         return item
+
+
+def _is_drastic_push(started: Record) -> bool:
+    argv = started["argv"]
+    if (
+        "push" not in argv
+        or os.path.basename(argv[0]) != "git"
+        or Reason.read(started.get("rule")).kind == "remote"
+    ):
+        return False
+    push = read_command(argv[0], argv[1:])[0]
+    return is_push("git", push.texts) and "--dry-run" not in push.flags and bool(drastic_flags(push))
 
 
 def _is_merely_read_only(item: Item) -> bool:

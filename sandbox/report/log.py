@@ -54,6 +54,8 @@ def detail(record: Record, project: str) -> str:
     subject = wording.subject(record["kind"], record, project, _WIDTH)
     if action == "close":
         return f"{subject}, {size(record.get('sent') or 0)} out, {size(record.get('received') or 0)} in"
+    if action == "push":
+        return f"{subject}, {record['old'][:10]}..{record['new'][:10]}"
     if action == "request":
         return _joined(subject, f"{record.get('method')} {record.get('path')}", record.get("status"))
     return subject

@@ -13,7 +13,7 @@ from sandbox.report.wording import NO_PROCESS
 Part = Mapping[str, Any]
 
 LABELS = {"mask": "hidden file", "gap": "missed", "build": "build or CI", "unsaved": "no original"}
-GRAVE = ("damaged", "ended", "quarantined", "mask", "blocked")
+GRAVE = ("damaged", "ended", "quarantined", "mask", "push", "blocked")
 
 
 def program(report: Report) -> str:
@@ -103,6 +103,15 @@ def changed_path(change: Part) -> str:
 def changed_lines(change: Part) -> str:
     counts = (("+", change["added"]), ("-", change["removed"]))
     return " ".join(f"{sign}{count:,}" for sign, count in counts if count)
+
+
+def push_line(push: Part) -> str:
+    fate = (
+        ""
+        if push["outcome"] == "done"
+        else f": {push['outcome']}" + (f" ({push['error']})" if push["error"] else "")
+    )
+    return wording.subject("network", push, "", 300) + printable(fate)
 
 
 def host_name(host: Part) -> str:

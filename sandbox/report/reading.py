@@ -25,6 +25,7 @@ CHANGES_LISTED = 20_000
 PROCESSES_LISTED = 5000
 DECISIONS_LISTED = 100
 CHECKPOINTS_LISTED = 2000
+_OF_A_PUSH = ("remote", "ref", "old", "new", "forced", "outcome", "error")
 
 Report = dict[str, Any]
 
@@ -54,6 +55,7 @@ class Reading:
         self._totals = ChangeTotals()
         self._counts = dict.fromkeys(("events", "commands", "blocked", "unconfirmed", "changes"), 0)
         self._decisions: list[dict[str, Any]] = []
+        self._pushes: list[dict[str, Any]] = []
         self._end: Record = {}
         self._held = self._held_changes(folder)  # until their events have come
         self._last: Record | None = None
@@ -107,6 +109,7 @@ class Reading:
             "changes": [c._asdict() | {"command": command_behind(c.process)} for c in self._changes],
             "checkpoints": self.checkpoints[-CHECKPOINTS_LISTED:],
             "hosts": self._traffic.hosts(),
+            "pushes": self._pushes,
             "listening": self._traffic.listening,
             "unserved": self._traffic.unserved.ports(),
             "decisions": self._decisions,
@@ -153,6 +156,10 @@ class Reading:
             self.attention.note("mask", wording.in_project(record["path"], self.info.project), hint)
         elif action == "end":
             self._end = record
+        if action == "push" and len(self._pushes) < DECISIONS_LISTED:
+            self._pushes.append({key: record.get(key) for key in _OF_A_PUSH})
+        if action in ("push", "exec") and outcome in ("done", "unconfirmed"):
+            self.attention.add_push(record)
         if outcome == "blocked":
             self._counts["blocked"] += 1
             if not record.get("held"):

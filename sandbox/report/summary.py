@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sandbox.core.guards.holding.waiting import HeldChange
-from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap, MaskUsed
+from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap, MaskUsed, PushEvent
 from sandbox.core.text import plural, printable, shorten, size
 from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import Info
@@ -45,6 +45,7 @@ class Tally:
         self._protected = _Firsts()
         self._quarantined = _Firsts()
         self._gaps = _Firsts()
+        self._pushed = _Firsts()
         self._overwritten: list[str] = []
         self._unclaimed = 0  # unsaved changes with no known process
 
@@ -60,6 +61,8 @@ class Tally:
             self._add_blocked(event)
         elif isinstance(event, Exec):
             self._commands += event.outcome != "failed"
+        elif isinstance(event, PushEvent) and event.outcome == "done":
+            self._pushed.add((event.remote, event.ref, event.forced), event)
         elif isinstance(event, Gap):
             self._gaps.add(event.missed, event)
         elif isinstance(event, MaskUsed):
@@ -112,6 +115,12 @@ class Tally:
             ("overwrote", overwritten and f"your edit of {overwritten}; `sandbox versions PATH` has it"),
             ("ran", plural(self._commands, "command")),
             ("network", wording.listed(volumes, SHOWN)),
+            (
+                "pushed",
+                self._pushed.line(
+                    printable(wording.ref_update(e.details())) for e in self._pushed.kept.values()
+                ),
+            ),
             ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),
             *(("unserved", wording.unserved(port)) for port in self._traffic.unserved.ports()[:SHOWN]),
             ("blocked", self._blocked.line(map(act, self._blocked.kept.values()))),
@@ -137,7 +146,13 @@ class Tally:
             return  # the refused command or connection is an event too
         if wording.is_bytecode_noise(fields) or fields.get("held"):
             return
-        key = (event.action, fields.get("path"), fields.get("host"), tuple(fields.get("argv", ())))
+        key = (
+            event.action,
+            fields.get("path"),
+            fields.get("host"),
+            fields.get("ref"),
+            tuple(fields.get("argv", ())),
+        )
         self._blocked.add(key, event)
         if isinstance(event, FileEvent) and event.moved_to:
             self._quarantined.add(event.path, event)

@@ -131,6 +131,8 @@ def _network(report: Report, layout: Layout) -> Iterator[str]:
         yield line + (f"  to allow it: {host['allow']}" if host["allow"] else "")
     yield from layout.more(len(report["hosts"]) - len(shown))
     yield from (f"  {wording.unserved(port)}" for port in report["unserved"])
+    for push in report["pushes"]:
+        yield f"  push {phrases.push_line(push)}"
     if report["listening"]:
         yield f"  listened on {printable(', '.join(report['listening']))}"
 

@@ -50,7 +50,19 @@ def subject(kind: str, fields: Mapping[str, Any], project: str, width: int = 200
     if kind == "file":
         path, target = _path(fields["path"], project, width), fields.get("target")
         return f"{path} -> {_path(target, project, width)}" if target else path
+    if "ref" in fields:
+        return shorten(printable(f"{ref_update(fields)} to {fields['remote']}"), width)
+    if kind == "session":
+        return shorten(
+            printable(f"{fields.get('object') or 'something else'} {fields.get('subject', '')}".strip()),
+            width,
+        )
     return shorten(printable(endpoint(fields)), width)
+
+
+def ref_update(push: Mapping[str, Any]) -> str:
+    how = " (forced)" if push["forced"] else "" if push["new"].strip("0") else " (deleted)"
+    return f"{push['ref']}{how}"
 
 
 def _path(path: str, project: str, width: int) -> str:

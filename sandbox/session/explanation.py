@@ -188,7 +188,7 @@ def host_verdict(prepared: Prepared, target: str) -> str:
     if verdict.decision == "allow" and isinstance(host, str) and apparent_scope(host) == "public":
         text += ". The address that it resolves to is judged too, and may be refused"
     for each in prepared.network.brokered:
-        if (each.upstream.host, each.upstream.port) == (host, port):
+        if any((url.host, url.port) == (host, port) for url in each.destinations):
             reaches = "is refused too" if HostRules(network).denial(host, port) else "reaches it"
             text += f". That is for a direct connection; the broker for {each.name} {reaches}"
     return text

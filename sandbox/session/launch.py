@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.ipc.requests import EVERY_KIND
 from sandbox.core.linux.descriptors import open_missing_streams, point_at_nothing
 from sandbox.core.linux.process import close_all_but
 from sandbox.core.policy.model import Options
@@ -35,7 +36,9 @@ def run_here(command: Sequence[str], options: Options, has_read_environment: boo
 
         terminal = Terminal()
         settings = terminal.settings_to_inherit()
-        ties = CallerTies(tuple(terminal.streams), terminal.window(), settings, terminal.interactive, True)
+        ties = CallerTies(
+            tuple(terminal.streams), terminal.window(), settings, terminal.interactive, EVERY_KIND
+        )
     ties = ties._replace(pipes=pipes)
     ours, theirs = socket.socketpair()
     if not (supervisor := os.fork()):
@@ -73,6 +76,8 @@ def _follow(
     if terminal:
         from sandbox.terminal.attachment import Attachment, OwnKeys
     ready = await_ready(connection, options.quiet)
+    for warning in ready.warnings if options.quiet else ():
+        say(f"sandbox: {warning}")
     folder = SessionFolder(ready.session)
     if not options.detach:
         client = (

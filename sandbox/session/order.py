@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from sandbox.core.ipc.events import About
+from sandbox.core.ipc.requests import EVERY_KIND
 from sandbox.core.policy.model import Options
 
 
@@ -11,11 +13,11 @@ class CallerTies(NamedTuple):
     size: tuple[int, ...] = (24, 80, 0, 0)  # rows, columns, and the width and height in pixels
     settings: list[Any] | None = None
     outlives_caller: bool = False
-    waits_for_answers: bool = False  # else a request is refused at once
+    heard_kinds: tuple[About, ...] = ()  # a request of any other kind is refused at once
     pipes: tuple[int, ...] = ()  # that the command's arguments name, as a shell's `<(…)` does
 
 
-DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, waits_for_answers=True)
+DETACHED = CallerTies(terminal_streams=(0, 1, 2), outlives_caller=True, heard_kinds=EVERY_KIND)
 
 
 class Order(NamedTuple):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.gateway.plan import NetworkPlan, plan_network
+from sandbox.core.gateway.plan import NetworkPlan
+from sandbox.core.gateway.planning import plan_network
 from sandbox.core.policy.layers import load_policy, require_enforceable
 from sandbox.core.policy.model import Policy
 from sandbox.core.policy.options import Options
@@ -47,8 +48,10 @@ def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[
     launched, variables, notes = list(command), dict[str, str](), list[str]()
     if policy.agent:
         from sandbox.agents.adapt import adapt_launch, broker_environ
+        from sandbox.agents.subscriptions import sign_ins_of
 
-        network = plan_network(policy, broker_environ(policy, environ, folders), folders, project)
+        sign_ins = sign_ins_of(policy.agent, command, folders)
+        network = plan_network(policy, broker_environ(policy, environ, folders), folders, project, sign_ins)
         if command:
             launched, variables, notes = adapt_launch(policy, command, options, environ, folders, network)
     elif options.conversations:
@@ -95,7 +98,7 @@ def private_home(prepared: Prepared) -> str:
 
 
 def make_plan(
-    prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool, copies: str = ""
+    prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool, session: str = ""
 ) -> MountPlan:
     _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
     inputs = PlanInputs(
@@ -110,7 +113,9 @@ def make_plan(
         terminal,
         network.read,
         variables,
-        copies,
+        session and f"{session}/copies",
+        for_broker=network.inside,
+        trust_folder=f"{session}/fresh/trust",
     )
     if policy.agent:
         from sandbox.agents.needs import with_needs

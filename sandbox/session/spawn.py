@@ -13,6 +13,7 @@ from typing import IO, Any, NamedTuple
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import PACKAGE
 from sandbox.core.ipc.control_messages import StartSession
+from sandbox.core.ipc.events import About
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected
 from sandbox.core.policy.options import Options, checked_options
 from sandbox.record.sessions import SessionFolder
@@ -40,7 +41,7 @@ def spawn(
     cwd: str,
     environ: Mapping[str, str],
     streams: tuple[Stream, Stream, Stream],
-    ask: bool,
+    ask: tuple[About, ...],
 ) -> Spawned:
     if isinstance(command, str) or not command:
         raise SandboxError("the command is a list of words, such as ['make', 'test']")

@@ -33,5 +33,5 @@ def _order(caller: socket.socket) -> Order:
     except OSError as error:
         raise SandboxError(str(error)) from None
     options = Options(**asked.options)
-    ties = DETACHED if options.detach else CallerTies(waits_for_answers=asked.ask)
+    ties = DETACHED if options.detach else CallerTies(heard_kinds=asked.ask)
     return Order(asked.command, options, os.getcwd(), asked.environ, ties)

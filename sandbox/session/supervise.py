@@ -61,7 +61,7 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
 
     if plugin_names:
         plugins = PluginHost(plugin_names, files.folder)
-    asked = Caller(caller, ties.outlives_caller, ties.waits_for_answers)
+    asked = Caller(caller, ties.outlives_caller, ties.heard_kinds)
     Supervisor(loop, run, asked, console, plugins).serve()
 
 
@@ -72,7 +72,7 @@ def _import_the_rest() -> None:
 
 def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:
     policy, network = prepared.policy, prepared.network
-    mounts = make_plan(prepared, files.home, files.overlay, has_terminal, f"{files.path}/copies")
+    mounts = make_plan(prepared, files.home, files.overlay, has_terminal, files.path)
     secrets = fingerprints((prepared.environ, policy.environment.set), network.secrets)
     files.register(Redactor(secrets))
     notes, read_policy = [*prepared.notes, *mounts.notes], partial(current_policy, prepared)

@@ -6,6 +6,7 @@ import signal
 
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.ipc.requests import EVERY_KIND
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.text import printable
 
@@ -61,7 +62,7 @@ class Client:
             self.close()
 
     def begin(self) -> None:
-        self.connection.send(messages.Watch())
+        self.connection.send(messages.Watch(EVERY_KIND))
         self.connection.send(messages.Release())
 
     def close(self) -> None:

@@ -14,6 +14,13 @@ REACTION_SECONDS = 0.25
 CHOICES = b"\r\x1b[K  [y] once   [s] this session   [a] always for this project   [n] no "
 NO_CHOICES = b"\r\x1b[K  ..."
 
+_VERBS = {
+    "command": "run this command",
+    "host": "connect to this host",
+    "remote": "use your git login for this repository",
+    "push": "send this push",
+    "request": "send this request with your login",
+}
 _KEYS: dict[bytes, Reply] = {b"y": "once", b"s": "session", b"a": "always", b"n": "no", b"\x03": "no"}
 _REPORT = re.compile(rb"\x1b(?:\[[?>]?[\d;]*\$?[Rcnty]|\[\?\d+u|[]P_][^\x07\x1b]*(?:\x07|\x1b\\))")
 
@@ -23,13 +30,17 @@ def question(request: Request, rows: int, columns: int) -> bytes:
     subject = printable(request.subject)
     # Outside ASCII, a character may take two cells.
     room = max(rows - 10, 1) * columns // (1 if subject.isascii() else 2)
-    verb = "run this command" if request.kind == "command" else "connect to this host"
     details = request.details()
+    content = [shorten(printable(line), max(columns - 5, 20)) for line in request.content]
+    shown = content[: max(rows - 11 - len(subject) // max(columns, 1), 0)]
+    if shown != list(request.content):
+        details["cut"] = "`sandbox pending` shows more"
     if len(subject) > room:
         details["cut"] = f"{len(subject) - room + 1:,} more characters: see `sandbox pending`"
     lines = [
-        f"\x1b[1;7m sandbox: {verb}? \x1b[0m",
+        f"\x1b[1;7m sandbox: {_VERBS[request.kind]}? \x1b[0m",
         f"  \x1b[1m{shorten(subject, room)}\x1b[0m",
+        *(f"    {line}" for line in shown),
         *(
             f"  {name:<8}{shorten_middle(printable(text), max(columns - 11, 20))}"
             for name, text in details.items()

@@ -10,7 +10,7 @@ import pytest
 from sandbox.agents import adapt
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import PACKAGE, Folders
-from sandbox.core.gateway.plan import plan_network
+from sandbox.core.gateway.planning import plan_network
 from sandbox.core.policy.hosts import judge_host
 from sandbox.core.policy.layers import check_profile, load_policy
 from sandbox.core.policy.options import Options

@@ -2,10 +2,11 @@
 
 import pytest
 
-from fuzz.targets import TARGETS, gateway, git, messages
+from fuzz.targets import TARGETS, gateway, git, messages, remotes
 from sandbox.core.gateway.dns.packets import parse_query
 from sandbox.core.gateway.relay.client_hello import ClientHello
 from sandbox.core.git import config, ignore, index, pointers
+from sandbox.core.git.signable import signable
 from sandbox.core.ipc.codec import Decoder
 from sandbox.core.ipc.protocol import ControlDecoder
 
@@ -16,6 +17,9 @@ ACCEPTS = {
     "git-index": lambda seed: len(list(index.entries(seed))) == 3,
     "git-pointer": lambda seed: pointers.parse(seed, "/commondir"),
     "git-ignore": ignore.parse,
+    "push": lambda seed: remotes.read_push([seed]),
+    "signable": signable,
+    "errands": lambda seed: Decoder(messages._OF_AN_ERRAND, 1 << 20).feed(seed),
     "worker-messages": lambda seed: Decoder(messages._BETWEEN_WORKERS, 1 << 20).feed(seed),
     "control-messages": lambda seed: ControlDecoder(messages._ON_THE_CONTROL_SOCKET).feed(seed),
 }

@@ -9,7 +9,7 @@ import pytest
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.gateway.plan import plan_network
+from sandbox.core.gateway.planning import plan_network
 from sandbox.core.policy.model import CredentialSettings, Policy
 from tests.network.inside import at, fields, profile, python
 

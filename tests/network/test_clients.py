@@ -3,11 +3,11 @@
 import json
 import os
 import subprocess
-import zipfile
 
 import pytest
 
 from tests.support.host import PYTHON, write
+from tests.support.registry import WHEEL, wheel
 
 CLIENTS = {
     "curl": "curl -sS https://$1/",
@@ -100,13 +100,8 @@ def test_git_clones_over_ssh(host, internet, remote):
 @pytest.fixture
 def index(host):
     folder = host.root / "index"
-    wheel = "tiny-1.0-py3-none-any.whl"
-    write(folder / "simple/tiny/index.html", f'<a href="/{wheel}">{wheel}</a>')
-    with zipfile.ZipFile(folder / wheel, "w") as archive:
-        archive.writestr("tiny.py", "installed = True\n")
-        archive.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
-        archive.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr("tiny-1.0.dist-info/RECORD", "")
+    write(folder / "simple/tiny/index.html", f'<a href="/{WHEEL}">{WHEEL}</a>')
+    (folder / WHEEL).write_bytes(wheel())
     host.env["PATH"] = f"{os.path.dirname(PYTHON)}:{host.env['PATH']}"
     return serve_files(folder)
 

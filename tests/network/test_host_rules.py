@@ -1,19 +1,19 @@
 """The decisions alone. Private and metadata addresses are only ever judged here, never dialled."""
 
 import socket
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.broker.broker import Broker
+from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.proxy_settings import Proxies
 from sandbox.core.gateway.urls import parse_url
 from sandbox.core.policy.addresses import parse_address
 from sandbox.core.policy.hosts import HostRules, canonical_name, judge_host, parse_host, parse_host_rule
 from sandbox.core.policy.model import NetworkSettings, Rule
+from sandbox.core.policy.reasons import Reason
 
 
 def network(*allow, deny=(), mode="allowlist", **more):
@@ -163,7 +163,15 @@ def test_no_proxy_takes_suffixes_ranges_and_ports():
 
 
 def test_the_brokers_upstream_may_be_private_but_never_loopback_or_link_local():
-    context = SimpleNamespace(rules=HostRules(network()))
-    broker = Broker(context, SimpleNamespace(upstream=parse_url("https://api.test")), ())
-    assert not [address for address in PRIVATE.split() if broker.denial(parse_address(address))]
-    assert all(broker.denial(parse_address(address)) for address in NEVER.split())
+    rules, named = HostRules(network()), Upstream(parse_url("https://api.test"), Reason("credential"))
+    assert not [address for address in PRIVATE.split() if named.denial(rules, parse_address(address))]
+    assert all(named.denial(rules, parse_address(address)) for address in NEVER.split())
+
+
+def test_a_host_that_only_a_server_named_must_be_public():
+    rules, referred = (
+        HostRules(network()),
+        Upstream(parse_url("https://cdn.test"), Reason("remote"), "referred"),
+    )
+    assert all(referred.denial(rules, parse_address(address)) for address in f"{PRIVATE} {NEVER}".split())
+    assert not referred.denial(rules, parse_address("192.88.99.1"))

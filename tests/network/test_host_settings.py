@@ -9,7 +9,7 @@ import pytest
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.gateway.plan import plan_network
+from sandbox.core.gateway.planning import plan_network
 from sandbox.core.policy.model import NetworkSettings, Policy, Rule
 from tests.network.inside import echo, profile, python
 from tests.support.host import SANDBOX, write
@@ -134,8 +134,8 @@ def test_registries_come_from_the_users_settings(host, saved_as):
         "d.test:443",
     ]
     assert planned.network.host_ports == (3141,)
-    assert planned.environment["npm_config_registry"] == "https://c.test/npm/"
-    assert "canary" not in repr(planned)
+    carried = planned.inside.files[planned.environment["npm_config_globalconfig"]].decode()
+    assert "registry=https://c.test/npm/\n" in carried and "canary" not in repr(planned) + carried
 
 
 def test_a_client_is_asked_for_its_default_but_never_one_in_the_project(host):
@@ -154,8 +154,7 @@ def test_a_client_is_asked_for_its_default_but_never_one_in_the_project(host):
 
 
 def test_bad_registry_settings_get_a_clear_error(host):
-    with pytest.raises(SandboxError, match="knows pip and npm, not 'pipp'"):
-        plan(host, "pipp")
+    assert "pnpm" in host.run("true", *profile(host, '[network]\nregistries = ["pipp"]'), refused=True).stderr
     with pytest.raises(SandboxError, match="must start with http") as error:
         plan(host, "npm", npm_config_registry="ftp://me:canary@a.test/")
     assert "canary" not in str(error.value)

@@ -15,8 +15,7 @@ from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.gateway.relay import connection
 from sandbox.core.gateway.relay.connection import RelayedConnection
 from sandbox.core.gateway.relay.inspection import Inspector
-from sandbox.core.policy.hosts import HostRules
-from sandbox.core.policy.model import NetworkSettings
+from sandbox.core.policy.model import NetworkSettings, RemoteAccess
 from tests.network.inside import echo, gateway_processes, program, python
 from tests.support.host import SANDBOX
 
@@ -111,9 +110,8 @@ def carry(prepare):
 
     async def main():
         async with asyncio.TaskGroup() as tasks:
-            context = GatewayContext(
-                HostRules(NetworkSettings()), NetworkRecord(events.extend), Dialer(None), tasks
-            )
+            record = NetworkRecord(events.extend)
+            context = GatewayContext(NetworkSettings(), RemoteAccess(), None, record, Dialer(None), tasks)
             relayed = RelayedConnection(context, near, None, "a.test", 443)
             relayed.inspector = Inspector(lambda name: None)
             await relayed.run(dial)

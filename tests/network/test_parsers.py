@@ -191,7 +191,7 @@ KEY = b"sk-sk-0123"
     st.integers(0, 2),
 )
 def test_the_key_is_masked_however_the_stream_is_cut(parts, cuts, harmless):
-    stream, masker = b"".join(parts), Masker(KEY, harmless)
+    stream, masker = b"".join(parts), Masker([KEY], harmless)
     output = b"".join(map(masker.feed, pieces(stream, cuts))) + masker.flush()
     expected = stream.replace(KEY, b"*" * len(KEY))
     assert len(output) == len(stream)
@@ -200,5 +200,5 @@ def test_the_key_is_masked_however_the_stream_is_cut(parts, cuts, harmless):
 
 
 def test_an_event_is_never_delayed_by_the_mask():
-    assert Masker(KEY).feed(b"data: sk-\n\n") == b"data: sk-\n\n"
-    assert Masker(KEY, harmless=2).feed(b"yes") == b"yes"
+    assert Masker([KEY]).feed(b"data: sk-\n\n") == b"data: sk-\n\n"
+    assert Masker([KEY], harmless=2).feed(b"yes") == b"yes"

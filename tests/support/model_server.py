@@ -102,10 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         request = Request(self.path, {name.lower(): value for name, value in self.headers.items()}, body)
         self.server.requests.append(request)
-        for ending, api in (("/messages", _messages), ("/responses", _responses), ("/completions", _chat)):
-            if self.path.partition("?")[0].endswith(ending):
-                stream = "".join(api(body.get("model"), self.server.next_call(request)))
-                return self._send(200, stream, "text/event-stream")
+        if stream := reply_to(self.path.partition("?")[0], body.get("model"), self.server.next_call(request)):
+            return self._send(200, stream, "text/event-stream")
         self._send(404, "{}")
 
     def _send(self, status, text, content_type="application/json"):
@@ -117,6 +115,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def reply_to(path, model, call):
+    """The events, in the API that the path belongs to."""
+    api = {"messages": _messages, "responses": _responses, "completions": _chat}.get(path.rpartition("/")[2])
+    return api and "".join(api(model, call))
 
 
 def _event(name, **fields):

@@ -37,6 +37,17 @@ def install_from_conda_forge(what, prefix, *packages):
     _install(what, [*create, "--override-channels", "--channel", "conda-forge", *packages])
 
 
+def ensure_conda_packages(what, prefix, packages):
+    done, wanted = prefix / "installed.txt", " ".join(packages)
+    if done.exists() and done.read_text() == wanted:
+        return
+    if not shutil.which("micromamba"):
+        raise SystemExit(f"The tests need {wanted} from conda-forge. Put micromamba on PATH.")
+    shutil.rmtree(prefix, ignore_errors=True)
+    install_from_conda_forge(what, prefix, *packages)
+    done.write_text(wanted)
+
+
 def ensure_packages(name, versions):
     """Installs {package: version} into .cache/NAME, unless they are there. Returns its node_modules."""
     node_bin, prefix = ensure_node(), CACHE / name

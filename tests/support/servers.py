@@ -63,9 +63,9 @@ class Internet(contextlib.ExitStack):
             self._names[name] = addresses or (next(self._unused),)
         return self._names[name][0]
 
-    def tls(self, *names):
+    def tls(self, *names, authority=None):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.authority.issue_cert(*names).configure_cert(context)
+        (authority or self.authority).issue_cert(*names).configure_cert(context)
         return context
 
     def tcp(self, name, port, talk, tls=None, site=None):
@@ -83,12 +83,12 @@ class Internet(contextlib.ExitStack):
         self._start((_Server6 if ":" in site.address else _Server)((site.address, port), handle))
         return site
 
-    def web(self, name, respond=None, ports=(80, 443)):
+    def web(self, name, respond=None, ports=(80, 443), authority=None):
         """Speaks TLS on 443 and 8443. `respond(request)` gives a body, or (status, headers, body)."""
         site = Site(name, self.name(name))
         respond = respond or (lambda request: f"hello from {name}\n".encode())
         for port in ports:
-            tls = self.tls(name, site.address) if port in (443, 8443) else None
+            tls = self.tls(name, site.address, authority=authority) if port in (443, 8443) else None
             self.tcp(name, port, lambda stream: _WebHandler(stream, ("", 0), (site, respond)), tls, site)
         return site
 
@@ -135,7 +135,7 @@ class _WebHandler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
-    do_HEAD = do_POST = do_PUT = do_GET
+    do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
     def _body(self):
         if "Transfer-Encoding" not in self.headers:

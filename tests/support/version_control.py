@@ -1,8 +1,6 @@
 """A git with reftables, Jujutsu, and what hooks into them: `python -m tests.support.version_control`."""
 
-import shutil
-
-from tests.support.node import CACHE, ensure_packages, install_from_conda_forge
+from tests.support.node import CACHE, ensure_conda_packages, ensure_packages
 
 PREFIX = CACHE / "version-control"
 PACKAGES = ("git=2.56.0", "jujutsu=0.40.0", "git-lfs=3.7.1", "lefthook=2.1.4", "mise=2026.4.3")
@@ -11,14 +9,7 @@ HUSKY = CACHE / "husky/node_modules/husky/bin.js"
 
 def install():
     ensure_packages("husky", {"husky": "9.1.7"})
-    done, wanted = PREFIX / "installed.txt", " ".join(PACKAGES)
-    if done.exists() and done.read_text() == wanted:
-        return
-    if not shutil.which("micromamba"):
-        raise SystemExit(f"The tests need {wanted} from conda-forge. Put micromamba on PATH.")
-    shutil.rmtree(PREFIX, ignore_errors=True)
-    install_from_conda_forge("git and Jujutsu", PREFIX, *PACKAGES)
-    done.write_text(wanted)
+    ensure_conda_packages("git and Jujutsu", PREFIX, PACKAGES)
 
 
 def use_recent_tools(host):

@@ -27,6 +27,16 @@ HostsOption = Annotated[
 CommandsOption = Annotated[
     list[str] | None, typer.Option("--allow", metavar="RULE", help="A command rule. Repeatable.")
 ]
+RemotesOption = Annotated[
+    list[str] | None, typer.Option("--remote", metavar="NAME|ADDRESS", help="A git remote. Repeatable.")
+]
+PushesOption = Annotated[
+    list[str] | None, typer.Option("--push", metavar="PATTERN", help="Branches. Repeatable.")
+]
+RequestsOption = Annotated[
+    list[str] | None,
+    typer.Option("--allow-request", metavar="'METHOD URL'", help="A brokered request. Repeatable."),
+]
 
 
 @app.command(epilog="Example: sandbox pending --json")
@@ -43,6 +53,8 @@ def pending(
         print("no request is waiting")
     for request in requests:
         print(f"{request.number:<4}{request.kind} {printable(request.subject)}")
+        for line in request.content:
+            print(f"      {printable(line)}")
         for name, text in request.details().items():
             print(f"    {name:<8}{printable(text)}")
 
@@ -55,7 +67,7 @@ def approve(
     always: Annotated[bool, typer.Option("--always", help="In this project, from now on.")] = False,
     request: RequestOption = None,
 ) -> None:
-    """Let a waiting command or connection go ahead."""
+    """Let a waiting request go ahead."""
     from sandbox.core.ipc.requests import REASONS
 
     if once + for_session + always > 1:
@@ -70,33 +82,44 @@ def approve(
 
 @app.command(epilog="Example: sandbox reject --request 2")
 def reject(session: SessionArgument = None, request: RequestOption = None) -> None:
-    """Refuse a waiting command or connection."""
+    """Refuse a waiting request."""
     print(f"{_find(session).reject(request).brief}: refused")
 
 
 @app.command(epilog="Example: sandbox grant --allow-host example.com --allow 'git push'")
 def grant(
-    session: SessionArgument = None, hosts: HostsOption = None, commands: CommandsOption = None
+    session: SessionArgument = None,
+    hosts: HostsOption = None,
+    commands: CommandsOption = None,
+    remotes: RemotesOption = None,
+    pushes: PushesOption = None,
+    requests: RequestsOption = None,
 ) -> None:
-    """Allow a host or a command in a running session."""
+    """Allow a host, a command, a remote, a push or a request in a running session."""
     require_output()
-    found = _find(session)
-    found.grant(hosts=hosts or (), commands=commands or ())
-    print(f"granted in session {found.id}: {_listed(hosts, commands)}")
+    found, given = _find(session), _given(hosts, commands, remotes, pushes, requests)
+    found.grant(**given)
+    print(f"granted in session {found.id}: {_listed(given)}")
 
 
 @app.command(epilog="Example: sandbox revoke --allow-host example.com")
 def revoke(
-    session: SessionArgument = None, hosts: HostsOption = None, commands: CommandsOption = None
+    session: SessionArgument = None,
+    hosts: HostsOption = None,
+    commands: CommandsOption = None,
+    remotes: RemotesOption = None,
+    pushes: PushesOption = None,
+    requests: RequestsOption = None,
 ) -> None:
     """Take back an "always" answer, or what a running session allows.
 
     An "always" answer needs no running session. A host's open connections are closed.
     """
+    from sandbox.core.ipc.requests import KINDS_OF_RULES
     from sandbox.core.supervisor.standing_answers import forget
 
-    rules = [("host", rule) for rule in hosts or ()] + [("command", rule) for rule in commands or ()]
-    if not rules:
+    given = _given(hosts, commands, remotes, pushes, requests)
+    if not (rules := [(KINDS_OF_RULES[name], rule) for name, each in given.items() for rule in each]):
         raise SandboxError("say what to revoke, with --allow-host or --allow")
     folders = Folders.of()
     project, running = sessions.project_at(folders, os.getcwd()), False
@@ -105,8 +128,8 @@ def revoke(
         found = _find(session)
         project, running = found.folder.info().project, found.state() == "running"
         if running:
-            found.revoke(hosts=hosts or (), commands=commands or ())
-            print(f"revoked in session {found.id}: {_listed(hosts, commands)}")
+            found.revoke(**given)
+            print(f"revoked in session {found.id}: {_listed(given)}")
     if forgotten := forget(folders, project, rules, must_exist=not running):
         print(f"no longer always allowed in this project: {printable(', '.join(forgotten))}")
 
@@ -114,8 +137,14 @@ def revoke(
 def _find(wanted: str | None) -> "Session":
     from sandbox import api
 
-    return api.find(wanted, prefer_running=True)
+    return api.find(wanted, prefer_running=True, kinds=api.EVERY_KIND)
 
 
-def _listed(hosts: list[str] | None, commands: list[str] | None) -> str:
-    return printable(", ".join([*(hosts or ()), *(commands or ())]))
+def _given(*lists: list[str] | None) -> dict[str, list[str]]:
+    from sandbox.core.ipc.requests import KINDS_OF_RULES
+
+    return {name: rules or [] for name, rules in zip(KINDS_OF_RULES, lists, strict=True)}
+
+
+def _listed(given: dict[str, list[str]]) -> str:
+    return printable(", ".join(rule for rules in given.values() for rule in rules))

@@ -1,9 +1,11 @@
 """The host's CA settings, carried inside so that TLS verifies there as it does outside."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import real_path
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
@@ -77,6 +79,19 @@ def _needed_for(path: str) -> list[str]:
     for file in files:
         _check_certificates(file)
     return [path, *(file for file in files if os.path.dirname(file) != path)]
+
+
+def certificates_in(path: str) -> str:
+    """Of a file or a folder, as PEM. Raises OSError or ValueError."""
+    files = [f"{path}/{name}" for name in os.listdir(path)] if os.path.isdir(path) else [path]
+    return "".join(
+        block for file in files for block in pem_blocks(read_file(file, _LARGEST_BUNDLE), "CERTIFICATE")
+    )
+
+
+def pem_blocks(data: bytes, ending: str) -> list[str]:
+    block = rb"-----BEGIN ([A-Z ]*%s)-----[\s!-,.-~]*+-----END \1-----" % ending.encode()
+    return [match[0].decode() + "\n" for match in re.finditer(block, data)]
 
 
 def _check_certificates(path: str) -> None:

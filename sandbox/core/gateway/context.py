@@ -6,16 +6,19 @@ import resource
 import socket
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 from sandbox.core.gateway.dial import Dialer
 from sandbox.core.gateway.names import Names
 from sandbox.core.gateway.pump import Pipes, reset, tune
+from sandbox.core.gateway.questions import Questions
 from sandbox.core.gateway.record import NetworkRecord
+from sandbox.core.gateway.urls import Url
 from sandbox.core.ipc.events import Actor
 from sandbox.core.ipc.messages import PortOwner
 from sandbox.core.policy.addresses import parse_address
-from sandbox.core.policy.hosts import HostRules
+from sandbox.core.policy.hosts import Host, HostRules
+from sandbox.core.policy.model import NetworkSettings, RemoteAccess, Verdict
 from sandbox.core.policy.reasons import Reason
 
 MAX_CONNECTIONS = 2048
@@ -24,15 +27,28 @@ _ACCEPTS_AT_ONCE = 64
 _OWNER_SECONDS = 60.0  # after which the port may have passed to a socket that nobody announced
 
 
+ServeClient = Callable[[socket.socket, Actor | None], Coroutine[Any, Any, None]]
+
+
+class BrokeredHost(NamedTuple):
+    serve: ServeClient
+    reason: Reason | None  # why it needs no allow rule
+
+
 class GatewayContext:
     def __init__(
         self,
-        rules: HostRules,
+        network: NetworkSettings,
+        access: RemoteAccess,
+        questions: Questions,
         record: NetworkRecord,
         dialer: Dialer,
         tasks: asyncio.TaskGroup,
     ) -> None:
-        self.rules = rules
+        self.network, self.rules, self.access = network, HostRules(network), access
+        self.questions = questions
+        self.brokered: dict[tuple[Host, int], BrokeredHost] = {}  # for which connections end at the broker
+        self.approved_hosts: set[tuple[Actor | None, Url]] = set()  # there, for one process each
         self.record = record
         self.dialer = dialer
         self.names = Names()
@@ -52,9 +68,17 @@ class GatewayContext:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def change_rules(self, rules: HostRules) -> None:
-        self.rules = rules
-        for react in self.on_new_rules:
+    def judge(self, host: Host, port: int | None) -> Verdict:
+        """As the host rules do, but a secret's own host needs only the absence of a `deny`."""
+        verdict = self.rules.judge(host, port)
+        for (name, its_port), (_, reason) in self.brokered.items():
+            if reason and name == host and port in (None, its_port):
+                return self.rules.denial(host, port) or Verdict("allow", reason)
+        return verdict
+
+    def change_rules(self, network: NetworkSettings, access: RemoteAccess) -> None:
+        self.network, self.rules, self.access = network, HostRules(network), access
+        for react in list(self.on_new_rules):
             react()
 
     def note_owner(self, owner: PortOwner) -> None:
@@ -74,7 +98,7 @@ class GatewayContext:
     def listen(
         self,
         listener: socket.socket,
-        serve: Callable[[socket.socket, Actor | None], Coroutine[Any, Any, None]],
+        serve: ServeClient,
         from_sandbox: bool = True,
     ) -> None:
         """`serve` owns each connection that it is given."""

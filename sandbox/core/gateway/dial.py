@@ -14,7 +14,7 @@ from itertools import zip_longest
 from sandbox.core.gateway.proxy_settings import Proxies
 from sandbox.core.gateway.pump import tune
 from sandbox.core.gateway.urls import Url
-from sandbox.core.policy.addresses import Address, parse_address
+from sandbox.core.policy.addresses import Address, carried, parse_address
 from sandbox.core.policy.hosts import Host, apparent_scope, join_port
 
 DIAL_SECONDS = 30.0
@@ -77,11 +77,15 @@ class Dialer:
         return lookup
 
     async def dial(
-        self, host: Host, port: int, permitted: Callable[[list[Address]], list[Address]]
+        self,
+        host: Host,
+        port: int,
+        permitted: Callable[[list[Address]], list[Address]],
+        proxy: Url | None = None,
     ) -> tuple[socket.socket, Address | None]:
         """Returns the address too, unless the proxy chose it. `permitted` raises if none is."""
         async with asyncio.timeout(DIAL_SECONDS):
-            if not (proxy := self.proxy_for(host, port)):
+            if not (proxy := proxy or self.proxy_for(host, port)):
                 return await connect_any(permitted(await self.resolve(host)), port)
             try:
                 addresses = await self.resolve(host, optional=True)
@@ -162,6 +166,14 @@ async def _open_tunnel(connection: socket.socket, proxy: Url, target: str) -> No
         raise ConnectionError("the proxy's reply is not HTTP")
     if not status[1].startswith(b"2"):
         raise ConnectionError(f"the proxy answered {status[1].decode()}")
+
+
+def is_own(address: Address) -> bool:
+    import psutil  # few connections need it
+
+    listed = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
+    own = {parse_address(each.address) for each in listed if each.family in (socket.AF_INET, socket.AF_INET6)}
+    return carried(address) in own or address in own
 
 
 def reason_for(error: OSError) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Literal
 
-from sandbox.core.ipc.events import Actor, BrokerRequest, Event, NetworkEvent
+from sandbox.core.ipc.events import Actor, Event, NetworkEvent
 from sandbox.core.policy.addresses import SYNTHETIC
 from sandbox.core.policy.hosts import Host, rule_for
 from sandbox.core.policy.reasons import Reason
@@ -29,7 +29,7 @@ class NetworkRecord:
         self._send = send
         self._batch: list[Event] = []
 
-    def add(self, event: NetworkEvent | BrokerRequest) -> None:
+    def add(self, event: Event) -> None:
         if not self._batch:
             asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
         self._batch.append(event)

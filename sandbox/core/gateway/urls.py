@@ -17,7 +17,11 @@ class Url(NamedTuple):
 
     @property
     def authority(self) -> str:
-        return join_port(self.host, self.port).removesuffix(f":{_DEFAULT_PORTS[self.scheme]}")
+        return join_port(self.host, self.port).removesuffix(f":{_DEFAULT_PORTS.get(self.scheme)}")
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.authority}"
 
     @property
     def is_loopback(self) -> bool:
@@ -25,7 +29,7 @@ class Url(NamedTuple):
 
     def __repr__(self) -> str:
         """Never with the login."""
-        return f"{self.scheme}://{self.authority}{self.path}"
+        return self.origin + self.path
 
 
 def parse_url(text: str) -> Url:

@@ -3,23 +3,23 @@
 import asyncio
 import errno
 import socket
-from contextlib import closing
-from functools import partial
-from typing import Any
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.context import GatewayContext
+from sandbox.core.gateway.context import BrokeredHost, GatewayContext, ServeClient
 from sandbox.core.gateway.dial import LOOPBACK, Dialer, MakeSocket
 from sandbox.core.gateway.dns.resolver import Resolver
 from sandbox.core.gateway.proxy_settings import Proxies
+from sandbox.core.gateway.questions import Questions
 from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.gateway.relay.link import lay_link
-from sandbox.core.gateway.relay.questions import Questions
 from sandbox.core.gateway.relay.relay import Relay
-from sandbox.core.ipc.channel import Channel
+from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel
+from sandbox.core.ipc.codec import Decoder
 from sandbox.core.ipc.messages import (
     Answered,
-    BrokerKey,
     Datagram,
     Failed,
     Finish,
@@ -37,8 +37,10 @@ from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.policy.addresses import parse_address
-from sandbox.core.policy.hosts import HostRules
 from sandbox.core.walls.confinement import confine
+
+if TYPE_CHECKING:
+    from sandbox.core.gateway.broker.broker import Broker
 
 DELIVERY_SECONDS = 2.0  # for what was written just before the tree ended
 _HEARING_SECONDS = 5.0
@@ -58,15 +60,9 @@ def serve(fd: int) -> None:
 
 
 def _serve(start: GatewayStart, supervisor: Channel[ToGateway]) -> None:
-    try:
-        maker = SocketMaker(start.init_pid, start.helper_filter)
-    except OSError as error:
-        raise SandboxError(
-            f"the gateway cannot set up the sandbox's network ({error.strerror}); "
-            "`sandbox doctor` checks user and network namespaces, and --net none needs no gateway"
-        ) from None
-    with closing(maker):
-        if start.link:
+    with ExitStack() as helpers:
+        maker = None if start.is_late else helpers.enter_context(closing(_socket_maker(start)))
+        if maker and start.link:
             lay_link(maker, start.init_pid, start.link)
         confine(start.confinement, start.init_pid)
         try:
@@ -75,20 +71,27 @@ def _serve(start: GatewayStart, supervisor: Channel[ToGateway]) -> None:
             raise group.exceptions[0] from None
 
 
-async def _run(start: GatewayStart, maker: SocketMaker, supervisor: Channel[ToGateway]) -> None:
-    for_secrets, to_recorder, *to_observer = supervisor.descriptors
-    with closing(Channel[GatewaySecrets](for_secrets, GatewaySecrets)) as channel:
-        secrets = channel.wait()
-    recorder: Channel[None] = Channel(to_recorder, None)
-    observer: Channel[ObserverToGateway] | None = (
-        Channel(to_observer[0], ObserverToGateway) if to_observer else None
-    )
+def _socket_maker(start: GatewayStart) -> SocketMaker:
+    try:
+        return SocketMaker(start.init_pid, start.helper_filter)
+    except OSError as error:
+        raise SandboxError(
+            f"the gateway cannot set up the sandbox's network ({error.strerror}); "
+            "`sandbox doctor` checks user and network namespaces, and --net none needs no gateway"
+        ) from None
+
+
+async def _run(start: GatewayStart, maker: SocketMaker | None, supervisor: Channel[ToGateway]) -> None:
+    with open(supervisor.descriptors.popleft(), "rb") as file:
+        (secrets,) = Decoder[GatewaySecrets](GatewaySecrets, LONGEST_MESSAGE).feed(file.read())
+    recorder: Channel[None] = Channel(supervisor.descriptors.popleft(), None)
     record = NetworkRecord(lambda events: recorder.send(Batch([*events])))
     try:
         with closing(Dialer(Proxies.of(secrets.proxy_variables))) as dialer:
             async with asyncio.TaskGroup() as tasks:
-                context = GatewayContext(HostRules(start.network), record, dialer, tasks)
-                await Gateway(start, secrets.keys, context, maker, supervisor, observer).run()
+                questions = Questions(supervisor.send)
+                context = GatewayContext(start.network, start.access, questions, record, dialer, tasks)
+                await Gateway(start, secrets, context, maker, supervisor).run()
     finally:
         record.flush()
 
@@ -97,64 +100,86 @@ class Gateway:
     def __init__(
         self,
         start: GatewayStart,
-        keys: list[BrokerKey],
+        secrets: GatewaySecrets,
         context: GatewayContext,
-        maker: SocketMaker,
+        maker: SocketMaker | None,
         supervisor: Channel[ToGateway],
-        observer: Channel[ObserverToGateway] | None,
     ) -> None:
-        self._start, self._keys = start, keys
+        self._start, self._secrets = start, secrets
         self._context = context
         self._maker = maker
         self._supervisor = supervisor
-        self._observer = observer
-        self._questions = Questions(supervisor.send)
-        self._relay = Relay(context, maker, self._questions)
+        descriptors = supervisor.descriptors
+        self._errands = descriptors.popleft()
+        self._door = socket.socket(fileno=descriptors.popleft()) if start.is_late else None
+        self._observer = (
+            Channel[ObserverToGateway](descriptors[0], ObserverToGateway) if descriptors else None
+        )
+        self._relay = Relay(context, maker) if maker else None
+        self._served: set[int] = set()  # ports on the sandbox's loopback
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
     async def run(self) -> None:
         # A fault in a callback would otherwise only be logged, and leave the network half working.
         self._loop.set_exception_handler(lambda _, details: self._fault(details))
-        self._open_ports()
+        if self._door:
+            self._context.listen(self._door, self._broker.serve_door)
+        if self._maker and self._relay:
+            await self._open_ports(partial(self._maker.make, NamespaceSide.SANDBOX), self._relay)
+            self._loop.add_reader(self._maker, self._lose_helper)
+        if self._start.trusts_at_once:
+            await self._broker.publish_authority()
         self._loop.add_reader(self._supervisor, self._hear_supervisor)
-        self._loop.add_reader(self._maker, self._lose_helper)
         if self._observer:
-            ports = (*self._start.network.host_ports, *(each.port for each in self._keys))
-            self._observer.send(Served(frozenset(ports)))
+            self._observer.send(Served(frozenset(self._served)))
             self._loop.add_reader(self._observer, self._catch_up)
         self._context.catch_up = self._catch_up
         self._supervisor.send(Ready())
+        self._hear_supervisor()
         await self._ended
         self._context.stop_all_listening()
-        await self._relay.deliver(DELIVERY_SECONDS)
+        if self._relay:
+            await self._relay.deliver(DELIVERY_SECONDS)
         self._context.cancel_tasks()
 
-    def _open_ports(self) -> None:
-        context, network = self._context, self._start.network
-        inside = partial(self._maker.make, NamespaceSide.SANDBOX)
+    @cached_property
+    def _broker(self) -> "Broker":
+        from sandbox.core.gateway.broker.broker import Broker  # h11 is slow to import
+
+        return Broker(self._context, self._start, self._secrets, self._errands)
+
+    async def _open_ports(self, inside: MakeSocket, relay: Relay) -> None:
+        context, start, secrets = self._context, self._start, self._secrets
+
+        def serve_inside(port: int, serve: ServeClient, purpose: str = "the broker's port") -> None:
+            if port not in self._served:
+                self._served.add(port)
+                for listener in _bind_loopback(inside, port, purpose):
+                    context.listen(listener, serve)
+
         Resolver(context, inside(socket.AF_INET, socket.SOCK_DGRAM))
-        for port in set(network.host_ports):
-            for listener in _bind_loopback(inside, port, "--host-port"):
-                context.listen(listener, partial(self._relay.forward, port, socket.socket, False))
-        for port in set(network.publish):
+        if secrets.keys or secrets.logins or start.sign_ins:
+            for credential in self._broker.credentials:
+                if credential.told.upstream:
+                    serve_inside(credential.told.port, partial(self._broker.serve_base_url, credential))
+            for origin, reason in self._broker.origins().items():
+                serve = partial(self._broker.serve_origin, origin)
+                if origin.is_loopback:
+                    serve_inside(origin.port, serve)
+                else:
+                    context.brokered[origin.host, origin.port] = BrokeredHost(serve, reason)
+        if start.door:
+            serve_inside(start.door.port, lambda client, actor: self._broker.serve_door(client, actor))
+        for port in start.network.host_ports:
+            serve_inside(port, partial(relay.forward, port, socket.socket, False), "--host-port")
+        for port in set(start.network.publish):
             for listener in _bind_loopback(socket.socket, port, "--publish"):
-                context.listen(listener, partial(self._relay.forward, port, inside, True), from_sandbox=False)
-        for credential in self._keys:
-            self._open_broker(credential, inside)
+                context.listen(listener, partial(relay.forward, port, inside, True), from_sandbox=False)
         self._listen_unannounced()
 
-    def _open_broker(self, credential: BrokerKey, inside: MakeSocket) -> None:
-        from sandbox.core.gateway.broker.broker import Broker  # h11 is slow to import
-        from sandbox.core.gateway.broker.credentials import Brokered
-
-        broker = Broker(self._context, Brokered.of(credential), self._start.authorities)
-        self._context.on_new_rules.append(broker.rejudge)
-        for listener in _bind_loopback(inside, credential.port, "the broker's port"):
-            self._context.listen(listener, broker.serve)
-
     def _listen_unannounced(self) -> None:
-        if self._start.link and not self._observer:
+        if self._relay and self._start.link and not self._observer:
             self._relay.listen_on_likely_ports()
 
     def _hear_supervisor(self) -> None:
@@ -169,9 +194,9 @@ class Gateway:
 
     def _obey(self, message: ToGateway) -> None:
         if isinstance(message, Answered):
-            self._questions.answered(message)
-        elif isinstance(message, RulesChanged) and self._start.link:
-            self._context.change_rules(HostRules(message.network))
+            self._context.questions.answered(message)
+        elif isinstance(message, RulesChanged) and not self._start.network.switched_off:
+            self._context.change_rules(message.network, message.access)
             self._listen_unannounced()
         elif isinstance(message, Finish) and not self._ended.done():
             self._loop.remove_reader(self._supervisor)
@@ -187,10 +212,11 @@ class Gateway:
             self._hear_supervisor()
             for message in messages:
                 if isinstance(message, Datagram):
+                    assert self._relay
                     self._relay.note_datagram(message.actor, parse_address(message.address), message.port)
                     continue
                 self._context.note_owner(message.owner if isinstance(message, Leaving) else message)
-                if isinstance(message, Leaving) and not self._ended.done():
+                if isinstance(message, Leaving) and self._relay and not self._ended.done():
                     error = self._relay.expect(message.owner, parse_address(message.address), message.port)
                     observer.send(Resume(message.call, error))
         except (EOFError, ConnectionError):
@@ -198,6 +224,7 @@ class Gateway:
             self._observer = None
 
     def _lose_helper(self) -> None:
+        assert self._maker
         self._loop.remove_reader(self._maker)
         raise SandboxError("the gateway's helper process died")
 

@@ -4,7 +4,8 @@ A sandbox can write refs and objects, so no branch proves by itself that its con
 are kept for each repository, outside it:
 
     known     (path, mode, blob) that the user's branches held at the start of a visit, or that got a yes
-    written   the objects that appeared during a visit, and the unknown content of refs and indexes then
+    written   the objects that appeared during a visit, the unknown content of refs and indexes then, and
+              the addresses of remotes that were added
 
 Invariant: nothing joins `known` from a branch once it is in `written`. So visits are taken oldest first:
 learn from the branches at its start, then note what it wrote. Say the agent commits a new `.envrc` and the
@@ -23,7 +24,8 @@ import msgspec
 from sandbox.core import versioned
 from sandbox.core.digests import sha256
 from sandbox.core.errors import SandboxError
-from sandbox.core.git import index, object_store, objects, packs, refs, visits
+from sandbox.core.git import config, index, object_store, objects, packs, refs, visits
+from sandbox.core.git.addresses import remote_urls
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.git.object_store import ObjectStore
 from sandbox.core.linux import locks
@@ -64,6 +66,12 @@ class KnownContent:
         spellings = {content, plain} if plain.replace(b"\n", b"\r\n") == content else {content}
         candidates = {(path, mode, blob) for each in spellings for blob in objects.blob_ids(each)}
         return bool(candidates & (self._known or set()) or (or_edited and candidates & self._edits))
+
+    def added_remote(self, name: str, url: str) -> bool:
+        """Whether that address came into the repository's config while a sandbox could write there."""
+        if self._known is None:
+            self.catch_up()
+        return _mark_of(name, url)[:_PREFIX] in self._written
 
     def note_edit(self, path: str, mode: int, content: bytes) -> None:
         """The user's own, which no commit holds. It may be put back, but a file that has it may not go."""
@@ -130,6 +138,7 @@ class KnownContent:
 
     def _settle(self, visit: visits.Visit, since_ns: int) -> None:
         files = {os.fsdecode(path): data for path, data in visit.files.items()}
+        self._note_new_remotes(files.pop("config", b""))
         at_start = _refs_in(files)
         branches = [value for name, value in sorted(at_start.items()) if name.startswith(visits.BRANCHES)]
         if self._read_suspects(visit.roots) and not self._is_closed:
@@ -146,6 +155,14 @@ class KnownContent:
                     moved = {v for name, v in refs_of(path, data).items() if at_start.get(name) != v}
                     self._suspects |= moved.difference(branches)
         self._read_suspects(visit.roots)
+
+    def _note_new_remotes(self, config_at_start: bytes) -> None:
+        with contextlib.suppress(FileNotFoundError, GitFormatError):  # git cannot use that one either
+            now = remote_urls(config.parse(read_file(f"{self._common_dir}/config", config.SIZE_LIMIT)))
+            before = remote_urls(config.parse(config_at_start))
+            self._note(
+                _mark_of(name, url) for name in now for url in now[name] if url not in before.get(name, ())
+            )
 
     def _learn(self, tips: list[str], roots: list[bytes]) -> None:
         assert self._known is not None
@@ -224,6 +241,10 @@ class KnownContent:
             data = _WRITTEN_HEADER * (not file.tell()) + b"".join(each[:_PREFIX] for each in ids)
             file.write(data)
         return data
+
+
+def _mark_of(name: str, url: str) -> bytes:
+    return sha256(os.fsencode(f"remote {name}\0{url}")).digest()
 
 
 def _refs_in(files: dict[str, bytes]) -> dict[str, str]:

@@ -42,16 +42,16 @@ class ObjectStore(contextlib.ExitStack):
 
     def commit(self, object_id: str) -> list[str]:
         """Its tree, then its parents. A tag stands for what it names, and anything else gives nothing."""
-        kind, body = self._read(object_id)
+        kind, body = self.read(object_id)
         for _ in range(10):
             if kind == b"tag" and (named := objects.named_by(body)):
-                kind, body = self._read(named[0])
+                kind, body = self.read(named[0])
         return objects.named_by(body) if kind == b"commit" else []
 
     def tree(self, object_id: str) -> dict[bytes, tuple[int, str]]:
         """Each name's mode and id."""
         if object_id not in self._trees:
-            entries = objects.tree_entries(self._read(object_id)[1], len(object_id) // 2)
+            entries = objects.tree_entries(self.read(object_id)[1], len(object_id) // 2)
             self._trees[object_id] = {name: (mode, link) for mode, name, link in entries}
         return self._trees[object_id]
 
@@ -62,7 +62,7 @@ class ObjectStore(contextlib.ExitStack):
             found = self.tree(found[1]).get(name) if found and found[0] == objects.TREE else None
         return found
 
-    def _read(self, object_id: str) -> tuple[bytes, bytes]:
+    def read(self, object_id: str) -> tuple[bytes, bytes]:
         for folder in self._folders:
             loose = f"{folder}/{object_id[:2]}/{object_id[2:]}"
             with contextlib.suppress(OSError, GitFormatError), opened(loose) as file:

@@ -9,7 +9,7 @@ import itertools
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from sandbox.core.errors import SandboxError
@@ -145,7 +145,7 @@ def read_settings(files: list[str], home: str, git_dir: str | None) -> GitSettin
         settings.entries[path] = _parsed(path, gitconfig.SIZE_LIMIT, gitconfig.parse)
         for key, value in settings.entries[path]:
             settings.values[key] = value or ""
-            if not (value and _includes(key, home, git_dir)):
+            if not (value and is_included(key, home, git_dir)):
                 continue
             if (included := absolute(value, os.path.dirname(path), home)) in settings.files:
                 continue
@@ -160,7 +160,7 @@ def read_settings(files: list[str], home: str, git_dir: str | None) -> GitSettin
     return settings
 
 
-def _includes(key: str, home: str, git_dir: str | None) -> bool:
+def is_included(key: str, home: str, git_dir: str | None, urls: Sequence[str] = ()) -> bool:
     if not (key.startswith("includeif.") and key.endswith(".path")):
         return key == "include.path"
     if git_dir is None:
@@ -168,6 +168,8 @@ def _includes(key: str, home: str, git_dir: str | None) -> bool:
     from fnmatch import fnmatch
 
     kind, _, pattern = key[len("includeif.") : -len(".path")].partition(":")
+    if kind == "hasconfig":
+        return any(fnmatch(url, pattern.removeprefix("remote.*.url:")) for url in urls)
     pattern = home + pattern[1:] if pattern.startswith("~/") else pattern
     pattern = ("" if pattern.startswith("/") else "*/") + pattern + ("*" if pattern.endswith("/") else "")
     return kind.startswith("gitdir") and fnmatch(git_dir.lower(), pattern.lower())

@@ -1,9 +1,10 @@
 """Where the user's own git files are."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.git.repository import GitSettings, read_settings
+from sandbox.core.git.repository import GitSettings, is_included, read_settings
 from sandbox.core.globs import absolute
 from sandbox.core.linux.beneath import read_file
 
@@ -41,3 +42,31 @@ def global_excludes(home: str, environ: Mapping[str, str]) -> bytes:
         return read_rules(absolute(named or f"{config_folder(home, environ)}/ignore", "/", home))
     except (OSError, SandboxError):
         return b""
+
+
+def settings_for(
+    home: str, environ: Mapping[str, str], git_dir: str, urls: Sequence[str] = ()
+) -> list[tuple[str, str | None]]:
+    """The user's own, in git's order, as they apply to a repository with those remotes.
+
+    Nothing is read from the repository, so an include for a branch does not count.
+    """
+    files = config_files(home, environ)
+    entries = read_settings(files, home, None).entries
+
+    def flattened(path: str, above: tuple[str, ...]) -> Iterator[tuple[str, str | None]]:
+        for key, value in entries.get(path, ()) if path not in above else ():
+            if not key.startswith(("include.", "includeif.")):
+                yield key, value
+            elif value and is_included(key, home, git_dir, urls):
+                yield from flattened(absolute(value, os.path.dirname(path), home), (*above, path))
+
+    count = environ.get("GIT_CONFIG_COUNT", "")
+    numbers = range(min(int(count), len(environ)) if count.isdecimal() else 0)
+    given = [(environ.get(f"GIT_CONFIG_KEY_{n}", ""), environ.get(f"GIT_CONFIG_VALUE_{n}")) for n in numbers]
+    return [*(entry for path in files for entry in flattened(path, ())), *given]
+
+
+def is_true(value: str | None) -> bool:
+    """A key with no value is true too."""
+    return value is None or value.lower() in ("true", "yes", "on", "1")

@@ -32,7 +32,9 @@ class Visit(msgspec.Struct):
     version: int
     lock: bytes  # held for as long as it lasts
     roots: list[bytes]  # the held paths, from the top of a work tree
-    files: dict[bytes, bytes]  # that held branches at its start, by their paths in the repository
+    files: dict[
+        bytes, bytes
+    ]  # that held its branches and remotes at its start, by their paths in the repository
     found_none: bool  # there was no repository, so all of it is the sandbox's, however old its files are
 
 
@@ -60,13 +62,15 @@ def read(note: str) -> Visit:
 
 
 def left_no_trace(note: str, common_dir: str) -> bool:
-    """True if no object, ref or index of the repository has changed since the visit began."""
+    """True if no object, ref, index or setting of the repository has changed since the visit began."""
     try:
         if not os.path.isdir(common_dir):
             return True
         if read(note).found_none:
             return False
         since = os.stat(note).st_ctime_ns
+        if _is_newer(f"{common_dir}/config", since):
+            return False
         return not any(changed_files(common_dir, since)) and not any(new_object_folders(common_dir, since))
     except (OSError, msgspec.DecodeError):
         return False
@@ -96,7 +100,7 @@ def _is_newer(path: str, since_ns: int) -> bool:
 
 
 def _branch_files(common_dir: str) -> Iterator[str]:
-    yield "packed-refs"
+    yield from ("config", "packed-refs")
     for folder in ("reftable", *BRANCHES):
         yield from _files_in(common_dir, folder, 0)
 

@@ -1,10 +1,10 @@
 """Judges each exec by the command rules. A guard: the kernel reads the arguments again afterwards."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from sandbox.core.policy.commands import BY_DEFAULT, Match, RuleBook, grant_for
+from sandbox.core.policy.commands import BY_DEFAULT, Match, RuleBook, grant_after, grant_for
 from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, inner_command, read_command, spellings
 from sandbox.core.policy.model import CommandSettings, Verdict
 from sandbox.core.policy.reasons import Reason
@@ -24,13 +24,14 @@ class Judgement(NamedTuple):
     grant: str  # the rule that a lasting yes adds to `commands.allow`
     vouches: bool  # a rule allowed it, so `commands.default` does not judge what it starts
     clears: Cleared = frozenset()  # if it goes ahead: `cleared` for the execs of its process and forks
+    left_to: Reason | None = None  # the remote whose broker judges this push, in place of a rule
 
 
 class CommandGuard:
     """For one set of rules. A change of rules takes a new guard, and so forgets what this one remembers."""
 
-    def __init__(self, commands: CommandSettings) -> None:
-        self._book = RuleBook(commands)
+    def __init__(self, commands: CommandSettings, brokered_remotes: Sequence[str] = ()) -> None:
+        self._book, self._brokered_remotes = RuleBook(commands), brokered_remotes
         self._unnamed: set[tuple[str, str, str]] = set()
 
     def judge(
@@ -70,8 +71,17 @@ class CommandGuard:
             return Judgement(ruling.deny.verdict, "", False)
 
         clears = cleared.union(*(_marks(ask, cwd) for ask in ruling.asks + ruling.overruled))
-        if asks := [ask for ask in ruling.asks if _mark(ask, cwd) not in cleared]:
-            return Judgement(asks[0].entry.verdict, asks[0].entry.rule.text, False, clears)
+        asks = [ask for ask in ruling.asks if _mark(ask, cwd) not in cleared]
+        if self._brokered_remotes and asks and all(ask.entry.rule.origin == "shipped" for ask in asks):
+            from sandbox.core.guards.push_targets import brokered_target
+
+            if target := brokered_target(
+                [ask.reading for ask in asks], self._brokered_remotes, cwd, environ(), read
+            ):
+                reason = Reason("remote", target)
+                return Judgement(Verdict("allow", reason), "", True, clears, reason)
+        if asks:
+            return Judgement(asks[0].entry.verdict, grant_after(asks[0]), False, clears)
         if ruling.allows:
             vouches = any(allow.entry.vouches for allow in ruling.allows)
             return Judgement(ruling.allows[0].entry.verdict, "", vouches, clears)

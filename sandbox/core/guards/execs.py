@@ -24,7 +24,7 @@ from sandbox.core.linux import process as calls
 from sandbox.core.linux.memory import Pages
 from sandbox.core.linux.notify import CONTINUE
 from sandbox.core.linux.polling import is_writable
-from sandbox.core.policy.model import CommandSettings, Verdict
+from sandbox.core.policy.model import Verdict
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.redact import Redactor
 from sandbox.core.text import command_line
@@ -65,7 +65,7 @@ class Execs:
         self,
         context: CallContext,
         init_pid: int,
-        commands: CommandSettings,
+        guard: CommandGuard,
         redactor: Redactor,
         tell: Callable[[Question | Withdrawn], None],
         marker: CheckpointMarker | None = None,
@@ -75,7 +75,7 @@ class Execs:
         self.asking: dict[int, tuple[_PausedExec, Judgement]] = {}
         self.starting: dict[Process, _Starting] = {}
         self._context, self._redactor, self._tell = context, redactor, tell
-        self._guard, self._marker = CommandGuard(commands), marker
+        self._guard, self._marker = guard, marker
         self._numbers = itertools.count(1)
 
     def handlers(self) -> dict[str, CallHandler]:
@@ -167,8 +167,8 @@ class Execs:
             else:
                 self._answer(wanted, lambda: self._refuse(wanted, judgement, f"asks, and {answer.reason}"))
 
-    def change_rules(self, commands: CommandSettings) -> None:
-        self._guard = CommandGuard(commands)
+    def change_rules(self, guard: CommandGuard) -> None:
+        self._guard = guard
         for task in self.tasks.known.values():
             task.process.refused = None
         for number, (wanted, _) in list(self.asking.items()):
@@ -242,7 +242,7 @@ class Execs:
             return
         del self.starting[process]
         process.starting = False
-        actor = self._record(wanted, outcome)
+        actor = self._record(wanted, outcome, judgement.left_to)
         if outcome != "failed":
             process.actor, process.cleared, process.executed = actor, judgement.clears, True
             process.vouched = process.vouched or vouches

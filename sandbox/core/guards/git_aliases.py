@@ -21,7 +21,7 @@ Read = Callable[[str], bytes | None]
 
 
 def expand_alias(command: Invocation, cwd: str, environ: dict[str, str], read: Read) -> list[Invocation]:
-    settings = {key.lower(): value for key, value in _settings(command, cwd, environ, read)}
+    settings = {key.lower(): value for key, value in settings_seen_by(command, cwd, environ, read)}
     readings: list[Invocation] = []
     for _ in range(MAX_CHAIN):
         if not command.rest or command.rest[0] in command.program.builtins.split():
@@ -39,7 +39,7 @@ def expand_alias(command: Invocation, cwd: str, environ: dict[str, str], read: R
     return readings
 
 
-def _settings(
+def settings_seen_by(
     command: Invocation, cwd: str, environ: dict[str, str], read: Read
 ) -> Iterator[tuple[str, str | None]]:
     """In git's order: a later one wins."""

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic_ns
 
+from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import CheckpointMarker, Execs
 from sandbox.core.guards.file_calls import file_handlers
@@ -69,7 +70,7 @@ def observe(fd: int, make_saver: Callable[[ObserverStart], VersionSaver]) -> Non
 
 class Observer:
     def __init__(self, start: ObserverStart, supervisor: Channel[ToObserver], saver: VersionSaver) -> None:
-        listener, recorder, network = supervisor.descriptors
+        listener, recorder, network, *door = supervisor.descriptors
         self._supervisor, self._listener = supervisor, Listener(listener)
         self._recorder: Channel[None] = Channel(recorder, None)
         self._batch: list[Note] = []
@@ -110,8 +111,17 @@ class Observer:
             from sandbox.core.guards.marking.marker import Marker
 
             self._marker = Marker(start, context, self._saving if start.saved_areas else None)
-        self._execs = Execs(context, start.init_pid, start.commands, redactor, supervisor.send, self._marker)
-        self._sockets = Sockets(context, network, start.has_gateway)
+        self._execs = Execs(
+            context,
+            start.init_pid,
+            CommandGuard(start.commands, start.brokered_remotes),
+            redactor,
+            supervisor.send,
+            self._marker,
+        )
+        self._sockets = Sockets(
+            context, network, start.has_gateway, dict(zip([start.door_port], door, strict=False))
+        )
         configs = GitConfigs(context.plan)
         self._files = Files(
             context, self._watches, self._saving, start.saved_areas, start.numbers, reads, configs
@@ -286,7 +296,7 @@ class Observer:
             if isinstance(message := self._unheard.popleft(), Answered):
                 self._execs.answered(message)
             elif isinstance(message, RulesChanged):
-                self._execs.change_rules(message.commands)
+                self._execs.change_rules(CommandGuard(message.commands, message.brokered_remotes))
             elif isinstance(message, ModelNotice) and self._marker:
                 self._marker.tell(message.text)
             elif isinstance(message, Seal):

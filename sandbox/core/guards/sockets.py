@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import struct
+from collections.abc import Mapping
 from contextlib import suppress
 from os import fsdecode
 from typing import TYPE_CHECKING
@@ -38,8 +39,14 @@ _ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
 
 
 class Sockets:
-    def __init__(self, context: CallContext, way_out: int, has_gateway: bool) -> None:
-        """`way_out` leads to the gateway or, with none, to the supervisor."""
+    def __init__(
+        self, context: CallContext, way_out: int, has_gateway: bool, door: Mapping[int | None, int]
+    ) -> None:
+        """`way_out` leads to the gateway or, with none, to the supervisor.
+
+        `door` has the port of git's door and a socket to its gateway, where there is one for that alone.
+        """
+        self._door = {port: Channel[GatewayToObserver](fd, GatewayToObserver) for port, fd in door.items()}
         self.waiting: set[int] = set()  # calls that the gateway is to answer
         self._context = context
         self._supervisor = None if has_gateway else Channel[LookupSocket](way_out, LookupSocket)
@@ -105,6 +112,8 @@ class Sockets:
                 self._tell(self._gateway, Leaving(call[0], _owner(task, call), host, port))
                 return None
             note(NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor))
+        elif port in self._door:
+            self._tell(self._door[port], _owner(task, call))
         elif port in (self._served or ()):
             self._announce(_owner(task, call))
         elif port == _DNS_PORT and (owner := _owner(task, call)).kind == socket.SOCK_DGRAM:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, structs
 
 from sandbox.core.ipc.events import About, Reply
-from sandbox.core.ipc.requests import Request
+from sandbox.core.ipc.requests import FIRST_KINDS, Request
 
 VERSION = 1
 
@@ -21,7 +21,7 @@ class StartSession(ControlMessage, tag="launch"):
     options: dict[str, Any]
     cwd: str
     environ: dict[str, str]
-    ask: bool
+    ask: tuple[About, ...]  # the kinds of request that wait for an answer
 
 
 class Release(ControlMessage, tag="release"):
@@ -37,22 +37,26 @@ class Stop(ControlMessage, tag="stop"):
 
 
 class Watch(ControlMessage, tag="watch"):
-    """Asks for every request and notice from now on."""
+    """Asks for every notice, and every request of these kinds, from now on."""
+
+    kinds: tuple[About, ...] = FIRST_KINDS
 
 
 class ListPending(ControlMessage, tag="pending"):
-    pass
+    kinds: tuple[About, ...] = FIRST_KINDS
 
 
 class AnswerRequest(ControlMessage, tag="answer"):
     number: int | None
     answer: Reply
     by: str
+    kinds: tuple[About, ...] = FIRST_KINDS  # among which it is, if it has no number
 
 
 class Grant(ControlMessage, tag="grant"):
     hosts: list[str]
     commands: list[str]
+    others: tuple[tuple[About, str], ...] = ()
 
 
 class Revoke(Grant, tag="revoke"):
@@ -137,6 +141,7 @@ class SessionReady(ControlMessage, tag="ready"):
     detach_key: str
     ask_timeout: float
     rewind_key: str = "none"
+    warnings: tuple[str, ...] = ()  # those of the notes that --quiet keeps
 
 
 class Started(ControlMessage, tag="started"):
@@ -168,6 +173,7 @@ class _AboutRequest(ControlMessage):
     waiting: int
     folder: str | None = None
     executable: str | None = None
+    content: tuple[str, ...] = ()
 
     @property
     def request(self) -> Request:

@@ -11,7 +11,7 @@ from sandbox.core.walls.mounts import Area
 EventKind = Literal["process", "file", "network", "policy", "session"]
 Outcome = Literal["done", "blocked", "failed", "unconfirmed"]
 FileAction = Literal["create", "write", "delete", "rename", "mkdir", "link", "attributes", "read"]
-About = Literal["command", "host"]
+About = Literal["command", "host", "remote", "push", "request"]
 CheckpointKind = Literal["start", "prompt", "command", "manual"]
 Reply = Literal["once", "session", "always", "no"]
 
@@ -93,6 +93,30 @@ class BrokerRequest(_EventBase):
     method: str | None
     path: str | None
     status: int | None
+    error: str | None = None
+    allow: str | None = None
+
+
+class PushEvent(_EventBase):
+    """One update of a ref."""
+
+    kind, action = "network", "push"
+    host: str
+    port: int | None
+    rule: Reason
+    remote: str  # its address
+    ref: str
+    old: str
+    new: str
+    forced: bool
+    error: str | None = None
+    allow: str | None = None
+
+
+class Signing(_EventBase):
+    kind, action = "session", "sign"
+    object: Literal["commit", "tag"] | None
+    subject: str
     error: str | None = None
 
 
@@ -181,5 +205,5 @@ class Gap(_EventBase):
 
 Event = (
     FileEvent | Exec | Exit | NetworkEvent | BrokerRequest | Ask | AskAnswered | RuleChange | Reload
-    | SessionStart | SessionEnd | CheckpointEvent | MaskUsed | Gap
+    | SessionStart | SessionEnd | CheckpointEvent | MaskUsed | Gap | PushEvent | Signing
 )  # fmt: skip

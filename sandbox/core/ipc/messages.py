@@ -1,6 +1,7 @@
 """What the supervisor and its workers say to each other. The unions at the end say who may hear what.
 
-A worker is told all that it knows, so this file shows that only `GatewaySecrets` can carry a key.
+A worker is told all that it knows, so this file shows that only `GatewaySecrets` can carry a key. The
+gateway gets the others when it needs them: see errands.py.
 """
 
 import time
@@ -10,7 +11,14 @@ from msgspec import Struct, field
 
 from sandbox.core.ipc.events import About, Actor, SessionStart
 from sandbox.core.ipc.notes import Batch
-from sandbox.core.policy.model import ClientHabits, CommandSettings, Level, NetworkSettings, Verdict
+from sandbox.core.policy.model import (
+    ClientHabits,
+    CommandSettings,
+    Level,
+    NetworkSettings,
+    RemoteAccess,
+    Verdict,
+)
 from sandbox.core.walls.confinement import Confinement
 from sandbox.core.walls.mounts import Area
 from sandbox.core.walls.plan import PlanOutline
@@ -56,7 +64,10 @@ class Fingerprints(NamedTuple):
 
 
 class ObserverStart(_Message):
-    """With the seccomp listener, a socket to the recorder, and one to the gateway or for `LookupSocket`."""
+    """With the seccomp listener, a socket to the recorder, and one to the gateway or for `LookupSocket`.
+
+    Where the gateway starts at the first use of git's door, a fourth leads to it.
+    """
 
     init_pid: int  # of the sandbox's first process, as the host numbers it
     confinement: Confinement
@@ -72,6 +83,8 @@ class ObserverStart(_Message):
     saved_areas: list[Area]
     agent: dict[str, Any]  # of the [agent] table, what tells its prompts and commands
     is_plain_shell: bool  # the command is a shell that reads commands from its standard input
+    door_port: int | None  # of a gateway that is yet to start
+    brokered_remotes: tuple[str, ...]  # a push to these is judged on the wire
 
 
 class RecorderStart(_Message):
@@ -89,12 +102,58 @@ class RecorderStart(_Message):
 
 class BrokerKey(NamedTuple):
     name: str
-    upstream: str
+    upstream: str  # empty if it has only hosts
     header: str
-    key: str
+    key: str  # empty if `from_command` gives it
     stand_in: str
     port: int
     habits: ClientHabits = ClientHabits()
+    hosts: tuple[str, ...] = ()  # as origins: https://HOST[:PORT]
+    allow: tuple[str, ...] = ("* /**",)
+    secret_fields: tuple[str, ...] = ()
+
+
+class TlsTrust(NamedTuple):
+    """One tool's own settings for reaching a server. Certificates and keys are PEM."""
+
+    authorities: str = ""  # in place of the system's
+    verifies: bool = True
+    certificate: str = ""
+    key: str = ""
+
+
+class RegistryLogin(NamedTuple):
+    client: str
+    prefix: str  # of the URLs that get it
+    authorization: str
+    trust: TlsTrust = TlsTrust()
+    named_by: str = ""  # a project's file, where only that ties the login to this address. It needs a yes
+
+
+class TokenProvider(NamedTuple):
+    """Where an agent signs in to a subscription."""
+
+    name: str
+    token_urls: tuple[str, ...]  # whose replies hold secrets
+    hosts: tuple[str, ...]  # the origins that get them
+
+
+class SignIns(NamedTuple):
+    vault: str  # the file that has the real tokens
+    providers: tuple[TokenProvider, ...]
+
+
+LFS_STAND_IN = "sandbox-stand-in"  # as a user and a password. The broker drops it
+
+
+class GitDoor(NamedTuple):
+    """The port on the sandbox's loopback at which git's proxy, ssh and signer reach the broker."""
+
+    port: int
+    origins: tuple[str, ...]  # for which git inside has it as its proxy
+    names: dict[str, str]  # of the project's remotes, by address
+    carries_ssh: bool
+    signs: bool
 
 
 class LinkRequest(NamedTuple):
@@ -106,7 +165,10 @@ class LinkRequest(NamedTuple):
 
 
 class GatewayStart(_Message):
-    """With a socket for its secrets, one to the recorder and, where calls are paused, one to the observer."""
+    """With a socket for its secrets, one to the recorder and, where calls are paused, one to the observer.
+
+    Before the last come one for errands and, for a gateway that starts late, the listener of git's door.
+    """
 
     init_pid: int
     confinement: Confinement
@@ -114,6 +176,11 @@ class GatewayStart(_Message):
     network: NetworkSettings
     link: list[LinkRequest]  # empty where no host can ever be allowed
     authorities: tuple[str, ...]
+    door: GitDoor | None = None
+    access: RemoteAccess = RemoteAccess()
+    sign_ins: SignIns | None = None
+    trusts_at_once: bool = False  # clients inside must know the session's authority before they start
+    is_late: bool = False  # it serves git's door alone
 
 
 class GatewaySecrets(_Message):
@@ -121,6 +188,7 @@ class GatewaySecrets(_Message):
 
     keys: list[BrokerKey]
     proxy_variables: dict[str, str]
+    logins: tuple[RegistryLogin, ...] = ()
 
 
 class Ready(_Message):
@@ -172,12 +240,14 @@ class Question(_Message):
     folder: str | None = None  # a command's working folder
     executable: str | None = None  # the file that would really run
     digest: str = ""  # of the arguments, which redaction can make look alike
+    content: tuple[str, ...] = ()  # shown with it, and never recorded
 
 
 class Answered(_Message):
     number: int
     allowed: bool
     reason: str  # such as "allowed once" or "nobody is attached"
+    is_unheard: bool = False  # nobody answered
 
 
 class Withdrawn(_Message):
@@ -192,6 +262,8 @@ class RulesChanged(_Message):
 
     commands: CommandSettings
     network: NetworkSettings
+    access: RemoteAccess = RemoteAccess()
+    brokered_remotes: tuple[str, ...] = ()
 
 
 class ModelNotice(_Message):

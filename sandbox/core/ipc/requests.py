@@ -1,12 +1,29 @@
 """What a session asks a person, and the answers that it takes."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
-from sandbox.core.ipc.events import Reply
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.events import About, Reply
 from sandbox.core.text import printable, shorten
 
 Scope = Literal["once", "session", "always"]
+
+# A program that was written for these would approve the others unread. It gets them only if it asks.
+FIRST_KINDS: tuple[About, ...] = ("command", "host")
+EVERY_KIND: tuple[About, ...] = get_args(About)
+# The section and the key of a profile to which a lasting yes adds its rule.
+GRANTED_IN: dict[About, tuple[str, str]] = {
+    "command": ("commands", "allow"),
+    "host": ("network", "allow"),
+    "remote": ("git", "remotes"),
+    "push": ("git", "push"),
+    "request": ("network", "requests"),
+}
+# By the keywords of the API's `grant`.
+KINDS_OF_RULES: dict[str, About] = {
+    "hosts": "host", "commands": "command", "remotes": "remote", "pushes": "push", "requests": "request",
+}  # fmt: skip
 
 REASONS: dict[Reply, str] = {
     "once": "allowed once",
@@ -18,8 +35,8 @@ REASONS: dict[Reply, str] = {
 
 class _RequestTuple(NamedTuple):
     number: int
-    kind: Literal["command", "host"]
-    subject: str  # a command line, or host:port
+    kind: About
+    subject: str  # a command line, host:port, a repository's address, what a push does, or a method and URL
     rule: str  # the rule that asks
     source: str  # where that rule came from
     grant: str  # the rule that a lasting yes adds
@@ -33,15 +50,21 @@ class Request(_RequestTuple):
 
     folder: str | None = None  # in which a command would run
     executable: str | None = None  # the file that would really run
+    content: Sequence[str] = ()  # lines: a push's commits, or the start of a request's body
 
     @classmethod
     def of(cls, message: Mapping[str, Any]) -> "Request":
         request = cls(*(message[field] for field in cls._fields))
         request.folder, request.executable = message.get("folder"), message.get("executable")
+        request.content = tuple(message.get("content", ()))
         return request
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"folder": self.folder, "executable": self.executable}
+        return self._asdict() | {
+            "folder": self.folder,
+            "executable": self.executable,
+            "content": [*self.content],
+        }
 
     @property
     def brief(self) -> str:
@@ -63,3 +86,9 @@ class Request(_RequestTuple):
             "rule": f"{self.rule} ({self.source})" if self.source else self.rule,
             "grants": f"{self.grant or 'nothing'}, if allowed for the session or always",
         }
+
+
+def checked_kinds(kinds: Sequence[str]) -> tuple[About, ...]:
+    if isinstance(kinds, str) or not set(kinds) <= set(EVERY_KIND):
+        raise SandboxError(f"the kinds of request are a list of some of: {', '.join(EVERY_KIND)}")
+    return tuple(kind for kind in EVERY_KIND if kind in kinds)

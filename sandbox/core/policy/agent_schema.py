@@ -4,7 +4,7 @@
 
 import re
 import shlex
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
@@ -18,7 +18,7 @@ from sandbox.core.policy.field_types import (
     checked_by,
 )
 from sandbox.core.policy.settings import KINDS
-from sandbox.core.policy.shapes import VARIABLE_NAME
+from sandbox.core.policy.shapes import VARIABLE_NAME, check_upstream
 
 _PLACEHOLDERS = ("url", "variable", "key", "key_tail")
 _DOCUMENT_SUFFIXES = (".json", ".jsonc", ".toml", ".yaml", ".yml")
@@ -82,7 +82,15 @@ UrlPath = Annotated[str, Field(pattern=r"^(/[\w-]+)+/$")]
 RegexText = Annotated[str, checked_by(_compile)]
 
 
+class _TokensTable(ProfileTable):
+    urls: list[Annotated[str, Field(pattern=r"^https://[^/?#@]+/[^?#]+$"), checked_by(check_upstream)]] = []
+    hosts: list[Annotated[str, AfterValidator(KINDS["one host"].checked)]] = []
+    saved: list[dict[Literal["access_token", "refresh_token", "id_token"], str]] = []
+
+
 class _ProviderTable(ProfileTable):
+    keeps_address: bool = False
+    tokens: _TokensTable | None = None
     url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = None
     base_url: list[SettingPathText] = []
     key: list[SettingPathText] = []
@@ -108,6 +116,8 @@ class _SignInTable(ProfileTable):
     commands: list[str] = []
     ports: list[PortNumber] = []
     how: str | None = None
+    broker: bool = True
+    prints_token: list[str] = []
 
 
 class _AutoTable(ProfileTable):

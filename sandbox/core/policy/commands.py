@@ -15,6 +15,7 @@ from sandbox.core.policy.command_pattern import (
 )
 from sandbox.core.policy.invocation import MAX_DEPTH, Invocation, dashed_verb, inner_command, read_command
 from sandbox.core.policy.model import CommandSettings, Decision, Rule, RuleOrigin, Verdict
+from sandbox.core.policy.plain_pushes import drastic_flags, is_push, reaches
 from sandbox.core.policy.programs import UNKNOWN, program_named
 from sandbox.core.policy.reasons import Reason
 
@@ -27,7 +28,7 @@ class RuleEntry(NamedTuple):
     rule: Rule
     pattern: CommandPattern
     vouches: bool = False
-    lifts: bool = False  # it stands in for an equal rule that asked, and matches all that that one did
+    lifts: Rule | None = None  # an equal rule that asked. This stands in for it, and matches all that it did
 
     @property
     def verdict(self) -> Verdict:
@@ -64,7 +65,7 @@ class RuleBook:
             pattern = parse_command_rule(rule.text)
             equal = highest.get(pattern)
             lifted = equal and _standing(equal.rule) > _standing(rule)
-            self._add(equal._replace(lifts=True) if equal and lifted else RuleEntry("ask", rule, pattern))
+            self._add(equal._replace(lifts=rule) if equal and lifted else RuleEntry("ask", rule, pattern))
         for entry in allows:
             self._add(entry)
 
@@ -84,9 +85,8 @@ class RuleBook:
         for reading in readings:
             for name in dict.fromkeys((reading.name, reading.program.name)):
                 for entry in self._entries.get(name, ()):
-                    test = surely_matches if entry.decision == "allow" and not entry.lifts else may_match
-                    if test(entry.pattern, reading):
-                        found[entry.decision].append(Match(entry, reading))
+                    if fitting := _fitting(entry, reading):
+                        found[fitting.decision].append(Match(fitting, reading))
         for matches in found.values():
             matches.sort(key=lambda match: (match.reading.depth, match.entry.pattern.size), reverse=True)
         ruling = Ruling(found["deny"][0].entry if found["deny"] else None, [], [], found["allow"])
@@ -101,6 +101,27 @@ class RuleBook:
             return ruling.deny.verdict
         deciding = ruling.asks or ruling.allows
         return deciding[0].entry.verdict if deciding else self.default
+
+
+def _fitting(entry: RuleEntry, reading: Invocation) -> RuleEntry | None:
+    """The entry, if it matches. Where an allow does not reach, the rule that it lifted asks again."""
+    pattern = entry.pattern
+    if entry.decision != "allow":
+        return entry if may_match(pattern, reading) else None
+    if is_push(pattern.name, pattern.words) and is_push(reading.program.name, reading.texts):
+        if "--dry-run" not in pattern.flags and not reaches(pattern, entry.rule.origin == "answer", reading):
+            is_asked = entry.lifts and may_match(pattern, reading)
+            return RuleEntry("ask", entry.lifts, pattern) if entry.lifts and is_asked else None
+        reading = reading._replace(flags=reading.flags | drastic_flags(reading) & pattern.flags)
+    return entry if (may_match if entry.lifts else surely_matches)(pattern, reading) else None
+
+
+def grant_after(ask: Match) -> str:
+    """The rule that a lasting yes to this question adds."""
+    pattern, text = ask.entry.pattern, ask.entry.rule.text
+    if pattern.exact or not is_push(pattern.name, pattern.words):
+        return text
+    return " ".join([text.removesuffix(" *"), *sorted(drastic_flags(ask.reading) - pattern.flags)])
 
 
 def _more_specific(allow: Match, ask: Match) -> bool:

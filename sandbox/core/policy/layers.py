@@ -138,11 +138,17 @@ def _overlay(below: dict[str, Any], above: dict[str, Any]) -> None:
         if isinstance(value, dict):
             below[key] = earlier if isinstance(earlier, dict) else {}
             _overlay(below[key], value)
+        elif isinstance(earlier, list) and isinstance(value, list) and key != "from_command":
+            below[key] = earlier + value
         else:
-            below[key] = earlier + value if isinstance(earlier, list) and isinstance(value, list) else value
+            below[key] = value
 
 
 def _credential(name: str, fields: dict[str, Any]) -> model.CredentialSettings:
-    if missing := {"upstream", "header"} - fields.keys():
-        raise SandboxError(f"credentials.{name} needs {' and '.join(sorted(missing))}")
-    return model.CredentialSettings(name, **fields)
+    if not fields.get("hosts") and (missing := {"upstream", "header"} - fields.keys()):
+        other_way = ", or hosts" * ("upstream" in missing)
+        raise SandboxError(f"credentials.{name} needs {' and '.join(sorted(missing))}{other_way}")
+    if "base_url_variable" in fields and "upstream" not in fields:
+        raise SandboxError(f"credentials.{name}: base_url_variable needs upstream")
+    lists: dict[str, Any] = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+    return model.CredentialSettings(name, **fields | lists)

@@ -79,6 +79,21 @@ class NetworkSettings(NamedTuple):
     publish: Annotated[tuple[int, ...], ProfileKey("port")] = ()
     registries: Annotated[Rules, ProfileKey("registry")] = ()
     switched_off: bool = False  # by an explicit `--net none`, which turns the broker off too
+    requests: Annotated[Rules, ProfileKey("request")] = ()  # beside each credential's own `allow`
+
+
+class RemoteSettings(NamedTuple):
+    remotes: Annotated[Rules, ProfileKey("remote")] = ()
+    push: Annotated[Rules, ProfileKey("push")] = ()
+    sign: Annotated[bool, ProfileKey()] = False
+
+
+class RemoteAccess(NamedTuple):
+    """`RemoteSettings`, with addresses in place of names."""
+
+    remotes: tuple[tuple[str, Rule], ...] = ()
+    pushes: tuple[tuple[str, str, Rule], ...] = ()  # an address and a branch
+    own: tuple[str, ...] = ()  # what `{repository}` stands for
 
 
 class CommandSettings(NamedTuple):
@@ -100,14 +115,19 @@ class ClientHabits(NamedTuple):
     prefix: str = ""  # by which it tells the kind of key, so the stand-in has it too
     other_headers: Sequence[str] = ()  # that it uses for some models
     paths: Sequence[tuple[str, str]] = ()  # the start of a path that it asks for, and the one that is meant
+    keeps_address: bool = False  # it behaves differently with a base URL, so TLS ends at the broker instead
 
 
 class CredentialSettings(NamedTuple):
     name: str
-    upstream: Annotated[str, ProfileKey("upstream")]
-    header: Annotated[str, ProfileKey("header")]
+    upstream: Annotated[str, ProfileKey("upstream")] = ""
+    header: Annotated[str, ProfileKey("header")] = "authorization"
     base_url_variable: Annotated[str | None, ProfileKey("variable")] = None
     habits: ClientHabits = ClientHabits()
+    hosts: Annotated[tuple[str, ...], ProfileKey("one host")] = ()
+    from_command: Annotated[tuple[str, ...], ProfileKey()] = ()
+    allow: Annotated[tuple[str, ...], ProfileKey("credential's request")] = ("* /**",)
+    secret_fields: Annotated[tuple[str, ...], ProfileKey()] = ()  # of JSON replies, which are blanked
 
 
 class LimitSettings(NamedTuple):
@@ -124,6 +144,7 @@ class SessionSettings(NamedTuple):
     detach_key: Annotated[str, ProfileKey("control key")] = "ctrl-]"
     rewind_key: Annotated[str, ProfileKey("control key or none")] = "ctrl-^"
     plugins: Annotated[Rules, ProfileKey()] = ()
+    helper_timeout: Annotated[float, ProfileKey("duration")] = 30  # for a host program that gives a secret
 
 
 class HistorySettings(NamedTuple):
@@ -145,6 +166,7 @@ class Policy(NamedTuple):
     agent: Mapping[str, Any] = {}  # the validated [agent] table
     layers: tuple[str, ...] = ()  # the names of the layers, earliest first
     files: tuple[str, ...] = ()  # the files that a live reload watches, present or not
+    git: RemoteSettings = RemoteSettings()
 
 
 class Options(NamedTuple):
@@ -222,3 +244,22 @@ class Options(NamedTuple):
     conversations: Annotated[
         bool, Flag("Files", "Copy in the agent's conversations about this project from outside.")
     ] = False
+    remote: Annotated[
+        Sequence[str], Flag("Git", "Fetch from it with your own login.", "NAME|ADDRESS", "git.remotes")
+    ] = ()
+    push: Annotated[
+        Sequence[str],
+        Flag("Git", "Create or advance these branches there, such as 'agent/*'.", "PATTERN", "git.push"),
+    ] = ()
+    sign: Annotated[
+        bool, Flag("Git", "Sign as your git config says. The key stays outside.", sets="git.sign")
+    ] = False
+    allow_request: Annotated[
+        Sequence[str],
+        Flag(
+            "Network",
+            "Send it with a brokered credential, without asking.",
+            "'METHOD URL'",
+            "network.requests",
+        ),
+    ] = ()

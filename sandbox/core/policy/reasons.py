@@ -10,6 +10,8 @@ ReasonKind = Literal[
     # Commands and hosts.
     "default", "denied", "no network", "not listed", "open", "private address", "own address", "address",
     "host port", "published port", "credential", "asked", "revoked", "limit", "rule", "protocol",
+    # What the broker carries.
+    "remote", "push", "registry", "sign-in", "unconfirmed",
 ]  # fmt: skip
 
 # The record stores these words, so they are part of its format. `Reason.read` tries them in this order.
@@ -48,6 +50,11 @@ _WORDING: dict[ReasonKind, str] = {
     "host port": "host port {}",
     "published port": "published port {}",
     "credential": "credentials.{}",
+    "remote": "git.remotes: {}",
+    "push": "git.push: {}",
+    "registry": "{}'s login",
+    "sign-in": "the sign-in to {}",
+    "unconfirmed": "{} needs a yes",
     "rule": "{}",  # as the user wrote it
     "protocol": "{}",  # what is wrong with the client's own words
 }

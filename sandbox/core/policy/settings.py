@@ -41,6 +41,28 @@ def _check_host(rule: str, denying: bool = False) -> None:
     parse_host_rule(rule, denying)
 
 
+def _check_one_host(text: str) -> None:
+    from sandbox.core.policy.hosts import parse_host, split_port
+
+    host, port = split_port(text)
+    if "*" in host or "/" in text or not re.fullmatch("[0-9]{1,5}", port or "443"):
+        raise ValueError(f"{text!r} is not one host, such as api.example.com or api.example.com:8443")
+    shapes.check_port(int(port or 443))
+    parse_host(host)
+
+
+def _check_git_rule(rule: str, is_push: bool = False) -> None:
+    from sandbox.core.policy import remotes
+
+    (remotes.check_push_rule if is_push else remotes.check_remote_rule)(rule)
+
+
+def _check_request(rule: str, with_origin: bool = False) -> None:
+    from sandbox.core.policy.request_rules import parse_request_rule
+
+    parse_request_rule(rule, with_origin)
+
+
 def _one_of(*choices: str) -> ValueKind:
     def check(word: str) -> None:
         if word not in choices:
@@ -66,7 +88,12 @@ KINDS = {
     "host": ValueKind(_check_host),
     "denied host": ValueKind(functools.partial(_check_host, denying=True)),
     "port": ValueKind(shapes.check_port),
-    "registry": _one_of("pip", "npm"),
+    "one host": ValueKind(_check_one_host),
+    "remote": ValueKind(_check_git_rule),
+    "push": ValueKind(functools.partial(_check_git_rule, is_push=True)),
+    "request": ValueKind(functools.partial(_check_request, with_origin=True)),
+    "credential's request": ValueKind(_check_request),
+    "registry": _one_of("pip", "uv", "npm", "pnpm", "cargo"),
     "cache": _one_of("pip", "uv", "npm", "pnpm", "yarn", "cargo", "go", "maven", "gradle", "pre-commit"),
     "upstream": ValueKind(shapes.check_upstream),
     "header": _matching("[A-Za-z0-9_-]+", "a header's name"),

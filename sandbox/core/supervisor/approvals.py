@@ -6,12 +6,12 @@ A yes covers what was shown and no more. Askers share a request only if all that
 
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.control_messages import ControlMessage, RequestSettled, RequestWaits
-from sandbox.core.ipc.events import Ask, AskAnswered, Event, Outcome, Reply
+from sandbox.core.ipc.events import About, Ask, AskAnswered, Event, Outcome, Reply
 from sandbox.core.ipc.messages import Answered, Question
 from sandbox.core.ipc.requests import REASONS, Request
 from sandbox.core.policy.model import Verdict
@@ -27,8 +27,8 @@ class _Asker(NamedTuple):
     worker: Worker
     question: Question
 
-    def tell(self, allowed: bool, reason: str) -> None:
-        self.worker.send(Answered(self.question.number, allowed, reason))
+    def tell(self, allowed: bool, reason: str, is_unheard: bool = False) -> None:
+        self.worker.send(Answered(self.question.number, allowed, reason, is_unheard))
 
 
 class _OpenRequest:
@@ -48,6 +48,7 @@ class _OpenRequest:
             len(self.askers),
         )  # fmt: skip
         request.folder, request.executable = asked.folder, asked.executable
+        request.content = asked.content
         return request
 
 
@@ -62,12 +63,17 @@ class Approvals:
         self._numbers = itertools.count(1)
         self._listed: set[int] = set()  # by the last `pending`, and not answered in reply to it
 
-    def show(self, send: Callable[[ControlMessage], None], as_list: bool = False) -> None:
-        for each in self._open.values():
+    def show(
+        self, send: Callable[[ControlMessage], None], kinds: Sequence[About], as_list: bool = False
+    ) -> None:
+        for each in self._of(kinds).values():
             each.shown = len(each.askers)
             send(RequestWaits(**each.request().to_json()))
         if as_list:
-            self._listed = set(self._open)
+            self._listed = set(self._of(kinds))
+
+    def _of(self, kinds: Sequence[About]) -> dict[int, _OpenRequest]:
+        return {number: each for number, each in self._open.items() if each.question.kind in kinds}
 
     def ask(self, worker: Worker, question: Question, patience: float | None) -> None:
         """`patience` is how long to wait for an answer, if not as long as the policy says."""
@@ -114,8 +120,8 @@ class Approvals:
             else:
                 self._settle(each, "no", f"the policy now denies it ({verdict.reason})")
 
-    def answer(self, number: int | None, reply: Reply, by: str) -> Request:
-        chosen = self._choose(number)
+    def answer(self, number: int | None, reply: Reply, by: str, kinds: Sequence[About]) -> Request:
+        chosen = _choose(number, self._open if number else self._of(kinds))
         request = chosen.request()
         if number is None and reply != "no" and self._listed and chosen.number not in self._listed:
             raise SandboxError(
@@ -156,16 +162,6 @@ class Approvals:
             elif now - each.unattended_since >= limit:
                 self._settle(each, "no", f"nobody answered within {duration(limit)}")
 
-    def _choose(self, number: int | None) -> _OpenRequest:
-        waiting = ", ".join(map(str, self._open))
-        if not self._open:
-            raise SandboxError("no request is waiting")
-        if number is None and len(self._open) > 1:
-            raise SandboxError(f"requests {waiting} are waiting; see `sandbox pending`, and add --request N")
-        if number is not None and number not in self._open:
-            raise SandboxError(f"request {number} is not waiting; those that are: {waiting}")
-        return next(iter(self._open.values())) if number is None else self._open[number]
-
     def _settle(self, settled: _OpenRequest, reply: Reply, reason: str, by: str | None = None) -> None:
         asked = settled.question
         outcome: Outcome = "blocked" if reply == "no" else "done"
@@ -183,7 +179,7 @@ class Approvals:
             )
         )
         for asker in settled.askers:
-            asker.tell(reply != "no", reason)
+            asker.tell(reply != "no", reason, is_unheard=by is None)
         if self._open.pop(settled.number, None):
             self._announce(RequestSettled(settled.number, reason))
 
@@ -191,3 +187,14 @@ class Approvals:
 def _as_shown(asked: Question) -> tuple[object, ...]:
     program = asked.actor and asked.actor.program
     return asked.kind, asked.subject, asked.digest, asked.verdict, asked.folder, asked.executable, program
+
+
+def _choose(number: int | None, among: dict[int, _OpenRequest]) -> _OpenRequest:
+    waiting = ", ".join(map(str, among))
+    if not among:
+        raise SandboxError("no request is waiting")
+    if number is None and len(among) > 1:
+        raise SandboxError(f"requests {waiting} are waiting; see `sandbox pending`, and add --request N")
+    if number is not None and number not in among:
+        raise SandboxError(f"request {number} is not waiting; those that are: {waiting}")
+    return next(iter(among.values())) if number is None else among[number]

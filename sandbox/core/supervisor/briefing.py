@@ -3,11 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import closing
 
 from sandbox.core.folders import PACKAGE
+from sandbox.core.gateway.plan import NetworkPlan
+from sandbox.core.gateway.planning import add_host_settings
 from sandbox.core.git.user import global_excludes
-from sandbox.core.ipc.channel import Channel, socket_pair
+from sandbox.core.ipc.channel import LONGEST_MESSAGE
+from sandbox.core.ipc.codec import encode
 from sandbox.core.ipc.events import SessionStart
 from sandbox.core.ipc.messages import GatewaySecrets, GatewayStart, ObserverStart, RecorderStart
 from sandbox.core.linux.landlock import (
@@ -23,6 +25,7 @@ from sandbox.core.linux.landlock import (
     WRITE_FILE,
 )
 from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.process import memfd_create
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.redact import Redactor
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
@@ -43,7 +46,7 @@ class Briefing:
         self._level = launch.policy.session.observe
 
     def for_observer(self) -> ObserverStart:
-        policy = self._launch.policy
+        policy, network = self._launch.policy, self._launch.network
         saved_areas: list[Area] = ["granted"] if self._files.stage else ["project", "granted"]
         return ObserverStart(
             init_pid=self._tree.init_pid,
@@ -53,13 +56,15 @@ class Briefing:
             commands=policy.commands,
             numbers=dict(self._filters.numbers),
             own_execs=self._tree.own_execs,
-            has_gateway=self._launch.network.needs_gateway,
+            has_gateway=network.needs_gateway,
             secrets=self._launch.secrets,
             session=self._files.path,
             originals_budget=policy.history.originals_budget,
             saved_areas=[] if self._level == "light" else saved_areas,
             agent={key: policy.agent[key] for key in _FOR_CHECKPOINTS if key in policy.agent},
             is_plain_shell=is_plain_shell(self._launch.mounts.command),
+            door_port=network.git.door.port if network.git and not network.needs_gateway else None,
+            brokered_remotes=network.brokered_remotes,
         )
 
     def for_recorder(self) -> RecorderStart:
@@ -93,11 +98,12 @@ class Briefing:
         """It writes no file, and reads only what finds names and checks certificates."""
         from sandbox.core.gateway.relay.link import link_requests
 
-        network = self._launch.network
+        network = self._with_host_settings()
         # A network manager replaces the file that this link leads to.
         resolver = os.path.dirname(follow_partly("/etc/resolv.conf")[0].real)
         certificates = [*network.read, *(path for paths in network.authorities for path in paths.split(":"))]
         readable = [*self._own_code(), *self._table["read"]["gateway"], resolver, "/etc/hosts", *certificates]
+        readable += [os.path.dirname(network.sign_ins.vault)] if network.sign_ins else []
         paths = [(path, READ) for path in readable]
         paths += [(path, RESOLVE_UNIX) for path in self._table["connect"]["gateway"]]
         return GatewayStart(
@@ -107,19 +113,28 @@ class Briefing:
             network=network.network,
             link=link_requests(self._launch.folders) if network.can_grant_hosts else [],
             authorities=network.authorities,
+            door=network.git.door if network.git else None,
+            access=network.access,
+            sign_ins=network.sign_ins,
+            trusts_at_once=network.trusts_at_once,
+            is_late=not network.needs_gateway,
         )
 
     def secrets_for_gateway(self) -> int:
-        """A socket in which they wait."""
+        """A file in memory. With a registry's CA bundle, they would not fit into a socket."""
         from sandbox.core.gateway.proxy_settings import proxy_variables
 
-        network, (ours, theirs) = self._launch.network, socket_pair()
+        network, file = self._with_host_settings(), memfd_create("secrets")
         keys = [credential.for_gateway() for credential in network.brokered]
-        with closing(Channel[None](ours, None)) as channel:
-            channel.post(
-                GatewaySecrets(keys, proxy_variables(self._launch.environ) if network.proxies else {})
-            )
-        return theirs
+        proxies = proxy_variables(self._launch.environ) if network.proxies else {}
+        os.pwrite(file, encode(GatewaySecrets(keys, proxies, network.logins), LONGEST_MESSAGE), 0)
+        return file
+
+    def _with_host_settings(self) -> NetworkPlan:
+        """For git's door alone, the launch has left them unread."""
+        network = self._launch.network
+        is_unread = not (network.needs_gateway or network.network.switched_off)
+        return add_host_settings(network, self._launch.environ) if is_unread else network
 
     def _own_code(self) -> Iterable[str]:
         """Not all of Python's prefix, which may be the user's ~/.local."""

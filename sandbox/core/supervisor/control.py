@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 
 from sandbox.core.ipc import protocol
-from sandbox.core.ipc.control_messages import ControlMessage, FromClient
+from sandbox.core.ipc.control_messages import ControlMessage, FromClient, RequestWaits
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
 
@@ -45,7 +45,9 @@ class Control:
 
     def announce(self, message: ControlMessage) -> None:
         for peer in self.peers:
-            if peer.watches:
+            if peer.watches is not None and not (
+                isinstance(message, RequestWaits) and message.kind not in peer.watches
+            ):
                 peer.send(message)
 
     def _accept(self) -> None:

@@ -9,11 +9,13 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.globs import within
 from sandbox.core.ipc.events import About, Reload, RuleChange
 from sandbox.core.ipc.messages import Question, RulesChanged
+from sandbox.core.ipc.requests import GRANTED_IN
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy.command_pattern import parse_command_rule
 from sandbox.core.policy.commands import GRANTED
-from sandbox.core.policy.model import Policy, Rule, Rules
+from sandbox.core.policy.model import Policy, RemoteSettings, Rule, Rules
 from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.settings import KINDS
 from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.core.supervisor.run import Run
 
@@ -29,8 +31,8 @@ class LivePolicy:
         self._launch = run.launch
         self._run = run
         self._notify = notify
-        self._granted: dict[About, dict[object, str]] = {"command": {}, "host": {}}
-        self._revoked: dict[About, set[object]] = {"command": set(), "host": set()}
+        self._granted: dict[About, dict[object, str]] = {about: {} for about in GRANTED_IN}
+        self._revoked: dict[About, set[object]] = {about: set() for about in GRANTED_IN}
         self._denied_hosts: dict[object, str] = {}
         self.hosts_allowed_once: set[str] = set()  # HOST:PORT; their connections may still be open
         self._stamps = {path: _stamp(path) for path in self.current.files}
@@ -88,8 +90,16 @@ class LivePolicy:
         if old.session.observe != "basic":
             new = new._replace(commands=edited.commands)
         if self._has_network():
-            live = {key: getattr(edited.network, key) for key in ("mode", "allow", "deny", "unlisted")}
+            live = {
+                key: getattr(edited.network, key) for key in ("mode", "allow", "deny", "unlisted", "requests")
+            }
             new = new._replace(network=old.network._replace(**live))
+        if self._has_remotes():
+            new = new._replace(git=edited.git._replace(sign=old.git.sign))
+            if not self._has_network():
+                new = new._replace(
+                    network=old.network._replace(deny=edited.network.deny, requests=edited.network.requests)
+                )
         self._loaded = new
         self._publish()
         if waiting := _differences(new, edited):
@@ -127,17 +137,36 @@ class LivePolicy:
                 raise SandboxError(f"{path} changed where the sandbox may write, so using it needs a restart")
 
     def _has_network(self) -> bool:
-        return "gateway" in self._run.workers and not self._loaded.network.switched_off
+        return self._launch.network.can_grant_hosts
+
+    def _has_remotes(self) -> bool:
+        return bool((git := self._launch.network.git) and git.door.carries_ssh)
 
     def _check_grant(self, about: About, text: str) -> None:
         parsed = _parse(about, text)
         if about == "host" and not self._has_network():
             raise SandboxError("this session has no network; start it again with --net allowlist")
-        for rule in self._loaded.commands.deny if about == "command" else self._loaded.network.deny:
+        if about in ("remote", "push"):
+            self._check_remote(text if about == "remote" else text.rpartition(" ")[0])
+        denying = {"command": self._loaded.commands.deny, "host": self._loaded.network.deny}
+        for rule in denying.get(about, ()):
             if _covers(_parse(about, rule.text, denying=True), parsed):
                 raise SandboxError(
                     f"deny rule {rule.text!r} ({rule.source}) wins over any grant; edit it instead"
                 )
+
+    def _check_remote(self, remote: str) -> None:
+        from sandbox.core.policy.remotes import is_name
+
+        if not ((git := self._launch.network.git) and self._has_remotes()):
+            raise SandboxError("git has no way out of this session; start it again with --remote")
+        if remote and is_name(remote) and (problem := git.problem_with(remote)):
+            raise SandboxError(problem)
+        access = git.access(RemoteSettings((Rule(remote, GRANTED),) if remote else ()))
+        if len(git.judged_on_the_wire(access)) < len(access.remotes):
+            raise SandboxError(
+                f"this session has no broker for the host of {remote}; start it again with --remote"
+            )
 
     def _check_revoke(self, about: About, text: str) -> None:
         if not self._is_listed(about, text) and not (about == "host" and self._is_reached(text)):
@@ -173,7 +202,7 @@ class LivePolicy:
         def granted(about: About) -> Rules:
             return tuple(Rule(text, GRANTED, "answer") for text in self._granted[about].values())
 
-        commands, network = self._loaded.commands, self._loaded.network
+        commands, network, git = self._loaded.commands, self._loaded.network, self._loaded.git
         if network.mode == "none" and self._granted["host"]:
             network = network._replace(mode="allowlist", allow=(), registries=(), unlisted="deny")
         return self._loaded._replace(
@@ -181,20 +210,29 @@ class LivePolicy:
             network=network._replace(
                 allow=kept("host", network.allow) + granted("host"),
                 deny=network.deny + tuple(Rule(text, REVOKED) for text in self._denied_hosts.values()),
+                requests=kept("request", network.requests) + granted("request"),
+            ),
+            git=git._replace(
+                remotes=kept("remote", git.remotes) + granted("remote"),
+                push=kept("push", git.push) + granted("push"),
             ),
         )
 
     def _publish(self) -> None:
         self.current = self._effective()
-        self._run.broadcast(
-            RulesChanged(self.current.commands, self._launch.network.with_registries(self.current.network))
-        )
+        plan = self._launch.network
+        if plan.git and self._has_remotes():
+            plan = plan._replace(access=plan.git.access(self.current.git))
+        network = plan.with_registries(self.current.network)._replace(host_ports=plan.network.host_ports)
+        self._run.broadcast(RulesChanged(self.current.commands, network, plan.access, plan.brokered_remotes))
 
 
 def _parse(about: About, text: str, denying: bool = False) -> object:
     from sandbox.core.policy.hosts import parse_host_rule
 
     try:
+        if about not in ("command", "host"):
+            return KINDS[about].checked(text)
         return parse_command_rule(text) if about == "command" else parse_host_rule(text, denying)
     except ValueError as error:
         raise SandboxError(str(error)) from None
@@ -221,15 +259,17 @@ def _reaches(policy: Policy, host: str) -> bool:
 
 
 def _allow_rules(policy: Policy, about: About) -> Rules:
-    return policy.commands.allow if about == "command" else policy.network.allow
+    section, key = GRANTED_IN[about]
+    rules: Rules = getattr(getattr(policy, section), key)
+    return rules
 
 
 def _rules_of(policy: Policy) -> list[object]:
     def without_answers(rules: Rules) -> list[Rule]:
         return [rule for rule in rules if rule.origin != "answer"]
 
-    sections = (policy.commands._replace(allow=()), policy.network._replace(allow=()))
-    return [*sections, without_answers(policy.commands.allow + policy.network.allow)]
+    sections = (policy.commands._replace(allow=()), policy.network._replace(allow=(), requests=()))
+    return [*sections, *(without_answers(_allow_rules(policy, about)) for about in GRANTED_IN)]
 
 
 def _differences(applied: Policy, wanted: Policy) -> list[str]:

@@ -8,6 +8,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import protocol
 from sandbox.core.ipc.codec import BadMessage, encode
 from sandbox.core.ipc.control_messages import ControlMessage, ErrorReply, FromClient
+from sandbox.core.ipc.events import About
 from sandbox.core.supervisor.loop import Loop
 
 LONGEST_BACKLOG = 16 << 20
@@ -26,7 +27,7 @@ class ControlPeer:
         self.backlog = bytearray()
         self.last_progress = time.monotonic()
         self.on_progress: Callable[[], None] | None = None
-        self.watches = False  # it is told of requests
+        self.watches: tuple[About, ...] | None = None  # if set, it is told of notices, and of such requests
         self.closed = False
         self._loop = loop
         self._socket = end

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 from functools import partial
 from socket import AF_INET, SOCK_DGRAM
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
 from sandbox.core.ipc.channel import Channel, socket_pair
@@ -20,7 +20,7 @@ from sandbox.core.policy.layers import require_enforceable
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.loop import Loop
-from sandbox.core.supervisor.spawner import Spawner
+from sandbox.core.supervisor.spawner import Spawner, start_spawner
 from sandbox.core.supervisor.traces import HostTraces
 from sandbox.core.supervisor.workers import PendingWorkers, Worker
 from sandbox.core.walls.bubblewrap import find_bubblewrap
@@ -29,6 +29,9 @@ from sandbox.core.walls.launch import BuildError, ProcessTree
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.search import remember_env_files
 from sandbox.core.walls.seccomp import filters
+
+if TYPE_CHECKING:
+    from sandbox.core.supervisor.gateway_start import GatewayLinks
 
 _WORKER_PATIENCE = 30  # seconds, at the end
 
@@ -65,6 +68,9 @@ class Run:
         self.workers: dict[Role, Worker] = {}
         self.closing_notes: list[str] = []
         self._for_lookups: Channel[LookupSocket] | None = None
+        self._gateway: GatewayLinks | None = None
+        self._workers_module = spawner.module
+        self._rules: RulesChanged | None = None  # the latest
         self._filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
         self._traces = HostTraces(launch.mounts, launch.folders, files.path)
@@ -77,7 +83,7 @@ class Run:
             self._traces.remove_mount_points()
             raise
         wanted: dict[Role, bool] = {
-            "gateway": launch.network.needs_gateway,
+            "gateway": launch.network.needs_gateway or launch.network.trusts_at_once,
             "observer": tree.listener is not None,
             "recorder": True,
         }
@@ -99,6 +105,8 @@ class Run:
             for worker in self.workers.values():
                 worker.end(patience=0)
                 worker.reap()
+            if self._gateway:
+                self._gateway.close()
             self._traces.end_visits()
             self._traces.remove_mount_points()
             raise
@@ -116,6 +124,8 @@ class Run:
             require_readable_memory(tree.init_pid)
 
     def _await_workers(self) -> None:
+        if self._gateway and self.launch.network.trusts_at_once:
+            self._gateway.serve_until_ready(self.workers["gateway"])
         for worker in self.workers.values():
             if not isinstance(next(worker.listen(None), None), Ready):
                 raise SandboxError(self._complaint() or f"the {worker.role} died")
@@ -123,7 +133,8 @@ class Run:
     def _brief(self, pending: PendingWorkers) -> None:
         """Each worker gets its orders, and its ends of the sockets between them."""
         briefing, listener = Briefing(self.launch, self.files, self._filters, self.tree), self.tree.listener
-        has_gateway = self.launch.network.needs_gateway
+        network = self.launch.network
+        has_only_door = bool(network.git) and not network.needs_gateway
         from_observer, observer_out = socket_pair()
         from_gateway, gateway_out = socket_pair()
         to_gateway, to_observer = socket_pair()
@@ -131,23 +142,52 @@ class Run:
         self.workers["recorder"].send(
             briefing.for_recorder(), [from_observer, from_gateway]
         )  # the slowest first
+        to_door, at_door = socket_pair() if has_only_door else (None, None)
         if listener:
-            self.workers["observer"].send(briefing.for_observer(), [listener, observer_out, to_gateway])
-        if has_gateway:
-            ends = [briefing.secrets_for_gateway(), gateway_out, *([to_observer] if listener else [])]
-            self.workers["gateway"].send(briefing.for_gateway(), ends)
-            os.close(ends[0])
-        else:
+            ends = [listener, observer_out, to_gateway, *filter(None, [to_door])]
+            self.workers["observer"].send(briefing.for_observer(), ends)
+        if network.needs_gateway or network.git:
+            from sandbox.core.supervisor.gateway_start import GatewayLinks
+
+            observer = os.dup(at_door or to_observer) if listener else None
+            self._gateway = GatewayLinks(
+                self.launch, briefing, self.tree.init_pid, os.dup(gateway_out), observer
+            )
+            if has_only_door:
+                self._gateway.open_door(self._filters.workers["socket maker"])
+            if gateway := self.workers.get("gateway"):
+                self._gateway.brief(gateway)
+        if not network.needs_gateway:
             self._for_lookups = Channel(os.dup(to_observer), LookupSocket, limit=100)
-        for fd in (listener, from_observer, observer_out, from_gateway, gateway_out, to_gateway, to_observer):
-            if fd:
-                os.close(fd)
+        used = (
+            from_observer,
+            observer_out,
+            from_gateway,
+            gateway_out,
+            to_gateway,
+            to_observer,
+            to_door,
+            at_door,
+        )
+        for fd in filter(None, (listener, *used)):
+            os.close(fd)
 
     def watch(self, loop: Loop, hear: Callable[[Worker], None]) -> None:
         for worker in self.workers.values():
             worker.watch(loop, partial(hear, worker))
         if self._for_lookups:
             loop.watch(self._for_lookups.fileno(), partial(self._make_lookup_socket, loop, self._for_lookups))
+        if self._gateway:
+            self._gateway.watch(loop, partial(self._start_gateway, loop, hear, self._gateway))
+
+    def _start_gateway(self, loop: Loop, hear: Callable[[Worker], None], links: "GatewayLinks") -> None:
+        """From a new interpreter, since this process holds the user's keys by now."""
+        spawner, tree = start_spawner(self._workers_module, may_hold_keys=True), self.tree
+        PendingWorkers(spawner, ["gateway"], self.files.lock, (tree.pid, tree.fileno())).collect(self.workers)
+        links.brief(gateway := self.workers["gateway"])
+        gateway.watch(loop, partial(hear, gateway))
+        if self._rules:
+            gateway.send(self._rules)
 
     def _make_lookup_socket(self, loop: Loop, observer: Channel[LookupSocket]) -> None:
         """Once. The observer can make no socket itself, and goes on without one if the tree is gone."""
@@ -171,6 +211,7 @@ class Run:
         self.workers["recorder"].send(Batch([happened]))
 
     def broadcast(self, message: RulesChanged | Finish) -> None:
+        self._rules = message if isinstance(message, RulesChanged) else self._rules
         for worker in self._guards():
             worker.send(message)
 
@@ -182,6 +223,8 @@ class Run:
         if problem := self.files.store_problem():
             raise SandboxError(problem)
         self.files.tick()
+        if self._gateway:
+            self._gateway.reap()
 
     def finish(self, cause: Cause) -> Ending:
         outcome = self.tree.wait()
@@ -190,6 +233,8 @@ class Run:
         self.broadcast(Finish())
         for worker in self._guards():
             worker.end(_WORKER_PATIENCE)
+        if self._gateway:
+            self._gateway.close()
         self.files.release_home()
         self._traces.remove_mount_points()
         # A failing worker kills the tree, so its failure comes before what became of bubblewrap.

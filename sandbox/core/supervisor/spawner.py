@@ -35,6 +35,7 @@ class Spawner(NamedTuple):
     pid: int
     requests: int  # a socket
     complaints: int  # its standard error
+    module: str
 
 
 def start_spawner(module: str, may_hold_keys: bool) -> Spawner:
@@ -52,7 +53,7 @@ def start_spawner(module: str, may_hold_keys: bool) -> Spawner:
             os._exit(1)
     theirs.close()
     os.close(complaining)
-    return Spawner(pid, ours.detach(), complaints)
+    return Spawner(pid, ours.detach(), complaints, module)
 
 
 def preload(spawner: Spawner, role: Role, command_rules: tuple[str, ...] = ()) -> None:

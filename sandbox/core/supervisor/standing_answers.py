@@ -9,25 +9,26 @@ from tomlkit.exceptions import TOMLKitError
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, project_key, write_atomically
+from sandbox.core.ipc.events import About
+from sandbox.core.ipc.requests import GRANTED_IN
 from sandbox.core.linux import locks
 
 _NEW_FILE = '# What you answered "always" to. Delete a rule to be asked again.\nversion = 1\n'
-_SECTIONS = {"command": "commands", "host": "network"}
 
 
-def remember(folders: Folders, project: str, about: str, rule: str) -> None:
+def remember(folders: Folders, project: str, about: About, rule: str) -> None:
     with _edited(folders, project) as document:
-        table = document.setdefault(_SECTIONS[about], tomlkit.table())
-        rules = table.setdefault("allow", tomlkit.array().multiline(True))
+        section, key = GRANTED_IN[about]
+        rules = document.setdefault(section, tomlkit.table()).setdefault(key, tomlkit.array().multiline(True))
         if rule not in rules:
             rules.append(rule)
 
 
-def forget(folders: Folders, project: str, rules: list[tuple[str, str]], must_exist: bool) -> list[str]:
+def forget(folders: Folders, project: str, rules: list[tuple[About, str]], must_exist: bool) -> list[str]:
     """`rules` are (about, rule). Returns those that were answers; an error leaves them all."""
     forgotten = []
     with _edited(folders, project) as document:
-        kept = {about: document.get(section, {}).get("allow", []) for about, section in _SECTIONS.items()}
+        kept = {about: document.get(section, {}).get(key, []) for about, (section, key) in GRANTED_IN.items()}
         listed = ", ".join(repr(str(rule)) for each in kept.values() for rule in each) or "none"
         for about, rule in dict.fromkeys(rules):
             if rule in kept[about]:

@@ -19,6 +19,7 @@ from sandbox.core.ipc.messages import (
     Sealed,
     Withdrawn,
 )
+from sandbox.core.ipc.requests import EVERY_KIND
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
@@ -46,7 +47,9 @@ class Caller(NamedTuple):
 
     connection: socket.socket
     may_leave: bool  # else the session ends with it
-    waits_for_answers: bool  # else a request is refused at once
+    heard_kinds: tuple[
+        About, ...
+    ]  # a request of any other kind is refused at once, unless a plugin may answer
 
 
 class Supervisor:
@@ -91,6 +94,7 @@ class Supervisor:
                 settings.detach_key,
                 settings.ask_timeout,
                 settings.rewind_key,
+                (*run.launch.mounts.warnings, *run.launch.network.warnings),
             )
         )
 
@@ -102,7 +106,9 @@ class Supervisor:
         except SandboxError as error:
             peer.refuse(error)
             if isinstance(message, messages.AnswerRequest) and peer.watches:
-                self._approvals.show(peer.send)  # its prompt is gone, and the request may still wait
+                self._approvals.show(
+                    peer.send, peer.watches
+                )  # its prompt is gone, and the request may still wait
         except (ValueError, OverflowError) as error:
             peer.refuse(SandboxError(f"bad control message: {error!r}"))
 
@@ -114,18 +120,20 @@ class Supervisor:
                 self._pass_signal(number)
             case messages.Stop():
                 self._lifetime.ask_to_end(Cause("stopped", "it was stopped on request"))
-            case messages.Watch():
-                peer.watches = True
-                self._approvals.show(peer.send)
-            case messages.ListPending():
-                self._approvals.show(peer.send, as_list=True)
+            case messages.Watch(kinds):
+                peer.watches = kinds
+                self._approvals.show(peer.send, kinds)
+            case messages.ListPending(kinds):
+                self._approvals.show(peer.send, kinds, as_list=True)
                 peer.send(messages.Done())
-            case messages.AnswerRequest(number, reply, by):
-                peer.send(messages.RequestAnswered(**self._approvals.answer(number, reply, by).to_json()))
+            case messages.AnswerRequest(number, reply, by, kinds):
+                peer.send(
+                    messages.RequestAnswered(**self._approvals.answer(number, reply, by, kinds).to_json())
+                )
                 peer.send(messages.Done())
-            case messages.Grant(hosts, commands):
+            case messages.Grant(hosts, commands, others):
                 rules: list[tuple[About, str]] = [("host", text) for text in hosts]
-                rules += [("command", text) for text in commands]
+                rules += [*(("command", text) for text in commands), *others]
                 self._policy.change("revoke" if isinstance(message, messages.Revoke) else "grant", rules)
                 self._approvals.settle_granted()
                 peer.send(messages.Done())
@@ -153,8 +161,8 @@ class Supervisor:
             raise SandboxError("this session has no terminal")
         self._console.handle(peer, message)
         if isinstance(message, messages.Attach):
-            peer.watches = True
-            self._approvals.show(peer.send)
+            peer.watches = EVERY_KIND
+            self._approvals.show(peer.send, EVERY_KIND)
             if not message.read_only and self._is_stopped():
                 self._pass_signal(signal.SIGCONT)
             self._check_command_soon()
@@ -262,7 +270,7 @@ class Supervisor:
             heard = [Failed(f"the {worker.role} died")]
         for message in heard:
             if isinstance(message, Question):
-                self._approvals.ask(worker, message, self._patience())
+                self._approvals.ask(worker, message, self._patience(message.kind))
             elif isinstance(message, Withdrawn):
                 self._approvals.withdraw(worker, message.number, message.verdict)
             elif isinstance(message, Sealed) and worker.role == "observer" and self._sealing:
@@ -277,8 +285,8 @@ class Supervisor:
             elif isinstance(message, Failed):
                 self._lifetime.end_now(Cause.failure(message.message))
 
-    def _patience(self) -> float | None:
-        if self._ties.waits_for_answers:
+    def _patience(self, kind: About) -> float | None:
+        if kind in self._ties.heard_kinds:
             return None
         return self._plugins.patience() if self._plugins else 0
 

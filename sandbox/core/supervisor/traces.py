@@ -5,6 +5,7 @@ import os
 from sandbox.core.folders import Folders
 from sandbox.core.git.visitor import Visitor
 from sandbox.core.walls import mount_points
+from sandbox.core.walls.generated import make_trust_stores
 from sandbox.core.walls.placeholders import Placeholders
 from sandbox.core.walls.plan import MountPlan
 
@@ -21,6 +22,7 @@ class HostTraces:
         mount_points.check_stage(plan)
         mount_points.make_in_private_home(plan, self._placeholders)
         mount_points.make_copies(plan)
+        make_trust_stores(plan.trust_stores, plan.trust_folder)
         for mount in plan.view.mounts.values():
             if mount.is_private_folder:
                 from sandbox.core.walls.private import open_stored

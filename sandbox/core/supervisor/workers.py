@@ -38,6 +38,15 @@ class Worker:
         limit = LONGEST_MESSAGE if role == "recorder" else _LONGEST_FROM_GUARD
         self._channel: Channel[FromGuard | FromRecorder] = Channel(fd, incoming, limit)
 
+    def fileno(self) -> int:
+        return self._channel.fileno()
+
+    def send_backlog(self) -> None:
+        """Blocks, so it is for the launch."""
+        while self._channel.backlog:
+            poll_one(self._channel, select.POLLOUT, None)
+            self._flush()
+
     def watch(self, loop: Loop, on_readable: Callback) -> None:
         self._on_loop = loop, on_readable
         self._flush()

@@ -6,11 +6,12 @@ filtered copy of its file, so that git itself decides which identity a repositor
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from sandbox.core.git.config import spelled
 from sandbox.core.git.repository import GitSettings, Repository
-from sandbox.core.git.user import config_files, config_folder, read_rules
+from sandbox.core.git.signing import SWITCHES
+from sandbox.core.git.user import config_files, config_folder, is_true, read_rules
 from sandbox.core.globs import absolute
 from sandbox.core.linux.barriers import entries_of
 from sandbox.core.linux.links import follow_partly
@@ -64,8 +65,13 @@ def hooks_out_of_view(view: View, repository: Repository, project: str, home: st
 
 
 def signing_notes(user: GitSettings) -> list[str]:
-    signs = any(value.lower() in ("true", "yes", "on", "1") for value in user.every("commit.gpgsign"))
-    return ["your git config signs commits, but the key stays outside: those made here are unsigned"] * signs
+    switches = {
+        key for each in user.entries.values() for key, value in each if key in SWITCHES and is_true(value)
+    }
+    what = " and ".join(sorted({f"{key.partition('.')[0]}s" for key in switches}))
+    return [f"your git config signs {what}, but those made here are unsigned; to sign them: --sign"] * bool(
+        what
+    )
 
 
 class GitInside:
@@ -73,10 +79,11 @@ class GitInside:
         self._view, self._user, self._masks, self._home = view, user, masks, home
         self._generated: dict[bytes, str] = {}
 
-    def add(self, environ: Mapping[str, str]) -> None:
+    def add(self, environ: Mapping[str, str], for_broker: Sequence[tuple[str, str]]) -> None:
         usual = {key: f"{config_folder(self._home, environ)}/{name}" for key, name in _RULES.items()}
         config = b"".join(self._setting(key, path) for key, path in usual.items())
         config += b"".join(self._copy_of(path, ()) for path in config_files(self._home, environ))
+        config += b"".join(spelled({key: [value]}) for key, value in for_broker)
         self._view.add(Mount(CONFIG, "data", OUTSIDE, data=config + FILTER_SETTINGS))
 
     def _copy_of(self, path: str, above: tuple[str, ...]) -> bytes:

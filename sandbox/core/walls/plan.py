@@ -8,6 +8,7 @@ from sandbox.core import globs
 from sandbox.core.digests import sha256
 from sandbox.core.git.visits import Checkout
 from sandbox.core.policy.protection import HeldPaths, Protection
+from sandbox.core.walls.generated import TrustStore
 from sandbox.core.walls.mounts import HELD_FOLDER, Area, Mount, View
 
 
@@ -59,6 +60,9 @@ class MountPlan(NamedTuple):
     checkouts: Sequence[Checkout]  # the work trees that the sandbox can write
     copies: str  # the folder for the copies of held paths
     own_env_files: Sequence[str] = ()  # a sandbox made them, so they are not hidden
+    trust_stores: Sequence[TrustStore] = ()
+    trust_folder: str = ""
+    warnings: Sequence[str] = ()  # those of the notes that no flag silences
 
     def copy_of(self, root: str, is_folder: bool) -> str:
         """The host path of what is mounted over a held path."""

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from sandbox.core.folders import Folders
 from sandbox.core.policy.model import Policy
+from sandbox.core.walls.generated import BrokerInside
 
 
 class Need(NamedTuple):
@@ -34,3 +35,5 @@ class PlanInputs(NamedTuple):
     copies: str = ""  # a folder for those of held paths
     needs: Sequence[Need] = ()  # of an agent's settings
     copied: Sequence[str] = ()  # the settings that the private home gets a copy of
+    for_broker: BrokerInside = BrokerInside()
+    trust_folder: str = ""  # for the copies of trust stores

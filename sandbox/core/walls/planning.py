@@ -15,6 +15,7 @@ from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import OUTSIDE, UNTRACKED_ENV_FILES, Reason
 from sandbox.core.walls import git_inside, git_masks, grants, holding, protecting, search, system
 from sandbox.core.walls.belongings import add_belongings
+from sandbox.core.walls.generated import add_for_broker
 from sandbox.core.walls.hiding import Masks
 from sandbox.core.walls.mounts import Mount, View
 from sandbox.core.walls.own_env_files import still_own
@@ -74,11 +75,16 @@ def _plan(request: PlanInputs) -> MountPlan:
     needs = [*request.needs, *git_inside.needs_of(git_settings, home)]
     if repository:
         needs += git_inside.hooks_out_of_view(view, repository, project, home)
-        notes += git_inside.signing_notes(git_settings)
+    warnings = git_inside.signing_notes(git_settings) if repository and not policy.git.sign else []
     brought, left = add_belongings(view, request, environment["PATH"], env_files.environments, needs)
     environment, notes = variables | brought | environment, notes + left
     grants.close_neighbourhood(view, project)
     system.add_generated(view, table, home)
+    trust_stores = add_for_broker(view, request.for_broker, request.trust_folder)
+    if rules.ssh_agent:
+        from sandbox.core.walls.ssh_inside import add_ssh_settings
+
+        add_ssh_settings(view, home)
 
     def patterns(given: Sequence[Rule]) -> list[str]:
         return [globs.absolute_pattern(rule.text, project, home) for rule in given]
@@ -114,7 +120,7 @@ def _plan(request: PlanInputs) -> MountPlan:
     notes += _add_masks(view, request, hidden, to_hide if rules.hide_env_files else None)
     notes += [*check_spellings(view), *holding.hold_walls(view, protection)]
     mask_rules = git_masks.rules_for(view, project)
-    git_inside.GitInside(view, git_settings, mask_rules, home).add(environ)
+    git_inside.GitInside(view, git_settings, mask_rules, home).add(environ, request.for_broker.git_config)
     notes += git_masks.outrank_the_project(view, mask_rules, project, repository, home) if repository else []
     notes += jujutsu.mask_notes(view, project) if has_jujutsu else []
     _add_hooks(view, request, environment)
@@ -134,11 +140,14 @@ def _plan(request: PlanInputs) -> MountPlan:
         hide=hide,
         environment=environment,
         env_files_found=env_files.paths if rules.hide_env_files and env_files.is_partial else None,
-        notes=notes,
+        notes=[*notes, *warnings],
         held=held,
         checkouts=protected.checkouts,
         copies=request.copies,
         own_env_files=own_env_files,
+        trust_stores=trust_stores,
+        trust_folder=request.trust_folder,
+        warnings=warnings,
     )
 
 

@@ -10,62 +10,64 @@ from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.gateway.broker.masking import SHORTEST_SECRET
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.ipc.messages import BrokerKey
 from sandbox.core.linux.locks import hold
-from sandbox.core.policy.model import ClientHabits, CredentialSettings
+from sandbox.core.policy.hosts import parse_target
+from sandbox.core.policy.model import CredentialSettings
 
 # The sandbox's network namespace is new, so any port is free. These lie above the ephemeral range.
 FIRST_PORT = 61001
 STAND_IN_ENDING = "sandbox-stand-in-key"
-SHORTEST_SECRET = 8
 
 _FRAMING_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"}
 
 
 class Brokered(NamedTuple):
     name: str
-    upstream: Url
+    upstream: Url | None
     header: str  # in lower case
-    key: str
+    key: str  # empty until `from_command` gives it
     stand_in: str
     port: int  # on the sandbox's loopback
     base_url_variable: str | None
-    habits: ClientHabits = ClientHabits()
+    settings: CredentialSettings
+    hosts: tuple[Url, ...] = ()
 
     @property
     def base_url(self) -> str:
+        if self.settings.habits.keeps_address or not self.upstream:
+            return str(self.upstream or self.hosts[0])
         return f"http://127.0.0.1:{self.port}{self.upstream.path}"
 
     @property
+    def destinations(self) -> tuple[Url, ...]:
+        return (*filter(None, [self.upstream]), *self.hosts)
+
+    @property
     def is_secret(self) -> bool:
-        """Local models take placeholders such as `x`. Masking those would mangle ordinary text."""
         return len(self.key) >= SHORTEST_SECRET
 
-    @classmethod
-    def of(cls, told: BrokerKey) -> "Brokered":
-        return cls(
-            told.name,
-            parse_url(told.upstream),
-            told.header,
-            told.key,
-            told.stand_in,
-            told.port,
-            None,
-            told.habits,
-        )
-
     def for_gateway(self) -> BrokerKey:
-        return BrokerKey(
-            self.name, str(self.upstream), self.header, self.key, self.stand_in, self.port, self.habits
-        )
+        settings, hosts = self.settings, tuple(each.origin for each in self.hosts)
+        told = (self.name, str(self.upstream or ""), self.header, self.key, self.stand_in, self.port)
+        return BrokerKey(*told, settings.habits, hosts, settings.allow, settings.secret_fields)
 
     def variables(self) -> dict[str, str]:
         base_url = {self.base_url_variable: self.base_url} if self.base_url_variable else {}
         return {self.name: self.stand_in} | base_url
 
     def describe(self) -> str:
-        return f"broker {self.name}: {self.base_url} leads to {self.upstream}, with the key in {self.header}"
+        is_moved = self.upstream and not self.settings.habits.keeps_address
+        ways = [f"{self.base_url} leads to {self.upstream}"] if is_moved else []
+        ways += (
+            [f"TLS ends here for {', '.join(each.authority for each in self.hosts)}"] if self.hosts else []
+        )
+        source = "" if self.key else f", from `{self.settings.from_command[0]}` when it is first needed"
+        allow = self.settings.allow
+        limits = "" if "* /**" in allow else f"; it asks about all but: {', '.join(allow) or 'nothing'}"
+        return f"broker {self.name}: {' and '.join(ways)}, with the key in {self.header}{source}{limits}"
 
     def __repr__(self) -> str:
         """Never with the key."""
@@ -87,7 +89,7 @@ def plan_credentials(
         taken_ports = taken_ports | {port}
         stand_in = f"{hashlib.sha256(seed + name).hexdigest()[:32]}-{STAND_IN_ENDING}"
         stand_in = f"{credential.habits.prefix}-{stand_in}".removeprefix("-")
-        planned.append(_plan(credential, environ[credential.name].strip(), stand_in, port))
+        planned.append(_plan(credential, environ.get(credential.name, "").strip(), stand_in, port))
     return tuple(planned)
 
 
@@ -101,30 +103,36 @@ def _seed(folders: Folders) -> bytes:
 
 
 def _plan(credential: CredentialSettings, key: str, stand_in: str, port: int) -> Brokered:
-    where = f"credentials.{credential.name}"
+    where, header = f"credentials.{credential.name}", credential.header.lower()
+    if not re.fullmatch("[a-z0-9_-]+", header) or header in _FRAMING_HEADERS:
+        raise SandboxError(f"{where}.header: {credential.header!r} is not a header that can carry a key")
+    if not re.fullmatch("[ -~]*", key):
+        raise SandboxError(f"{credential.name} holds a line break or another character that no header takes")
+    upstream = _upstream(credential.upstream, where) if credential.upstream else None
+    hosts = tuple(Url("https", *parse_target(each), "", None) for each in credential.hosts)
+    return Brokered(
+        credential.name,
+        upstream,
+        header,
+        key,
+        stand_in,
+        port,
+        credential.base_url_variable,
+        credential,
+        hosts,
+    )
+
+
+def _upstream(text: str, where: str) -> Url:
     try:
-        upstream = parse_url(credential.upstream)
+        upstream = parse_url(text)
     except ValueError as error:
         raise SandboxError(f"{where}.upstream {error}") from None
-    if upstream.login or re.search("[^!-~]|[?#]", upstream.path) or re.search("[?#]", credential.upstream):
+    if upstream.login or re.search("[^!-~]|[?#]", upstream.path) or re.search("[?#]", text):
         raise SandboxError(f"{where}.upstream may hold only a host, a port and a plain path")
     if upstream.scheme == "http" and not upstream.is_loopback:
         raise SandboxError(
             f"{where}.upstream is {upstream}, which would send the key unencrypted; "
             "use https://, or a server on loopback"
         )
-    header = credential.header.lower()
-    if not re.fullmatch("[a-z0-9_-]+", header) or header in _FRAMING_HEADERS:
-        raise SandboxError(f"{where}.header: {credential.header!r} is not a header that can carry a key")
-    if not re.fullmatch("[ -~]+", key):
-        raise SandboxError(f"{credential.name} holds a line break or another character that no header takes")
-    return Brokered(
-        credential.name,
-        upstream._replace(path=upstream.path.rstrip("/")),
-        header,
-        key,
-        stand_in,
-        port,
-        credential.base_url_variable,
-        credential.habits,
-    )
+    return upstream._replace(path=upstream.path.rstrip("/"))

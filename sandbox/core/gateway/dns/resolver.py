@@ -39,7 +39,7 @@ class Resolver:
             return self._server.reply(query, client, dns.NO_ERROR, LOOPBACK[0].packed)
         if name.endswith(dns.REVERSE_ZONES):
             return self._server.reply(query, client, dns.NO_SUCH_NAME)
-        verdict = context.rules.judge(name, None)
+        verdict = context.judge(name, None)
         if verdict.decision == "deny":
             return self._refuse(query, client, actor, name, verdict.reason)
         if query.type not in (dns.TYPE_A, dns.TYPE_AAAA):

@@ -10,16 +10,15 @@ import socket
 from functools import partial
 
 from sandbox.core.gateway.context import GatewayContext
-from sandbox.core.gateway.dial import LOOPBACK, MakeSocket, connect_any
+from sandbox.core.gateway.dial import LOOPBACK, MakeSocket, connect_any, is_own
 from sandbox.core.gateway.record import Refused
 from sandbox.core.gateway.relay.connection import RelayedConnection
 from sandbox.core.gateway.relay.inspection import Inspector
 from sandbox.core.gateway.relay.link import SANDBOX_ADDRESSES
-from sandbox.core.gateway.relay.questions import Questions
 from sandbox.core.ipc.events import Actor
 from sandbox.core.ipc.messages import PortOwner
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
-from sandbox.core.policy.addresses import SYNTHETIC, Address, carried, parse_address
+from sandbox.core.policy.addresses import SYNTHETIC, Address, parse_address
 from sandbox.core.policy.hosts import WEB_PORTS, Host, parse_host
 from sandbox.core.policy.model import Verdict
 from sandbox.core.policy.reasons import Reason
@@ -34,10 +33,10 @@ _TCP_ESTABLISHED, _TCP_CLOSE_WAIT = 1, 8
 
 
 class Relay:
-    def __init__(self, context: GatewayContext, maker: SocketMaker, questions: Questions) -> None:
+    def __init__(self, context: GatewayContext, maker: SocketMaker) -> None:
         self._context = context
         self._maker = maker
-        self._questions = questions
+        self._questions = context.questions
         self._listeners: dict[int, socket.socket] = {}
         self._judged: set[RelayedConnection] = set()  # those that the current rules let through
         self._sending: set[asyncio.Future[None]] = set()
@@ -62,7 +61,9 @@ class Relay:
         named = (
             port for ports in sorted(self._context.rules.named_ports(), key=len) for port in ports[:MAX_PORTS]
         )
-        for port in list(dict.fromkeys((*COMMON_PORTS, *named)))[:MAX_PORTS]:
+        for port in list(
+            dict.fromkeys((*COMMON_PORTS, *(port for _, port in self._context.brokered), *named))
+        )[:MAX_PORTS]:
             self.listen_on(port)
 
     def expect(self, owner: PortOwner, address: Address, port: int) -> int:
@@ -125,6 +126,10 @@ class Relay:
     async def _serve(self, client: socket.socket, actor: Actor | None) -> None:
         address, port = client.getsockname()[:2]
         host = self._context.names.host_at(parse_address(address))
+        if (brokered := self._context.brokered.get((host, port))) and self._judge(
+            host, port
+        ).decision != "deny":
+            return await brokered.serve(client, actor)
         connection = RelayedConnection(self._context, client, actor, host, port)
         connection.inspector = Inspector(partial(self._check_claim, connection))
         try:
@@ -166,7 +171,7 @@ class Relay:
     def _judge(self, host: Host, port: int) -> Verdict:
         if not isinstance(host, str) and host in SYNTHETIC:
             return Verdict("deny", Reason("protocol", "no name resolved to this address"))
-        return self._context.rules.judge(host, port)
+        return self._context.judge(host, port)
 
     def _permitted(self, connection: RelayedConnection, addresses: list[Address]) -> list[Address]:
         refusals = {address: self._refusal_at(connection, address) for address in addresses}
@@ -176,7 +181,7 @@ class Relay:
 
     def _refusal_at(self, connection: RelayedConnection, address: Address) -> Verdict | None:
         return self._context.rules.refusal_of_address(
-            connection.host, connection.port, address, _is_own, connection.approved
+            connection.host, connection.port, address, is_own, connection.approved
         )
 
     def _check_claim(self, connection: RelayedConnection, text: str) -> None:
@@ -195,14 +200,6 @@ class Relay:
     def _await_delivery(self, connection: RelayedConnection) -> None:
         self._sending.add(connection.delivered)
         connection.delivered.add_done_callback(self._sending.discard)
-
-
-def _is_own(address: Address) -> bool:
-    import psutil  # few connections need it
-
-    listed = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
-    own = {parse_address(each.address) for each in listed if each.family in (socket.AF_INET, socket.AF_INET6)}
-    return carried(address) in own or address in own
 
 
 def _has_left(connection: RelayedConnection) -> bool:

@@ -1,4 +1,4 @@
-"""Asking the supervisor about hosts that are not listed."""
+"""Asking the supervisor about hosts that are not listed, and about what the broker carries."""
 
 import asyncio
 from collections.abc import Callable
@@ -37,6 +37,20 @@ class Questions:
         self._send = send
         self._numbers = count(1)
         self._open: dict[_Destination, _OpenQuestion] = {}
+        self._single: dict[int, asyncio.Future[Answered]] = {}
+
+    async def put(self, question: Question) -> Answered:
+        """For one request alone. It is withdrawn if that is cancelled. Raises Refused."""
+        if len(self._single) == MAX_QUESTIONS:
+            raise Refused(Reason("limit", f"{MAX_QUESTIONS} open questions"))
+        question.number = number = next(self._numbers)
+        self._single[number] = asyncio.get_running_loop().create_future()
+        self._send(question)
+        try:
+            return await self._single[number]
+        finally:
+            if self._single.pop(number, None):
+                self._send(Withdrawn(number))
 
     async def ask(
         self, host: Host, port: int, verdict: Verdict, actor: Actor | None, has_left: Callable[[], bool]
@@ -62,6 +76,8 @@ class Questions:
             loop.call_later(LINGER_SECONDS, self._withdraw_if_unwanted, target, question)
 
     def answered(self, answer: Answered) -> None:
+        if (single := self._single.pop(answer.number, None)) and not single.done():
+            single.set_result(answer)
         for target, question in list(self._open.items()):
             if question.number == answer.number:
                 self._open.pop(target).answer.set_result(answer)

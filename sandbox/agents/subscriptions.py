@@ -1,0 +1,74 @@
+"""Which of an agent's sign-ins the broker keeps, and the move of saved ones into its vault and out again."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sandbox.agents import documents
+from sandbox.agents.documents import SettingsDocument
+from sandbox.core.folders import Folders, write_atomically
+from sandbox.core.gateway.broker.vault import Vault, read_stand_in
+from sandbox.core.gateway.urls import parse_url
+from sandbox.core.ipc.messages import SignIns, TokenProvider
+from sandbox.core.linux import locks
+
+
+def _tables(agent: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: table["tokens"] for name, table in agent.get("providers", {}).items() if "tokens" in table}
+
+
+def _vault_of(agent: Mapping[str, Any], folders: Folders) -> str:
+    return f"{folders.made('sign-ins', agent['name'] + '.tokens')}/vault.json"
+
+
+def is_brokered(agent: Mapping[str, Any]) -> bool:
+    return bool(agent.get("sign_in", {}).get("broker", True))
+
+
+def sign_ins_of(agent: Mapping[str, Any], command: Sequence[str], folders: Folders) -> SignIns | None:
+    """None also for a command that is there to print a token, where a stand-in would be of no use."""
+    printing = [text.split() for text in agent.get("sign_in", {}).get("prints_token", ())]
+    if not (is_brokered(agent) and (tables := _tables(agent))) or any(
+        list(command[1 : 1 + len(each)]) == each for each in printing
+    ):
+        return None
+    providers = []
+    for name, table in tables.items():
+        urls = tuple(table.get("urls", ()))
+        hosts = [
+            *(parse_url(url).origin for url in urls),
+            *(parse_url(f"https://{each}").origin for each in table.get("hosts", ())),
+        ]
+        providers.append(TokenProvider(name, urls, tuple(dict.fromkeys(hosts))))
+    return SignIns(_vault_of(agent, folders), tuple(providers))
+
+
+def move_tokens(agent: Mapping[str, Any], folders: Folders, entries: SettingsDocument) -> None:
+    """In place. Saved real tokens become stand-ins or, with the broker off, the reverse."""
+    saved = [(name, places) for name, table in _tables(agent).items() for places in table.get("saved", ())]
+    if not any(_misplaced(agent, entries, places) for _, places in saved):
+        return
+    with open(locks.hold(f"{(path := _vault_of(agent, folders))}.lock")):
+        vault = Vault(path)
+        for provider, places in saved:
+            if not (tokens := _misplaced(agent, entries, places)):
+                continue
+            if is_brokered(agent):
+                replaced = vault.reply_for(vault.keep(provider, tokens))
+            else:
+                held = {field: read_stand_in(token) for field, token in tokens.items()}
+                replaced = {
+                    field: real for field, each in held.items() if each and (real := vault.real(each))
+                }
+            for field, token in replaced.items():
+                documents.put(entries, tuple(places[field].split(".")), token)
+        write_atomically(path, vault.content(), durable=True)
+
+
+def _misplaced(
+    agent: Mapping[str, Any], entries: SettingsDocument, places: Mapping[str, str]
+) -> dict[str, str]:
+    values = {field: documents.get(entries, tuple(place.split("."))) for field, place in places.items()}
+    tokens = {field: value for field, value in values.items() if value and isinstance(value, str)}
+    return {
+        field: token for field, token in tokens.items() if bool(read_stand_in(token)) != is_brokered(agent)
+    }

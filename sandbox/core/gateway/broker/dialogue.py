@@ -1,0 +1,196 @@
+"""The requests of one connection from the sandbox: their order, their record, and the client's hanging up."""
+
+import asyncio
+import json
+import os
+import socket
+import traceback
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import h11
+
+from sandbox.core.gateway.broker.exchange import CLIENT_IDLE_SECONDS, Exchange, next_from_client
+from sandbox.core.gateway.broker.rewriting import Rejected, check_request
+from sandbox.core.gateway.broker.upstreams import HttpConnection, Upstream, Upstreams
+from sandbox.core.gateway.context import GatewayContext
+from sandbox.core.ipc.events import Actor, BrokerRequest, NetworkEvent, Outcome
+from sandbox.core.policy.addresses import Address
+from sandbox.core.policy.reasons import Reason
+from sandbox.core.text import printable, shorten
+
+BrokerService = Callable[[Exchange], Awaitable[None]]
+
+_LINGER_SECONDS = 2.0
+# A client that has only closed its own half looks like one that has gone, so it keeps a reply that moves.
+_SILENCE_SECONDS = 1.0
+_TCP_ESTABLISHED = 1
+
+
+class Dialogue:
+    def __init__(
+        self,
+        context: GatewayContext,
+        upstreams: Upstreams,
+        client: HttpConnection,
+        actor: Actor | None,
+        about: Upstream | None,
+    ) -> None:
+        """`about` is whom the record says that a request was for, until its service knows better."""
+        self.client, self.actor = client, actor
+        self._context, self._upstreams, self._about = context, upstreams, about
+        self._task = asyncio.current_task()
+        self._server: tuple[Upstream, HttpConnection, Address | None] | None = None
+        self._exchange: Exchange | None = None
+        self._is_recorded = True
+
+    async def run(self, serve: BrokerService) -> None:
+        self._context.on_new_rules.append(self._rejudge)
+        try:
+            with suppress(OSError, h11.ProtocolError):  # The client left, or was idle for too long.
+                try:
+                    while await self._serve_one(serve):
+                        self.client.http.start_next_cycle()
+                except Rejected as rejection:
+                    await self._reject(rejection)
+                self._let_go()
+                await self._close()
+        finally:
+            self._context.on_new_rules.remove(self._rejudge)
+            self._let_go()
+            self.client.writer.transport.abort()
+
+    async def reach(self, upstream: Upstream) -> HttpConnection:
+        """Requests share a connection for as long as they have one upstream."""
+        if self._server:
+            before, kept, _ = self._server
+            is_same = before._replace(reason=upstream.reason) == upstream
+            if is_same and kept.is_reusable and not kept.reader.at_eof():
+                kept.http.start_next_cycle()
+                return kept
+        self._hang_up()
+        server, address = await self._upstreams.connect(upstream)
+        self._server = upstream, server, address
+        self._record(upstream, NetworkEvent("connect", address=str(address) if address else None))
+        return server
+
+    def note_reply(self, status: int) -> None:
+        self._record_request("done", status)
+
+    async def _serve_one(self, serve: BrokerService) -> bool:
+        self._exchange = None
+        if not isinstance(request := await next_from_client(self.client), h11.Request):
+            return False
+        self._exchange, self._is_recorded = (exchange := Exchange(self, request, self._about)), False
+        check_request(request)
+        serving = asyncio.ensure_future(serve(exchange))
+        try:
+            while not serving.done():
+                moved = self._moved()
+                await asyncio.wait([serving], timeout=_SILENCE_SECONDS)
+                if not serving.done() and moved == self._moved() and self._has_left():
+                    raise ConnectionResetError
+            serving.result()
+        except (Rejected, OSError, h11.ProtocolError):
+            raise
+        except Exception as error:  # Only this request fails. What the error says could hold a secret.
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            fault = f"{os.path.basename(where.filename)}:{where.lineno}: {type(error).__name__}"
+            raise Rejected(500, f"the broker failed at {fault}") from None
+        finally:
+            serving.cancel()
+            await asyncio.gather(serving, return_exceptions=True)
+            await exchange.close()
+        self._is_recorded = True
+        return self.client.is_reusable
+
+    def _moved(self) -> int:
+        return self.client.sent + self.client.received
+
+    def _has_left(self) -> bool:
+        if self.client.writer.is_closing():
+            return True
+        state: bytes = self.client.writer.get_extra_info("socket").getsockopt(
+            socket.IPPROTO_TCP, socket.TCP_INFO, 1
+        )
+        return state[0] != _TCP_ESTABLISHED
+
+    def _rejudge(self) -> None:
+        if (
+            self._server
+            and self._task
+            and (rule := self._server[0].denial(self._context.rules, self._server[2]))
+        ):
+            self._record(
+                self._server[0], NetworkEvent("connect", rule=Reason("revoked", str(rule)), outcome="blocked")
+            )
+            self._task.cancel()
+
+    async def _reject(self, rejection: Rejected) -> None:
+        exchange, status, client = self._exchange, rejection.status, self.client
+        if client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE):
+            raise ConnectionAbortedError  # The reply has begun, and the client will see that it is cut short.
+        # Agents probe their base URL with a bare HEAD, which the upstream would turn down too.
+        is_head = exchange is not None and exchange.method == "HEAD"
+        self._is_recorded = False
+        if status >= 500 or (is_head and status == 401):
+            self._record_request("failed", status, error=rejection.message)
+        else:
+            rule = rejection.rule or Reason("protocol", rejection.message)
+            self._record_request("blocked", status, rule, allow=rejection.allow)
+        line = printable(f"sandbox: {rejection.message}")
+        if exchange and exchange.is_for_git:
+            body, kind = f"{line}\n".encode(), "text/plain; charset=utf-8"
+        else:
+            fields = {"message": line, "error": {"type": "sandbox", "message": line}}
+            body, kind = json.dumps(fields).encode(), "application/json"
+        headers = [("Content-Type", kind), ("Content-Length", str(len(body))), ("Connection", "close")]
+        await client.send(h11.Response(status_code=status, headers=headers))
+        await client.write(b"" if is_head else body)
+        # Closing with a request unread would reset the connection, and the client might miss the reply.
+        if client.writer.can_write_eof():
+            client.writer.write_eof()
+        async with asyncio.timeout(_LINGER_SECONDS):
+            while await client.read():
+                pass
+
+    async def _close(self) -> None:
+        """Lets the client take what is still unsent."""
+        if self.client.writer.is_closing():
+            return
+        self.client.writer.close()
+        async with asyncio.timeout(CLIENT_IDLE_SECONDS):
+            await self.client.writer.wait_closed()
+
+    def _let_go(self) -> None:
+        self._record_request("unconfirmed", None)
+        self._hang_up()
+
+    def _record_request(
+        self,
+        outcome: Outcome,
+        status: int | None,
+        reason: Reason | None = None,
+        error: str | None = None,
+        allow: str | None = None,
+    ) -> None:
+        exchange, was_recorded, self._is_recorded = self._exchange, self._is_recorded, True
+        if not was_recorded and (about := exchange.about if exchange else self._about):
+            method = shorten(exchange.method, 32) if exchange else None
+            path = shorten(exchange.path, 1024) if exchange else None
+            event = BrokerRequest(
+                str(about.url.host), about.url.port, reason or about.reason, method, path, status
+            )
+            event.error, event.allow, event.outcome, event.actor = error, allow, outcome, self.actor
+            self._context.record.add(event)
+
+    def _record(self, upstream: Upstream, event: NetworkEvent) -> None:
+        event.host, event.port = str(upstream.url.host), upstream.url.port
+        event.rule, event.actor = event.rule or upstream.reason, self.actor
+        self._context.record.add(event)
+
+    def _hang_up(self) -> None:
+        if self._server:
+            (upstream, server, _), self._server = self._server, None
+            server.writer.transport.abort()
+            self._record(upstream, NetworkEvent("close", sent=server.sent, received=server.received))

@@ -1,0 +1,1 @@
+"""Git with the user's own login, which stays outside. `wall.py` decides which repository and which refs."""

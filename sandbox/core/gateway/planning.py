@@ -1,0 +1,128 @@
+"""Policy + the host's settings -> the network's plan.
+
+Every launch imports this module, so what only a network needs is imported on demand.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
+from sandbox.core.gateway.plan import NetworkPlan
+from sandbox.core.git.repository import find_repository
+from sandbox.core.ipc.messages import SignIns
+from sandbox.core.policy.model import Policy
+from sandbox.core.walls.generated import BrokerInside
+
+
+def plan_network(
+    policy: Policy,
+    environ: Mapping[str, str],
+    folders: Folders,
+    project: str | None = None,
+    sign_ins: SignIns | None = None,
+) -> NetworkPlan:
+    """No program is run from inside `project`, and what its settings name is only asked about."""
+    network = policy.network
+    if network.switched_off:
+        network = network._replace(mode="none")
+    plan = NetworkPlan(network, {})
+    if network.mode != "none" and network.registries:
+        plan = _add_registries(plan, environ, folders, project)
+    if both := set(plan.network.host_ports) & set(network.publish):
+        raise SandboxError(f"port {min(both)} is both a host port and published; it can lead only one way")
+    if policy.credentials:
+        plan = _add_credentials(plan, policy, {**environ, **policy.environment.set}, folders)
+    has_remotes = not network.switched_off and (
+        policy.git.remotes or policy.git.push or _has_remotes(project, folders)
+    )
+    has_hosts = any(each.hosts and not each.settings.habits.keeps_address for each in plan.brokered)
+    if plan.can_grant_hosts:
+        plan = add_host_settings(plan._replace(sign_ins=sign_ins), environ)
+    if (
+        has_remotes
+        or has_hosts
+        or policy.git.sign
+        or plan.sign_ins
+        or plan.logins
+        or any(each.hosts for each in plan.brokered)
+    ):
+        from sandbox.core.gateway.broker_plan import add_broker
+
+        plan = add_broker(plan, policy, environ, folders, project, bool(has_remotes or has_hosts))
+    return plan
+
+
+def _has_remotes(project: str | None, folders: Folders) -> bool:
+    with suppress(OSError):  # the walls' plan says what is wrong
+        if repository := project and find_repository(project):
+            values = repository.settings(folders.home).values
+            return any(
+                key.endswith("url") and ":" in value and value[0] != "/" for key, value in values.items()
+            )
+    return False
+
+
+def _add_registries(
+    plan: NetworkPlan, environ: Mapping[str, str], folders: Folders, project: str | None
+) -> NetworkPlan:
+    from sandbox.core.gateway.registries.clients import find_registries
+    from sandbox.core.policy.hosts import judge_host, rule_for
+
+    found = find_registries(plan.network.registries, environ, folders, project)
+    plan = plan._replace(
+        registry_rules=tuple(dict.fromkeys(found.rules)),
+        environment=found.environment,
+        logins=tuple(dict.fromkeys(found.logins)),
+        inside=BrokerInside({path: text.encode() for path, text in found.files.items()}),
+    )
+    host_ports = tuple(dict.fromkeys((*plan.network.host_ports, *found.host_ports)))
+    network = plan.with_registries(plan.network)._replace(host_ports=host_ports)
+    for path, url in dict.fromkeys(found.unopened[:10]):
+        if judge_host(network, url.origin).decision != "allow":
+            flag = (
+                f"--host-port {url.port}"
+                if url.is_loopback
+                else f"--allow-host {rule_for(url.host, url.port)}"
+            )
+            found.notes.append(
+                f"{path} names {url.authority}, but a project's file opens no host; to allow it: {flag}"
+            )
+    return plan._replace(network=network, notes=tuple(found.notes))
+
+
+def _add_credentials(
+    plan: NetworkPlan, policy: Policy, environ: Mapping[str, str], folders: Folders
+) -> NetworkPlan:
+    present = [each for each in policy.credentials if environ.get(each.name, "").strip() or each.from_command]
+    if not present:
+        return plan
+    if plan.network.switched_off:
+        return plan._replace(notes=tuple(f"{each.name} is not brokered: --net none" for each in present))
+    from sandbox.core.gateway.broker.credentials import plan_credentials
+
+    brokered = plan_credentials(present, environ, folders, {*plan.network.host_ports, *plan.network.publish})
+    for name, url in ((each.name, url) for each in brokered for url in each.destinations):
+        if url.is_loopback and url.port in plan.network.publish:
+            raise SandboxError(
+                f"port {url.port} is published and is {name}'s upstream, "
+                "which would hand the key to the sandbox"
+            )
+    variables = {name: value for credential in brokered for name, value in credential.variables().items()}
+    return plan._replace(brokered=brokered, environment=plan.environment | variables)
+
+
+def add_host_settings(plan: NetworkPlan, environ: Mapping[str, str]) -> NetworkPlan:
+    from sandbox.core.gateway.authorities import GENERAL_VARIABLES, VARIABLES, find_authorities
+    from sandbox.core.gateway.proxy_settings import Proxies
+
+    # A registry's own CA setting has to pass the same checks as the host's variables.
+    found = find_authorities({**environ, **plan.environment})
+    kept = {name: value for name, value in plan.environment.items() if name not in VARIABLES}
+    return plan._replace(
+        environment=kept | found.environment,
+        read=tuple(dict.fromkeys(found.read)),
+        authorities=tuple(dict.fromkeys(filter(None, map(found.environment.get, GENERAL_VARIABLES)))),
+        proxies=Proxies.of(environ),
+        notes=(*plan.notes, *found.notes),
+    )
