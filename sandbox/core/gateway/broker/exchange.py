@@ -1,8 +1,8 @@
 """One request from the sandbox, and its reply. A service reads it, decides, and sends it on or answers it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 import h11
@@ -156,18 +156,18 @@ class Exchange:
         if response.status_code == 101:
             return await self._tunnel()
         masker = Masker.of(() if is_packed else self._login.secrets)
-        while isinstance(part := await self._from_server(), h11.Data):
+        while piece := await self._piece_from_server():
             if tap:
-                tap(bytes(part.data))
-            if data := masker.feed(part.data):
+                tap(piece)
+            if data := masker.feed(piece):
                 await self._client.send(h11.Data(data))
         await self._end(masker.flush())
 
     async def reply_body(self, response: UpstreamResponse) -> bytes:
         client_response(response, Masker(()))  # which refuses a compressed one
         body = bytearray()
-        while isinstance(part := await self._from_server(), h11.Data):
-            body += part.data
+        while piece := await self._piece_from_server():
+            body += piece
             if len(body) > LONGEST_READ_REPLY:
                 raise Rejected(
                     502, f"a reply of over {LONGEST_READ_REPLY:,} bytes cannot be checked for secrets"
@@ -227,8 +227,18 @@ class Exchange:
 
     async def _from_server(self) -> object:
         assert self._server
-        try:
+        with self._reading_reply():
             return await self._server.next(UPSTREAM_IDLE_SECONDS)
+
+    async def _piece_from_server(self) -> bytes:
+        assert self._server
+        with self._reading_reply():
+            return await self._server.next_piece(UPSTREAM_IDLE_SECONDS)
+
+    @contextmanager
+    def _reading_reply(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, h11.RemoteProtocolError):
             # h11's own message may quote the reply, and so the key.
             raise self._upload_error or Rejected(

@@ -91,6 +91,16 @@ class HttpConnection:
                     part = self.http.next_event()
         return part
 
+    async def next_piece(self, seconds: float | None) -> bytes:
+        """Of a body: all that has come, since git's chunks are small and each write costs. Empty at its end."""
+        if self.http.their_state is not h11.SEND_BODY:
+            return b""
+        part, pieces = await self.next(seconds), []
+        while isinstance(part, h11.Data):
+            pieces.append(part.data)
+            part = self.http.next_event()
+        return b"".join(pieces)
+
     async def send(self, part: h11.Event) -> None:
         await self.write(self.http.send(part) or b"")
 
