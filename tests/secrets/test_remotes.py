@@ -308,3 +308,13 @@ def test_the_prompt_shows_refs_and_commits(host, forge):
         tmux.type("y")
         tmux.wait_for("refs/heads/main (forced)")
     assert forge.refs()["refs/heads/main"].startswith("rewritten")
+
+
+@pytest.mark.parametrize("level", ["basic", "light"])
+def test_the_door_opens_at_every_level(host, forge, address, level):
+    host.run("git fetch origin", *ORIGIN, "--observe", level, "-p", "unguarded", check=True)
+
+
+def test_a_lookup_and_the_door_each_get_their_socket(host, forge):
+    host.run("getent hosts before.test; git fetch origin && ! getent hosts after.test", *ORIGIN, check=True)
+    assert {"before.test", "after.test"} <= {event["host"] for event in host.events(action="resolve")}

@@ -21,6 +21,7 @@ from sandbox.core.ipc.messages import (
     Leaving,
     LookupSocket,
     ObserverToGateway,
+    OpenDoor,
     PortOwner,
     Served,
 )
@@ -36,6 +37,7 @@ _MSG_NAME = struct.Struct("PI")  # msg_name and msg_namelen, with which both hea
 _SOCKADDR_SIZE, _MMSGHDR_SIZE, _UIO_MAXIOV = 128, 64, 1024
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
+_SupervisorLine = Channel[LookupSocket | OpenDoor]
 
 
 class Sockets:
@@ -49,7 +51,8 @@ class Sockets:
         self._door = {port: Channel[GatewayToObserver](fd, GatewayToObserver) for port, fd in door.items()}
         self.waiting: set[int] = set()  # calls that the gateway is to answer
         self._context = context
-        self._supervisor = None if has_gateway else Channel[LookupSocket](way_out, LookupSocket)
+        self._supervisor = None if has_gateway else _SupervisorLine(way_out, LookupSocket | OpenDoor)
+        self._not_asked_for = {LookupSocket, OpenDoor}
         self._gateway = gateway = (
             Channel[GatewayToObserver](way_out, GatewayToObserver) if has_gateway else None
         )
@@ -113,6 +116,7 @@ class Sockets:
                 return None
             note(NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor))
         elif port in self._door:
+            self._ask_once(OpenDoor)
             self._tell(self._door[port], _owner(task, call))
         elif port in (self._served or ()):
             self._announce(_owner(task, call))
@@ -161,21 +165,27 @@ class Sockets:
     def _announce(self, owner: PortOwner) -> None:
         if self._gateway:
             return self._tell(self._gateway, owner)
-        if self._supervisor:
-            self._start_resolver(self._supervisor)
-            self._supervisor = None
+        if descriptors := self._ask_once(LookupSocket):
+            self._start_resolver(socket.socket(fileno=descriptors[0]))
         if self._resolver:
             self._resolver.owners[owner.port] = owner.actor
         else:
             self._context.of_call.append(Gap("the name in a lookup, which was refused", 1, actor=owner.actor))
 
-    def _start_resolver(self, supervisor: Channel[LookupSocket]) -> None:
+    def _ask_once(self, kind: type[LookupSocket | OpenDoor]) -> list[int]:
+        """Waits for the supervisor, and returns the descriptors that it sends."""
+        if not (self._supervisor and kind in self._not_asked_for):
+            return []
+        self._not_asked_for.remove(kind)
+        with suppress(EOFError, OSError):
+            self._supervisor.send(kind())
+            self._supervisor.wait()
+        return [self._supervisor.descriptors.pop()] if self._supervisor.descriptors else []
+
+    def _start_resolver(self, inside: socket.socket) -> None:
         from sandbox.core.guards.offline_resolver import OfflineResolver  # most sessions look nothing up
 
-        with suppress(EOFError, OSError):
-            supervisor.send(LookupSocket())
-            supervisor.wait()
-            inside = socket.socket(fileno=supervisor.descriptors.pop())
+        with suppress(OSError):
             self._resolver = OfflineResolver(inside, self._context.batch.append)
             self._poller.register(inside, select.EPOLLIN)
 

@@ -301,6 +301,10 @@ class LookupSocket(_Message):
     """With no gateway, the observer asks the supervisor at the first lookup. The reply brings the socket."""
 
 
+class OpenDoor(_Message):
+    """Likewise at the first connection to git's door. The reply says that it is open, if it can be."""
+
+
 class Served(_Message):
     """Before the command starts: the gateway's TCP ports on the sandbox's loopback."""
 

@@ -6,10 +6,9 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
-from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.channel import socket_pair
-from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan
 from sandbox.core.supervisor.loop import Loop
@@ -28,19 +27,18 @@ class GatewayLinks:
         self._errands, theirs = socket_pair()
         self._held = [recorder, theirs, *([] if observer is None else [observer])]
         self._door: int | None = None
+        self._watch_door: Callable[[], None] = lambda: None  # until there is a loop
         self._running: list[int] = []  # each errand's process leads a group
 
-    def open_door(self, seccomp_filter: bytes) -> None:
+    def open_door(self, inside: socket.socket) -> None:
+        """Raises OSError, as when a program inside has taken the port."""
         assert self._launch.network.git
-        try:
-            with closing(SocketMaker(self._init_pid, seccomp_filter, False)) as maker:
-                listener = maker.make(NamespaceSide.SANDBOX, socket.AF_INET, socket.SOCK_STREAM)
-            listener.bind(("127.0.0.1", self._launch.network.git.door.port))
-            listener.listen(socket.SOMAXCONN)
-        except OSError as error:
-            raise SandboxError(f"cannot open git's door ({error.strerror}); --net none needs none") from None
-        self._door = listener.detach()
+        with inside:
+            inside.bind(("127.0.0.1", self._launch.network.git.door.port))
+            inside.listen(socket.SOMAXCONN)
+            self._door = inside.detach()
         self._held.insert(2, self._door)
+        self._watch_door()
 
     def brief(self, gateway: Worker) -> None:
         self._held.insert(0, self._briefing.secrets_for_gateway())
@@ -66,13 +64,17 @@ class GatewayLinks:
             if not self._start_errand():
                 loop.watch(self._errands)
 
-        def on_first_client() -> None:
+        def watch_door() -> None:
+            if door := self._door:
+                loop.watch(door, partial(on_first_client, door))
+
+        def on_first_client(door: int) -> None:
             loop.watch(door)
             start()
 
         loop.watch(self._errands, hear)
-        if (door := self._door or -1) >= 0:
-            loop.watch(door, on_first_client)
+        self._watch_door = watch_door
+        watch_door()
 
     def _start_errand(self) -> bool:
         """False once the gateway is gone. Nothing that it says is read here."""

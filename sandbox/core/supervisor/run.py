@@ -5,14 +5,23 @@ import os
 import stat
 from collections.abc import Callable
 from functools import partial
-from socket import AF_INET, SOCK_DGRAM
+from socket import AF_INET, SOCK_DGRAM, SOCK_STREAM, socket
 from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
 from sandbox.core.ipc.channel import Channel, socket_pair
 from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Event
-from sandbox.core.ipc.messages import Finish, LookupSocket, Ready, RecordClosed, Role, RulesChanged, TreeEnded
+from sandbox.core.ipc.messages import (
+    Finish,
+    LookupSocket,
+    OpenDoor,
+    Ready,
+    RecordClosed,
+    Role,
+    RulesChanged,
+    TreeEnded,
+)
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.beneath import open_in_root
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
@@ -67,7 +76,7 @@ class Run:
         self.launch, self.files = launch, files
         self.workers: dict[Role, Worker] = {}
         self.closing_notes: list[str] = []
-        self._for_lookups: Channel[LookupSocket] | None = None
+        self._socket_requests: Channel[LookupSocket | OpenDoor] | None = None
         self._gateway: GatewayLinks | None = None
         self._workers_module = spawner.module
         self._rules: RulesChanged | None = None  # the latest
@@ -153,12 +162,17 @@ class Run:
             self._gateway = GatewayLinks(
                 self.launch, briefing, self.tree.init_pid, os.dup(gateway_out), observer
             )
-            if has_only_door:
-                self._gateway.open_door(self._filters.workers["socket maker"])
+            if has_only_door and (network.trusts_at_once or not listener):  # else the observer asks for it
+                try:
+                    self._gateway.open_door(self._socket_inside(SOCK_STREAM))
+                except OSError as error:
+                    raise SandboxError(
+                        f"cannot open git's door ({error.strerror}); --net none needs none"
+                    ) from None
             if gateway := self.workers.get("gateway"):
                 self._gateway.brief(gateway)
         if not network.needs_gateway:
-            self._for_lookups = Channel(os.dup(to_observer), LookupSocket, limit=100)
+            self._socket_requests = Channel(os.dup(to_observer), LookupSocket | OpenDoor, limit=100)
         used = (
             from_observer,
             observer_out,
@@ -175,10 +189,12 @@ class Run:
     def watch(self, loop: Loop, hear: Callable[[Worker], None]) -> None:
         for worker in self.workers.values():
             worker.watch(loop, partial(hear, worker))
-        if self._for_lookups:
-            loop.watch(self._for_lookups.fileno(), partial(self._make_lookup_socket, loop, self._for_lookups))
         if self._gateway:
             self._gateway.watch(loop, partial(self._start_gateway, loop, hear, self._gateway))
+        if observer := self._socket_requests:
+            loop.watch(
+                observer.fileno(), partial(self._make_sockets, loop, observer, {LookupSocket, OpenDoor})
+            )
 
     def _start_gateway(self, loop: Loop, hear: Callable[[Worker], None], links: "GatewayLinks") -> None:
         """From a new interpreter, since this process holds the user's keys by now."""
@@ -189,17 +205,29 @@ class Run:
         if self._rules:
             gateway.send(self._rules)
 
-    def _make_lookup_socket(self, loop: Loop, observer: Channel[LookupSocket]) -> None:
-        """Once. The observer can make no socket itself, and goes on without one if the tree is gone."""
-        loop.watch(observer.fileno())
-        with contextlib.closing(observer), contextlib.suppress(EOFError, OSError):
-            if observer.receive():
-                helper = SocketMaker(self.tree.init_pid, self._filters.workers["socket maker"], False)
-                with (
-                    contextlib.closing(helper),
-                    helper.make(NamespaceSide.SANDBOX, AF_INET, SOCK_DGRAM) as inside,
-                ):
-                    observer.post(LookupSocket(), [inside.fileno()])
+    def _make_sockets(
+        self, loop: Loop, observer: Channel[LookupSocket | OpenDoor], unmade: set[type]
+    ) -> None:
+        """Each once. The observer can make no socket itself, and goes on without one that we cannot make."""
+        try:
+            requests = observer.receive()
+        except EOFError:
+            return loop.watch(observer.fileno())
+        for request in (each for each in requests if type(each) in unmade):
+            unmade.remove(type(request))
+            with contextlib.ExitStack() as made, contextlib.suppress(ConnectionError):
+                descriptors = []
+                with contextlib.suppress(OSError):
+                    if isinstance(request, LookupSocket):
+                        descriptors.append(made.enter_context(self._socket_inside(SOCK_DGRAM)).fileno())
+                    elif self._gateway and "gateway" not in self.workers:
+                        self._gateway.open_door(self._socket_inside(SOCK_STREAM))
+                observer.post(request, descriptors)
+
+    def _socket_inside(self, kind: int) -> socket:
+        maker = SocketMaker(self.tree.init_pid, self._filters.workers["socket maker"], False)
+        with contextlib.closing(maker):
+            return maker.make(NamespaceSide.SANDBOX, AF_INET, kind)
 
     def paused_calls(self) -> dict[str, int]:
         return dict(self._filters.numbers) if self._filters.pause else {}
@@ -228,8 +256,8 @@ class Run:
 
     def finish(self, cause: Cause) -> Ending:
         outcome = self.tree.wait()
-        if self._for_lookups:
-            self._for_lookups.close()  # nobody will answer any more
+        if self._socket_requests:
+            self._socket_requests.close()  # nobody will answer any more
         self.broadcast(Finish())
         for worker in self._guards():
             worker.end(_WORKER_PATIENCE)

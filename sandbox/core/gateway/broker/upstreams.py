@@ -92,7 +92,7 @@ class HttpConnection:
         return part
 
     async def next_piece(self, seconds: float | None) -> bytes:
-        """Of a body: all that has come, since git's chunks are small and each write costs. Empty at its end."""
+        """Of a body: all that has come, since chunks can be small and each write costs. Empty at its end."""
         if self.http.their_state is not h11.SEND_BODY:
             return b""
         part, pieces = await self.next(seconds), []
