@@ -263,3 +263,4 @@ class Options(NamedTuple):
             "network.requests",
         ),
     ] = ()
+    acp: Annotated[bool, Flag("Session", "Serve an editor that speaks the Agent Client Protocol.")] = False
