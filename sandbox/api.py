@@ -26,6 +26,7 @@ from sandbox.core.ipc.requests import (
     FIRST_KINDS,
     KINDS_OF_RULES,
     REASONS,
+    REFUSALS,
     Request,
     Scope,
     checked_kinds,
@@ -39,6 +40,7 @@ from sandbox.record.sessions import Info, SessionFolder, SessionState
 from sandbox.record.store import Store
 from sandbox.session.following import recorded_ending
 from sandbox.session.spawn import Spawned, Stream, spawn
+from sandbox.session.steering import steer
 
 if TYPE_CHECKING:
     from sandbox.changes.path_history import SavedVersions
@@ -224,8 +226,11 @@ class Session:
         """`number` may be left out while just one request waits."""
         return self.answer(number, scope)
 
-    def reject(self, number: int | None = None) -> Request:
-        return self.answer(number, "no")
+    def reject(self, number: int | None = None, scope: Scope = "once") -> Request:
+        """With `session` or `always`, later requests of its kind and rule are refused without being shown."""
+        if scope not in REFUSALS:
+            raise SandboxError(f"{scope!r} is not a scope; use one of {', '.join(REFUSALS)}")
+        return self._call(messages.AnswerRequest(number, "no", "control socket", self._kinds, scope))[0]
 
     def answer(self, number: int | None, reply: Reply, by: str = "control socket") -> Request:
         """`by` goes into the record."""
@@ -241,10 +246,14 @@ class Session:
         remotes: _RuleTexts = (),
         pushes: _RuleTexts = (),
         requests: _RuleTexts = (),
-    ) -> None:
-        self._change(
-            "grant", hosts=hosts, commands=commands, remotes=remotes, pushes=pushes, requests=requests
-        )
+        read: Sequence[Path] = (),
+        write: Sequence[Path] = (),
+        publish: Sequence[int | str] = (),
+        host_ports: Sequence[int] = (),
+    ) -> list[str]:
+        """All of it, or none. Returns lines for a person."""
+        given = (hosts, commands, remotes, pushes, requests, read, write, publish, host_ports)
+        return steer(self.folder, "grant", dict(zip(KINDS_OF_RULES, given, strict=True)))
 
     def revoke(
         self,
@@ -254,10 +263,21 @@ class Session:
         remotes: _RuleTexts = (),
         pushes: _RuleTexts = (),
         requests: _RuleTexts = (),
-    ) -> None:
-        self._change(
-            "revoke", hosts=hosts, commands=commands, remotes=remotes, pushes=pushes, requests=requests
-        )
+        read: Sequence[Path] = (),
+        write: Sequence[Path] = (),
+        publish: Sequence[int | str] = (),
+        host_ports: Sequence[int] = (),
+    ) -> list[str]:
+        """Returns lines for a person, such as who is still in a revoked folder."""
+        given = (hosts, commands, remotes, pushes, requests, read, write, publish, host_ports)
+        return steer(self.folder, "revoke", dict(zip(KINDS_OF_RULES, given, strict=True)))
+
+    def published(self) -> list[tuple[int, int]]:
+        """Each port on the host, and the one inside to which it leads."""
+        with connect(self.folder) as connection:
+            (described,) = connection.call(messages.Describe())
+        assert isinstance(described, messages.Description)
+        return list(described.published)
 
     async def wait_async(self) -> Ending:
         import asyncio
@@ -290,15 +310,6 @@ class Session:
                     await asyncio.sleep(_POLL_SECONDS)
                 if isinstance(message := connection.receive(), messages.RequestWaits):
                     yield message.request
-
-    def _change(self, action: str, **given: _RuleTexts) -> None:
-        if any(isinstance(rules, str) for rules in given.values()):
-            raise SandboxError("hosts and commands are lists of rules, not one string")
-        rules = [(KINDS_OF_RULES[name], str(rule)) for name, each in given.items() for rule in each or ()]
-        if not rules:
-            raise SandboxError(f"nothing to {action}: give a host (--allow-host) or a command rule (--allow)")
-        change = messages.Grant if action == "grant" else messages.Revoke
-        self._call(change([], [], tuple(rules)))
 
     def _call(self, message: messages.ControlMessage) -> list[Request]:
         """The requests that the reply speaks of."""
@@ -370,12 +381,7 @@ def find(
 ) -> Session:
     """By id, unique prefix or name. With none given, the latest in the project that holds `cwd`."""
     folders = Folders.of(os.environ if env is None else env)
-    project = sessions.project_at(folders, os.fspath(cwd or "."))
-    if wanted is None and prefer_running:
-        for folder, info in sessions.every(folders):
-            if info.project == project and info.ended is None and folder.state() == "running":
-                return Session(folder, kinds=kinds)
-    return Session(sessions.find(folders, wanted, project), kinds=kinds)
+    return Session(sessions.choose(folders, wanted, os.fspath(cwd or "."), prefer_running), kinds=kinds)
 
 
 def versions(path: Path, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from sandbox.cli import commands
 from sandbox.core.errors import SandboxError
 
 _PANELS = {
-    "Run": ("run", "attach", "stop", "compare"),
+    "Run": ("run", "attach", "exec", "stop", "compare"),
     "Review": ("report", "checkpoints", "checkpoint", "diff", "versions", "undo", "apply", "discard"),
     "Answer requests": ("pending", "approve", "reject", "grant", "revoke"),
     "Policy": ("explain", "init", "trust", "profiles", "learn", "import"),

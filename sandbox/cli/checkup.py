@@ -15,8 +15,7 @@ from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.linux.landlock import abi_version
 from sandbox.core.policy.options import Options
 from sandbox.core.supervisor import limits
-from sandbox.core.walls.diagnosis import NO_OVERLAYFS
-from sandbox.core.walls.kernel import require_kernel_features
+from sandbox.core.walls.kernel import NO_OVERLAYFS, require_kernel_features
 from sandbox.session.prepare import survey
 
 _BARE = Options(observe="basic", profile=["unguarded"])  # needs no paused calls
@@ -102,7 +101,6 @@ def _launches(scratch: str) -> Iterator[Finding]:
     yield _judged("putting a wall back", _lift_a_wall(base, project, env))
     yield _judged("the network gateway", attempt(base._replace(net="allowlist")))
     problem = attempt(base._replace(stage=True))
-    # Many distributions' bubblewrap is too old for a stage, and is then never asked to mount one.
     is_kernels_fault = NO_OVERLAYFS in (problem or "")
     yield _judged("staged runs", problem, "FAIL" if is_kernels_fault else "note")
 

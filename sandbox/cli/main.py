@@ -15,11 +15,14 @@ def main() -> None:
     try:
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])
-        from sandbox.cli.app import app
         from sandbox.cli.streams import set_up_streams
 
         set_up_streams()
         try:
+            if sys.argv[1:2] in (["grant"], ["revoke"], ["exec"]):
+                _steer(sys.argv[1], sys.argv[2:])
+            from sandbox.cli.app import app
+
             app(prog_name="sandbox")
         finally:
             sys.stdout.flush()  # at exit, a failure would be beyond the handler below
@@ -32,6 +35,15 @@ def main() -> None:
         with contextlib.suppress(OSError):  # with no standard error, the status must do
             os.write(2, f"sandbox: {lines}\n".encode(sys.getfilesystemencoding(), "backslashreplace"))
         sys.exit(error.status if isinstance(error, SandboxError) else REFUSED)
+
+
+def _steer(verb: str, words: list[str]) -> None:
+    import_msgspec()
+    from sandbox.cli.steering import run_if_usual
+
+    if (status := run_if_usual(verb, words)) is not None:
+        sys.stdout.flush()
+        os._exit(status)
 
 
 def _run(words: list[str]) -> None:

@@ -42,7 +42,7 @@ def parse(words: list[str]) -> tuple[Options, list[str]] | None:
 
 def option_value(option: RunOption, text: str) -> object:
     try:
-        return option.type(text)
+        return text if option.kind.may_be_pair and ":" in text else option.type(text)
     except ValueError:
         problem = (
             "the number is too large" if text.isdecimal() else f"{shorten(text, 60)!r} is not a whole number"

@@ -10,6 +10,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.linux.links import real_path
 
 PACKAGE = os.path.dirname(os.path.dirname(real_path(__file__)))
+WORKBENCH = "mounting"  # in the state folder: our helpers mount things below it, in namespaces of their own
 
 
 class Folders(NamedTuple):

@@ -11,9 +11,9 @@ from sandbox.core.git import visits
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import CheckpointEvent, Event, FileEvent, Gap, SessionEnd
-from sandbox.core.ipc.messages import ToRecorder, TreeEnded
+from sandbox.core.ipc.messages import PlanChanged, ToRecorder, TreeEnded
 from sandbox.core.ipc.notes import Batch
-from sandbox.core.linux import process
+from sandbox.core.linux import detours, process
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import pidfd_open
 from sandbox.core.linux.statx import birth_time_ns
@@ -121,6 +121,12 @@ class Recorder:
         for message in channel.receive():
             if isinstance(message, TreeEnded):
                 ended = message
+            elif isinstance(message, PlanChanged):
+                for change in message.changes:
+                    detours.add(change.top, channel.descriptors.popleft())
+                    channel.descriptors.popleft()  # its namespace, which lasts while this stays open
+                    self._plan.take(change)
+                    self._quarantine.protect_too(change.protect)
             elif isinstance(message, Batch) and is_observer:
                 self.add(self._correlator.feed(message, time.time_ns()))
             elif isinstance(message, Batch):

@@ -102,6 +102,21 @@ def project_at(folders: Folders, cwd: str) -> str:
     return find_project(cwd, folders.home, {info.project for _, info in every(folders)})
 
 
+def choose(folders: Folders, wanted: str | None, cwd: str, prefer_running: bool) -> SessionFolder:
+    if (
+        wanted
+        and wanted.isalnum()
+        and os.path.exists(f"{(folder := folder_of(folders, wanted)).path}/session.json")
+    ):
+        return folder
+    project = project_at(folders, cwd)
+    if wanted is None and prefer_running:
+        for folder, info in every(folders):
+            if info.project == project and info.ended is None and folder.state() == "running":
+                return folder
+    return find(folders, wanted, project)
+
+
 def find(folders: Folders, wanted: str | None, project: str) -> SessionFolder:
     """By id, name or unique prefix; with none given, the project's latest."""
     if wanted is None:

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 from operator import methodcaller
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import plural
+from sandbox.core.walls.plan import LATER_GRANTS
 from sandbox.record.rows import Change, OverwrittenEdit, Record, Sample
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.writer import STORE_VERSION, chain_next, chain_start
@@ -157,11 +159,19 @@ class Store:
         return batch, None
 
 
+class _LaterGrants(NamedTuple):
+    mounts: list[dict[str, str]]
+    hidden: list[str]
+
+
 def start_event(folder: SessionFolder) -> Record:
-    """Empty if the store has lost it."""
+    """Empty if the store has lost it. Its plan also has what was granted while the session ran."""
+    start: Record = {}
     with suppress(DamagedError), Store(folder) as store:
-        return next((event for event in store.events() if event["action"] == "start"), {})
-    return {}
+        start = next((event for event in store.events() if event["action"] == "start"), {})
+    if "plan" in start and (later := versioned.load_if_any(f"{folder.path}/{LATER_GRANTS}", 1, _LaterGrants)):
+        start["plan"] |= {key: [*start["plan"].get(key, ()), *more] for key, more in later._asdict().items()}
+    return start
 
 
 def parse_lines(lines: Iterable[str]) -> list[Record]:

@@ -156,6 +156,8 @@ class Reading:
             self.attention.note("mask", wording.in_project(record["path"], self.info.project), hint)
         elif action == "end":
             self._end = record
+        if action == "grant" and record["about"] == "write":
+            self.attention.mounts.append(record["subject"])
         if action == "push" and len(self._pushes) < DECISIONS_LISTED:
             self._pushes.append({key: record.get(key) for key in _OF_A_PUSH})
         if action in ("push", "exec") and outcome in ("done", "unconfirmed"):

@@ -53,10 +53,8 @@ def subject(kind: str, fields: Mapping[str, Any], project: str, width: int = 200
     if "ref" in fields:
         return shorten(printable(f"{ref_update(fields)} to {fields['remote']}"), width)
     if kind == "session":
-        return shorten(
-            printable(f"{fields.get('object') or 'something else'} {fields.get('subject', '')}".strip()),
-            width,
-        )
+        what = fields.get("door") or fields.get("object") or "something else"
+        return shorten(printable(f"{what} {fields.get('subject', '')}".strip()), width)
     return shorten(printable(endpoint(fields)), width)
 
 

@@ -98,7 +98,12 @@ def private_home(prepared: Prepared) -> str:
 
 
 def make_plan(
-    prepared: Prepared, home: str, overlay: tuple[str, str] | None, terminal: bool, session: str = ""
+    prepared: Prepared,
+    home: str,
+    overlay: tuple[str, str] | None,
+    terminal: bool,
+    session: str = "",
+    searched_grants: Sequence[str] = (),
 ) -> MountPlan:
     _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
     inputs = PlanInputs(
@@ -115,6 +120,8 @@ def make_plan(
         variables,
         session and f"{session}/copies",
         for_broker=network.inside,
+        searched_grants=searched_grants,
+        desktop_folder=f"{session}/fresh/desktop",
         trust_folder=f"{session}/fresh/trust",
     )
     if policy.agent:

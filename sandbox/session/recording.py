@@ -72,6 +72,8 @@ def record(fd: int) -> None:
         workers: list[Channel[ToRecorder]] = [
             Channel(each, Batch, is_bulky=True) for each in supervisor.descriptors
         ]
+        supervisor.descriptors.clear()
+        supervisor.takes_descriptors = True
         ended = recorder.serve(supervisor, workers, between_batches)
     finally:
         with contextlib.suppress(OSError):

@@ -3,17 +3,20 @@
 import contextlib
 import os
 import socket
+from collections.abc import Sequence
 from functools import partial
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.descriptors import point_at_nothing
 from sandbox.core.linux.process import close_all_but
+from sandbox.core.policy.model import FilesystemSettings
 from sandbox.core.redact import Redactor, fingerprints
-from sandbox.core.supervisor.interfaces import LaunchPlan
+from sandbox.core.supervisor.interfaces import LaunchPlan, SharedTerminal
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Run
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.supervisor.worker_process import describe_failure
+from sandbox.core.walls.plan import MountPlan
 from sandbox.session.files import StoredSession
 from sandbox.session.interrupted import settle_restores
 from sandbox.session.order import CallerTies
@@ -62,7 +65,13 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
     if plugin_names:
         plugins = PluginHost(plugin_names, files.folder)
     asked = Caller(caller, ties.outlives_caller, ties.heard_kinds)
-    Supervisor(loop, run, asked, console, plugins).serve()
+    Supervisor(loop, run, asked, console, plugins, partial(_new_console, loop)).serve()
+
+
+def _new_console(loop: Loop, size: tuple[int, ...]) -> SharedTerminal:
+    from sandbox.terminal.console import Console
+
+    return Console(loop, size, None)
 
 
 def _import_the_rest() -> None:
@@ -80,6 +89,11 @@ def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> Launc
         from sandbox.session.held import launch_notes
 
         notes += launch_notes(prepared.folders.state, mounts)
+
+    def plan_with(rules: FilesystemSettings, searched: Sequence[str]) -> MountPlan:
+        changed = prepared._replace(policy=policy._replace(filesystem=rules))
+        return make_plan(changed, files.home, files.overlay, has_terminal, files.path, searched)
+
     return LaunchPlan(
-        policy, mounts, network, secrets, prepared.folders, prepared.environ, notes, read_policy
+        policy, mounts, network, secrets, prepared.folders, prepared.environ, notes, read_policy, plan_with
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.protocol import ControlConnection
-from sandbox.core.ipc.requests import REASONS, Request
+from sandbox.core.ipc.requests import REASONS, REFUSALS, Request
 from sandbox.terminal import prompt, tty_settings
 from sandbox.terminal.client import Client, pause
 from sandbox.terminal.display import Display
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # A shell's `fg` sends no signal to a job that is running, so we have to look.
 LOOK_SECONDS = 0.2
 NOTICE_SECONDS = 5
+_NOTIFICATION = b"\x1b]9;sandbox: a request waits for an answer\x1b\\"
 
 
 class OwnKeys(NamedTuple):
@@ -45,7 +46,7 @@ class Attachment(Client):
         super().__init__(connection)
         self._terminal = terminal
         self._display = Display(terminal)
-        self._detach_key = control_key_pattern(keys.detach) if terminal.interactive else None
+        self._detach_key = control_key_pattern(keys.detach) if terminal.interactive and keys.detach else None
         may_rewind = terminal.interactive and not read_only and keys.rewind.lower() != "none"
         self._rewind_key = control_key_pattern(keys.rewind) if may_rewind else None
         self._checkpoints = checkpoints
@@ -64,7 +65,10 @@ class Attachment(Client):
         self.connection.send(messages.Attach(self._read_only))
         self._send_size()
         self._look()
-        self.connection.send(messages.Release() if self._launched else messages.Redraw())
+        self.connection.send(self._first_word())
+
+    def _first_word(self) -> messages.ControlMessage:
+        return messages.Release() if self._launched else messages.Redraw()
 
     def close(self) -> None:
         was_browsing = self._overlay is not None
@@ -96,7 +100,7 @@ class Attachment(Client):
                 self._remove(number, reason)
             case messages.CommandStopped():
                 self.suspend()
-            case messages.Notice(text, problem) if problem or self._display.by_lines:
+            case messages.Notice(text, problem, is_offer) if problem or is_offer or self._display.by_lines:
                 self._display.notify(text)
                 if self._display.screen.alternate:
                     self.loop.later(NOTICE_SECONDS, self._repaint)
@@ -242,17 +246,26 @@ class Attachment(Client):
 
     def _ask(self, request: Request) -> None:
         self._display.ask(prompt.question(request, *self._terminal.size()))
+        if (
+            "SSH_CONNECTION" in os.environ
+        ):  # the desktop is at the other end, so only the terminal can tell it
+            self._terminal.write(_NOTIFICATION)
         self._asked, self._asked_at, self._armed = request, time.monotonic(), False
         self.loop.later(prompt.QUIET_SECONDS, self._arm)
 
     def _arm(self) -> None:
         self._armed = True
-        self._terminal.write(prompt.CHOICES)
+        if self._asked:
+            self._terminal.write(prompt.choices(self._asked))
 
     def _answer(self, request: Request, keys: bytes) -> None:
         if self._armed and (reply := prompt.reply_for(keys)):
             self.connection.send(messages.AnswerRequest(request.number, reply, "prompt"))
             self._remove(request.number, REASONS[request.effect_of(reply)])
+            return
+        if self._armed and (scope := prompt.lasting_no_for(keys)):
+            self.connection.send(messages.AnswerRequest(request.number, "no", "prompt", refuses=scope))
+            self._remove(request.number, REFUSALS[scope])
             return
         typed_before = time.monotonic() - self._asked_at < prompt.REACTION_SECONDS
         self._type(keys if typed_before else prompt.reports_in(keys))

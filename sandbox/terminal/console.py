@@ -1,6 +1,7 @@
 """The session's pseudo-terminal, shared among the terminals that are attached to it."""
 
 import contextlib
+import math
 import os
 import termios
 import time
@@ -12,6 +13,7 @@ from sandbox.core.linux.descriptors import set_window
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.terminal import tty_settings
+from sandbox.terminal.keys import control_key_pattern
 from sandbox.terminal.screen import CANCEL, Screen
 
 CHUNK = 1 << 15
@@ -21,6 +23,7 @@ PATIENCE = 2.0
 # A terminal this far behind misses output, and is redrawn when it has caught up.
 SKIPPING_BACKLOG = 4 << 20
 LONGEST_INPUT = 16 << 20
+_LONGEST_KEY = 32
 
 
 class Viewer:
@@ -45,7 +48,7 @@ class Console:
         self._loop = loop
         self._screen = Screen()
         self._input = bytearray()
-        self._size = size
+        self._size, self.pasted_at = size, -math.inf
         self._mode = (True, False)
         self._probe = os.open(f"/proc/self/fd/{self.slave}", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         os.set_blocking(self.master, False)
@@ -100,6 +103,8 @@ class Console:
     def type(self, viewer: Viewer, data: bytes) -> None:
         if not viewer.read_only and len(self._input) < LONGEST_INPUT:
             self._follow_size(viewer)
+            if len(data) < _LONGEST_KEY and _is_paste_key(data):
+                self.pasted_at = time.monotonic()
             self._input += data
             self._write()
 
@@ -133,6 +138,13 @@ class Console:
                 self._catch_up(peer, viewer)
             peer.on_progress = None
         self.viewers.clear()
+
+    def close(self) -> None:
+        self._loop.watch(self.master)
+        for timer in (self._pace, self._apply_size):
+            self._loop.cancel(timer)
+        for fd in (self.master, self.slave, self._probe):
+            os.close(fd)
 
     def _is_being_read(self) -> bool:
         # A blocked reader holds the line discipline's lock, so even a read of no bytes would have to wait.
@@ -197,3 +209,8 @@ class Console:
         if wait > 0:
             self._loop.later(wait, self._pace)
         self._loop.watch(self.master, None if wait > 0 else self.relay, self._write if self._input else None)
+
+
+def _is_paste_key(data: bytes) -> bool:
+    """On its own: not within pasted text, nor in a report that the program has coaxed from the terminal."""
+    return bool(control_key_pattern("ctrl-v").fullmatch(data))

@@ -3,7 +3,7 @@
 import re
 
 from sandbox.core.ipc.events import Reply
-from sandbox.core.ipc.requests import Request
+from sandbox.core.ipc.requests import Request, Scope
 from sandbox.core.text import printable, shorten, shorten_middle
 
 # The choices appear, and count, only once the keyboard has been quiet for this long.
@@ -12,6 +12,7 @@ QUIET_SECONDS = 0.6
 REACTION_SECONDS = 0.25
 
 CHOICES = b"\r\x1b[K  [y] once   [s] this session   [a] always for this project   [n] no "
+_CHOICES_FOR_ONCE = b"\r\x1b[K  [y] once   [n] no "
 NO_CHOICES = b"\r\x1b[K  ..."
 
 _VERBS = {
@@ -20,7 +21,9 @@ _VERBS = {
     "remote": "use your git login for this repository",
     "push": "send this push",
     "request": "send this request with your login",
+    "link": "open this link in your browser",
 }
+_LASTING_NO: dict[bytes, Scope] = {b"d": "session", b"v": "always"}
 _KEYS: dict[bytes, Reply] = {b"y": "once", b"s": "session", b"a": "always", b"n": "no", b"\x03": "no"}
 _REPORT = re.compile(rb"\x1b(?:\[[?>]?[\d;]*\$?[Rcnty]|\[\?\d+u|[]P_][^\x07\x1b]*(?:\x07|\x1b\\))")
 
@@ -29,10 +32,10 @@ def question(request: Request, rows: int, columns: int) -> bytes:
     """Fits the screen, so that a long command cannot push its own start out of sight."""
     subject = printable(request.subject)
     # Outside ASCII, a character may take two cells.
-    room = max(rows - 10, 1) * columns // (1 if subject.isascii() else 2)
-    details = request.details()
+    room = max(rows - 11, 1) * columns // (1 if subject.isascii() else 2)
+    details = request.details() | {"never": "[d] don't ask again in this session   [v] nor in this project"}
     content = [shorten(printable(line), max(columns - 5, 20)) for line in request.content]
-    shown = content[: max(rows - 11 - len(subject) // max(columns, 1), 0)]
+    shown = content[: max(rows - 12 - len(subject) // max(columns, 1), 0)]
     if shown != list(request.content):
         details["cut"] = "`sandbox pending` shows more"
     if len(subject) > room:
@@ -47,6 +50,14 @@ def question(request: Request, rows: int, columns: int) -> bytes:
         ),
     ]
     return "\a{}\r\n".format("\r\n".join(lines)).encode() + NO_CHOICES
+
+
+def choices(request: Request) -> bytes:
+    return CHOICES if request.grant else _CHOICES_FOR_ONCE
+
+
+def lasting_no_for(keys: bytes) -> Scope | None:
+    return _LASTING_NO.get(keys.rstrip(b"\r\n").lower())
 
 
 def reply_for(keys: bytes) -> Reply | None:

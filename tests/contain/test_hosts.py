@@ -49,8 +49,6 @@ def test_a_bubblewrap_without_the_newer_options(host):
     older = f'#!/bin/sh\n[ "$1" = --help ] || exec {BWRAP} "$@"\n'
     older += f"{BWRAP} --help | grep -v -e overlay -e disable-userns"
     env = fake_bwrap(host, older)
-    result = host.run("echo ran", "--stage", env=env, refused=True)
-    assert result.returncode == 125 and "0.11" in result.stderr
     assert "--disable-userns" not in host.outside("bwrap", "--help", env=env).stdout
     assert host.run("unshare -U true || echo refused", env=env).stdout == "refused\n"
 

@@ -34,6 +34,18 @@ def status_of(session, line):
     return int(session.stdout.readline())
 
 
+def output_of(session, line):
+    """Like `status_of`, but returns all that the line prints."""
+    session.stdin.write(f"{{ {line}; }} 2>&1; echo '<end>'\n".encode())
+    session.stdin.flush()
+    output = b""
+    while not output.endswith(b"<end>\n"):
+        more = session.stdout.readline()
+        assert more, f"the shell has ended: {output}"
+        output += more
+    return output.decode().removesuffix("<end>\n")
+
+
 def events(session, **wanted):
     return [event for event in session.events() if wanted.items() <= event.items()]
 

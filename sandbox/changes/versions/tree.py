@@ -9,6 +9,7 @@ from typing import Self
 
 from sandbox.changes.versions.attributes import read_attributes
 from sandbox.changes.versions.state import NO_CONTENT, FileState, mtime_of
+from sandbox.core.linux import detours
 from sandbox.core.linux.beneath import open_beneath
 
 TOP = "."
@@ -85,6 +86,8 @@ class FileTree:
             return self._keep(TOP, os.dup(self._root))
         parent, name = split(path)
         try:
+            if detour := detours.are_in_use() and is_outside(path) and detours.find(self._real(path)):
+                return self._keep(path, open_beneath(*detour, _FOLDER & ~os.O_NOFOLLOW))
             if parent in self._open and name != "..":
                 return self._keep(path, os.open(name, _FOLDER, dir_fd=self._open[parent]))
             if is_outside(path):
@@ -109,8 +112,13 @@ class FileTree:
         return self._keep(path, open_beneath(self.folder(up), rest, _FOLDER & ~os.O_NOFOLLOW))
 
     def place(self, path: str) -> tuple[int, str]:
+        if detour := detours.are_in_use() and is_outside(path) and detours.at(self._real(path)):
+            return detour
         folder, name = split(path)
         return self.folder(folder), name
+
+    def _real(self, path: str) -> str:
+        return os.path.normpath(f"{os.readlink(f'/proc/self/fd/{self._root}')}/{path}")
 
     def status(self, path: str) -> os.stat_result | None:
         try:

@@ -1,7 +1,6 @@
 """Answering a running session's requests, and changing its rules."""
 
 import json
-import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,9 +8,7 @@ import typer
 from sandbox.cli.arguments import SessionArgument
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders
-from sandbox.core.text import printable
-from sandbox.record import sessions
+from sandbox.core.text import printable, shorten
 
 if TYPE_CHECKING:
     from sandbox.api import Scope, Session
@@ -37,6 +34,18 @@ RequestsOption = Annotated[
     list[str] | None,
     typer.Option("--allow-request", metavar="'METHOD URL'", help="A brokered request. Repeatable."),
 ]
+ReadOption = Annotated[list[str] | None, typer.Option("--read", metavar="PATH", help="To read. Repeatable.")]
+WriteOption = Annotated[
+    list[str] | None, typer.Option("--write", metavar="PATH", help="To write. Repeatable.")
+]
+PublishOption = Annotated[
+    list[str] | None,
+    typer.Option("--publish", metavar="[HOST:]PORT", help="A port inside, offered on the host. Repeatable."),
+]
+HostPortsOption = Annotated[
+    list[str] | None,
+    typer.Option("--host-port", metavar="PORT", help="A port of the host's loopback. Repeatable."),
+]
 
 
 @app.command(epilog="Example: sandbox pending --json")
@@ -52,7 +61,8 @@ def pending(
     if not requests:
         print("no request is waiting")
     for request in requests:
-        print(f"{request.number:<4}{request.kind} {printable(request.subject)}")
+        subject = printable(request.subject).removeprefix("push " * (request.kind == "push"))
+        print(f"{request.number:<4}{request.kind} {subject}")
         for line in request.content:
             print(f"      {printable(line)}")
         for name, text in request.details().items():
@@ -80,13 +90,29 @@ def approve(
     print(f"{answered.brief}: {REASONS[effect]}{rule}")
 
 
-@app.command(epilog="Example: sandbox reject --request 2")
-def reject(session: SessionArgument = None, request: RequestOption = None) -> None:
+@app.command(epilog="Example: sandbox reject --request 2 --session")
+def reject(
+    session: SessionArgument = None,
+    for_session: Annotated[
+        bool, typer.Option("--session", help="And its like, until the session ends.")
+    ] = False,
+    always: Annotated[
+        bool, typer.Option("--always", help="And its like, in this project from now on.")
+    ] = False,
+    request: RequestOption = None,
+) -> None:
     """Refuse a waiting request."""
-    print(f"{_find(session).reject(request).brief}: refused")
+    from sandbox.core.ipc.requests import REFUSALS
+
+    if for_session and always:
+        raise SandboxError("give only one of --session and --always")
+    scope: Scope = "always" if always else "session" if for_session else "once"
+    refused = _find(session).reject(request, scope)
+    lasting = f"{REFUSALS[scope]} ({shorten(printable(refused.refusal), 200)})"
+    print(f"{refused.brief}: {'refused' if scope == 'once' else lasting}")
 
 
-@app.command(epilog="Example: sandbox grant --allow-host example.com --allow 'git push'")
+@app.command(epilog="Example: sandbox grant --read ../lib --publish 3000 --allow-host example.com")
 def grant(
     session: SessionArgument = None,
     hosts: HostsOption = None,
@@ -94,12 +120,17 @@ def grant(
     remotes: RemotesOption = None,
     pushes: PushesOption = None,
     requests: RequestsOption = None,
+    read: ReadOption = None,
+    write: WriteOption = None,
+    publish: PublishOption = None,
+    host_ports: HostPortsOption = None,
 ) -> None:
-    """Allow a host, a command, a remote, a push or a request in a running session."""
-    require_output()
-    found, given = _find(session), _given(hosts, commands, remotes, pushes, requests)
-    found.grant(**given)
-    print(f"granted in session {found.id}: {_listed(given)}")
+    """Give a running session a path, a port, a host, a command, a remote, a push or a request."""
+    from sandbox.cli import steering
+
+    steering.grant(
+        session, _given(hosts, commands, remotes, pushes, requests, read, write, publish, host_ports)
+    )
 
 
 @app.command(epilog="Example: sandbox revoke --allow-host example.com")
@@ -110,28 +141,20 @@ def revoke(
     remotes: RemotesOption = None,
     pushes: PushesOption = None,
     requests: RequestsOption = None,
+    read: ReadOption = None,
+    write: WriteOption = None,
+    publish: PublishOption = None,
+    host_ports: HostPortsOption = None,
 ) -> None:
     """Take back an "always" answer, or what a running session allows.
 
-    An "always" answer needs no running session. A host's open connections are closed.
+    An "always" answer needs no running session. The open connections of a host or a port are closed.
     """
-    from sandbox.core.ipc.requests import KINDS_OF_RULES
-    from sandbox.core.supervisor.standing_answers import forget
+    from sandbox.cli import steering
 
-    given = _given(hosts, commands, remotes, pushes, requests)
-    if not (rules := [(KINDS_OF_RULES[name], rule) for name, each in given.items() for rule in each]):
-        raise SandboxError("say what to revoke, with --allow-host or --allow")
-    folders = Folders.of()
-    project, running = sessions.project_at(folders, os.getcwd()), False
-    # Answers outlive the sessions that gave them.
-    if session or any(info.project == project for _, info in sessions.every(folders)):
-        found = _find(session)
-        project, running = found.folder.info().project, found.state() == "running"
-        if running:
-            found.revoke(**given)
-            print(f"revoked in session {found.id}: {_listed(given)}")
-    if forgotten := forget(folders, project, rules, must_exist=not running):
-        print(f"no longer always allowed in this project: {printable(', '.join(forgotten))}")
+    steering.revoke(
+        session, _given(hosts, commands, remotes, pushes, requests, read, write, publish, host_ports)
+    )
 
 
 def _find(wanted: str | None) -> "Session":
@@ -144,7 +167,3 @@ def _given(*lists: list[str] | None) -> dict[str, list[str]]:
     from sandbox.core.ipc.requests import KINDS_OF_RULES
 
     return {name: rules or [] for name, rules in zip(KINDS_OF_RULES, lists, strict=True)}
-
-
-def _listed(given: dict[str, list[str]]) -> str:
-    return printable(", ".join(rule for rules in given.values() for rule in rules))

@@ -59,6 +59,25 @@ def attach(
     raise typer.Exit(conclude(client, folder, quiet=False, supervisor=None))
 
 
+@app.command(
+    "exec",
+    context_settings={"allow_interspersed_args": False},
+    epilog="Example: sandbox exec nightly -- git status",
+)
+def run_inside(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SESSION] [-- COMMAND]", help="With no command, a shell."),
+    ] = None,
+) -> None:
+    """Run a command in a running session, under its walls, guards and record."""
+    from sandbox.cli import steering
+
+    if words and words[1:]:
+        raise SandboxError("put -- before the command, as in `sandbox exec -- git status`")
+    raise typer.Exit(steering.run_inside(words[0] if words else None, ()))
+
+
 @app.command(epilog="Example: sandbox stop nightly")
 def stop(session: SessionArgument = None) -> None:
     """End a session: SIGTERM, then SIGKILL after a grace period."""

@@ -56,7 +56,7 @@ def add_broker(
     if git := plan.git:
         settings = git_plan.settings_inside(git, allowed, list(dict.fromkeys(trusted)), bundle)
         files = {**plan.inside.files, **git_plan.files_inside(git, folders.home)}
-        plan = plan._replace(inside=plan.inside._replace(files=files, git_config=settings, needs_python=True))
+        plan = plan._replace(inside=plan.inside._replace(files=files, git_config=settings))
     return plan
 
 
@@ -80,7 +80,7 @@ def _add_door(
     except OSError as error:
         raise SandboxError(f"cannot read git's settings: {error.filename}: {error.strerror}") from None
     named = git_plan.named_remotes(entries, user) if has_remotes else []
-    taken = {*plan.network.host_ports, *plan.network.publish, *(each.port for each in plan.brokered)}
+    taken = {*plan.ports_inside, *(each.port for each in plan.brokered)}
     port = next(port for port in count(git_plan.DOOR_PORT) if port not in taken)
     door = GitDoor(
         port, (), {each.address.key: each.name for each in reversed(named)}, has_remotes, policy.git.sign

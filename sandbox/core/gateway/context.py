@@ -126,9 +126,9 @@ class GatewayContext:
         listener.listen(socket.SOMAXCONN)
         self.watch(listener, accept)
 
-    def stop_listening(self, listener: socket.socket) -> None:
-        """What has already arrived is still served."""
-        self._listeners[listener]()
+    def stop_listening(self, listener: socket.socket, serves_arrivals: bool = True) -> None:
+        if serves_arrivals:
+            self._listeners[listener]()
         del self._listeners[listener]
         asyncio.get_running_loop().remove_reader(listener)
         listener.close()
@@ -136,7 +136,8 @@ class GatewayContext:
     def stop_all_listening(self) -> None:
         self.catch_up()
         for listener in list(self._listeners):
-            self.stop_listening(listener)
+            if listener in self._listeners:  # serving one may bring the news that another is revoked
+                self.stop_listening(listener)
 
     def cancel_tasks(self) -> None:
         for task in self._tasks:

@@ -16,6 +16,7 @@ from sandbox.core.ipc.messages import LFS_STAND_IN, GitDoor
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy import remotes
 from sandbox.core.policy.model import NetworkSettings, RemoteAccess, RemoteSettings
+from sandbox.core.policy.shapes import port_sides
 from sandbox.core.walls.mounts import OURS
 
 DOOR_PORT = 61000  # above the ephemeral range, and below the credentials' ports
@@ -122,7 +123,7 @@ def _is_allowed(network: NetworkSettings, origin: str) -> bool:
     from sandbox.core.policy.hosts import judge_host
 
     try:
-        is_inside = any(origin.endswith(f":{port}") for port in network.publish)
+        is_inside = any(origin.endswith(f":{port_sides(each)[1]}") for each in network.publish)
         return is_inside or judge_host(network, origin).decision == "allow"
     except SandboxError:
         return False

@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.messages import RegistryLogin, SignIns
 from sandbox.core.policy.model import NetworkSettings, RemoteAccess, Rules
+from sandbox.core.policy.shapes import port_sides
 from sandbox.core.walls.generated import BrokerInside
 
 if TYPE_CHECKING:
@@ -34,6 +36,25 @@ class NetworkPlan(NamedTuple):
         """For more than git's door."""
         network = self.network
         return bool(network.mode != "none" or network.host_ports or network.publish or self.brokered)
+
+    def check_ports(self) -> None:
+        """Raises SandboxError."""
+        published = [port_sides(each) for each in self.network.publish]
+        for host, inside in published:
+            if both := {host, inside}.intersection(self.network.host_ports):
+                raise SandboxError(
+                    f"port {min(both)} is both a host port and published; it can lead only one way"
+                )
+        for name, url in ((each.name, url) for each in self.brokered for url in each.destinations):
+            if url.is_loopback and url.port in dict(published):
+                raise SandboxError(
+                    f"port {url.port} is published and is {name}'s upstream, "
+                    "which would hand the key to the sandbox"
+                )
+
+    @property
+    def ports_inside(self) -> set[int]:
+        return {*self.network.host_ports, *(port_sides(each)[1] for each in self.network.publish)}
 
     @property
     def brokered_remotes(self) -> tuple[str, ...]:

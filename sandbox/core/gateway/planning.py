@@ -6,7 +6,6 @@ Every launch imports this module, so what only a network needs is imported on de
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.git.repository import find_repository
@@ -29,10 +28,9 @@ def plan_network(
     plan = NetworkPlan(network, {})
     if network.mode != "none" and network.registries:
         plan = _add_registries(plan, environ, folders, project)
-    if both := set(plan.network.host_ports) & set(network.publish):
-        raise SandboxError(f"port {min(both)} is both a host port and published; it can lead only one way")
     if policy.credentials:
         plan = _add_credentials(plan, policy, {**environ, **policy.environment.set}, folders)
+    plan.check_ports()
     has_remotes = not network.switched_off and (
         policy.git.remotes or policy.git.push or _has_remotes(project, folders)
     )
@@ -101,13 +99,7 @@ def _add_credentials(
         return plan._replace(notes=tuple(f"{each.name} is not brokered: --net none" for each in present))
     from sandbox.core.gateway.broker.credentials import plan_credentials
 
-    brokered = plan_credentials(present, environ, folders, {*plan.network.host_ports, *plan.network.publish})
-    for name, url in ((each.name, url) for each in brokered for url in each.destinations):
-        if url.is_loopback and url.port in plan.network.publish:
-            raise SandboxError(
-                f"port {url.port} is published and is {name}'s upstream, "
-                "which would hand the key to the sandbox"
-            )
+    brokered = plan_credentials(present, environ, folders, plan.ports_inside)
     variables = {name: value for credential in brokered for name, value in credential.variables().items()}
     return plan._replace(brokered=brokered, environment=plan.environment | variables)
 

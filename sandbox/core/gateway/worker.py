@@ -1,20 +1,20 @@
 """The gateway process: the sandbox's only way out."""
 
 import asyncio
-import errno
 import socket
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.context import BrokeredHost, GatewayContext, ServeClient
-from sandbox.core.gateway.dial import LOOPBACK, Dialer, MakeSocket
+from sandbox.core.gateway.dial import Dialer
 from sandbox.core.gateway.dns.resolver import Resolver
 from sandbox.core.gateway.proxy_settings import Proxies
 from sandbox.core.gateway.questions import Questions
 from sandbox.core.gateway.record import NetworkRecord
 from sandbox.core.gateway.relay.link import lay_link
+from sandbox.core.gateway.relay.ports import ForwardedPorts, bind_loopback
 from sandbox.core.gateway.relay.relay import Relay
 from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel
 from sandbox.core.ipc.codec import Decoder
@@ -27,16 +27,20 @@ from sandbox.core.ipc.messages import (
     GatewayStart,
     Leaving,
     ObserverToGateway,
+    PortPair,
+    PortsServed,
     Ready,
     Resume,
     RulesChanged,
     Served,
     ToGateway,
+    WantPorts,
 )
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.policy.addresses import parse_address
+from sandbox.core.policy.shapes import port_sides
 from sandbox.core.walls.confinement import confine
 
 if TYPE_CHECKING:
@@ -60,9 +64,8 @@ def serve(fd: int) -> None:
 
 
 def _serve(start: GatewayStart, supervisor: Channel[ToGateway]) -> None:
-    with ExitStack() as helpers:
-        maker = None if start.is_late else helpers.enter_context(closing(_socket_maker(start)))
-        if maker and start.link:
+    with closing(_socket_maker(start)) as maker:
+        if start.link:
             lay_link(maker, start.init_pid, start.link)
         confine(start.confinement, start.init_pid)
         try:
@@ -73,7 +76,7 @@ def _serve(start: GatewayStart, supervisor: Channel[ToGateway]) -> None:
 
 def _socket_maker(start: GatewayStart) -> SocketMaker:
     try:
-        return SocketMaker(start.init_pid, start.helper_filter)
+        return SocketMaker(start.init_pid, start.helper_filter, not start.is_late)
     except OSError as error:
         raise SandboxError(
             f"the gateway cannot set up the sandbox's network ({error.strerror}); "
@@ -81,7 +84,7 @@ def _socket_maker(start: GatewayStart) -> SocketMaker:
         ) from None
 
 
-async def _run(start: GatewayStart, maker: SocketMaker | None, supervisor: Channel[ToGateway]) -> None:
+async def _run(start: GatewayStart, maker: SocketMaker, supervisor: Channel[ToGateway]) -> None:
     with open(supervisor.descriptors.popleft(), "rb") as file:
         (secrets,) = Decoder[GatewaySecrets](GatewaySecrets, LONGEST_MESSAGE).feed(file.read())
     recorder: Channel[None] = Channel(supervisor.descriptors.popleft(), None)
@@ -102,7 +105,7 @@ class Gateway:
         start: GatewayStart,
         secrets: GatewaySecrets,
         context: GatewayContext,
-        maker: SocketMaker | None,
+        maker: SocketMaker,
         supervisor: Channel[ToGateway],
     ) -> None:
         self._start, self._secrets = start, secrets
@@ -111,23 +114,28 @@ class Gateway:
         self._supervisor = supervisor
         descriptors = supervisor.descriptors
         self._errands = descriptors.popleft()
-        self._door = socket.socket(fileno=descriptors.popleft()) if start.is_late else None
+        self._door = socket.socket(fileno=descriptors.popleft()) if start.has_open_door else None
         self._observer = (
             Channel[ObserverToGateway](descriptors[0], ObserverToGateway) if descriptors else None
         )
-        self._relay = Relay(context, maker) if maker else None
+        self._relay = Relay(context, maker)
         self._served: set[int] = set()  # ports on the sandbox's loopback
+        self._inside = partial(maker.make, NamespaceSide.SANDBOX)
+        self._ports = ForwardedPorts(context, self._relay, self._inside, self._served)
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[None] = self._loop.create_future()
 
     async def run(self) -> None:
         # A fault in a callback would otherwise only be logged, and leave the network half working.
         self._loop.set_exception_handler(lambda _, details: self._fault(details))
+        network = self._start.network
         if self._door:
-            self._context.listen(self._door, self._broker.serve_door)
-        if self._maker and self._relay:
-            await self._open_ports(partial(self._maker.make, NamespaceSide.SANDBOX), self._relay)
-            self._loop.add_reader(self._maker, self._lose_helper)
+            self._served.add(self._door.getsockname()[1])
+            self._context.listen(self._door, lambda client, actor: self._broker.serve_door(client, actor))
+        if not self._start.is_late:
+            self._open_own_ports()
+            self._ports.serve(network.host_ports, [PortPair(*port_sides(each)) for each in network.publish])
+        self._loop.add_reader(self._maker, self._lose_helper)
         if self._start.trusts_at_once:
             await self._broker.publish_authority()
         self._loop.add_reader(self._supervisor, self._hear_supervisor)
@@ -135,12 +143,11 @@ class Gateway:
             self._observer.send(Served(frozenset(self._served)))
             self._loop.add_reader(self._observer, self._catch_up)
         self._context.catch_up = self._catch_up
-        self._supervisor.send(Ready())
+        self._supervisor.send(Ready(tuple(self._ports.published)))
         self._hear_supervisor()
         await self._ended
         self._context.stop_all_listening()
-        if self._relay:
-            await self._relay.deliver(DELIVERY_SECONDS)
+        await self._relay.deliver(DELIVERY_SECONDS)
         self._context.cancel_tasks()
 
     @cached_property
@@ -149,13 +156,13 @@ class Gateway:
 
         return Broker(self._context, self._start, self._secrets, self._errands)
 
-    async def _open_ports(self, inside: MakeSocket, relay: Relay) -> None:
-        context, start, secrets = self._context, self._start, self._secrets
+    def _open_own_ports(self) -> None:
+        context, start, secrets, inside = self._context, self._start, self._secrets, self._inside
 
-        def serve_inside(port: int, serve: ServeClient, purpose: str = "the broker's port") -> None:
+        def serve_inside(port: int, serve: ServeClient) -> None:
             if port not in self._served:
                 self._served.add(port)
-                for listener in _bind_loopback(inside, port, purpose):
+                for listener in bind_loopback(inside, port, "the broker's port"):
                     context.listen(listener, serve)
 
         Resolver(context, inside(socket.AF_INET, socket.SOCK_DGRAM))
@@ -171,15 +178,10 @@ class Gateway:
                     context.brokered[origin.host, origin.port] = BrokeredHost(serve, reason)
         if start.door:
             serve_inside(start.door.port, lambda client, actor: self._broker.serve_door(client, actor))
-        for port in start.network.host_ports:
-            serve_inside(port, partial(relay.forward, port, socket.socket, False), "--host-port")
-        for port in set(start.network.publish):
-            for listener in _bind_loopback(socket.socket, port, "--publish"):
-                context.listen(listener, partial(relay.forward, port, inside, True), from_sandbox=False)
         self._listen_unannounced()
 
     def _listen_unannounced(self) -> None:
-        if self._relay and self._start.link and not self._observer:
+        if self._start.link and not self._observer:
             self._relay.listen_on_likely_ports()
 
     def _hear_supervisor(self) -> None:
@@ -198,6 +200,12 @@ class Gateway:
         elif isinstance(message, RulesChanged) and not self._start.network.switched_off:
             self._context.change_rules(message.network, message.access)
             self._listen_unannounced()
+        elif isinstance(message, WantPorts):
+            try:
+                self._ports.serve(message.host_ports, message.published)
+                self._supervisor.send(PortsServed(tuple(self._ports.published)))
+            except SandboxError as error:
+                self._supervisor.send(PortsServed(tuple(self._ports.published), str(error)))
         elif isinstance(message, Finish) and not self._ended.done():
             self._loop.remove_reader(self._supervisor)
             self._ended.set_result(None)
@@ -212,11 +220,10 @@ class Gateway:
             self._hear_supervisor()
             for message in messages:
                 if isinstance(message, Datagram):
-                    assert self._relay
                     self._relay.note_datagram(message.actor, parse_address(message.address), message.port)
                     continue
                 self._context.note_owner(message.owner if isinstance(message, Leaving) else message)
-                if isinstance(message, Leaving) and self._relay and not self._ended.done():
+                if isinstance(message, Leaving) and not self._ended.done():
                     error = self._relay.expect(message.owner, parse_address(message.address), message.port)
                     observer.send(Resume(message.call, error))
         except (EOFError, ConnectionError):
@@ -224,7 +231,6 @@ class Gateway:
             self._observer = None
 
     def _lose_helper(self) -> None:
-        assert self._maker
         self._loop.remove_reader(self._maker)
         raise SandboxError("the gateway's helper process died")
 
@@ -232,22 +238,3 @@ class Gateway:
         is_callback = "handle" in details and "exception" in details
         if is_callback and not self._ended.done():
             self._ended.set_exception(details["exception"])
-
-
-def _bind_loopback(make: MakeSocket, port: int, purpose: str) -> list[socket.socket]:
-    listeners = []
-    for family, address in zip((socket.AF_INET, socket.AF_INET6), LOOPBACK, strict=True):
-        try:
-            listener = make(family, socket.SOCK_STREAM)
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind((str(address), port))
-            listener.listen()
-        except OSError as error:
-            if family == socket.AF_INET6 and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
-                break
-            raise SandboxError(
-                f"{purpose} {port}: cannot listen on {address} ({error.strerror}); "
-                "stop the program that holds the port, or choose another above 1023"
-            ) from None
-        listeners.append(listener)
-    return listeners

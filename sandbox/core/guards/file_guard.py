@@ -28,6 +28,11 @@ class FileGuard:
     def __init__(self, plan: MountPlan, paths: PathResolver) -> None:
         self._plan, self._paths, self._view = plan, paths, plan.view
         self._protection = plan.protection
+        self.follow_plan()
+
+    def follow_plan(self) -> None:
+        plan = self._plan
+        self._revoked = {path for path, mount in plan.view.mounts.items() if mount.reason.kind == "revoked"}
         self._hidden = Protection(plan.hide, ())
         self._with_mounts = {os.path.dirname(path) for path in (*plan.view.mounts, *plan.pins)}
 
@@ -43,6 +48,12 @@ class FileGuard:
     def judge(
         self, act: Act, path: str, exists: bool, likely: bool, target: Target | None
     ) -> FileRefusal | None:
+        for each in (
+            (path, *([target.path] if target and not target.symbolic else ())) if self._revoked else ()
+        ):
+            # A process that is still in the covered tree finds files there that we do not.
+            if (mount := self._view.at(each)).path in self._revoked and not (exists and act == "mkdir"):
+                return FileRefusal(mount.reason)
         if exists and not likely and act in ("mkdir", "create", "node", "link"):
             return None  # EEXIST comes first, and `mkdir -p` relies on it
         if act == "rename" and target:

@@ -87,6 +87,11 @@ class Files:
         self._mirrors, self._private = mirrors, private
         self._held = HeldCalls(self._context, self._guard, mirrors, self._act_for)
 
+    def follow_plan(self) -> None:
+        self._guard.follow_plan()
+        self._folders.clear()
+        self._opened = None
+
     def tick(self) -> None:
         self._awaited, self._awaited_before, self._opened = set(), self._awaited, None
 

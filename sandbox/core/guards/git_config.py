@@ -9,12 +9,15 @@ import stat
 from sandbox.core.git import config as gitconfig
 from sandbox.core.linux.beneath import folder_on_host, open_beneath, read_regular
 from sandbox.core.linux.links import real_path
-from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.plan import MountPlan, PlanChange
 
 
 class GitConfigs:
     def __init__(self, plan: MountPlan) -> None:
         self._plan, self._walled = plan, set(plan.view.mounts)
+
+    def follow(self, change: PlanChange) -> None:
+        self._walled.update(mount.path for mount in change.mounts)
         self._at_launch: dict[str, bytes] = {}  # each walled config, from before its first change
 
     def is_mediated(self, path: str) -> bool:

@@ -32,8 +32,12 @@ from sandbox.core.ipc.messages import (
     Cover,
     Covered,
     Finish,
+    Halt,
+    Halted,
+    Joining,
     ModelNotice,
     ObserverStart,
+    PlanChanged,
     Ready,
     RulesChanged,
     Seal,
@@ -119,10 +123,10 @@ class Observer:
             supervisor.send,
             self._marker,
         )
-        self._sockets = Sockets(
-            context, network, start.has_gateway, dict(zip([start.door_port], door, strict=False))
-        )
-        configs = GitConfigs(context.plan)
+        self._sockets = Sockets(context, start, network, door, supervisor.send)
+        self._plan = context.plan
+        self._configs = configs = GitConfigs(context.plan)
+        self._joining: list[Joining] = []
         self._files = Files(
             context, self._watches, self._saving, start.saved_areas, start.numbers, reads, configs
         )
@@ -160,7 +164,8 @@ class Observer:
         poller = select.poll()
         for source in (self._listener.fd, self._supervisor, self._watches.fd, self._execs.exits.poller):
             poller.register(source, select.POLLIN)
-        poller.register(self._sockets, select.POLLIN)
+        for more in (self._sockets, self._listener.of_guests):
+            poller.register(more, select.POLLIN)
         with contextlib.suppress(EOFError):  # the supervisor died; the recorder still wants the rest
             while not self._finished:
                 self._while_busy()
@@ -208,7 +213,7 @@ class Observer:
         """Sleeps until there is work, and serves calls one at a time while another process owes a reply."""
         execs, deadline = self._execs, monotonic_ns() + TICK_NS
         while not self._finished:
-            unsettled = self._batch or execs.starting or execs.exits.ended
+            unsettled = self._batch or self._joining or execs.starting or execs.exits.ended
             patience = self._mirrors.patience()
             ready = poller.poll(
                 TICK_NS / 1e6 if unsettled else 200 if execs.asking else patience and patience * 1e3
@@ -216,9 +221,11 @@ class Observer:
             call = None
             for fd, happened in ready:
                 if fd == self._listener.fd and happened & select.POLLIN:
-                    call = self._listener.receive()
+                    call = call or self._listener.receive()
                 elif fd == self._listener.fd:
                     poller.unregister(fd)  # the tree has ended
+                elif fd == self._listener.of_guests.fileno() and not call:
+                    call = self._listener.receive()
                 elif fd == self._sockets.fileno():
                     self._sockets.receive()
             if not call or monotonic_ns() > deadline:
@@ -297,6 +304,11 @@ class Observer:
                 self._execs.answered(message)
             elif isinstance(message, RulesChanged):
                 self._execs.change_rules(CommandGuard(message.commands, message.brokered_remotes))
+                self._sockets.host_ports = message.network.host_ports
+            elif isinstance(message, Halt):
+                self._halt()
+            elif isinstance(message, Joining):
+                self._joining.append(message)
             elif isinstance(message, ModelNotice) and self._marker:
                 self._marker.tell(message.text)
             elif isinstance(message, Seal):
@@ -304,10 +316,29 @@ class Observer:
             elif isinstance(message, Finish):
                 self._finished = True
 
-    def _seal(self, label: str | None) -> None:
-        self._watches.by_path.clear()  # a restore may follow
+    def _halt(self) -> None:
+        """No call is judged by the old plan in the new view."""
+        self._flush()
+        self._supervisor.send(Halted())
+        while not isinstance(message := self._supervisor.wait(), PlanChanged | Finish):
+            self._unheard.append(message)
+        self._unheard += self._supervisor.receive()
+        if isinstance(message, Finish):
+            return self._unheard.append(message)
+        for change in message.changes:
+            self._plan.take(change)
+            self._configs.follow(change)
+            self._mirrors.follow(change)
+        self._files.follow_plan()
+        self._forget_paths()
+
+    def _forget_paths(self) -> None:
+        self._watches.by_path.clear()
         if self._files.hard_links:
             self._files.hard_links.index.expire()
+
+    def _seal(self, label: str | None) -> None:
+        self._forget_paths()  # a restore may follow
         if label is None:
             self._mirrors.settle_touched()
             self._saving.seal()
@@ -322,6 +353,10 @@ class Observer:
     def _tick(self) -> None:
         self._mirrors.tick()
         self._hear_supervisor()
+        while self._joining:
+            guest = self._joining.pop()
+            with contextlib.suppress(ProcessLookupError):
+                self._listener.join(guest.pid, guest.listener, self._execve, guest.own_execs)
         self._files.tick()
         self._saving.tick()
         self._execs.tick()

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sandbox.core.git import config as gitconfig
 from sandbox.core.git import layout, pointers
@@ -15,6 +15,7 @@ from sandbox.core.ipc.events import Actor, Event, FileEvent, Gap
 from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import entries_of, is_closed_for_good
 from sandbox.core.linux.beneath import read_file
+from sandbox.core.linux.detours import way_to
 from sandbox.core.linux.links import follow
 from sandbox.core.linux.moving import folder_opened_up, move_out
 from sandbox.core.linux.statx import birth_time_ns
@@ -36,6 +37,9 @@ class Quarantine:
         self._moved, self._since_ns = 0, since_ns
         self._missing: set[str] = set()  # the suspects that were not there at the last look
         self._there_before = {path for path in plan.protect if os.path.lexists(path)}
+
+    def protect_too(self, paths: Sequence[str]) -> None:
+        self._there_before.update(filter(os.path.lexists, paths))
 
     def consider(self, change: FileEvent) -> None:
         path = change.target if change.action == "rename" and change.target else change.path
@@ -120,14 +124,15 @@ class Quarantine:
     def _suspect_contents(self, folder: str, actor: Actor | None) -> None:
         if not stat.S_ISDIR(lookup.mode_of(folder)):
             return
-        for entry in entries_of(folder):
+        for entry in entries_of(way_to(folder)):
+            path = f"{folder}/{entry.name}"
             if entry.is_dir(follow_symlinks=False):
-                self._suspects.add(entry.path + "/", actor)
+                self._suspects.add(path + "/", actor)
             if not self._guarded:
-                if self._plan.protection.reason_for(entry.path):
-                    self._suspects.add(entry.path, actor)
-            elif _may_be_gits(entry.path) and os.lstat(entry).st_ctime_ns >= self._since_ns:
-                self._suspect(entry.path, actor)
+                if self._plan.protection.reason_for(path):
+                    self._suspects.add(path, actor)
+            elif _may_be_gits(path) and os.lstat(entry).st_ctime_ns >= self._since_ns:
+                self._suspect(path, actor)
 
     def _offence(self, path: str, final: bool) -> Reason | None:
         plan, folder, name = self._plan, os.path.dirname(path), fold(os.path.basename(path))
@@ -156,7 +161,7 @@ class Quarantine:
         """It may lead only to a git folder that is guarded in turn."""
         plan, folder = self._plan, os.path.dirname(path)
         try:
-            spelled = pointers.parse(read_file(path, pointers.SIZE_LIMIT), path)
+            spelled = pointers.parse(read_file(way_to(path), pointers.SIZE_LIMIT), path)
             if spelled is None:
                 return not final or os.lstat(path).st_size == 0
             target, links = follow(spelled)
@@ -205,7 +210,7 @@ def _role_by_structure(path: str) -> layout.GitRole | None:
 
 def _objection(config: str) -> str | None:
     try:
-        content = read_file(config, gitconfig.SIZE_LIMIT)
+        content = read_file(way_to(config), gitconfig.SIZE_LIMIT)
     except OSError as error:
         return None if error.errno in (errno.ENOENT, errno.EINVAL) else f"unreadable ({error.strerror})"
     return gitconfig.objection(b"", content, lambda _: "/modules/" in config)

@@ -5,7 +5,7 @@ import os
 import select
 import socket
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from os import fsdecode
 from typing import TYPE_CHECKING
@@ -19,7 +19,9 @@ from sandbox.core.ipc.messages import (
     Datagram,
     GatewayToObserver,
     Leaving,
+    Listening,
     LookupSocket,
+    ObserverStart,
     ObserverToGateway,
     OpenDoor,
     PortOwner,
@@ -32,7 +34,8 @@ from sandbox.core.policy.reasons import NO_NETWORK, OUTSIDE
 if TYPE_CHECKING:
     from sandbox.core.guards.offline_resolver import OfflineResolver
 
-_DNS_PORT = 53
+_DNS_PORT, _FIRST_EPHEMERAL = 53, 32768
+_MOST_TOLD = 20  # ports to offer for publishing
 _MSG_NAME = struct.Struct("PI")  # msg_name and msg_namelen, with which both headers start
 _SOCKADDR_SIZE, _MMSGHDR_SIZE, _UIO_MAXIOV = 128, 64, 1024
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -42,13 +45,20 @@ _SupervisorLine = Channel[LookupSocket | OpenDoor]
 
 class Sockets:
     def __init__(
-        self, context: CallContext, way_out: int, has_gateway: bool, door: Mapping[int | None, int]
+        self,
+        context: CallContext,
+        start: ObserverStart,
+        way_out: int,
+        late: Sequence[int],
+        tell: Callable[[Listening], None],
     ) -> None:
         """`way_out` leads to the gateway or, with none, to the supervisor.
 
-        `door` has the port of git's door and a socket to its gateway, where there is one for that alone.
+        Then `late` has a socket to the gateway that may yet start, for git's door or a granted port.
         """
-        self._door = {port: Channel[GatewayToObserver](fd, GatewayToObserver) for port, fd in door.items()}
+        self._late = Channel[GatewayToObserver](late[0], GatewayToObserver) if late else None
+        self._door_port, self.host_ports, has_gateway = start.door_port, start.host_ports, start.has_gateway
+        self._tell_supervisor, self._ports_told = tell, set[int]()
         self.waiting: set[int] = set()  # calls that the gateway is to answer
         self._context = context
         self._supervisor = None if has_gateway else _SupervisorLine(way_out, LookupSocket | OpenDoor)
@@ -115,10 +125,11 @@ class Sockets:
                 self._tell(self._gateway, Leaving(call[0], _owner(task, call), host, port))
                 return None
             note(NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor))
-        elif port in self._door:
-            self._ask_once(OpenDoor)
-            self._tell(self._door[port], _owner(task, call))
-        elif port in (self._served or ()):
+        elif self._late and (port == self._door_port or port in self.host_ports):
+            if port == self._door_port:
+                self._ask_once(OpenDoor)
+            self._tell(self._late, _owner(task, call))
+        elif port in (self._served or ()) or port in self.host_ports:
             self._announce(_owner(task, call))
         elif port == _DNS_PORT and (owner := _owner(task, call)).kind == socket.SOCK_DGRAM:
             self._announce(owner)
@@ -245,6 +256,10 @@ class Sockets:
                 return error.errno or errno.EINVAL
             host, port = theirs.getsockname()[:2]
         self._context.batch.append(NetworkEvent("listen", host, port, actor=task.process.actor))
+        if port < _FIRST_EPHEMERAL and port not in self._ports_told and len(self._ports_told) < _MOST_TOLD:
+            self._ports_told.add(port)
+            with suppress(ConnectionError):
+                self._tell_supervisor(Listening(port, task.process.actor))
         return 0
 
 

@@ -8,6 +8,7 @@ from typing import Any, Generic
 from msgspec import Struct
 
 from sandbox.core.ipc.codec import Decoder, MessageT, encode
+from sandbox.core.linux.polling import is_readable
 
 # One exec can have 6 MB of arguments, and JSON spells a byte with up to six.
 LONGEST_MESSAGE = 64 << 20
@@ -20,6 +21,7 @@ class Channel(Generic[MessageT]):
         """Takes the descriptor over. A message that is no `incoming`, or is past `limit`, is a BadMessage."""
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, fd)
         self.descriptors: deque[int] = deque()  # that came with what `wait` has read
+        self.takes_descriptors = False  # `receive` keeps them too
         self.backlog = bytearray()  # what `post` could not send yet
         self.last_size = 0  # in bytes, of what `receive` last read
         self._decoder: Decoder[MessageT] = Decoder(incoming, limit)
@@ -58,23 +60,29 @@ class Channel(Generic[MessageT]):
             messages, self._arrived = self._arrived, []
             return messages
         try:
-            data = self.socket.recv(_READ_SIZE, socket.MSG_DONTWAIT)
+            if self.takes_descriptors:
+                data = self._read_with_descriptors() if is_readable(self.socket) else None
+            else:
+                data = self.socket.recv(_READ_SIZE, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return []
         except ConnectionError:
             data = b""
-        return self._decode(data)
+        return [] if data is None else self._decode(data)
 
     def wait(self) -> MessageT:
         """Blocks for the next message, and keeps the descriptors that come with it."""
         while not self._arrived:
-            data, descriptors, _, _ = socket.recv_fds(self.socket, _READ_SIZE, _MOST_DESCRIPTORS)
-            self.descriptors += descriptors
-            self._arrived = self._decode(data)
+            self._arrived = self._decode(self._read_with_descriptors())
         return self._arrived.pop(0)
 
     def close(self) -> None:
         self.socket.close()
+
+    def _read_with_descriptors(self) -> bytes:
+        data, descriptors, _, _ = socket.recv_fds(self.socket, _READ_SIZE, _MOST_DESCRIPTORS)
+        self.descriptors += descriptors
+        return data
 
     def _decode(self, data: bytes) -> list[MessageT]:
         if not data:

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from sandbox.core.ipc.events import About, Reply
-from sandbox.core.ipc.requests import FIRST_KINDS, Request
+from sandbox.core.ipc.events import About, Grantable, Reply
+from sandbox.core.ipc.requests import FIRST_KINDS, Request, Scope
 
 VERSION = 1
 
@@ -51,16 +51,25 @@ class AnswerRequest(ControlMessage, tag="answer"):
     answer: Reply
     by: str
     kinds: tuple[About, ...] = FIRST_KINDS  # among which it is, if it has no number
+    refuses: Scope = "once"  # how long a no lasts
 
 
 class Grant(ControlMessage, tag="grant"):
     hosts: list[str]
     commands: list[str]
-    others: tuple[tuple[About, str], ...] = ()
+    others: tuple[tuple[Grantable, str], ...] = ()
 
 
 class Revoke(Grant, tag="revoke"):
     pass
+
+
+class RunInside(ControlMessage, tag="exec"):
+    """With a descriptor for each other stream. From then on, the connection is about that command."""
+
+    command: list[str]
+    terminal_streams: tuple[int, ...] = ()
+    size: tuple[int, int, int, int] = (24, 80, 0, 0)
 
 
 class Describe(ControlMessage, tag="describe"):
@@ -126,6 +135,7 @@ FromClient = (
     | AnswerRequest
     | Grant
     | Revoke
+    | RunInside
     | Describe
     | TellAgent
     | SealTimeline
@@ -197,11 +207,13 @@ class Description(ControlMessage, tag="session"):
     has_terminal: bool
     detach_key: str
     rewind_key: str = "none"
+    published: tuple[tuple[int, int], ...] = ()  # on the host, and inside
 
 
 class Notice(ControlMessage, tag="notice"):
     text: str
     problem: bool
+    is_offer: bool = False  # worth showing over a full-screen program too
 
 
 class Output(ControlMessage, tag="output"):

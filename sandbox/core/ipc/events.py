@@ -11,7 +11,8 @@ from sandbox.core.walls.mounts import Area
 EventKind = Literal["process", "file", "network", "policy", "session"]
 Outcome = Literal["done", "blocked", "failed", "unconfirmed"]
 FileAction = Literal["create", "write", "delete", "rename", "mkdir", "link", "attributes", "read"]
-About = Literal["command", "host", "remote", "push", "request"]
+About = Literal["command", "host", "remote", "push", "request", "link"]
+Grantable = Literal[About, "read", "write", "publish", "host port"]
 CheckpointKind = Literal["start", "prompt", "command", "manual"]
 Reply = Literal["once", "session", "always", "no"]
 
@@ -120,6 +121,12 @@ class Signing(_EventBase):
     error: str | None = None
 
 
+class DoorUsed(_EventBase):
+    kind, action = "session", "desktop"
+    door: Literal["link", "paste"]
+    subject: str  # the link's host, or the image's type
+
+
 class Ask(_EventBase):
     kind, action = "policy", "ask"
     request: int
@@ -143,7 +150,7 @@ class AskAnswered(_EventBase):
 class RuleChange(_EventBase):
     kind = "policy"
     action: Literal["grant", "revoke"]
-    about: About
+    about: Grantable
     subject: str
     rule: Reason
 
@@ -205,5 +212,5 @@ class Gap(_EventBase):
 
 Event = (
     FileEvent | Exec | Exit | NetworkEvent | BrokerRequest | Ask | AskAnswered | RuleChange | Reload
-    | SessionStart | SessionEnd | CheckpointEvent | MaskUsed | Gap | PushEvent | Signing
+    | SessionStart | SessionEnd | CheckpointEvent | MaskUsed | Gap | PushEvent | Signing | DoorUsed
 )  # fmt: skip

@@ -21,7 +21,7 @@ from sandbox.core.policy.model import (
 )
 from sandbox.core.walls.confinement import Confinement
 from sandbox.core.walls.mounts import Area
-from sandbox.core.walls.plan import PlanOutline
+from sandbox.core.walls.plan import PlanChange, PlanOutline
 
 Role = Literal["observer", "recorder", "gateway"]
 LONGEST_SUBJECT = 50_000  # characters of a command line that a person can be asked about
@@ -66,7 +66,7 @@ class Fingerprints(NamedTuple):
 class ObserverStart(_Message):
     """With the seccomp listener, a socket to the recorder, and one to the gateway or for `LookupSocket`.
 
-    Where the gateway starts at the first use of git's door, a fourth leads to it.
+    Where the gateway may start later, a fourth leads to it.
     """
 
     init_pid: int  # of the sandbox's first process, as the host numbers it
@@ -84,6 +84,7 @@ class ObserverStart(_Message):
     agent: dict[str, Any]  # of the [agent] table, what tells its prompts and commands
     is_plain_shell: bool  # the command is a shell that reads commands from its standard input
     door_port: int | None  # of a gateway that is yet to start
+    host_ports: tuple[int, ...]
     brokered_remotes: tuple[str, ...]  # a push to these is judged on the wire
 
 
@@ -167,7 +168,7 @@ class LinkRequest(NamedTuple):
 class GatewayStart(_Message):
     """With a socket for its secrets, one to the recorder and, where calls are paused, one to the observer.
 
-    Before the last come one for errands and, for a gateway that starts late, the listener of git's door.
+    Before the last come one for errands and, with `has_open_door`, the listener of git's door.
     """
 
     init_pid: int
@@ -180,7 +181,8 @@ class GatewayStart(_Message):
     access: RemoteAccess = RemoteAccess()
     sign_ins: SignIns | None = None
     trusts_at_once: bool = False  # clients inside must know the session's authority before they start
-    is_late: bool = False  # it serves git's door alone
+    is_late: bool = False  # the session has no network, so it serves only git's door and granted ports
+    has_open_door: bool = False
 
 
 class GatewaySecrets(_Message):
@@ -191,8 +193,56 @@ class GatewaySecrets(_Message):
     logins: tuple[RegistryLogin, ...] = ()
 
 
+class PortPair(NamedTuple):
+    host: int  # 0 asks for any free one
+    inside: int
+
+
 class Ready(_Message):
     """From a worker that has confined itself. The command waits for all of them."""
+
+    published: tuple[PortPair, ...] = ()
+
+
+class WantPorts(_Message):
+    """To the gateway: serve these from now on. It replies with `PortsServed`."""
+
+    host_ports: tuple[int, ...]
+    published: tuple[PortPair, ...]
+
+
+class PortsServed(_Message):
+    published: tuple[PortPair, ...]
+    error: str | None = None  # then nothing has changed
+
+
+class Halt(_Message):
+    """To the observer: reply with `Halted`, and judge no call until `PlanChanged`."""
+
+
+class Halted(_Message):
+    pass
+
+
+class PlanChanged(_Message):
+    """To the recorder, each change comes with a descriptor of its detour, and one of that's namespace."""
+
+    changes: list[PlanChange]
+
+
+class Joining(_Message):
+    """To the observer: this process has a listener of its own. It stays outside, and its child goes in."""
+
+    pid: int
+    listener: int
+    own_execs: int  # that come before the command's
+
+
+class Listening(_Message):
+    """From the observer: a program inside has begun to listen on a port that it chose."""
+
+    port: int
+    actor: Actor | None
 
 
 class Finish(_Message):
@@ -341,11 +391,24 @@ class Resume(_Message):
     error: int  # 0 lets the call go on
 
 
-ToObserver = ObserverStart | ModelNotice | Seal | Covered | Answered | RulesChanged | Finish
-ToGateway = GatewayStart | Answered | RulesChanged | Finish
-ToRecorder = RecorderStart | Batch | TreeEnded
+ToObserver = (
+    ObserverStart
+    | ModelNotice
+    | Seal
+    | Covered
+    | Answered
+    | RulesChanged
+    | Finish
+    | Halt
+    | PlanChanged
+    | Joining
+)
+ToGateway = GatewayStart | Answered | RulesChanged | WantPorts | Finish
+ToRecorder = RecorderStart | Batch | PlanChanged | TreeEnded
 # The observer and the gateway, to the supervisor.
-FromGuard = Ready | Failed | Exiting | Question | Withdrawn | Sealed | Cover
+FromGuard = (
+    Ready | Failed | Exiting | Question | Withdrawn | Sealed | Cover | Halted | PortsServed | Listening
+)
 FromRecorder = Ready | Failed | Exiting | RecordClosed
 ObserverToGateway = PortOwner | Leaving | Datagram
 GatewayToObserver = Served | Resume

@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, Self
 
 from sandbox.core.errors import SandboxError
@@ -59,10 +59,12 @@ class ControlConnection:
     def fileno(self) -> int:
         return self.socket.fileno()
 
-    def send(self, message: ControlMessage) -> None:
+    def send(self, message: ControlMessage, descriptors: Sequence[int] = ()) -> None:
         """A supervisor that has gone is noticed by `read`, after its last messages."""
+        line = encode(message, LONGEST_MESSAGE)
         try:
-            self.socket.sendall(encode(message, LONGEST_MESSAGE), socket.MSG_NOSIGNAL)
+            sent = socket.send_fds(self.socket, [line[:1]], descriptors) if descriptors else 0
+            self.socket.sendall(line[sent:], socket.MSG_NOSIGNAL)
         except ConnectionError:
             return
 
@@ -84,9 +86,9 @@ class ControlConnection:
             raise SandboxError(message.message, message.status)
         return message
 
-    def call(self, message: ControlMessage) -> list[ControlMessage]:
+    def call(self, message: ControlMessage, descriptors: Sequence[int] = ()) -> list[ControlMessage]:
         """Sends a message, and returns all that arrives before its `Done`."""
-        self.send(message)
+        self.send(message, descriptors)
         replies = []
         while not isinstance(reply := self.receive(), Done):
             replies.append(reply)
@@ -96,17 +98,17 @@ class ControlConnection:
 def connect(folder: HasSocket) -> ControlConnection:
     end = socket.socket(socket.AF_UNIX)
     try:
-        _at_socket(folder, end.connect)
+        _at_socket(folder.path, SOCKET_NAME, end.connect)
     except (FileNotFoundError, ConnectionError):
         end.close()
         raise Disconnected(f"session {folder.id} is not running; `sandbox ls` shows those that are") from None
     return ControlConnection(end)
 
 
-def listen(folder: HasSocket) -> socket.socket:
+def listen(folder: str, name: str = SOCKET_NAME) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-    _at_socket(folder, listener.bind)
-    os.chmod(f"{folder.path}/{SOCKET_NAME}", 0o600)
+    _at_socket(folder, name, listener.bind)
+    os.chmod(f"{folder}/{name}", 0o600)
     listener.listen()
     return listener
 
@@ -117,10 +119,10 @@ def peer_of(end: socket.socket) -> tuple[int, int]:
     return int.from_bytes(credentials[:4], sys.byteorder), int.from_bytes(credentials[4:8], sys.byteorder)
 
 
-def _at_socket(folder: HasSocket, action: Callable[[str], None]) -> None:
+def _at_socket(folder: str, name: str, action: Callable[[str], None]) -> None:
     # A socket's path holds 107 bytes, and the state folder's may be longer.
-    fd = os.open(folder.path, os.O_PATH | os.O_DIRECTORY)
+    fd = os.open(folder, os.O_PATH | os.O_DIRECTORY)
     try:
-        action(f"/proc/self/fd/{fd}/{SOCKET_NAME}")
+        action(f"/proc/self/fd/{fd}/{name}")
     finally:
         os.close(fd)

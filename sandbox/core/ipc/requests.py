@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.events import About, Reply
+from sandbox.core.ipc.events import About, Grantable, Reply
 from sandbox.core.text import printable, shorten
 
 Scope = Literal["once", "session", "always"]
@@ -21,8 +21,9 @@ GRANTED_IN: dict[About, tuple[str, str]] = {
     "request": ("network", "requests"),
 }
 # By the keywords of the API's `grant`.
-KINDS_OF_RULES: dict[str, About] = {
+KINDS_OF_RULES: dict[str, Grantable] = {
     "hosts": "host", "commands": "command", "remotes": "remote", "pushes": "push", "requests": "request",
+    "read": "read", "write": "write", "publish": "publish", "host_ports": "host port",
 }  # fmt: skip
 
 REASONS: dict[Reply, str] = {
@@ -30,6 +31,11 @@ REASONS: dict[Reply, str] = {
     "session": "allowed for this session",
     "always": "always allowed in this project",
     "no": "the answer was no",
+}
+REFUSALS: dict[Scope, str] = {
+    "once": REASONS["no"],
+    "session": "refused for this session",
+    "always": "always refused in this project",
 }
 
 
@@ -70,6 +76,11 @@ class Request(_RequestTuple):
     def brief(self) -> str:
         return f"`{shorten(printable(self.subject), 80)}`"
 
+    @property
+    def refusal(self) -> str:
+        """What a lasting no covers, as `session.refuse` spells it."""
+        return refusal_of(self.kind, self.grant, self.subject)
+
     def effect_of(self, reply: Reply) -> Reply:
         """A yes cannot last where no rule can name the request."""
         return reply if self.grant or reply == "no" else "once"
@@ -84,8 +95,14 @@ class Request(_RequestTuple):
         return {name: text for name, text in where.items() if text} | {
             "from": asker + (f" and {self.waiting - 1} more" if self.waiting > 1 else ""),
             "rule": f"{self.rule} ({self.source})" if self.source else self.rule,
-            "grants": f"{self.grant or 'nothing'}, if allowed for the session or always",
+            "grants": f"{self.grant}, if allowed for the session or always"
+            if self.grant
+            else "this once only",
         }
+
+
+def refusal_of(kind: About, grant: str, subject: str) -> str:
+    return f"{kind} {grant or (subject.split('/', 3)[2] if kind == 'link' else subject)}"
 
 
 def checked_kinds(kinds: Sequence[str]) -> tuple[About, ...]:

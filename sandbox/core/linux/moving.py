@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
+from sandbox.core.linux import detours
 from sandbox.core.linux.beneath import open_beneath
 from sandbox.core.linux.copying import copy_with_holes
 
@@ -42,9 +43,9 @@ def folder_opened_up(path: str, may_change: Callable[[str], bool]) -> Iterator[i
         fd, reached = os.open("/", os.O_PATH), ""
         try:
             for name in filter(None, path.split("/")):
-                fd, above = open_beneath(fd, name, os.O_PATH | os.O_DIRECTORY), fd
-                os.close(above)
                 reached += "/" + name
+                fd, above = open_beneath(*detours.at(reached) or (fd, name), os.O_PATH | os.O_DIRECTORY), fd
+                os.close(above)
                 needed = stat.S_IRWXU if reached == path else stat.S_IXUSR
                 if os.fstat(fd).st_mode & needed != needed and may_change(reached):
                     borrowed.callback(os.close, held := os.dup(fd))

@@ -9,7 +9,8 @@ import select
 import struct
 
 from sandbox.core.linux.libc import checked, libc, plain_libc
-from sandbox.core.linux.process import SockFprog
+from sandbox.core.linux.polling import is_readable
+from sandbox.core.linux.process import SockFprog, pidfd_getfd, pidfd_open
 
 CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
 
@@ -17,6 +18,7 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _RECV, _SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _ADDFD = 0x40182103
 _SYNC_WAKE_UP = 1
+_GUESTS_WAIT_MS = 10  # no signal ends a poll
 
 _unpack_call = struct.Struct("QI4xi12x6Q").unpack
 _pack_answer = struct.Struct("QqiI").pack
@@ -32,38 +34,91 @@ def install(seccomp: int, program: bytes) -> int:
     return checked(listener)
 
 
+class _Guest:
+    """A further filter's. No call is judged before the command's exec, nor any of the process outside."""
+
+    def __init__(self, outsider: int, execve: int, own_execs: int) -> None:
+        self.pidfd = pidfd_open(outsider)
+        self._outsider, self._execve, self._own_execs = outsider, execve, own_execs
+
+    def is_ours(self, thread: int, number: int) -> bool:
+        if self._own_execs >= 0 and number == self._execve:
+            self._own_execs -= 1
+        return self._own_execs >= 0 or (thread == self._outsider and not is_readable(self.pidfd))
+
+
 class Listener:
     def __init__(self, fd: int) -> None:
         self.fd = fd
+        self.of_guests = select.epoll()  # readable when `receive` has work from one of them
+        self._guests: dict[int, _Guest] = {}  # by listener
+        self._came_by: dict[int, int] = {}  # the listener of each guest's call that waits
+        self._turn = 0
         self._buffer = bytearray(_BLANK)
         pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
         self._arguments = fd, ctypes.c_ulong.from_param(_RECV), ctypes.byref(pinned)
         self._ioctl = plain_libc.ioctl  # fcntl's own retries after a signal, from Python 3.14 on
         self._poller = select.poll()
-        self._poller.register(fd, select.POLLIN)
+        for source in (fd, self.of_guests):
+            self._poller.register(source, select.POLLIN)
         with contextlib.suppress(OSError):  # before Linux 6.6
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
+    def join(self, pid: int, its_listener: int, execve: int, own_execs: int) -> None:
+        """Takes the calls of another filter too, from the process that holds its listener."""
+        fd = pidfd_getfd(pid, its_listener)
+        self._guests[fd] = _Guest(pid, execve, own_execs)
+        self.of_guests.register(fd, select.EPOLLIN)
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
+
     def has_call(self) -> bool:
-        ready = self._poller.poll(0)
-        return bool(ready and ready[0][1] & select.POLLIN)
+        return any(happened & select.POLLIN for _, happened in self._poller.poll(0))
 
     def receive(self) -> tuple[int, ...] | None:
         """Blocks. Gives (id, thread, number, six arguments), or None after a signal or a lost call."""
         self._buffer[:] = _BLANK
+        if self._guests:
+            return self._receive_from_any()
         if self._ioctl(*self._arguments):
             return None
         return _unpack_call(self._buffer)
 
+    def _receive_from_any(self) -> tuple[int, ...] | None:
+        ready = dict(self._poller.poll(_GUESTS_WAIT_MS))
+        if ready.pop(self.of_guests.fileno(), 0):
+            ready |= dict(self.of_guests.poll(0))
+        for fd in [fd for fd in ready if fd in self._guests and not ready[fd] & select.POLLIN]:
+            self._drop(fd)  # its last process has ended
+        if not (calling := [fd for fd, happened in ready.items() if happened & select.POLLIN]):
+            return None
+        self._turn += 1
+        if self._ioctl(fd := calling[self._turn % len(calling)], *self._arguments[1:]):
+            return None
+        call = _unpack_call(self._buffer)
+        if guest := self._guests.get(fd):
+            self._came_by[call[0]] = fd
+            if guest.is_ours(call[1], call[2]):
+                self.answer(call[0], CONTINUE)
+                return None
+        return call
+
+    def _drop(self, fd: int) -> None:
+        self.of_guests.unregister(fd)
+        os.close(self._guests.pop(fd).pidfd)
+        os.close(fd)
+        self._came_by = {call: each for call, each in self._came_by.items() if each != fd}
+
     def answer(self, call: int, answer: int) -> bool:
         """False if the call no longer waits: it was killed or, before Linux 5.19, interrupted."""
-        return self._send(_pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0))
+        packed = _pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0)
+        return self._send(self._came_by.pop(call, self.fd), packed)
 
-    def _send(self, packed: bytes) -> bool:
+    def _send(self, listener: int, packed: bytes) -> bool:
         try:
-            fcntl.ioctl(self.fd, _SEND, packed)
+            fcntl.ioctl(listener, _SEND, packed)
         except InterruptedError:
-            return self._send(packed)
+            return self._send(listener, packed)
         except (FileNotFoundError, BlockingIOError):  # the latter after `answer_with`
             return False
         return True
@@ -71,12 +126,13 @@ class Listener:
     def answer_with(self, fd: int, cloexec: bool) -> None:
         """The call that was received last returns a copy of `fd`, as if it had opened that file."""
         call = self.last_call()[0]
+        listener = self._came_by.get(call, self.fd)
         request = bytearray(struct.pack("QIIII", call, 0, fd, 0, os.O_CLOEXEC * cloexec))
         while True:
             with contextlib.suppress(InterruptedError):
-                theirs = fcntl.ioctl(self.fd, _ADDFD, request)
+                theirs = fcntl.ioctl(listener, _ADDFD, request)
                 break
-        self._send(_pack_answer(call, theirs, 0, 0))
+        self._send(listener, _pack_answer(call, theirs, 0, 0))
 
     def still_waits(self) -> bool:
         """Of the call that was received last. If it does, what was read of its memory is its own."""
@@ -87,7 +143,7 @@ class Listener:
 
     def is_waiting(self, call: int) -> bool:
         try:
-            fcntl.ioctl(self.fd, _ID_VALID, struct.pack("Q", call))
+            fcntl.ioctl(self._came_by.get(call, self.fd), _ID_VALID, struct.pack("Q", call))
         except OSError as error:
             return error.errno != errno.ENOENT
         return True

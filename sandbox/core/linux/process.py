@@ -2,12 +2,13 @@
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import os
 import signal
 import struct
 import termios
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 from sandbox.core.linux.libc import checked, libc
 
@@ -21,6 +22,7 @@ _NS_GET_PID_IN_PIDNS = 0x8004B708
 
 _ASK_NOTHING_MORE = bytes(64)
 _unpack_parent = struct.Struct("24xI36x").unpack
+_PR_CAPBSET_DROP = 24
 
 
 def _prctl(option: int, value: object) -> None:
@@ -30,6 +32,17 @@ def _prctl(option: int, value: object) -> None:
 
 def die_with_parent() -> None:
     _prctl(_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def drop_bounding_set() -> None:
+    """So that not even root has a capability after the next exec."""
+    for capability in range(64):
+        try:
+            _prctl(_PR_CAPBSET_DROP, capability)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return
 
 
 def set_no_new_privs() -> None:
@@ -167,14 +180,19 @@ def ask_for_short_slices(sched_setattr: int) -> None:
 
 
 def is_used_in(root: int, folder: str) -> bool:
-    """Whether a process under that root works in the folder, or has it or anything in it open."""
-    proc = f"/proc/self/fd/{root}/proc"
+    return any(users_of(root, folder))
+
+
+def users_of(root: int, folder: str, apart_from: Sequence[str] = ()) -> Iterator[tuple[int, str]]:
+    """The pid and name of each process under that root that works in the folder, or has any of it open."""
+    proc, others = f"/proc/self/fd/{root}/proc", tuple(f"{each}/" for each in apart_from)
     for pid in filter(str.isdecimal, os.listdir(proc)):
         links = ["cwd"]
         with contextlib.suppress(OSError):
             links += (f"fd/{fd}" for fd in os.listdir(f"{proc}/{pid}/fd"))
         for link in links:
             with contextlib.suppress(OSError):
-                if f"{os.readlink(f'{proc}/{pid}/{link}')}/".startswith(folder + "/"):
-                    return True
-    return False
+                path = f"{os.readlink(f'{proc}/{pid}/{link}')}/"
+                if path.startswith(folder + "/") and not path.startswith(others):
+                    yield int(pid), os.fsdecode(read_proc(f"{proc}/{pid}/comm")).strip()
+                    break

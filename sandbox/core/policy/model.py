@@ -76,10 +76,16 @@ class NetworkSettings(NamedTuple):
     deny: Annotated[Rules, ProfileKey("denied host")] = ()
     unlisted: Annotated[Literal["ask", "deny"], ProfileKey()] = "deny"
     host_ports: Annotated[tuple[int, ...], ProfileKey("port")] = ()
-    publish: Annotated[tuple[int, ...], ProfileKey("port")] = ()
+    publish: Annotated[tuple[int | str, ...], ProfileKey("published port")] = ()
     registries: Annotated[Rules, ProfileKey("registry")] = ()
     switched_off: bool = False  # by an explicit `--net none`, which turns the broker off too
     requests: Annotated[Rules, ProfileKey("request")] = ()  # beside each credential's own `allow`
+
+
+class DesktopSettings(NamedTuple):
+    notify: Annotated[bool, ProfileKey()] = True
+    links: Annotated[bool, ProfileKey()] = False
+    paste: Annotated[bool, ProfileKey()] = False
 
 
 class RemoteSettings(NamedTuple):
@@ -144,6 +150,7 @@ class SessionSettings(NamedTuple):
     detach_key: Annotated[str, ProfileKey("control key")] = "ctrl-]"
     rewind_key: Annotated[str, ProfileKey("control key or none")] = "ctrl-^"
     plugins: Annotated[Rules, ProfileKey()] = ()
+    refuse: Annotated[Rules, ProfileKey("refusal")] = ()  # requests that get a no, and are not shown
     helper_timeout: Annotated[float, ProfileKey("duration")] = 30  # for a host program that gives a secret
 
 
@@ -167,6 +174,7 @@ class Policy(NamedTuple):
     layers: tuple[str, ...] = ()  # the names of the layers, earliest first
     files: tuple[str, ...] = ()  # the files that a live reload watches, present or not
     git: RemoteSettings = RemoteSettings()
+    desktop: DesktopSettings = DesktopSettings()
 
 
 class Options(NamedTuple):
@@ -201,8 +209,13 @@ class Options(NamedTuple):
         Flag("Network", "Reach one port of the host's loopback.", "PORT", "network.host_ports"),
     ] = ()
     publish: Annotated[
-        Sequence[int],
-        Flag("Network", "Offer one port on the host's loopback.", "PORT", "network.publish"),
+        Sequence[int | str],
+        Flag(
+            "Network",
+            "Offer a port on the host's loopback; 0 picks a free one.",
+            "[HOST:]PORT",
+            "network.publish",
+        ),
     ] = ()
     allow: Annotated[
         Sequence[str],

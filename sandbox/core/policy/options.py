@@ -95,7 +95,8 @@ def _values(option: RunOption, given: Any) -> list[Any]:
     if any(type(value) is int and not has_type(value, int) for value in values):
         raise SandboxError(f"{option.name}: the number is too large")
     if option.repeatable != isinstance(given, list | tuple) or not all(
-        has_type(value, option.type) for value in values
+        has_type(value, str if option.kind.may_be_pair and ":" in str(value) else option.type)
+        for value in values
     ):
         wanted, example = option.type.__name__, option.kind.example
         if option.repeatable:

@@ -55,6 +55,15 @@ class Protection:
         git_dirs: Iterable[str] = (),
         held: HeldPaths | None = None,
     ) -> None:
+        self.reset(protect, unprotect, git_dirs, held)
+
+    def reset(
+        self,
+        protect: Iterable[str],
+        unprotect: Iterable[str],
+        git_dirs: Iterable[str],
+        held: HeldPaths | None,
+    ) -> None:
         self._holds, held = held is not None, held or HeldPaths()
         self._roots = set(held.roots)
         self._fixed = _Patterns(pattern for pattern in protect if pattern not in self._roots)

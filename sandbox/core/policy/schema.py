@@ -22,7 +22,7 @@ _ENDLESS_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*
 
 
 def _written_type(setting: Setting) -> Any:
-    written = Any if setting.kind.has_unit else item_type(setting.hint)
+    written = Any if setting.kind.has_unit or setting.kind.may_be_pair else item_type(setting.hint)
     one: Any = Annotated[written, AfterValidator(setting.kind.checked)]
     containers: dict[Any, Any] = {tuple: list[one], Mapping: dict[VariableName, one]}
     return containers.get(get_origin(setting.hint), one)

@@ -20,6 +20,7 @@ class ValueKind(NamedTuple):
     absolute: Callable[[str, str, str], str] | None = None  # a flag's path starts at the current folder
     example: str = ""
     may_be_empty: bool = False
+    may_be_pair: bool = False  # a number, or the text A:B
 
     def checked(self, value: Any) -> Any:
         """What the policy holds for one value, be it from a flag, the API or a profile."""
@@ -88,6 +89,8 @@ KINDS = {
     "host": ValueKind(_check_host),
     "denied host": ValueKind(functools.partial(_check_host, denying=True)),
     "port": ValueKind(shapes.check_port),
+    "published port": ValueKind(shapes.port_sides, may_be_pair=True),
+    "refusal": _matching(r"(?s)(command|host|remote|push|request|link) .+", "a kind of request and its rule"),
     "one host": ValueKind(_check_one_host),
     "remote": ValueKind(_check_git_rule),
     "push": ValueKind(functools.partial(_check_git_rule, is_push=True)),
@@ -149,4 +152,5 @@ def settings_of(section: Any) -> Mapping[str, Setting]:
 
 def item_type(hint: Any) -> type:
     """The type of one value, as it is written: `int` for a list of ports."""
-    return next((each for each in (bool, int) if each in (hint, *get_args(hint))), str)
+    members = [hint, *get_args(hint), *(each for inner in get_args(hint) for each in get_args(inner))]
+    return next((each for each in (bool, int) if each in members), str)

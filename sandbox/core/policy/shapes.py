@@ -34,6 +34,18 @@ def check_port(port: int) -> None:
         raise ValueError(f"{port} is not a port from 1 to 65535")
 
 
+def port_sides(published: int | str) -> tuple[int, int]:
+    """On the host, where 0 is any free one, and inside. Raises ValueError."""
+    if type(published) is int:
+        check_port(published)
+        return published, published
+    if not (match := re.fullmatch("([0-9]{1,5}):([0-9]{1,5})", str(published))):
+        raise ValueError(f"{published!r} is neither a port's number nor HOST:INSIDE, such as 8080:3000")
+    check_port(int(match[1]) or 1)
+    check_port(int(match[2]))
+    return int(match[1]), int(match[2])
+
+
 def check_count(number: int) -> None:
     if not 0 < number < 2**63:
         raise ValueError("the number is too large" if number > 0 else "must be above zero")

@@ -7,24 +7,30 @@ A yes covers what was shown and no more. Askers share a request only if all that
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.control_messages import ControlMessage, RequestSettled, RequestWaits
 from sandbox.core.ipc.events import About, Ask, AskAnswered, Event, Outcome, Reply
 from sandbox.core.ipc.messages import Answered, Question
-from sandbox.core.ipc.requests import REASONS, Request
+from sandbox.core.ipc.requests import REASONS, REFUSALS, Request, Scope
 from sandbox.core.policy.model import Verdict
 from sandbox.core.supervisor.live_policy import LivePolicy
-from sandbox.core.supervisor.workers import Worker
 from sandbox.core.text import duration
 
 MOST_REQUESTS = 100
 NOBODY = "nobody is attached"
+_EARLIER = "an earlier answer"
+
+
+class AwaitsAnswer(Protocol):
+    """A worker, or a door of the supervisor's own."""
+
+    def send(self, message: Answered) -> None: ...
 
 
 class _Asker(NamedTuple):
-    worker: Worker
+    worker: AwaitsAnswer
     question: Question
 
     def tell(self, allowed: bool, reason: str, is_unheard: bool = False) -> None:
@@ -39,6 +45,7 @@ class _OpenRequest:
         self.askers = askers
         self.shown = len(askers)
         self.unattended_since = time.monotonic()
+        self.ticks = 0
 
     def request(self) -> Request:
         asked, reason = self.question, self.question.verdict.reason
@@ -75,7 +82,7 @@ class Approvals:
     def _of(self, kinds: Sequence[About]) -> dict[int, _OpenRequest]:
         return {number: each for number, each in self._open.items() if each.question.kind in kinds}
 
-    def ask(self, worker: Worker, question: Question, patience: float | None) -> None:
+    def ask(self, worker: AwaitsAnswer, question: Question, patience: float | None) -> None:
         """`patience` is how long to wait for an answer, if not as long as the policy says."""
         asker = _Asker(worker, question)
         if self._policy.has_granted(question):  # it was on its way when the grant was made
@@ -99,7 +106,9 @@ class Approvals:
                 actor=question.actor,
             )
         )
-        if patience == 0:
+        if refusal := self._policy.refusal_for(question):
+            self._settle(opened, "no", refusal, _EARLIER)
+        elif patience == 0:
             self._settle(opened, "no", NOBODY)
         elif len(self._open) >= MOST_REQUESTS:
             self._settle(opened, "no", f"{MOST_REQUESTS} requests are waiting already")
@@ -107,7 +116,7 @@ class Approvals:
             self._open[opened.number] = opened
             self._announce(RequestWaits(**opened.request().to_json()))
 
-    def withdraw(self, worker: Worker, number: int, verdict: Verdict | None) -> None:
+    def withdraw(self, worker: AwaitsAnswer, number: int, verdict: Verdict | None) -> None:
         for each in list(self._open.values()):
             stays = [(a.worker, a.question.number) != (worker, number) for a in each.askers]
             each.askers, each.shown = list(itertools.compress(each.askers, stays)), sum(stays[: each.shown])
@@ -120,7 +129,9 @@ class Approvals:
             else:
                 self._settle(each, "no", f"the policy now denies it ({verdict.reason})")
 
-    def answer(self, number: int | None, reply: Reply, by: str, kinds: Sequence[About]) -> Request:
+    def answer(
+        self, number: int | None, reply: Reply, by: str, kinds: Sequence[About], refuses: Scope
+    ) -> Request:
         chosen = _choose(number, self._open if number else self._of(kinds))
         request = chosen.request()
         if number is None and reply != "no" and self._listed and chosen.number not in self._listed:
@@ -131,12 +142,14 @@ class Approvals:
         reply = request.effect_of(reply)
         if reply in ("session", "always"):
             self._policy.grant_answer(request.kind, request.grant, always=reply == "always")
+        elif reply == "no" and refuses != "once":
+            self._policy.refuse(request.refusal, always=refuses == "always")
         elif reply == "once" and request.kind == "host":
             self._policy.hosts_allowed_once.add(request.subject)
         covered = chosen.shown if reply == "once" else len(chosen.askers)
         chosen.askers, unshown = chosen.askers[:covered], chosen.askers[covered:]
         self._listed.discard(chosen.number)
-        self._settle(chosen, reply, REASONS[reply], by)
+        self._settle(chosen, reply, REFUSALS[refuses] if reply == "no" else REASONS[reply], by)
         if unshown:
             self._open_request(unshown, chosen.patience)
         self.settle_granted()
@@ -147,10 +160,18 @@ class Approvals:
             if self._policy.has_granted(each.question):
                 self._listed.discard(each.number)
                 self._settle(each, "session", REASONS["session"])
+            elif refusal := self._policy.refusal_for(each.question):
+                self._settle(each, "no", refusal, _EARLIER)
 
     def refuse_all(self, reason: str) -> None:
         for each in list(self._open.values()):
             self._settle(each, "no", reason)
+
+    def overdue(self) -> list[Request]:
+        """At each tick: those that have waited through a whole one, so for a person. Each comes once."""
+        for each in self._open.values():
+            each.ticks += 1
+        return [each.request() for each in self._open.values() if each.ticks == 2]
 
     def expire(self, attended: bool) -> None:
         """The wait counts only while no terminal shows the prompt."""

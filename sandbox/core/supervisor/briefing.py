@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 
-from sandbox.core.folders import PACKAGE
+from sandbox.core.folders import PACKAGE, WORKBENCH
 from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.gateway.planning import add_host_settings
 from sandbox.core.git.user import global_excludes
@@ -64,6 +64,7 @@ class Briefing:
             agent={key: policy.agent[key] for key in _FOR_CHECKPOINTS if key in policy.agent},
             is_plain_shell=is_plain_shell(self._launch.mounts.command),
             door_port=network.git.door.port if network.git and not network.needs_gateway else None,
+            host_ports=network.network.host_ports,
             brokered_remotes=network.brokered_remotes,
         )
 
@@ -75,6 +76,7 @@ class Briefing:
         paths = [(path, READ) for path in (*self._own_code(), *self._table["read"]["recorder"], *stage)]
         paths += [(mount.path, READ | REMOVE * (mount.kind == "write")) for mount in shown]
         paths.append((self._files.path, READ | WRITE))
+        paths.append((self._launch.folders.made(WORKBENCH), READ | REMOVE))  # see linux/detours.py
         # It links files in and out. Landlock lets no link gain a right, so the rights on files are the same.
         paths.append(
             (self._files.shared_store, READ_FILE | WRITE_FILE | TRUNCATE | MAKE_REG | REMOVE_FILE | REFER)
@@ -94,7 +96,7 @@ class Briefing:
             ignore_rules=global_excludes(self._launch.folders.home, self._launch.environ),
         )
 
-    def for_gateway(self) -> GatewayStart:
+    def for_gateway(self, has_open_door: bool) -> GatewayStart:
         """It writes no file, and reads only what finds names and checks certificates."""
         from sandbox.core.gateway.relay.link import link_requests
 
@@ -118,6 +120,7 @@ class Briefing:
             sign_ins=network.sign_ins,
             trusts_at_once=network.trusts_at_once,
             is_late=not network.needs_gateway,
+            has_open_door=has_open_door,
         )
 
     def secrets_for_gateway(self) -> int:

@@ -39,8 +39,8 @@ def _is_delegated(folder: str) -> bool:
 class Cgroup:
     def __init__(self, parent: str, limits: LimitSettings, pids: Iterable[int]) -> None:
         _remove_abandoned(parent)
-        self._path = f"{parent}/{PREFIX}{os.getpid()}-{os.urandom(3).hex()}"
-        os.mkdir(self._path)
+        self.folder = f"{parent}/{PREFIX}{os.getpid()}-{os.urandom(3).hex()}"
+        os.mkdir(self.folder)
         try:
             if limits.memory:
                 self._write("memory.max", limits.memory)
@@ -62,14 +62,14 @@ class Cgroup:
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            os.rmdir(self._path)
+            os.rmdir(self.folder)
 
     def _count(self, file: str, key: str) -> int:
-        counts = dict(line.split() for line in _read(f"{self._path}/{file}").splitlines())
+        counts = dict(line.split() for line in _read(f"{self.folder}/{file}").splitlines())
         return int(counts.get(key, 0))
 
     def _write(self, file: str, value: int) -> None:
-        fd = os.open(f"{self._path}/{file}", os.O_WRONLY)
+        fd = os.open(f"{self.folder}/{file}", os.O_WRONLY)
         try:
             os.write(fd, b"%d" % value)
         finally:

@@ -27,7 +27,7 @@ class Control:
         self._listener: socket.socket | None = None
 
     def open(self) -> None:
-        self._listener = protocol.listen(self._folder)
+        self._listener = protocol.listen(self._folder.path)
         self._loop.watch(self._listener.fileno(), self._accept)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The gateway's start, which for git's door alone waits for the first client, and the gateway's errands."""
+"""The gateway's start, which with no network waits until something needs it, and the gateway's errands."""
 
 import os
 import select
@@ -28,6 +28,7 @@ class GatewayLinks:
         self._held = [recorder, theirs, *([] if observer is None else [observer])]
         self._door: int | None = None
         self._watch_door: Callable[[], None] = lambda: None  # until there is a loop
+        self._unwatch_door: Callable[[], None] = lambda: None
         self._running: list[int] = []  # each errand's process leads a group
 
     def open_door(self, inside: socket.socket) -> None:
@@ -40,9 +41,14 @@ class GatewayLinks:
         self._held.insert(2, self._door)
         self._watch_door()
 
+    @property
+    def has_open_door(self) -> bool:
+        return self._door is not None
+
     def brief(self, gateway: Worker) -> None:
+        self._unwatch_door()
         self._held.insert(0, self._briefing.secrets_for_gateway())
-        gateway.send(self._briefing.for_gateway(), self._held)
+        gateway.send(self._briefing.for_gateway(self._door is not None), self._held)
         self.let_go()
 
     def let_go(self) -> None:
@@ -66,11 +72,8 @@ class GatewayLinks:
 
         def watch_door() -> None:
             if door := self._door:
-                loop.watch(door, partial(on_first_client, door))
-
-        def on_first_client(door: int) -> None:
-            loop.watch(door)
-            start()
+                loop.watch(door, start)
+                self._unwatch_door = partial(loop.watch, door)
 
         loop.watch(self._errands, hear)
         self._watch_door = watch_door

@@ -1,13 +1,13 @@
 """What the supervisor is given from outside the core. None of it decides what the sandbox may do."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.ipc.control_messages import FromTerminal
 from sandbox.core.ipc.messages import Fingerprints
-from sandbox.core.policy.model import Policy
+from sandbox.core.policy.model import FilesystemSettings, Policy
 from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.core.walls.plan import MountPlan
 
@@ -23,6 +23,7 @@ class LaunchPlan(NamedTuple):
     environ: Mapping[str, str]
     notes: list[str]  # for the caller
     read_policy: Callable[[], Policy]  # from its files, again
+    plan_with: Callable[[FilesystemSettings, Sequence[str]], MountPlan]  # other grants, and those to search
     pipes: tuple[int, ...] = ()  # descriptors for the command, beside its standard streams
 
 
@@ -52,6 +53,9 @@ class SessionFiles(Protocol):
 class SharedTerminal(Protocol):
     """The session's pseudo-terminal, and the terminals that are attached to it."""
 
+    slave: int
+    pasted_at: float  # when the user last pressed the paste key, by the monotonic clock
+
     def handle(self, peer: ControlPeer, message: FromTerminal) -> None: ...
     def detach(self, peer: ControlPeer) -> bool:
         """True if it was the last terminal."""
@@ -61,6 +65,7 @@ class SharedTerminal(Protocol):
     def check_mode(self) -> None: ...
     def announce_stop(self) -> None: ...
     def drain(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Plugins(Protocol):

@@ -7,6 +7,7 @@ import signal
 from sandbox.core.errors import TIMED_OUT
 from sandbox.core.policy.model import Policy
 from sandbox.core.supervisor import limits
+from sandbox.core.supervisor.cgroup import Cgroup
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.text import duration
@@ -43,6 +44,10 @@ class Lifetime:
         self._run.release()
         if wanted.timeout:
             self._loop.later(wanted.timeout, self._time_out)
+
+    @property
+    def cgroup(self) -> str | None:
+        return self._meter.folder if isinstance(self._meter, Cgroup) else None
 
     def send_signal(self, number: int, whole_job: bool = False) -> None:
         self._undelivered.append((signal.Signals(number), whole_job or number in _FOR_THE_JOB))

@@ -2,14 +2,14 @@
 
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import within
-from sandbox.core.ipc.events import About, Reload, RuleChange
+from sandbox.core.ipc.events import About, Grantable, Reload, RuleChange
 from sandbox.core.ipc.messages import Question, RulesChanged
-from sandbox.core.ipc.requests import GRANTED_IN
+from sandbox.core.ipc.requests import GRANTED_IN, REFUSALS, refusal_of
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy.command_pattern import parse_command_rule
 from sandbox.core.policy.commands import GRANTED
@@ -26,7 +26,16 @@ Stamp = tuple[int, int, int] | None
 
 
 class LivePolicy:
-    def __init__(self, run: Run, notify: Callable[[str, bool], None]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        notify: Callable[[str, bool], None],
+        steer: Callable[[Literal["grant", "revoke"], list[tuple[Grantable, Rule]]], None],
+    ) -> None:
+        """`steer` is given the paths and ports that a reload adds or takes away."""
+        self._steer, self._host_ports = steer, run.launch.network.network.host_ports
+        self._refused: set[str] = set()
+        self._unrefused: set[str] = set()
         self.current = self._loaded = self._on_disk = run.launch.policy
         self._launch = run.launch
         self._run = run
@@ -40,19 +49,44 @@ class LivePolicy:
         self._unsettled = False
 
     def has_granted(self, question: Question) -> bool:
-        return question.grant in self._granted[question.kind].values()
+        return question.grant in self._granted.get(question.kind, {}).values()
 
-    def change(self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]]) -> None:
-        """Checks every rule before it changes anything."""
-        check, apply = (
-            (self._check_grant, self._grant) if action == "grant" else (self._check_revoke, self._revoke)
-        )
+    def refusal_for(self, question: Question) -> str | None:
+        """Why it gets a no without being shown."""
+        wanted = refusal_of(question.kind, question.grant, question.subject)
+        if wanted in self._refused:
+            return REFUSALS["session"]
+        listed = (rule for rule in self._loaded.session.refuse if rule.text == wanted not in self._unrefused)
+        if rule := next(listed, None):
+            return REFUSALS["always"] if rule.origin == "answer" else f"{rule.source} refuses it"
+        return None
+
+    def refuse(self, refusal: str, always: bool) -> None:
+        if always:
+            from sandbox.core.supervisor.standing_answers import remember
+
+            remember(self._launch.folders, self._launch.mounts.project, None, refusal)
+        self._refused.add(refusal)
+        self._unrefused.discard(refusal)
+
+    def check(self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]]) -> None:
         for about, text in rules:
-            check(about, text)
+            if about not in GRANTED_IN:
+                raise SandboxError(f"no rule can allow a {about}")
+            (self._check_grant if action == "grant" else self._check_revoke)(about, text)
+
+    def change(
+        self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]], host_ports: tuple[int, ...]
+    ) -> None:
+        """After `check`."""
+        self._host_ports = host_ports
         for about, text in rules:
-            apply(about, text)
+            (self._grant if action == "grant" else self._revoke)(about, text)
             self._run.record(RuleChange(action, about, text, Reason("rule", text)))
         self._publish()
+        self._exposed = {
+            path: stamp for path, stamp in self._stamps.items() if self._is_exposed(path)
+        } | self._exposed
 
     def grant_answer(self, about: About, text: str, always: bool) -> None:
         if always:
@@ -86,7 +120,12 @@ class LivePolicy:
             self._report("policy reloaded; nothing changed", quietly=True)
             return
         self._on_disk, old = edited, self._loaded
-        new = old._replace(layers=edited.layers, files=edited.files)
+        new = old._replace(
+            layers=edited.layers,
+            files=edited.files,
+            filesystem=old.filesystem._replace(read=edited.filesystem.read, write=edited.filesystem.write),
+            session=old.session._replace(refuse=edited.session.refuse),
+        )
         if old.session.observe != "basic":
             new = new._replace(commands=edited.commands)
         if self._has_network():
@@ -100,8 +139,14 @@ class LivePolicy:
                 new = new._replace(
                     network=old.network._replace(deny=edited.network.deny, requests=edited.network.requests)
                 )
-        self._loaded = new
+        network = new.network._replace(host_ports=edited.network.host_ports, publish=edited.network.publish)
+        self._loaded = new = new._replace(network=network)
         self._publish()
+        before, now = _paths_and_ports(old), _paths_and_ports(new)
+        for key in (key for key in before if key not in now):
+            self._steer("revoke", [(key[0], before[key])])
+        for key in (key for key in now if key not in before):
+            self._steer("grant", [(key[0], now[key])])
         if waiting := _differences(new, edited):
             self._report(
                 f"policy reloaded, but a change to {', '.join(waiting)} needs a restart", restart=waiting
@@ -185,6 +230,8 @@ class LivePolicy:
         parsed = _parse(about, text)
         self._granted[about][parsed] = text
         self._denied_hosts.pop(parsed, None)
+        self._refused.discard(f"{about} {text}")
+        self._unrefused.add(f"{about} {text}")
 
     def _revoke(self, about: About, text: str) -> None:
         parsed, listed = _parse(about, text), self._is_listed(about, text)
@@ -223,7 +270,7 @@ class LivePolicy:
         plan = self._launch.network
         if plan.git and self._has_remotes():
             plan = plan._replace(access=plan.git.access(self.current.git))
-        network = plan.with_registries(self.current.network)._replace(host_ports=plan.network.host_ports)
+        network = plan.with_registries(self.current.network)._replace(host_ports=self._host_ports)
         self._run.broadcast(RulesChanged(self.current.commands, network, plan.access, plan.brokered_remotes))
 
 
@@ -264,11 +311,27 @@ def _allow_rules(policy: Policy, about: About) -> Rules:
     return rules
 
 
+def _paths_and_ports(policy: Policy) -> dict[tuple[Grantable, str], Rule]:
+    """An agent's callback ports are published only if they are free, which at a reload they are not."""
+    network, callbacks = policy.network, policy.agent.get("sign_in", {}).get("ports", ())
+    listed: dict[Grantable, Iterable[Rule]] = {
+        "read": policy.filesystem.read,
+        "write": policy.filesystem.write,
+        "host port": (Rule(str(port), "a profile") for port in network.host_ports),
+        "publish": (Rule(str(port), "a profile") for port in network.publish if port not in callbacks),
+    }
+    return {(about, rule.text): rule for about, rules in listed.items() for rule in rules}
+
+
 def _rules_of(policy: Policy) -> list[object]:
     def without_answers(rules: Rules) -> list[Rule]:
         return [rule for rule in rules if rule.origin != "answer"]
 
-    sections = (policy.commands._replace(allow=()), policy.network._replace(allow=(), requests=()))
+    sections = (
+        policy.commands._replace(allow=()),
+        policy.network._replace(allow=(), requests=()),
+        policy.filesystem,
+    )
     return [*sections, *(without_answers(_allow_rules(policy, about)) for about in GRANTED_IN)]
 
 

@@ -1,5 +1,6 @@
 """The supervisor's end of one control connection. It never blocks."""
 
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -28,6 +29,7 @@ class ControlPeer:
         self.last_progress = time.monotonic()
         self.on_progress: Callable[[], None] | None = None
         self.watches: tuple[About, ...] | None = None  # if set, it is told of notices, and of such requests
+        self.descriptors: list[int] = []  # that came with the message in hand
         self.closed = False
         self._loop = loop
         self._socket = end
@@ -62,6 +64,7 @@ class ControlPeer:
         if not self.closed:
             self.closed = True
             self.backlog.clear()
+            self._drop_descriptors()
             self._loop.watch(self._socket.fileno())
             self._socket.close()
             self._on_close(self)
@@ -83,7 +86,8 @@ class ControlPeer:
 
     def _read(self) -> None:
         try:
-            data = self._socket.recv(1 << 16)
+            data, descriptors, _, _ = socket.recv_fds(self._socket, 1 << 16, 3)
+            self.descriptors += descriptors
             messages = self._decoder.feed(data)
         except BlockingIOError:
             return
@@ -97,3 +101,9 @@ class ControlPeer:
             return
         for message in messages:
             self._on_message(self, message)
+        if messages:
+            self._drop_descriptors()
+
+    def _drop_descriptors(self) -> None:
+        while self.descriptors:
+            os.close(self.descriptors.pop())

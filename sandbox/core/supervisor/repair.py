@@ -1,13 +1,16 @@
 """Mounts in a running sandbox: the copy of a held path, and a wall that the host has removed.
 
 Replacing a file by rename, as editors and `git config` do, detaches whatever a sandbox had mounted on it.
+A tree that a later one covers still holds the processes that were in it, so it is kept in repair too.
 """
 
 import errno
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import is_glob
@@ -20,11 +23,16 @@ from sandbox.core.linux.namespaces import enter, enter_namespace, enter_owner_of
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.walls.mounts import Mount
-from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.plan import MountPlan, PlanChange
 
 _LOOK_SECONDS = 0.05  # for a path that is gone for now
 _COVERED, _VANISHED, _FAILED = range(3)  # the helper's exit status
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+
+class _Place(NamedTuple):
+    tree: int
+    path: str  # from there
 
 
 class Repairs:
@@ -35,22 +43,52 @@ class Repairs:
         self._root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
         self._table = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
         self._plan = plan
-        self._view = view = plan.view
-        self._walls = {
-            mount.path: mount
-            for mount in view.mounts.values()
-            if (mount.kind in ("read", "held", "data", "empty") or mount.is_private_folder)
-            and view.shows(os.path.dirname(mount.path))
+        self._view = plan.view
+        self._walls: dict[str, Mount] = {}
+        self._pins: dict[str, str] = {}  # and where the table lists each
+        self._take_in(plan.view.mounts.values(), plan.pins)
+        self.covered: list[tuple[str, int]] = []  # each tree's path, and its descriptor
+        # Opened now, since the sandbox could move one that lies in its home.
+        self.granted = {
+            mount.path: open_beneath(self._root, mount.path[1:], os.O_PATH)
+            for mount in plan.view.mounts.values()
+            if mount.reason.kind in ("read grant", "write grant")
         }
-        # A hidden path that the user makes later is covered as soon as it is noticed.
-        for path in plan.hide:
-            if not is_glob(path) and view.shows(path) and not os.path.lexists(path):
-                self._walls[path] = Mount(path, "data", Reason("hidden", path))
-        self._pins = {path: path for path in plan.pins}  # and where the table lists each
         self._lost: list[Mount] = []
         self._is_held = False  # the sandbox is paused, so a missing wall exposes nothing
         loop.watch_priority(self._table.fileno(), self._survey)
         self._survey()
+
+    def _take_in(self, mounts: Iterable[Mount], pins: Iterable[str]) -> None:
+        view = self._view
+        self._walls |= {
+            mount.path: mount
+            for mount in mounts
+            if (mount.kind in ("read", "held", "data", "empty") or mount.is_private_folder)
+            and view.shows(os.path.dirname(mount.path))
+        }
+        # A hidden path that the user makes later is covered as soon as it is noticed.
+        for path in self._plan.hide:
+            if not is_glob(path) and view.shows(path) and not os.path.lexists(path):
+                self._walls[path] = Mount(path, "data", Reason("hidden", path))
+        self._pins = {path: path for path in pins} | self._pins
+
+    def follow(self, change: PlanChange) -> None:
+        """Once the plan has taken it. It puts up the pins, and the walls that lie elsewhere."""
+        self._walls.pop(change.top, None)
+        self._take_in(change.mounts, change.pins)
+        self.catch_up()
+
+    def look_at(self, path: str) -> int:
+        """A descriptor of what the sandbox has there now."""
+        return open_beneath(self._root, path[1:], os.O_PATH)
+
+    def _places(self, path: str) -> list[_Place]:
+        """The one in view comes first."""
+        holder = self._view.at(os.path.dirname(path))
+        is_in_view = holder.is_host or holder.reason.kind != "revoked" or path in self._view.mounts
+        below = [_Place(fd, path[len(top) + 1 :]) for top, fd in self.covered if path.startswith(top + "/")]
+        return [_Place(self._root, path[1:])] * is_in_view + below
 
     def cover(self, request: Cover) -> bool:
         path, planned = request.path, self._view.mounts.get(request.path)
@@ -63,7 +101,10 @@ class Repairs:
             source = planned.source
         else:
             return False
-        is_done = _in_helper(lambda: _bind_in_sandbox(source, path, self._init_pid)) == _COVERED
+        results = [
+            _in_helper(partial(_bind_in_sandbox, source, at, self._init_pid)) for at in self._places(path)
+        ]
+        is_done = results[:1] == [_COVERED] and _FAILED not in results
         if is_done and request.with_what == "copy":
             self._walls[path] = Mount(path, "held", Reason("protected", path), path)
         elif not is_done:
@@ -112,22 +153,26 @@ class Repairs:
         self._restore()
 
     def _restore(self) -> None:
-        self._lost = [wall for wall in self._lost if not self._is_settled(wall)]
+        self._lost = [
+            wall
+            for wall in self._lost
+            if not any([self._is_settled(wall, at) for at in self._places(wall.path)] or [True])
+        ]
         if self._lost:
             self._loop.later(_LOOK_SECONDS, self._restore)
 
-    def _is_settled(self, wall: Mount) -> bool:
+    def _is_settled(self, wall: Mount, at: _Place) -> bool:
         try:
-            os.close(open_beneath(self._root, wall.path[1:], os.O_PATH))
+            os.close(open_beneath(*at, os.O_PATH))
         except OSError as error:
             if error.errno == errno.ELOOP:
                 self._cover_target(wall)
             if error.errno in _ABSENT:  # below a folder that is locked, only the helper can look
                 return False
         if wall.is_private_folder:
-            status = _in_helper(lambda: _bind_in_sandbox(wall.source, wall.path, self._init_pid))
+            status = _in_helper(lambda: _bind_in_sandbox(wall.source, at, self._init_pid))
         else:
-            status = _in_helper(lambda: _cover_in_sandbox(wall, self._init_pid))
+            status = _in_helper(lambda: _cover_in_sandbox(wall, at, self._init_pid))
         if status == _VANISHED:
             return False
         if status == _COVERED:
@@ -138,7 +183,7 @@ class Repairs:
         elif wall.hidden:
             raise SandboxError(f"the host replaced the hidden {wall.path}, and it could not be hidden again")
         else:
-            del self._walls[wall.path]
+            self._walls.pop(wall.path, None)
             self._record(
                 Gap(f"the host replaced {wall.path}, which lifted its wall; only the guard is left", 1)
             )
@@ -192,24 +237,23 @@ def _pin_in_sandbox(path: str, holder: str, init_pid: int) -> int:
     return _COVERED
 
 
-def _bind_in_sandbox(source: str, path: str, init_pid: int) -> int:
+def _bind_in_sandbox(source: str, at: _Place, init_pid: int) -> int:
     """Only a mount of our own namespace can be cloned, so we take a copy of the host's first."""
     namespace = enter_owner_of(init_pid, "mnt")
     unshare_mounts()
     tree = clone_writable(open_beneath(os.open("/", os.O_PATH), source[1:], os.O_PATH))
     enter(namespace)
     try:
-        attach(tree, open_beneath(os.open("/", os.O_PATH), path[1:], os.O_PATH))
+        attach(tree, open_beneath(*at, os.O_PATH))
     except OSError as error:
         return _VANISHED if error.errno in _ABSENT else _FAILED
     return _COVERED
 
 
-def _cover_in_sandbox(wall: Mount, init_pid: int) -> int:
+def _cover_in_sandbox(wall: Mount, at: _Place, init_pid: int) -> int:
     enter_namespace(init_pid, "mnt")  # from here on nothing may be imported: the files are the sandbox's
-    root = os.open("/", os.O_PATH)
     try:
-        target = open_beneath(root, wall.path[1:], os.O_PATH)
+        target = open_beneath(*at, os.O_PATH)
     except OSError as error:
         return _VANISHED if error.errno in _ABSENT else _FAILED
     try:

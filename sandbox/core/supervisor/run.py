@@ -6,9 +6,10 @@ import stat
 from collections.abc import Callable
 from functools import partial
 from socket import AF_INET, SOCK_DGRAM, SOCK_STREAM, socket
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
+from sandbox.core.folders import WORKBENCH
 from sandbox.core.ipc.channel import Channel, socket_pair
 from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Event
@@ -16,6 +17,7 @@ from sandbox.core.ipc.messages import (
     Finish,
     LookupSocket,
     OpenDoor,
+    PortPair,
     Ready,
     RecordClosed,
     Role,
@@ -27,6 +29,7 @@ from sandbox.core.linux.beneath import open_in_root
 from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.layers import require_enforceable
 from sandbox.core.supervisor.briefing import Briefing
+from sandbox.core.supervisor.gateway_start import GatewayLinks
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.spawner import Spawner, start_spawner
@@ -38,9 +41,6 @@ from sandbox.core.walls.launch import BuildError, ProcessTree
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.search import remember_env_files
 from sandbox.core.walls.seccomp import filters
-
-if TYPE_CHECKING:
-    from sandbox.core.supervisor.gateway_start import GatewayLinks
 
 _WORKER_PATIENCE = 30  # seconds, at the end
 
@@ -77,19 +77,21 @@ class Run:
         self.workers: dict[Role, Worker] = {}
         self.closing_notes: list[str] = []
         self._socket_requests: Channel[LookupSocket | OpenDoor] | None = None
+        self.published: tuple[PortPair, ...] = ()  # at the launch
         self._gateway: GatewayLinks | None = None
+        self._start_late: Callable[[], None] = lambda: None  # until there is a loop
         self._workers_module = spawner.module
         self._rules: RulesChanged | None = None  # the latest
-        self._filters = filters(launch.folders, launch.policy.session.observe)
+        self.filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
-        self._traces = HostTraces(launch.mounts, launch.folders, files.path)
+        self.traces = HostTraces(launch.mounts, launch.folders, files.path)
         try:
-            layers = self._traces.prepare_mounts()
+            layers = self.traces.prepare_mounts()
             self.tree = tree = ProcessTree(
-                launch.mounts, self._bubblewrap, self._filters, stdio, terminal, launch.pipes, layers
+                launch.mounts, self._bubblewrap, self.filters, stdio, terminal, launch.pipes, layers
             )
         except BaseException:
-            self._traces.remove_mount_points()
+            self.traces.remove_mount_points()
             raise
         wanted: dict[Role, bool] = {
             "gateway": launch.network.needs_gateway or launch.network.trusts_at_once,
@@ -102,7 +104,7 @@ class Run:
             pending = PendingWorkers(spawner, roles, files.lock, (tree.pid, tree.fileno()))
             self._build(pending)
             self._brief(pending)
-            self._traces.begin_visits()
+            self.traces.begin_visits()
             meanwhile()
             self._await_workers()
             self._program = _find_command(launch.mounts, tree.init_pid)  # it may be in a held path's copy
@@ -116,34 +118,35 @@ class Run:
                 worker.reap()
             if self._gateway:
                 self._gateway.close()
-            self._traces.end_visits()
-            self._traces.remove_mount_points()
+            self.traces.end_visits()
+            self.traces.remove_mount_points()
             raise
 
     def _build(self, pending: PendingWorkers) -> None:
         plan, tree = self.launch.mounts, self.tree
         try:
-            os.close(tree.build())
+            os.close(tree.build(partial(self.launch.folders.made, WORKBENCH)))
         except BuildError:
             from sandbox.core.walls.diagnosis import diagnose
 
             pending.collect(self.workers)
-            raise SandboxError(self._complaint() or diagnose(plan, self._bubblewrap, self._filters)) from None
-        if self._filters.pause:
+            raise SandboxError(self._complaint() or diagnose(plan, self._bubblewrap, self.filters)) from None
+        if self.filters.pause:
             require_readable_memory(tree.init_pid)
 
     def _await_workers(self) -> None:
         if self._gateway and self.launch.network.trusts_at_once:
             self._gateway.serve_until_ready(self.workers["gateway"])
         for worker in self.workers.values():
-            if not isinstance(next(worker.listen(None), None), Ready):
+            if not isinstance(ready := next(worker.listen(None), None), Ready):
                 raise SandboxError(self._complaint() or f"the {worker.role} died")
+            self.published += ready.published
 
     def _brief(self, pending: PendingWorkers) -> None:
         """Each worker gets its orders, and its ends of the sockets between them."""
-        briefing, listener = Briefing(self.launch, self.files, self._filters, self.tree), self.tree.listener
+        briefing, listener = Briefing(self.launch, self.files, self.filters, self.tree), self.tree.listener
         network = self.launch.network
-        has_only_door = bool(network.git) and not network.needs_gateway
+        is_late = not network.needs_gateway
         from_observer, observer_out = socket_pair()
         from_gateway, gateway_out = socket_pair()
         to_gateway, to_observer = socket_pair()
@@ -151,27 +154,22 @@ class Run:
         self.workers["recorder"].send(
             briefing.for_recorder(), [from_observer, from_gateway]
         )  # the slowest first
-        to_door, at_door = socket_pair() if has_only_door else (None, None)
+        to_door, at_door = socket_pair() if is_late else (None, None)
         if listener:
             ends = [listener, observer_out, to_gateway, *filter(None, [to_door])]
             self.workers["observer"].send(briefing.for_observer(), ends)
-        if network.needs_gateway or network.git:
-            from sandbox.core.supervisor.gateway_start import GatewayLinks
-
-            observer = os.dup(at_door or to_observer) if listener else None
-            self._gateway = GatewayLinks(
-                self.launch, briefing, self.tree.init_pid, os.dup(gateway_out), observer
-            )
-            if has_only_door and (network.trusts_at_once or not listener):  # else the observer asks for it
-                try:
-                    self._gateway.open_door(self._socket_inside(SOCK_STREAM))
-                except OSError as error:
-                    raise SandboxError(
-                        f"cannot open git's door ({error.strerror}); --net none needs none"
-                    ) from None
-            if gateway := self.workers.get("gateway"):
-                self._gateway.brief(gateway)
-        if not network.needs_gateway:
+        observer = os.dup(at_door or to_observer) if listener else None
+        self._gateway = GatewayLinks(self.launch, briefing, self.tree.init_pid, os.dup(gateway_out), observer)
+        if is_late and network.git and (network.trusts_at_once or not listener):  # else the observer asks
+            try:
+                self._gateway.open_door(self._socket_inside(SOCK_STREAM))
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot open git's door ({error.strerror}); --net none needs none"
+                ) from None
+        if gateway := self.workers.get("gateway"):
+            self._gateway.brief(gateway)
+        if is_late:
             self._socket_requests = Channel(os.dup(to_observer), LookupSocket | OpenDoor, limit=100)
         used = (
             from_observer,
@@ -189,12 +187,22 @@ class Run:
     def watch(self, loop: Loop, hear: Callable[[Worker], None]) -> None:
         for worker in self.workers.values():
             worker.watch(loop, partial(hear, worker))
-        if self._gateway:
-            self._gateway.watch(loop, partial(self._start_gateway, loop, hear, self._gateway))
+        assert self._gateway
+        self._start_late = partial(self._start_gateway, loop, hear, self._gateway)
+        self._gateway.watch(loop, self._start_late)
         if observer := self._socket_requests:
             loop.watch(
                 observer.fileno(), partial(self._make_sockets, loop, observer, {LookupSocket, OpenDoor})
             )
+
+    def gateway(self) -> Worker:
+        if "gateway" not in self.workers:
+            assert self._gateway
+            if self.launch.network.git and not self._gateway.has_open_door:
+                with contextlib.suppress(OSError):
+                    self._gateway.open_door(self._socket_inside(SOCK_STREAM))
+            self._start_late()
+        return self.workers["gateway"]
 
     def _start_gateway(self, loop: Loop, hear: Callable[[Worker], None], links: "GatewayLinks") -> None:
         """From a new interpreter, since this process holds the user's keys by now."""
@@ -225,12 +233,12 @@ class Run:
                 observer.post(request, descriptors)
 
     def _socket_inside(self, kind: int) -> socket:
-        maker = SocketMaker(self.tree.init_pid, self._filters.workers["socket maker"], False)
+        maker = SocketMaker(self.tree.init_pid, self.filters.workers["socket maker"], False)
         with contextlib.closing(maker):
             return maker.make(NamespaceSide.SANDBOX, AF_INET, kind)
 
     def paused_calls(self) -> dict[str, int]:
-        return dict(self._filters.numbers) if self._filters.pause else {}
+        return dict(self.filters.numbers) if self.filters.pause else {}
 
     def release(self) -> None:
         self.tree.release(self._program)
@@ -264,7 +272,7 @@ class Run:
         if self._gateway:
             self._gateway.close()
         self.files.release_home()
-        self._traces.remove_mount_points()
+        self.traces.remove_mount_points()
         # A failing worker kills the tree, so its failure comes before what became of bubblewrap.
         interrupted = False
         if culprit := self._culprit():
@@ -284,7 +292,7 @@ class Run:
     def _close_record(self, ended: TreeEnded) -> Ending:
         recorder = self.workers["recorder"]
         recorder.send(ended)
-        self._traces.end_visits()  # while the recorder makes its closing pass
+        self.traces.end_visits()  # while the recorder makes its closing pass
         self.files.prepare_to_close()
         for closed in recorder.end(_WORKER_PATIENCE):
             if isinstance(closed, RecordClosed):

@@ -13,15 +13,26 @@ from sandbox.core.ipc.events import About
 from sandbox.core.ipc.requests import GRANTED_IN
 from sandbox.core.linux import locks
 
-_NEW_FILE = '# What you answered "always" to. Delete a rule to be asked again.\nversion = 1\n'
+_NEW_FILE = "# Your lasting answers. Delete a rule to be asked again.\nversion = 1\n"
 
 
-def remember(folders: Folders, project: str, about: About, rule: str) -> None:
+def remember(folders: Folders, project: str, about: About | None, rule: str) -> None:
+    """With no `about`, it is a refusal."""
     with _edited(folders, project) as document:
-        section, key = GRANTED_IN[about]
+        section, key = GRANTED_IN[about] if about else ("session", "refuse")
         rules = document.setdefault(section, tomlkit.table()).setdefault(key, tomlkit.array().multiline(True))
         if rule not in rules:
             rules.append(rule)
+
+
+def forget_refusals(folders: Folders, project: str, refusals: list[str]) -> list[str]:
+    """Returns those that were answers."""
+    with _edited(folders, project) as document:
+        kept = document.get("session", {}).get("refuse", [])
+        forgotten = [each for each in dict.fromkeys(refusals) if each in kept]
+        for each in forgotten:
+            kept.remove(each)
+    return forgotten
 
 
 def forget(folders: Folders, project: str, rules: list[tuple[About, str]], must_exist: bool) -> list[str]:

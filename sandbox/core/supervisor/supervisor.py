@@ -3,37 +3,49 @@
 import signal
 import socket
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
-from sandbox.core.ipc.events import About
+from sandbox.core.ipc import protocol
+from sandbox.core.ipc.events import About, Grantable, Reload
 from sandbox.core.ipc.messages import (
     Cover,
     Covered,
     Exiting,
     Failed,
+    Halted,
+    Listening,
     ModelNotice,
+    PortsServed,
     Question,
     Seal,
     Sealed,
     Withdrawn,
 )
 from sandbox.core.ipc.requests import EVERY_KIND
+from sandbox.core.policy.model import Rule
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
 from sandbox.core.supervisor.lifetime import Lifetime
 from sandbox.core.supervisor.live_policy import LivePolicy
+from sandbox.core.supervisor.live_ports import describe_port
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.core.supervisor.repair import Repairs
 from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.core.supervisor.workers import Worker
+from sandbox.core.walls.mounts import DESKTOP
 
 if TYPE_CHECKING:
+    from sandbox.core.supervisor.desktop.desktop import Desktop
+    from sandbox.core.supervisor.guests import Guests
     from sandbox.core.supervisor.pausing import SandboxPause
+    from sandbox.core.supervisor.steering import Steering
 
 TICK_SECONDS = 1.0
 COMMAND_CHECK_SECONDS = 0.25
@@ -54,8 +66,16 @@ class Caller(NamedTuple):
 
 class Supervisor:
     def __init__(
-        self, loop: Loop, run: Run, caller: Caller, console: SharedTerminal | None, plugins: Plugins | None
+        self,
+        loop: Loop,
+        run: Run,
+        caller: Caller,
+        console: SharedTerminal | None,
+        plugins: Plugins | None,
+        new_console: Callable[[tuple[int, ...]], SharedTerminal],
     ) -> None:
+        self._new_console = new_console
+        self._guests: Guests | None = None
         self._loop, self._run, self._ties = loop, run, caller
         self._console, self._plugins = console, plugins
         self._released = self._stopped = self._was_stopped = False
@@ -64,7 +84,7 @@ class Supervisor:
         self._lifetime = Lifetime(loop, run, run.launch.policy)
         self._control = Control(loop, run.files, self._on_message, self._on_departure)
         self._policy = LivePolicy(
-            run, lambda text, problem: self._control.announce(messages.Notice(text, problem))
+            run, lambda text, problem: self._control.announce(messages.Notice(text, problem)), self._steer
         )
         self._approvals = Approvals(self._policy, run.record, self._control.announce)
         self._caller = self._control.adopt(caller.connection)
@@ -87,14 +107,22 @@ class Supervisor:
         self._loop.on_signals((signal.SIGTERM, signal.SIGINT, signal.SIGHUP), self._on_signal)
         run.watch(self._loop, self._hear)
         self._repairs = Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
+        if doors := run.launch.mounts.view.mounts.get(DESKTOP):
+            listener = protocol.listen(doors.source, "door")
+            self._loop.watch(listener.fileno(), lambda: self._desktop.serve(listener))
+        free_ports = [
+            describe_port(each)
+            for each in run.published
+            if each.host not in run.launch.policy.network.publish
+        ]
         self._caller.send(
             messages.SessionReady(
                 run.files.path,
-                run.launch.notes,
+                [*run.launch.notes, *free_ports],
                 settings.detach_key,
                 settings.ask_timeout,
                 settings.rewind_key,
-                (*run.launch.mounts.warnings, *run.launch.network.warnings),
+                (*run.launch.mounts.warnings, *run.launch.network.warnings, *free_ports),
             )
         )
 
@@ -113,7 +141,15 @@ class Supervisor:
             peer.refuse(SandboxError(f"bad control message: {error!r}"))
 
     def _obey(self, peer: ControlPeer, message: messages.FromClient) -> None:
+        if (
+            self._guests
+            and peer in self._guests.by_peer
+            and self._obey_for_guest(self._guests, peer, message)
+        ):
+            return
         match message:
+            case messages.RunInside():
+                self._run_inside(peer, message)
             case messages.Release():
                 self._release(peer)
             case messages.SendSignal(number):
@@ -126,20 +162,23 @@ class Supervisor:
             case messages.ListPending(kinds):
                 self._approvals.show(peer.send, kinds, as_list=True)
                 peer.send(messages.Done())
-            case messages.AnswerRequest(number, reply, by, kinds):
-                peer.send(
-                    messages.RequestAnswered(**self._approvals.answer(number, reply, by, kinds).to_json())
-                )
+            case messages.AnswerRequest(number, reply, by, kinds, refuses):
+                answered = self._approvals.answer(number, reply, by, kinds, refuses)
+                peer.send(messages.RequestAnswered(**answered.to_json()))
                 peer.send(messages.Done())
             case messages.Grant(hosts, commands, others):
-                rules: list[tuple[About, str]] = [("host", text) for text in hosts]
+                rules: list[tuple[Grantable, str]] = [("host", text) for text in hosts]
                 rules += [*(("command", text) for text in commands), *others]
-                self._policy.change("revoke" if isinstance(message, messages.Revoke) else "grant", rules)
-                self._approvals.settle_granted()
-                peer.send(messages.Done())
+                action: Literal["grant", "revoke"] = (
+                    "revoke" if isinstance(message, messages.Revoke) else "grant"
+                )
+                self._steer(action, [(about, Rule(text, f"--{about}")) for about, text in rules], peer)
             case messages.Describe():
                 keys = self._policy.current.session
-                peer.send(messages.Description(bool(self._console), keys.detach_key, keys.rewind_key))
+                published = self._steering.ports.published
+                peer.send(
+                    messages.Description(bool(self._console), keys.detach_key, keys.rewind_key, published)
+                )
                 peer.send(messages.Done())
             case messages.TellAgent(text):
                 if observer := self._run.workers.get("observer"):
@@ -155,6 +194,82 @@ class Supervisor:
                 peer.send(messages.Done())
             case _:
                 self._obey_terminal(peer, message)
+
+    @cached_property
+    def _steering(self) -> "Steering":
+        from sandbox.core.supervisor.steering import Steering
+
+        return Steering(self._run, self._repairs, self._policy, lambda: self._pause is not None)
+
+    @cached_property
+    def _desktop(self) -> "Desktop":
+        from sandbox.core.supervisor.desktop.desktop import Desktop, DesktopHost
+
+        host = DesktopHost(
+            lambda door, question: self._approvals.ask(door, question, self._patience(question.kind)),
+            lambda door, number: self._approvals.withdraw(door, number, None),
+            lambda: self._steering,
+            lambda: max(console.pasted_at for console in self._consoles()),
+            self._control.announce,
+        )
+        return Desktop(self._loop, self._run, host)
+
+    def _consoles(self) -> list[SharedTerminal]:
+        of_guests = (guest.console for guest in self._guests.by_peer.values()) if self._guests else ()
+        return list(filter(None, (self._console, *of_guests)))
+
+    def _steer(
+        self,
+        action: Literal["grant", "revoke"],
+        rules: list[tuple[Grantable, Rule]],
+        peer: ControlPeer | None = None,
+    ) -> None:
+        """With no `peer`, it comes from a reload."""
+
+        def on_done(result: list[str] | SandboxError) -> None:
+            self._approvals.settle_granted()
+            if not isinstance(result, SandboxError):
+                for line in result:
+                    (peer.send if peer else self._control.announce)(messages.Notice(line, False, True))
+                if peer:
+                    peer.send(messages.Done())
+            elif peer:
+                peer.refuse(result)
+            else:
+                self._run.record(Reload(str(result), [], outcome="failed"))
+                self._control.announce(
+                    messages.Notice(f"the edited profile's {action} failed: {result}", True)
+                )
+
+        self._require_running()
+        self._steering.submit(action, rules, on_done)
+
+    def _require_running(self) -> None:
+        if not self._released:
+            raise SandboxError("the session is still starting; try again")
+
+    def _run_inside(self, peer: ControlPeer, wanted: messages.RunInside) -> None:
+        from sandbox.core.supervisor.guests import Guests
+
+        self._require_running()
+        if self._pause:
+            raise SandboxError("the session is paused for a rewind; try again")
+        self._guests = self._guests or Guests(self._loop, self._run, self._new_console)
+        self._guests.start(peer, wanted, self._lifetime.cgroup)
+        peer.send(messages.Done())
+
+    def _obey_for_guest(self, guests: "Guests", peer: ControlPeer, message: messages.FromClient) -> bool:
+        guest = guests.by_peer[peer]
+        if isinstance(message, messages.SendSignal):
+            guests.send_signal(guest, message.number)
+        elif isinstance(message, messages.FromTerminal) and guest.console:
+            guest.console.handle(peer, message)
+            if isinstance(message, messages.Attach):
+                peer.watches = EVERY_KIND
+                self._approvals.show(peer.send, EVERY_KIND)
+        else:
+            return False
+        return True
 
     def _obey_terminal(self, peer: ControlPeer, message: messages.FromTerminal) -> None:
         if not self._console:
@@ -193,8 +308,9 @@ class Supervisor:
 
         if self._pause:
             raise SandboxError(f"pid {self._pause.holder.pid} has paused the session; try again later")
-        if not self._released:
-            raise SandboxError("the session is still starting; try again")
+        self._require_running()
+        if self._guests and self._guests.any_starting():
+            raise SandboxError("a command of `exec` is just starting; try again")
         self._was_stopped = self._lifetime.is_stopped()
         self._pause = SandboxPause(self._loop, self._run, self._repairs, peer, self._forget_pause)
 
@@ -228,6 +344,8 @@ class Supervisor:
         was_last = self._console and self._console.detach(peer)
         if self._lifetime.over:
             return
+        if self._guests and peer in self._guests.by_peer:
+            self._guests.hang_up(peer, self._policy.current.session.stop_grace)
         if self._pause and self._pause.holder is peer:
             self._settle_restore()
             self._end_pause(peer)
@@ -260,7 +378,9 @@ class Supervisor:
     def _tick(self) -> None:
         self._run.tick()
         self._policy.reload_if_edited()
-        self._approvals.expire(attended=bool(self._console and self._console.has_keyboard()))
+        self._approvals.expire(attended=any(console.has_keyboard() for console in self._consoles()))
+        if waiting := self._approvals.overdue():
+            self._desktop.notify(waiting)
         self._loop.later(TICK_SECONDS, self._tick)
 
     def _hear(self, worker: Worker) -> None:
@@ -280,13 +400,18 @@ class Supervisor:
                 peer.send(messages.Done())
             elif isinstance(message, Cover) and worker.role == "observer":
                 worker.send(Covered(self._repairs.cover(message)))
+            elif isinstance(message, Halted | PortsServed):
+                self._steering.hear(message)
+            elif isinstance(message, Listening) and self._console:
+                self._desktop.offer_port(message)
             elif isinstance(message, Exiting):
                 self._lifetime.end_now(Cause.failure(f"the {worker.role} died"))
             elif isinstance(message, Failed):
                 self._lifetime.end_now(Cause.failure(message.message))
 
     def _patience(self, kind: About) -> float | None:
-        if kind in self._ties.heard_kinds:
+        is_guest_there = any(each is not self._console and each.has_keyboard() for each in self._consoles())
+        if kind in self._ties.heard_kinds or is_guest_there:
             return None
         return self._plugins.patience() if self._plugins else 0
 
@@ -298,6 +423,8 @@ class Supervisor:
         if self._console:
             self._console.drain()
         try:
+            if self._guests:
+                self._guests.abandon()
             ending = self._run.finish(self._lifetime.cause or Cause())
         except Exception as error:
             ending = messages.Ending(REFUSED, "failed", _failure(error).message, "")
@@ -307,7 +434,11 @@ class Supervisor:
         self._loop.clear()
         # A plugin finishes when it hears of the end, and the caller is told what became of the plugins.
         for peer in self._control.peers:
-            if peer is not self._caller:
+            if self._guests and peer in self._guests.by_peer:
+                peer.send(
+                    messages.SessionEnded(REFUSED, "stopped", "the session ended before the command did", "")
+                )
+            elif peer is not self._caller:
                 peer.send(messages.SessionEnded(*ending))
         notes = self._plugins.close() if self._plugins else []
         self._caller.send(messages.SessionEnded(*ending, (*notes, *self._run.closing_notes)))

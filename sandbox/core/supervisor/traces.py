@@ -1,13 +1,16 @@
 """What a session notes on the host before its command starts, and settles once its tree has ended."""
 
+import contextlib
 import os
 
+from sandbox.core import versioned
 from sandbox.core.folders import Folders
 from sandbox.core.git.visitor import Visitor
 from sandbox.core.walls import mount_points
 from sandbox.core.walls.generated import make_trust_stores
+from sandbox.core.walls.mounts import DESKTOP
 from sandbox.core.walls.placeholders import Placeholders
-from sandbox.core.walls.plan import MountPlan
+from sandbox.core.walls.plan import LATER_GRANTS, MountPlan, PlanChange
 
 
 class HostTraces:
@@ -15,6 +18,8 @@ class HostTraces:
         self._plan, self._folders, self._session = plan, folders, session
         self._placeholders = Placeholders(folders.state)
         self._visitor = Visitor(folders.state, os.path.basename(session), f"{session}/lock")
+        self._later_mounts: list[dict[str, str]] = []
+        self._later_hidden: list[str] = []
 
     def prepare_mounts(self) -> dict[str, tuple[str, str]]:
         """Returns the upper and work folders of each cache."""
@@ -28,6 +33,8 @@ class HostTraces:
                 from sandbox.core.walls.private import open_stored
 
                 open_stored(os.path.dirname(mount.source), plan.project, mount.path, alone=False)
+            elif mount.path == DESKTOP:
+                os.makedirs(mount.source, 0o700)
             elif mount.kind == "cache":
                 from sandbox.core.walls.caches import open_layers
 
@@ -38,6 +45,29 @@ class HostTraces:
             if mount.needs_mount_point:
                 self._placeholders.provide(mount.path, is_folder=mount.kind != "data")
         return layers
+
+    def prepare_for(self, change: PlanChange) -> None:
+        """Before it is mounted."""
+        plan, base = self._plan, change.mounts[0]
+        if base.kind == "write":
+            self._folders.made("granted")
+            open(self._folders.of_grant(base.path), "a").close()
+        if plan.view.at(base.path).source == plan.private_home:
+            with contextlib.suppress(OSError):  # something is in the way, and the mount will say so
+                inside = f"{plan.private_home}/{os.path.relpath(base.path, plan.home)}"
+                self._placeholders.provide(inside, os.path.isdir(base.path))
+        for mount in change.mounts:
+            if mount.needs_mount_point:
+                self._placeholders.provide(mount.path, is_folder=mount.kind != "data")
+
+    def visit(self, change: PlanChange) -> None:
+        """Before the sandbox can use it. Later readers of the record learn of the grant from the file."""
+        self._visitor.begin(change.checkouts, self._plan.protect)
+        granted = (mount for mount in change.mounts if mount.reason.kind != "revoked")
+        self._later_mounts += (mount.for_record() for mount in granted)
+        self._later_hidden += (mount.path for mount in change.mounts if mount.hidden)
+        added = {"mounts": self._later_mounts, "hidden": self._later_hidden}
+        versioned.save(f"{self._session}/{LATER_GRANTS}", 1, added)
 
     def begin_visits(self) -> None:
         """At every level, since a commit made without the guard is no more the user's than any other."""

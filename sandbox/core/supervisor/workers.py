@@ -20,6 +20,7 @@ from sandbox.core.supervisor.loop import Callback, Loop
 from sandbox.core.supervisor.spawner import Spawner
 
 LONGEST_BACKLOG = 16 << 20
+_CATCH_UP_SECONDS = 30
 _LONGEST_FROM_GUARD = 1 << 20
 
 
@@ -57,6 +58,14 @@ class Worker:
         if len(self._channel.backlog) > LONGEST_BACKLOG:
             self._give_up("has stalled")
         self._flush()
+
+    def send_with(self, message: Struct, descriptors: Sequence[int]) -> None:
+        """Descriptors cannot queue, so this waits for a worker that is behind, though not for long."""
+        while self._channel.backlog and poll_one(self._channel, select.POLLOUT, _CATCH_UP_SECONDS):
+            self._flush()
+        if self._channel.backlog or not poll_one(self._channel, select.POLLOUT, _CATCH_UP_SECONDS):
+            return self._give_up("has stalled")
+        self.send(message, descriptors)
 
     def receive(self) -> list[FromGuard | FromRecorder]:
         """Without blocking. Raises EOFError once it is gone."""

@@ -24,8 +24,7 @@ def add_belongings(
         places = [""] if "/" in name else search_path.split(":")
         candidates = (os.path.join(request.cwd, place, name) for place in places)
         toolchains.add_program(next((path for path in candidates if os.access(path, os.X_OK)), "/"))
-    if request.terminal or request.for_broker.needs_python:
-        toolchains.add_program(real_path(sys.executable))
+    toolchains.add_program(real_path(sys.executable))  # for a terminal, `exec`, and the clients of our doors
     for path in request.also_read:
         toolchains.show(path)
     variables, notes = add_description(view, environ, folders.home), toolchains.notes

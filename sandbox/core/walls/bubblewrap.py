@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.globs import within
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy.cache import remembered
 from sandbox.core.walls.mounts import Mount
@@ -43,11 +44,6 @@ def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str
         raise SandboxError(
             f"{path} is too old: it lacks {', '.join(missing)}. Install 0.5 or later: {INSTALL}"
         )
-    if plan.overlay and "--overlay" not in options:
-        raise SandboxError(
-            f"--stage needs bubblewrap 0.11 or later, and {path} has no --overlay. "
-            "Upgrade it, or run without --stage and use `sandbox undo`"
-        )
     for mount in plan.view.mounts.values():
         if mount.kind == "cache" and mount.reason.source and "--overlay" not in options:
             raise SandboxError(
@@ -55,6 +51,13 @@ def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str
                 f"Upgrade it, or show the cache read-only: --read {mount.source}"
             )
     return Bubblewrap(path, options)
+
+
+def left_to_graft(plan: MountPlan, bubblewrap: Bubblewrap) -> list[Mount]:
+    """Before 0.11 it cannot mount a stage. We then mount the project ourselves, with all that is in it."""
+    if plan.view.mounts[plan.project].kind != "overlay" or "--overlay" in bubblewrap.options:
+        return []
+    return [each for each in plan.view.ordered() if within(each.path, plan.project) and each.kind != "link"]
 
 
 def _probe(path: str) -> list[str]:
@@ -79,6 +82,9 @@ def arguments(
     # The seccomp table refuses new user namespaces too, so older versions lose nothing.
     words += ["--disable-userns"] * ("--disable-userns" in bubblewrap.options)
     mounts = plan.view.ordered()
+    if left := left_to_graft(plan, bubblewrap):
+        mounts = [each for each in mounts if not within(each.path, plan.project)]
+        mounts.append(Mount(plan.project, "empty", left[0].reason, mode=0o755))
     for mount in mounts:
         if mount.kind != "cache":
             words += _spell(mount, plan, descriptor_of)

@@ -11,15 +11,10 @@ from sandbox.core.folders import shipped
 from sandbox.core.globs import lineage
 from sandbox.core.linux.process import memfd_create
 from sandbox.core.walls.bubblewrap import INSTALL, Bubblewrap
-from sandbox.core.walls.kernel import has_overlayfs, sysctl
+from sandbox.core.walls.kernel import NO_OVERLAYFS, has_overlayfs, sysctl
 from sandbox.core.walls.launch import BuildError, ProcessTree
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import Filters
-
-NO_OVERLAYFS = (
-    "This kernel has no overlay file system, which a stage needs. Fix: sudo modprobe overlay "
-    "(if the kernel was upgraded since it booted, reboot), or run without --stage"
-)
 
 _SYSTEM_BWRAP = "/usr/bin/bwrap"  # the path in the shipped AppArmor profile
 _INSTALLED_PROFILE = "/etc/apparmor.d/sandbox-bwrap"
@@ -31,7 +26,7 @@ def diagnose(plan: MountPlan, bubblewrap: Bubblewrap, filters: Filters) -> str:
         stdio = (nothing.fileno(), complaint.fileno(), complaint.fileno())
         tree = ProcessTree(plan, bubblewrap, filters._replace(pause=b""), stdio, None)
         with contextlib.suppress(BuildError):
-            os.close(tree.build())
+            os.close(tree.build(None))
         tree.wait()
         complaint.seek(0)
         said = complaint.read(2000).strip() or "it ended without a reason"

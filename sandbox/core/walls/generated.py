@@ -23,7 +23,6 @@ class BrokerInside(NamedTuple):
     files: Mapping[str, bytes] = {}  # one that starts with #! is a program
     git_config: Sequence[tuple[str, str]] = ()
     trust_stores: Sequence[TrustStore] = ()
-    needs_python: bool = False
 
 
 def add_for_broker(view: View, inside: BrokerInside, trust_folder: str) -> list[TrustStore]:

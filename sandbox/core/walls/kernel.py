@@ -74,6 +74,12 @@ def require_readable_memory(init_pid: int) -> None:
     raise SandboxError(f"the arguments of paused calls cannot be read: {cause}. Fix: {fix}. {_UNOBSERVED}")
 
 
+NO_OVERLAYFS = (
+    "This kernel has no overlay file system, which a stage needs. Fix: sudo modprobe overlay "
+    "(if the kernel was upgraded since it booted, reboot), or run without --stage"
+)
+
+
 def has_overlayfs() -> bool:
     """Ask after a mount was tried, which loads the module if there is one."""
     with open("/proc/filesystems") as file:

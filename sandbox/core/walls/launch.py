@@ -18,7 +18,7 @@ from sandbox.core.linux.links import real_path
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import memfd_create, pidfd_open
 from sandbox.core.walls import mount_points
-from sandbox.core.walls.bubblewrap import Bubblewrap, arguments
+from sandbox.core.walls.bubblewrap import Bubblewrap, arguments, left_to_graft
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import Filters
 from sandbox.core.walls.system import EMPTY_FILE
@@ -76,7 +76,7 @@ class ProcessTree:
     ) -> None:
         """The command gets the `pipes` under their numbers, and they are closed here."""
         process.become_subreaper()
-        self._plan = plan
+        self._plan, self._to_graft = plan, left_to_graft(plan, bubblewrap)
         self._killed_by_us = False
         self._init: int | None = None
         self.init_pid = 0
@@ -129,8 +129,11 @@ class ProcessTree:
         """Readable once the command has ended."""
         return self._pidfd
 
-    def build(self) -> int:
-        """Lets bubblewrap set the sandbox up, and returns a descriptor of its root."""
+    def build(self, workbench: Callable[[], str] | None) -> int:
+        """Lets bubblewrap set the sandbox up, and returns a descriptor of its root.
+
+        With no `workbench`, it only tries bubblewrap out.
+        """
         with self._gate, contextlib.suppress(ConnectionError):
             self._gate.send(b"go")
         self._pass_calls_until(lambda: is_readable(self._status))
@@ -140,8 +143,13 @@ class ProcessTree:
         # Bubblewrap gives no sign when it has switched to the new root.
         root = f"/proc/{self.init_pid}/root"
         self._pass_calls_until(lambda: self._init is not None and _is_built(root))
+        if self._to_graft and workbench:
+            from sandbox.core.walls.grafting import Graft, graft
+
+            os.close(graft(self.init_pid, workbench(), Graft(self._to_graft, overlay=self._plan.overlay)).top)
         fd = os.open(root, os.O_PATH)
-        mount_points.verify(self._plan, fd)
+        if workbench:
+            mount_points.verify(self._plan, fd)
         return fd
 
     def _pass_calls_until(self, is_done: Callable[[], bool]) -> None:

@@ -12,6 +12,7 @@ MountKind = Literal[
 ]
 
 OURS = "/run/sandbox"  # generated files, inside
+DESKTOP = f"{OURS}/desktop"  # it holds the socket of the doors
 HELD_FOLDER = 0o40755  # as the mode of a `held` mount
 
 
@@ -46,6 +47,9 @@ class Mount(NamedTuple):
     @property
     def hidden(self) -> bool:
         return self.reason.kind == "hidden"
+
+    def for_record(self) -> dict[str, str]:
+        return {"kind": self.kind, "path": self.path, "rule": str(self.reason)}
 
 
 class View:

@@ -1,8 +1,11 @@
-"""The frozen plan. It feeds the launch, `explain` and the observer, so what is shown is what runs."""
+"""The plan. It feeds the launch, `explain` and the observer, so what is shown is what runs.
+
+Only `take` changes it, for a grant or a revocation, and that lifts no protection.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sandbox.core import globs
 from sandbox.core.digests import sha256
@@ -10,6 +13,26 @@ from sandbox.core.git.visits import Checkout
 from sandbox.core.policy.protection import HeldPaths, Protection
 from sandbox.core.walls.generated import TrustStore
 from sandbox.core.walls.mounts import HELD_FOLDER, Area, Mount, View
+
+LATER_GRANTS = "grants.json"  # in a session's folder
+
+
+class PlanChange(NamedTuple):
+    """`mounts` replace all from `top` down, but for the `kept` ones and what is below those."""
+
+    top: str
+    mounts: list[Mount]  # parents first, and then any new walls elsewhere
+    kept: list[str]
+    # All else is added.
+    pins: list[str]
+    protect: list[str]
+    git_dirs: list[str]
+    hide: list[str]
+    held: HeldPaths
+    checkouts: list[Checkout]
+
+    def outline(self) -> "PlanChange":
+        return self._replace(mounts=[mount._replace(data=b"", files=()) for mount in self.mounts])
 
 
 class PlanOutline(NamedTuple):
@@ -19,14 +42,14 @@ class PlanOutline(NamedTuple):
     home: str
     overlay: tuple[str, str] | None
     mounts: list[Mount]
-    pins: frozenset[str]
-    protect: Sequence[str]
+    pins: set[str]
+    protect: list[str]
     unprotect: Sequence[str]
-    git_dirs: Sequence[str]
-    hide: Sequence[str]
+    git_dirs: list[str]
+    hide: list[str]
     env_files_found: Sequence[str] | None
     held: HeldPaths | None
-    checkouts: Sequence[Checkout]
+    checkouts: list[Checkout]
     copies: str
 
     def as_plan(self) -> "MountPlan":
@@ -47,22 +70,36 @@ class MountPlan(NamedTuple):
     private_home: str
     overlay: tuple[str, str] | None
     view: View
-    pins: frozenset[str]  # folders that cannot be renamed away, because a wall is beneath them
-    protect: Sequence[str]
+    pins: set[str]  # folders that cannot be renamed away, because a wall is beneath them
+    protect: list[str]
     unprotect: Sequence[str]
-    git_dirs: Sequence[str]
+    git_dirs: list[str]
     protection: Protection
-    hide: Sequence[str]  # the policy's patterns, whether or not they match anything yet
+    hide: list[str]  # the policy's patterns, whether or not they match anything yet
     env_files_found: Sequence[str] | None  # where only a part of the project was searched for them
     environment: Mapping[str, str]
     notes: Sequence[str]
     held: HeldPaths | None  # None where nothing is held: without the guard, and in a stage
-    checkouts: Sequence[Checkout]  # the work trees that the sandbox can write
+    checkouts: list[Checkout]  # the work trees that the sandbox can write
     copies: str  # the folder for the copies of held paths
     own_env_files: Sequence[str] = ()  # a sandbox made them, so they are not hidden
     trust_stores: Sequence[TrustStore] = ()
     trust_folder: str = ""
     warnings: Sequence[str] = ()  # those of the notes that no flag silences
+
+    def take(self, change: PlanChange) -> None:
+        """In place, since many hold the plan."""
+        for path in [path for path in self.view.mounts if globs.within(path, change.top)]:
+            if not any(globs.within(path, kept) for kept in change.kept):
+                del self.view.mounts[path]
+        for mount in change.mounts:
+            self.view.add(mount)
+        self.pins.update(change.pins)
+        for name in ("protect", "git_dirs", "hide", "checkouts"):
+            _add_new(getattr(self, name), getattr(change, name))
+        for ours, theirs in zip(self.held or (), change.held, strict=False):
+            _add_new(cast(list[Any], ours), theirs)
+        self.protection.reset(self.protect, self.unprotect, self.git_dirs, self.held)
 
     def copy_of(self, root: str, is_folder: bool) -> str:
         """The host path of what is mounted over a held path."""
@@ -85,9 +122,14 @@ class MountPlan(NamedTuple):
         mounts = self.view.ordered()
         return {
             "home": self.home,
-            "mounts": [{"kind": m.kind, "path": m.path, "rule": str(m.reason)} for m in mounts],
+            "mounts": [mount.for_record() for mount in mounts],
             "protect": self.protect,
             "unprotect": self.unprotect,
             "hidden": [mount.path for mount in mounts if mount.hidden],
             "environment": sorted(self.environment),
         }
+
+
+def _add_new(present: list[Any], more: Sequence[Any]) -> None:
+    known = set(present)
+    present += (each for each in more if each not in known)

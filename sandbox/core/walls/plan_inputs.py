@@ -36,4 +36,6 @@ class PlanInputs(NamedTuple):
     needs: Sequence[Need] = ()  # of an agent's settings
     copied: Sequence[str] = ()  # the settings that the private home gets a copy of
     for_broker: BrokerInside = BrokerInside()
+    searched_grants: Sequence[str] = ()  # their `.env` files are hidden, as the project's are
+    desktop_folder: str = ""  # for the socket of the doors
     trust_folder: str = ""  # for the copies of trust stores

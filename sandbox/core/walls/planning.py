@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbox.core import globs
 from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
 from sandbox.core.git.user import user_settings
 from sandbox.core.linux.barriers import remedy
@@ -118,12 +119,16 @@ def _plan(request: PlanInputs) -> MountPlan:
     own_env_files = still_own(folders, project, env_files.paths) if env_files.paths else []
     to_hide = env_files._replace(paths=[path for path in env_files.paths if path not in own_env_files])
     notes += _add_masks(view, request, hidden, to_hide if rules.hide_env_files else None)
+    for top in request.searched_grants if rules.hide_env_files else ():
+        notes += _hide_env_files_in(view, top, folders)
     notes += [*check_spellings(view), *holding.hold_walls(view, protection)]
     mask_rules = git_masks.rules_for(view, project)
     git_inside.GitInside(view, git_settings, mask_rules, home).add(environ, request.for_broker.git_config)
     notes += git_masks.outrank_the_project(view, mask_rules, project, repository, home) if repository else []
     notes += jujutsu.mask_notes(view, project) if has_jujutsu else []
     _add_hooks(view, request, environment)
+    if request.terminal:
+        environment = _with_desktop(view, request, environment)
     return MountPlan(
         command=command,
         project=project,
@@ -132,7 +137,7 @@ def _plan(request: PlanInputs) -> MountPlan:
         private_home=private_home,
         overlay=overlay,
         view=view,
-        pins=_pins(view),
+        pins=pins_of(view),
         protect=protected.protect,
         unprotect=unprotect,
         git_dirs=protected.git_dirs,
@@ -202,6 +207,18 @@ def _add_hooks(view: View, request: PlanInputs, environment: dict[str, str]) -> 
             view.add(Mount(path, "data", OUTSIDE, data=os.fsencode(text)))
 
 
+def _with_desktop(view: View, request: PlanInputs, environment: dict[str, str]) -> dict[str, str]:
+    from sandbox.core.walls.desktop_inside import add_doors, editor_variables
+
+    settings, search_path = request.policy.desktop, environment["PATH"]
+    if not environment.keys() & {"VISUAL", "EDITOR"}:
+        environment = editor_variables(view, request.environ, search_path) | environment
+    if settings.links or settings.paste:
+        doors = add_doors(view, settings, request.desktop_folder, search_path)
+        environment = doors | environment | {"PATH": doors["PATH"]}
+    return environment
+
+
 def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
     """A swapped link would give the next launch other profiles or other trust records."""
     config = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
@@ -239,11 +256,21 @@ def _add_masks(
     return masks.notes
 
 
-def _pins(view: View) -> frozenset[str]:
+def _hide_env_files_in(view: View, top: str, folders: Folders) -> list[str]:
+    masks, found = Masks(view, top), search.every_env_file(folders, top)
+    for path in found.paths:
+        if not (view.at(path).area == "project" or masks.is_in_git(path)):
+            masks.hide(path, UNTRACKED_ENV_FILES)
+    for error in found.errors:
+        masks.cover_unsearched(error)
+    return masks.notes
+
+
+def pins_of(view: View) -> set[str]:
     pins: set[str] = set()
     for mount in view.mounts.values():
         parent = os.path.dirname(mount.path)
         if mount.kind != "link" and not mount.is_deferred and view.lets_write(parent):
             holder = view.at(parent).path
             pins.update(folder for folder in globs.lineage(parent) if len(folder) > len(holder))
-    return frozenset(pins)
+    return pins

@@ -21,6 +21,7 @@ MOST_MATCHES = 1000
 QUICK_LOOK = 5000  # folder entries
 
 _MOST_ENVIRONMENTS = 50
+_MOST_IN_A_GRANT = 500_000
 _NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
 _EXAMPLES = (".example", ".sample", ".template", ".dist")
 
@@ -184,6 +185,27 @@ def env_files(folders: Folders, project: str) -> SearchResult:
     return SearchResult(
         paths, list(errors.values()), is_bounded and looked_at >= QUICK_LOOK, work_trees, environments
     )
+
+
+def every_env_file(folders: Folders, top: str) -> SearchResult:
+    """In a folder that is granted while a session runs. Raises SandboxError."""
+    found, pending, room = SearchResult([], []), [top], _MOST_IN_A_GRANT
+    while pending:
+        try:
+            for entry in _entries(folder := pending.pop()):
+                if (room := room - 1) < 0:
+                    raise SandboxError(
+                        f"{top} has over {_MOST_IN_A_GRANT:,} entries to search for .env files; "
+                        "grant a part of it"
+                    )
+                path = f"{folder}/{entry.name}"
+                if entry.is_dir(follow_symlinks=False):
+                    pending += [path] * (entry.name not in _NOT_SEARCHED and path != folders.state)
+                elif entry.name[0] == "." and is_env_file(entry.name) and _may_be_file(path):
+                    found.paths.append(path)
+        except OSError as error:
+            found.errors.append(error)
+    return found
 
 
 def remember_env_files(folders: Folders, project: str, paths: Iterable[str]) -> None:

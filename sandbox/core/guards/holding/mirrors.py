@@ -26,6 +26,7 @@ from sandbox.core.policy.trust import PROJECT_FILE
 from sandbox.core.walls.holding import NEVER_COPIED, is_held_on_demand
 from sandbox.core.walls.mount_points import make_copy
 from sandbox.core.walls.mounts import HELD_FOLDER, Mount
+from sandbox.core.walls.plan import PlanChange
 
 MOST_MIRRORS = 500
 
@@ -60,6 +61,10 @@ class Mirrors:
                     self._add(mount.path, mount.mode == HELD_FOLDER).reconcile()
                 except OSError as error:
                     raise SandboxError(f"cannot copy {mount.path}, which is held: {error.strerror}") from None
+
+    def follow(self, change: PlanChange) -> None:
+        self._hidden = Protection(self._plan.hide, ())
+        self._at_launch.update(mount.path for mount in change.mounts)
 
     def root_of(self, path: str) -> str | None:
         mount, protection = self._view.at(path), self._plan.protection
