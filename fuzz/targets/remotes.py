@@ -1,10 +1,12 @@
-"""What the broker reads before it uses the user's login or key: pushes, addresses, commits and GraphQL."""
+"""What is read before a login, key or browser is used: pushes, addresses, commits, GraphQL, links."""
 
 import json
 import os
 import re
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 from fuzz.target import FuzzTarget, pieces
 from sandbox.core.gateway.broker import graphql
@@ -20,6 +22,7 @@ from sandbox.core.git.errors import GitFormatError
 from sandbox.core.git.pushes import FLUSH, Push, PushReader, ReportReader, packet
 from sandbox.core.git.signable import LONGEST_SIGNABLE, signable
 from sandbox.core.policy.request_rules import parse_request_rule, permits
+from sandbox.core.supervisor.desktop.links import parse_link
 
 SCOPE = graphql.GraphqlScope(
     [parse_request_rule("query repository"), parse_request_rule("mutation addComment")], ["o/r"], {"OURS"}, ()
@@ -152,7 +155,17 @@ def check_request_path(data: bytes) -> None:
         )
 
 
+def check_link(data: bytes) -> None:
+    """A browser goes to the host that the question names."""
+    with suppress(ValueError):
+        link = parse_link(os.fsdecode(data))
+        assert link.url.isprintable() and urlsplit(link.url).hostname in (link.host, f"{link.host}.")
+
+
 TARGETS = {
+    "link": FuzzTarget(
+        check_link, lambda: [b"https://a.example/?redirect_uri=http%3A//localhost:1455/"], 1 << 15
+    ),
     "push": FuzzTarget(check_push, push_seeds, pushes.LONGEST_HEAD, timeout=30),
     "push-report": FuzzTarget(check_push_report, push_report_seeds, 1 << 18),
     "remote-address": FuzzTarget(check_remote_address, address_seeds, MAX_HEAD),

@@ -32,6 +32,8 @@ SAMPLES = {
     "denied host": ("localhost", "localhost", "*"),
     "port": (4321, "4321", 65536),
     "registry": ("npm", "npm", "cpan"),
+    "published port": (4321, "4321", 65536),
+    "refusal": ("host a.example", "host a.example", "a.example"),
     "remote": ("https://a.example/app", "https://a.example/app", "ftp://a.example/app"),
     "push": ("agent/x", "agent/x", "refs/tags/v1"),
     "request": ("PUT https://a.example/b", "PUT https://a.example/b", "/b"),

@@ -268,3 +268,7 @@ def test_a_client_that_hangs_up_ends_its_upstream_request(host, internet, way):
 def test_a_bad_credential_is_refused(host, setting, message):
     flags = profile(host, f"[credentials.TOKEN]\n{setting}")
     assert message in host.run("true", *flags, env={"TOKEN": KEY}, refused=True).stderr
+
+
+def test_a_credential_with_no_secret_is_pointed_out(host):
+    assert "TOKEN is not set, so api.test gets no credential" in host.run("true", *credential(host)).stderr

@@ -228,3 +228,23 @@ def test_a_rule_that_names_branches_covers_no_other_ref(host, local):
         host.git("-C", local, "branch", "--format=%(refname:short) %(subject)") == "agent/x x\nmain start\n"
     )
     host.run("git push -f origin agent/x:main", "--write", local, "--allow", "git push", check=True)
+
+
+def test_a_rule_for_pushes_needs_no_other(host, forge, address):
+    host.run("git push -q origin main:agent/x", "--push", "agent/*", check=True)
+    assert "refs/heads/agent/x" in forge.refs()
+    assert "takes a branch, and origin is a remote" in host.run("true", "--push", "origin").stderr
+
+
+def test_the_question_counts_the_commits_that_it_does_not_name(host, forge):
+    host.outside("sh", "-ec", f"for n in 1 2 3 4 5 6 7 8; do {COMMIT} c$n; done; git push -q origin main")
+    _, asked = answered(host, "git push -f origin main~8:main; git push origin main:new", remote=["origin"])
+    assert asked[0].content[-1] == "drops 3 more" and asked[1].content[0].startswith("at ")
+
+
+@pytest.mark.parametrize("remote", ["origin", HTTPS.format("app")])
+def test_an_answer_is_revoked_by_the_names_that_its_question_used(host, forge, remote):
+    answered(host, "git push origin main:topic", "always", "always")
+    said = host.sandbox("revoke", "--remote", remote, "--push", f"{remote} topic", check=True).stdout
+    assert said.endswith("https://git.test/team/app, https://git.test/team/app topic\n")
+    assert host.run("git fetch origin").returncode

@@ -318,3 +318,8 @@ def test_the_door_opens_at_every_level(host, forge, address, level):
 def test_a_lookup_and_the_door_each_get_their_socket(host, forge):
     host.run("getent hosts before.test; git fetch origin && ! getent hosts after.test", *ORIGIN, check=True)
     assert {"before.test", "after.test"} <= {event["host"] for event in host.events(action="resolve")}
+
+
+def test_with_no_helper_one_line_says_what_is_missing(host, forge):
+    host.git("config", "--global", "--unset", "credential.helper")
+    assert "a credential helper in your global git config" in said(host.run("git fetch origin", *ORIGIN))[0]

@@ -22,9 +22,11 @@ from sandbox.core.walls.mounts import OURS
 DOOR_PORT = 61000  # above the ephemeral range, and below the credentials' ports
 _SSH, _SIGNER, _SIGNERS = (f"{OURS}/git/{name}" for name in ("ssh", "sign", "allowed-signers"))
 # Once a server has wanted a login, git-lfs sends nothing without one. It alone asks by `git credential`.
-_LFS_HELPER = (
-    '!f() { if [ "$1" = get ] && grep -qzx credential /proc/$PPID/cmdline; then '
-    f"echo username={LFS_STAND_IN}; echo password={LFS_STAND_IN}; fi; }}; f"
+_HELPER = (
+    '!f() { if [ "$1" != get ]; then :; elif grep -qzx credential /proc/$PPID/cmdline; then '
+    f"echo username={LFS_STAND_IN}; echo password={LFS_STAND_IN}; else echo 'sandbox: "
+    "the server wants a login, which takes a yes or --remote, and a credential helper "
+    "in your global git config' >&2; fi; }; f"
 )
 
 
@@ -46,10 +48,7 @@ class GitPlan(NamedTuple):
     def access(self, settings: RemoteSettings) -> RemoteAccess:
         if not (settings.remotes or settings.push or self.has_own_rules):
             return RemoteAccess()
-        names: dict[str, list[str]] = {}
-        for each in self.users_own():
-            names.setdefault(each.name, []).append(each.address.key)
-        return remotes.resolve(settings, names)
+        return remotes.resolve(settings, by_name(self.users_own()))
 
     def users_own(self) -> list[NamedRemote]:
         """A sandbox can add remotes, so a name stands for no address that came while one was running."""
@@ -80,6 +79,13 @@ class GitPlan(NamedTuple):
         )
 
 
+def by_name(named: Sequence[NamedRemote]) -> dict[str, list[str]]:
+    names: dict[str, list[str]] = {}
+    for each in named:
+        names.setdefault(each.name, []).append(each.address.key)
+    return names
+
+
 def named_remotes(entries: Entries, user: Entries) -> list[NamedRemote]:
     found = []
     for name, urls in remote_urls(entries).items():
@@ -100,6 +106,11 @@ def check_names(plan: GitPlan, settings: RemoteSettings) -> list[str]:
             if rule.origin == "flag" and name not in (each.name for each in plan.named):
                 raise SandboxError(f"{rule.source}: {problem}")
             notes.append(f"{rule.source}: {problem}")
+    notes += [
+        f"{rule.source} takes a branch, and {rule.text} is a remote; did you mean '{rule.text} BRANCH'?"
+        for rule in settings.push
+        if rule.text in by_name(plan.named)
+    ]
     return list(dict.fromkeys(notes))
 
 
@@ -136,7 +147,7 @@ def settings_inside(
     door = plan.door
     config = [(f"http.{origin}/.proxy", f"http://127.0.0.1:{door.port}") for origin in door.origins]
     config += [(f"http.{origin}/.sslCAInfo", bundle) for origin in trusted]
-    config += [(f"credential.{origin}.helper", _LFS_HELPER) for origin in door.origins]
+    config += [(f"credential.{origin}.helper", _HELPER) for origin in door.origins]
     for origin in allowed:
         name = next((each.name for each in plan.named if each.address.origin == origin), "ADDRESS")
         line = shlex.quote(f"sandbox: your login for {origin} stays outside; to use it: --remote {name}")

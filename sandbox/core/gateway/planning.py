@@ -93,6 +93,9 @@ def _add_credentials(
     plan: NetworkPlan, policy: Policy, environ: Mapping[str, str], folders: Folders
 ) -> NetworkPlan:
     present = [each for each in policy.credentials if environ.get(each.name, "").strip() or each.from_command]
+    unset = (each for each in policy.credentials if each.hosts and each not in present)
+    notes = (f"{each.name} is not set, so {', '.join(each.hosts)} gets no credential" for each in unset)
+    plan = plan._replace(notes=(*plan.notes, *notes))
     if not present:
         return plan
     if plan.network.switched_off:

@@ -21,6 +21,7 @@ class Ancestry(NamedTuple):
     advances: bool | None = None  # None: the commits could not be read
     added: tuple[str, ...] = ()  # the newest few, each with its subject
     dropped: tuple[str, ...] = ()
+    counts: tuple[int, int] = (0, 0)  # of all that are added, and dropped, where a ref moves
 
 
 class _Commit(NamedTuple):
@@ -65,9 +66,9 @@ def ancestry(read: ReadObject, old: str | None, new: str | None, deadline: float
             reach(parent, sides[object_id])
 
     def only(side: int) -> tuple[str, ...]:
-        return tuple(each.line for name, each in commits.items() if each and sides[name] == side)[:MOST_NAMED]
+        return tuple(each.line for name, each in commits.items() if each and sides[name] == side)
 
-    if old and sides[old] == _BOTH:
-        return Ancestry(True, only(_NEW))
+    added, dropped = only(_NEW), only(_OLD)
     is_whole = all(commits.values()) and time.monotonic() < deadline
-    return Ancestry(False if is_whole else None, only(_NEW), only(_OLD))
+    advances = True if old and sides[old] == _BOTH else False if is_whole else None
+    return Ancestry(advances, added[:MOST_NAMED], dropped[:MOST_NAMED], (len(added), len(dropped)))

@@ -15,10 +15,10 @@ from sandbox.core.walls.plan import MountPlan, PlanChange
 class GitConfigs:
     def __init__(self, plan: MountPlan) -> None:
         self._plan, self._walled = plan, set(plan.view.mounts)
+        self._at_launch: dict[str, bytes] = {}  # each walled config, from before its first change
 
     def follow(self, change: PlanChange) -> None:
         self._walled.update(mount.path for mount in change.mounts)
-        self._at_launch: dict[str, bytes] = {}  # each walled config, from before its first change
 
     def is_mediated(self, path: str) -> bool:
         plan = self._plan

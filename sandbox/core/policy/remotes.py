@@ -46,7 +46,8 @@ def resolve(settings: RemoteSettings, names: Mapping[str, Sequence[str]]) -> Rem
     """`names` has the addresses that each remote's name may stand for.
 
     A yes to fetching from a repository lets nothing be pushed there. So a branch alone counts only on the
-    remotes that a flag or a profile names or, with none, on origin.
+    remotes that a flag or a profile names or, with none, on origin. A push needs the login, so its
+    rule confirms the remote too.
     """
 
     def addresses(rule: str) -> list[str]:
@@ -59,8 +60,16 @@ def resolve(settings: RemoteSettings, names: Mapping[str, Sequence[str]]) -> Rem
         for each in [remote] if remote else named or [DEFAULT_REMOTE]:
             pushes += [(address, branch.removeprefix("refs/heads/"), rule) for address in addresses(each)]
     remotes = [(address, rule) for rule in settings.remotes for address in addresses(rule.text)]
+    remotes += [(address, rule) for address, _, rule in pushes if address not in dict(remotes)]
     own = [address for each in (DEFAULT_REMOTE, *named) for address in addresses(each)]
     return RemoteAccess(tuple(remotes), tuple(pushes), tuple(dict.fromkeys(own)))
+
+
+def spellings(rule: str, is_push: bool, names: Mapping[str, Sequence[str]]) -> list[str]:
+    """As it is, and as an answer would have been kept. Raises ValueError."""
+    remote, space, branch = rule.rpartition(" ") if is_push else (rule, "", "")
+    keys = names.get(remote, ()) if is_name(remote) else [address_pattern(remote)]
+    return [rule, *(f"{key}{space}{branch}" for key in keys)]
 
 
 def confirming(access: RemoteAccess, address: RemoteAddress) -> Rule | None:

@@ -73,7 +73,10 @@ class LivePolicy:
         for about, text in rules:
             if about not in GRANTED_IN:
                 raise SandboxError(f"no rule can allow a {about}")
-            (self._check_grant if action == "grant" else self._check_revoke)(about, text)
+            if action == "grant":
+                self._check_grant(about, text)
+            else:
+                self._check_revoke(about, self._as_listed(about, text))
 
     def change(
         self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]], host_ports: tuple[int, ...]
@@ -81,7 +84,10 @@ class LivePolicy:
         """After `check`."""
         self._host_ports = host_ports
         for about, text in rules:
-            (self._grant if action == "grant" else self._revoke)(about, text)
+            if action == "grant":
+                self._grant(about, text)
+            else:
+                self._revoke(about, self._as_listed(about, text))
             self._run.record(RuleChange(action, about, text, Reason("rule", text)))
         self._publish()
         self._exposed = {
@@ -215,8 +221,24 @@ class LivePolicy:
 
     def _check_revoke(self, about: About, text: str) -> None:
         if not self._is_listed(about, text) and not (about == "host" and self._is_reached(text)):
-            rules = ", ".join(repr(rule.text) for rule in _allow_rules(self.current, about)[-10:]) or "none"
+            latest = dict.fromkeys(rule.text for rule in _allow_rules(self.current, about)[-10:])
+            rules = ", ".join(map(repr, latest)) or "none"
             raise SandboxError(f"nothing to revoke: {text!r} is not allowed by a rule (the latest: {rules})")
+
+    def _as_listed(self, about: About, text: str) -> str:
+        """A remote goes by its name, and by several spellings of its address."""
+        if about not in ("remote", "push") or not (git := self._launch.network.git):
+            return text
+        from sandbox.core.gateway.git_plan import by_name
+        from sandbox.core.policy.remotes import spellings
+
+        _parse(about, text)
+        listed = (
+            each
+            for each in spellings(text, about == "push", by_name(git.named))
+            if self._is_listed(about, each)
+        )
+        return next(listed, text)
 
     def _is_listed(self, about: About, text: str) -> bool:
         return _parse(about, text) in (_parse(about, rule.text) for rule in _allow_rules(self.current, about))
@@ -269,7 +291,17 @@ class LivePolicy:
         self.current = self._effective()
         plan = self._launch.network
         if plan.git and self._has_remotes():
-            plan = plan._replace(access=plan.git.access(self.current.git))
+            access, settings = plan.git.access(self.current.git), self.current.git
+            # A rule for pushes confirms its remote, but not against a revocation.
+            revoked = plan.git.access(
+                RemoteSettings(tuple(Rule(str(each), REVOKED) for each in self._revoked["remote"]))
+            )
+            remotes = (
+                each
+                for each in access.remotes
+                if each[1] in settings.remotes or each[0] not in dict(revoked.remotes)
+            )
+            plan = plan._replace(access=access._replace(remotes=tuple(remotes)))
         network = plan.with_registries(self.current.network)._replace(host_ports=self._host_ports)
         self._run.broadcast(RulesChanged(self.current.commands, network, plan.access, plan.brokered_remotes))
 

@@ -9,9 +9,13 @@ from tomlkit.exceptions import TOMLKitError
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, project_key, write_atomically
+from sandbox.core.gateway.git_plan import by_name, named_remotes
+from sandbox.core.git.repository import find_repository
+from sandbox.core.git.user import settings_for
 from sandbox.core.ipc.events import About
 from sandbox.core.ipc.requests import GRANTED_IN
 from sandbox.core.linux import locks
+from sandbox.core.policy.remotes import spellings
 
 _NEW_FILE = "# Your lasting answers. Delete a rule to be asked again.\nversion = 1\n"
 
@@ -42,15 +46,31 @@ def forget(folders: Folders, project: str, rules: list[tuple[About, str]], must_
         kept = {about: document.get(section, {}).get(key, []) for about, (section, key) in GRANTED_IN.items()}
         listed = ", ".join(repr(str(rule)) for each in kept.values() for rule in each) or "none"
         for about, rule in dict.fromkeys(rules):
-            if rule in kept[about]:
-                kept[about].remove(rule)
-                forgotten.append(rule)
+            if found := [each for each in _spellings(folders, project, about, rule) if each in kept[about]]:
+                kept[about].remove(found[0])
+                forgotten.append(found[0])
             elif must_exist:
                 raise SandboxError(
                     f'nothing to revoke: the session is not running, and {rule!r} is not an "always" answer '
                     f"(this project's: {listed})"
                 )
     return forgotten
+
+
+def _spellings(folders: Folders, project: str, about: About, rule: str) -> list[str]:
+    if about not in ("remote", "push"):
+        return [rule]
+    repository = find_repository(project)
+    entries = (
+        [each for file in repository.settings(folders.home).entries.values() for each in file]
+        if repository
+        else []
+    )
+    user = settings_for(folders.home, os.environ, repository.git_dir if repository else "", [])
+    try:
+        return spellings(rule, about == "push", by_name(named_remotes(entries, user)))
+    except ValueError as error:
+        raise SandboxError(str(error)) from None
 
 
 @contextmanager

@@ -137,7 +137,9 @@ class Upstreams:
         rules = self._context.rules
         if permitted := [address for address in addresses if not upstream.denial(rules, address)]:
             return permitted
-        raise Rejected(403, str(upstream.denial(rules, addresses[0])))
+        denial = upstream.denial(rules, addresses[0])
+        advice = "; for a server on this machine, write localhost" * (scope_of(addresses[0]) == "loopback")
+        raise Rejected(403, f"blocked {upstream.url.authority} ({denial}){advice}", denial)
 
     def _tls_for(self, trust: TlsTrust) -> ssl.SSLContext:
         if trust not in self._tls:

@@ -162,7 +162,7 @@ class GitWall:
         unlisted.sort(key=lambda each: (not each.is_forced, not each.update.deletes))
         acts = [*map(str, unlisted), *(f"option {text!r}" for text in judged.push.options)]
         acts += [str(each) for each in judged.updates if each.reason]
-        lines = [f"{sign} {line}" for each in unlisted for sign, line in _commits(each.history)]
+        lines = [line for each in unlisted for line in _commits(each)]
         first = unlisted[0] if unlisted else None
         what = "a push option" if not first else _kind_of(first)
         branch = first.branch if first and len(unlisted) == 1 and not judged.push.options else None
@@ -184,7 +184,14 @@ class GitWall:
                 hint = f"{self._names.get(address.key, address.key)} {branch}"
         why = Reason("unconfirmed", what)
         return await require_yes(
-            self._context, actor, "push", subject, why, hint and grant, lines[:_MOST_LINES], hint
+            self._context,
+            actor,
+            "push",
+            subject,
+            why,
+            hint and grant,
+            lines[:_MOST_LINES] + ["… and more"] * bool(lines[_MOST_LINES:]),
+            hint,
         )
 
     def _record(
@@ -205,8 +212,15 @@ class GitWall:
         self._context.record.add(event)
 
 
-def _commits(history: Ancestry) -> list[tuple[str, str]]:
-    return [*(("drops", line) for line in history.dropped), *(("adds ", line) for line in history.added)]
+def _commits(judged: JudgedUpdate) -> Iterator[str]:
+    """Of a ref that comes or goes, it is not known which commits the server has besides."""
+    update, (_, added, dropped, counts) = judged.update, judged.history
+    if update.creates or update.deletes:
+        yield from (f"{'at   ' if not n else 'after'} {line}" for n, line in enumerate(added + dropped))
+        return
+    for verb, lines, count in (("drops", dropped, counts[1]), ("adds ", added, counts[0])):
+        yield from (f"{verb} {line}" for line in lines)
+        yield from [f"{verb} {count - len(lines):,} more"] * (count > len(lines))
 
 
 def _kind_of(judged: JudgedUpdate) -> str:
