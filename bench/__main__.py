@@ -25,6 +25,7 @@ from bench import (
     remotes,
     sessions,
     startup,
+    steering,
     storage,
     timeline,
     work,
@@ -55,6 +56,8 @@ TABLE = {
     "unused-remote": (remotes.unused_remote, 21),
     "memory": (footprint.memory, 1),
     "idle": (footprint.idle, 1),
+    "steering": (steering.steering, 15),
+    "idle-together": (steering.idle_together, 1),
     "reading": (reading.reading, 1),
     "stored-once": (storage.stored_once, 1),
 }

@@ -29,11 +29,11 @@ def memory(bench):
         command, operations = load(events)
         bench.empty_project()
         share = resident = 0
-        with _adopting_orphans(), ThreadPoolExecutor(1) as pool:
+        with adopting_orphans(), ThreadPoolExecutor(1) as pool:
             run = pool.submit(bench.run, version, command, HOSTS)
             while not run.done():
                 with contextlib.suppress(psutil.Error):
-                    sizes = [process.memory_full_info() for process in _ours()]
+                    sizes = [process.memory_full_info() for process in our_processes()]
                     share = max(share, sum(size.pss for size in sizes))
                     resident = max(resident, sum(size.rss for size in sizes))
                 time.sleep(0.1)
@@ -61,14 +61,14 @@ def idle(bench):
 
     def once(version):
         command = bench.wrapped(version, ["sh", "-c", "echo ready; read line; echo $line"], HOSTS)
-        with _adopting_orphans(), bench.start(command, peer=version) as client:
+        with adopting_orphans(), bench.start(command, peer=version) as client:
             if client.stdout.readline() != "ready\n":
                 expect(False, client.stderr.read())
             time.sleep(1)
-            ours = _ours()
-            began, used = time.monotonic(), _cpu_seconds(ours)
+            ours = our_processes()
+            began, used = time.monotonic(), cpu_seconds(ours)
             time.sleep(bench.scaled(10))
-            share = (_cpu_seconds(ours) - used) / (time.monotonic() - began)
+            share = (cpu_seconds(ours) - used) / (time.monotonic() - began)
             expect(client.communicate("over\n")[0] == "over\n", "the command did not live to the end")
         return {"% of a core": 100 * share, "processes": len(ours)}
 
@@ -79,7 +79,7 @@ def idle(bench):
 
 
 @contextlib.contextmanager
-def _adopting_orphans():
+def adopting_orphans():
     """So that a supervisor that leaves its parent is still found among our descendants."""
     prctl.set_child_subreaper(1)
     try:
@@ -88,7 +88,7 @@ def _adopting_orphans():
         prctl.set_child_subreaper(0)
 
 
-def _ours():
+def our_processes():
     """Our living descendants that are outside the sandbox's PID namespace."""
     found, own = [], os.readlink("/proc/self/ns/pid")
     for process in psutil.Process().children(recursive=True):
@@ -98,7 +98,7 @@ def _ours():
     return found
 
 
-def _cpu_seconds(processes):
+def cpu_seconds(processes):
     """From schedstat, in nanoseconds: clock ticks are too coarse for a hundredth of a core."""
     files = (file for process in processes for file in Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
     return sum(int(file.read_text().split()[0]) for file in files) / 1e9
