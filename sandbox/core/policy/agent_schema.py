@@ -150,6 +150,7 @@ class AgentTable(ProfileTable):
     arguments_after: list[str] = []
     auto: _AutoTable | None = None
     headless: Annotated[TextWithoutNul, checked_by(_check_headless)] | None = None
+    acp: list[TextWithoutNul] = []
     state: dict[HomePath, str] = {}
     settings: list[HomePath] = []
     project_settings: list[DocumentPath] = []
