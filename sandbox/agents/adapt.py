@@ -188,11 +188,17 @@ def adapt_launch(
     edits = edits_for(agent, providers, settings, network)
     own = variables_of(edits.default) | variables_of(edits.set)
     groups = list(agent.get("arguments", ()))
+    if options.acp and _is_the_agent(policy, command):
+        command = _speaking_acp(policy, command)
     if options.auto:
         if "auto" not in agent:
             raise SandboxError(f"--auto: the profile for {agent['name']} has no [agent.auto] table")
         if agent["auto"].get("arguments") and not _is_the_agent(policy, command):
             raise SandboxError(f"--auto adds a flag of {agent['name']}, but the command is {command[0]}")
+        if agent["auto"].get("arguments") and options.acp:
+            raise SandboxError(
+                f"--auto: {agent['name']}'s flag does not go with --acp; use the editor's modes"
+            )
         groups += agent["auto"].get("arguments", ())
         own |= agent["auto"].get("set", {})
     # Some agents refuse an option that is given twice.
@@ -202,6 +208,15 @@ def adapt_launch(
     exposed = _keys_inside(policy, providers, settings) - own.keys() - network.environment.keys()
     notes = [f"{name} is not brokered: the sandbox sees its real value" for name in sorted(exposed)]
     return AgentLaunch(arguments, own, [*notes, *_notes(policy, command, providers)])
+
+
+def _speaking_acp(policy: Policy, command: Sequence[str]) -> Sequence[str]:
+    if not (words := list(policy.agent.get("acp", ()))) and not command[1:]:
+        raise SandboxError(
+            f"--acp: the profile for {command[0]} has no `acp` arguments; to run an adapter for it: "
+            f"sandbox run --acp -p {policy.agent['name']} ADAPTER"
+        )
+    return command if _holds(command, words) else [command[0], *words, *command[1:]]
 
 
 def _keys_inside(policy: Policy, providers: list[ModelProvider], settings: UserSettings) -> set[str]:
