@@ -1,6 +1,6 @@
 """Each target by name. atheris and the property tests in tests/fuzz/ run the same functions."""
 
-from fuzz.targets import commands, gateway, git, git_refs, messages, remotes, streams
+from fuzz.targets import commands, editors, gateway, git, git_refs, messages, remotes, streams
 
 TARGETS = (
     gateway.TARGETS
@@ -10,4 +10,5 @@ TARGETS = (
     | streams.TARGETS
     | messages.TARGETS
     | remotes.TARGETS
+    | editors.TARGETS
 )

@@ -54,5 +54,9 @@ def _run(words: list[str]) -> None:
 
     if parsed := parse(words):
         options, command = parsed
+        if options.acp:
+            from sandbox.acp.serving import serve_editor
+
+            os._exit(serve_editor(command, options))
         # Tearing the interpreter down would only add to every run's time.
         os._exit(run_here(command, options, has_read_environment=False))
