@@ -355,6 +355,8 @@ def start(
     kinds: Sequence[str] = FIRST_KINDS,
 ) -> Session:
     """Returns once the command runs. With `ask`, a request of those `kinds` waits; any other is refused."""
+    if isinstance(options, Options) and options.acp is True:
+        raise SandboxError("Options.acp is only for the command line; start `sandbox run --acp` on pipes")
     for earlier in list(_started):
         with contextlib.suppress(SandboxError):  # its folder may have been collected since
             earlier.poll()

@@ -21,7 +21,7 @@ app = typer.Typer()
 @app.command(
     epilog="Example: sandbox compare --agent claude --agent codex --check 'make test' 'Fix the build'"
 )
-@with_run_options(but=("stage", "in_stage", "auto", "observe", "detach", "name"))
+@with_run_options(but=("stage", "in_stage", "auto", "observe", "detach", "name", "acp"))
 def compare(
     options: Options,
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The task that every agent gets.")],

@@ -26,9 +26,10 @@ def run(
     options: Options,
 ) -> None:
     """Run a command in a contained view of the project, and record what it does."""
+    from sandbox.acp.serving import serve_editor
     from sandbox.session.launch import run_here
 
-    raise typer.Exit(run_here(command, options))
+    raise typer.Exit((serve_editor if options.acp else run_here)(command, options))
 
 
 @app.command(epilog="Example: sandbox attach nightly, then Ctrl-] to leave it running, or Ctrl-^ to rewind")
