@@ -27,9 +27,21 @@ app = typer.Typer()
 def ls(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
     everywhere: Annotated[bool, typer.Option("--all", "-a", help="Of every project.")] = False,
+    watch: Annotated[
+        bool,
+        typer.Option("--watch", "-w", help="A live screen of all running sessions, to attach and answer."),
+    ] = False,
 ) -> None:
     """List this project's sessions, newest first."""
     folders = Folders.of()
+    if watch:
+        from sandbox.cli.watching.screen import watch_sessions
+
+        if as_json:
+            raise SandboxError(
+                "--watch is a screen and has no JSON; for a script, repeat `sandbox ls --json`"
+            )
+        raise typer.Exit(watch_sessions(folders))
     project = sessions.project_at(folders, os.getcwd())
     settle(folders, None if everywhere else project)
     found = [pair for pair in sessions.every(folders) if everywhere or pair[1].project == project]

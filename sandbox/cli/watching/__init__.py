@@ -1,0 +1,1 @@
+"""`sandbox ls --watch`: one screen of all running sessions."""
