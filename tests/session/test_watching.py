@@ -93,6 +93,15 @@ def test_each_key_answers_the_request_that_is_shown(host, tmux, start):
     assert not (host.project / "a").exists()
 
 
+def test_a_no_can_last(host, tmux, start):
+    session = start("asker", "touch a; touch b; exec sleep 600")
+    tmux.start(SANDBOX, "ls", "--watch").wait_for("asker  request 1")
+    tmux.type("r")
+    tmux.answer("d")
+    expected = [("touch a", "no", "ls --watch"), ("touch b", "no", "an earlier answer")]
+    eventually(lambda: answers(session) == expected)
+
+
 def test_a_paste_or_typing_ahead_answers_nothing(host, start):
     session = start("asker", "touch first; touch second; exec sleep 600")
     with Pty(host, SANDBOX, "ls", "--watch") as terminal:

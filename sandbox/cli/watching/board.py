@@ -1,6 +1,6 @@
 """Which page shows, and what each key does there. It does no I/O but through its sessions.
 
-    sessions ──r──> request ──y, s, a, n──> sessions
+    sessions ──r──> request ──an answer──> sessions
 
 A request's page never turns into another's, and an answer names the request by its number. It counts only
 while the page is `armed`, and a yes only once all of the request has been on the screen.
@@ -12,6 +12,7 @@ from sandbox.cli.watching.following import WatchedSession
 from sandbox.cli.watching.overview import overview
 from sandbox.cli.watching.question import RequestPage
 from sandbox.core.ipc.events import Reply
+from sandbox.core.ipc.requests import Scope
 from sandbox.core.text import plural
 from sandbox.terminal.rewinding.drawing import BOLD, DIM, REVERSE, ScreenRow, hints
 
@@ -20,6 +21,7 @@ _CHOICES = (
     " [y] once  [s] session  [a] always  [n] no",
     "y/s/a/n",
 )
+_CHOICES_FOR_ONCE = (" [y] once   [n] no   [q] back", "y/n")
 
 
 class SessionBoard:
@@ -55,9 +57,9 @@ class SessionBoard:
             step = (steps | {"home": -last, "end": last}).get(key, 0)
             self._chosen = self._sessions[max(min(self._sessions.index(chosen) + step, last), 0)]
 
-    def answer(self, reply: Reply) -> None:
+    def answer(self, reply: Reply, refuses: Scope) -> None:
         if (page := self.page) and self.armed and (reply == "no" or page.was_shown_whole):
-            page.session.answer(page.request.number, reply)
+            page.session.answer(page.request.number, reply, refuses)
             self.page = None
 
     def rows(self, height: int, width: int) -> list[ScreenRow]:
@@ -117,4 +119,5 @@ class SessionBoard:
     def _choices(self, page: RequestPage, width: int) -> str:
         if not page.was_shown_whole:
             return hints(["[Space] read on", *["[n] no"] * self.armed, "[q] back"], width)
-        return next((each for each in _CHOICES if len(each) <= width), "") if self.armed else " ..."
+        choices = _CHOICES if page.request.grant else _CHOICES_FOR_ONCE
+        return next((each for each in choices if len(each) <= width), "") if self.armed else " ..."

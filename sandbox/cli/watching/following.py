@@ -10,7 +10,7 @@ from sandbox.core.folders import Folders
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.events import Reply
 from sandbox.core.ipc.protocol import ControlConnection, Disconnected, connect
-from sandbox.core.ipc.requests import EVERY_KIND, Request
+from sandbox.core.ipc.requests import EVERY_KIND, Request, Scope
 from sandbox.core.supervisor.loop import Loop
 from sandbox.record import sessions
 from sandbox.record.sessions import Info, SessionFolder
@@ -55,9 +55,9 @@ class WatchedSession:
             self.problem = str(error)
             self._end("gone")
 
-    def answer(self, number: int, reply: Reply) -> None:
+    def answer(self, number: int, reply: Reply, refuses: Scope) -> None:
         if self._connection:
-            self._connection.send(messages.AnswerRequest(number, reply, "ls --watch", EVERY_KIND))
+            self._connection.send(messages.AnswerRequest(number, reply, "ls --watch", EVERY_KIND, refuses))
 
     def _connect(self) -> None:
         try:

@@ -115,9 +115,14 @@ class WatchScreen:
         self._loop.cancel(self._escape)
         if self._reader.unfinished == ESCAPE:
             self._loop.later(_ESCAPE_SECONDS, self._escape)
-        reply = prompt.reply_for(data) if strokes == [Stroke("key", data)] else None
-        if reply and self._board.page and self._board.armed:
-            self._board.answer(reply)
+        reply, lasting_no = prompt.reply_for(data), prompt.lasting_no_for(data)
+        if (
+            (reply or lasting_no)
+            and strokes == [Stroke("key", data)]
+            and self._board.page
+            and self._board.armed
+        ):
+            self._board.answer(reply or "no", lasting_no or "once")
         else:
             for stroke in strokes:
                 if stroke.kind != "text" and self._is_held and not self._board.is_over:
