@@ -14,6 +14,7 @@ _LONGEST_PATH = 1 << 16
 
 _SHA1, _SHA256 = 20, 32
 _HEADER = struct.Struct(">4sII")
+_STAMP = struct.Struct(">4I20xI")
 _STAT_SIZE, _MODE_AT = 40, 24
 _CE_VALID, _CE_EXTENDED, _CE_NAMEMASK = 0x8000, 0x4000, 0xFFF
 
@@ -21,6 +22,15 @@ _CE_VALID, _CE_EXTENDED, _CE_NAMEMASK = 0x8000, 0x4000, 0xFFF
 def entries(index: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Each path with what is staged: its mode (4 bytes), blob id and flags. No bytes list nothing."""
     return _entries(index, hash_size(index))
+
+
+def stamps(index: bytes) -> Iterator[tuple[bytes, tuple[int, int, int], bytes]]:
+    """Each path with its blob id, and its file's ctime, mtime and size when git found that blob in it."""
+    size = hash_size(index)
+    for path, entry in _entries(index, size, with_stat=True):
+        ctime, ctime_ns, mtime, mtime_ns, length = _STAMP.unpack_from(entry)
+        stamp = ctime * 10**9 + ctime_ns, mtime * 10**9 + mtime_ns, length
+        yield path, stamp, entry[_STAT_SIZE : _STAT_SIZE + size]
 
 
 def hash_size(index: bytes) -> int:
@@ -33,7 +43,7 @@ def hash_size(index: bytes) -> int:
     return _SHA1
 
 
-def _entries(index: bytes, id_size: int) -> Iterator[tuple[bytes, bytes]]:
+def _entries(index: bytes, id_size: int, with_stat: bool = False) -> Iterator[tuple[bytes, bytes]]:
     if not index:
         return
     check_size(index, SIZE_LIMIT)
@@ -47,7 +57,8 @@ def _entries(index: bytes, id_size: int) -> Iterator[tuple[bytes, bytes]]:
             start, position = position, position + _STAT_SIZE + id_size
             flags = index[position] << 8 | index[position + 1]
             position += 4 if flags & _CE_EXTENDED else 2
-            staged = index[start + _MODE_AT : start + _MODE_AT + 4] + index[start + _STAT_SIZE : position]
+            first, last = (0, _STAT_SIZE) if with_stat else (_MODE_AT, _MODE_AT + 4)
+            staged = index[start + first : start + last] + index[start + _STAT_SIZE : position]
             kept = b""
             if version == 4:
                 dropped = index[position] & 0x7F

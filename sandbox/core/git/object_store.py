@@ -67,12 +67,17 @@ class ObjectStore(contextlib.ExitStack):
             loose = f"{folder}/{object_id[:2]}/{object_id[2:]}"
             with contextlib.suppress(OSError, GitFormatError), opened(loose) as file:
                 return objects.verified(_inflated(file, 0), object_id)
-        for index, pack in self._packs:
+        return read_packed(self._packs, object_id)
+
+    def has(self, object_id: str) -> bool:
+        """By its name alone, as git asks before it writes one."""
+        if any(os.path.isfile(f"{folder}/{object_id[:2]}/{object_id[2:]}") for folder in self._folders):
+            return True
+        for index, _ in self._packs:
             with contextlib.suppress(OSError, GitFormatError):
-                if offset := packs.offset_of(index, wanted := bytes.fromhex(object_id)):
-                    spelled = _unpacked(pack, offset, partial(packs.offset_of, index), len(wanted))
-                    return objects.verified(spelled, object_id)
-        raise GitFormatError(f"object {object_id} cannot be read")
+                if packs.position_of(index, bytes.fromhex(object_id)) is not None:
+                    return True
+        return False
 
     @cached_property
     def _folders(self) -> list[str]:
@@ -92,6 +97,16 @@ class ObjectStore(contextlib.ExitStack):
                         index = self.enter_context(opened(f"{folder}/{name}"))
                         found.append((index, self.enter_context(opened(f"{folder}/{name[:-3]}pack"))))
         return found
+
+
+def read_packed(pairs: list[tuple[packs.ReadAt, packs.ReadAt]], object_id: str) -> tuple[bytes, bytes]:
+    """Each pair is an index and its pack."""
+    for index, pack in pairs:
+        with contextlib.suppress(OSError, GitFormatError):
+            if offset := packs.offset_of(index, wanted := bytes.fromhex(object_id)):
+                spelled = _unpacked(pack, offset, partial(packs.offset_of, index), len(wanted))
+                return objects.verified(spelled, object_id)
+    raise GitFormatError(f"object {object_id} cannot be read")
 
 
 def _unpacked(pack: packs.ReadAt, offset: int, find: "partial[int | None]", id_size: int) -> bytes:
