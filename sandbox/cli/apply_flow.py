@@ -1,5 +1,6 @@
 """The dialogue of `apply`: choice, protected paths, conflicts, plan, question, outcome."""
 
+import os
 import sys
 from typing import NamedTuple
 
@@ -40,8 +41,12 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     review.rest()
     if plan.steps:
         print(f"To apply session {review.folder.id}:")
-        show_plan(review, plan, ("create", "update"), options.dry_run)
+        show_plan(review, plan, ("create", "update", "merge"), options.dry_run)
     show_left("Conflicts:", plan.refusals, options.dry_run)
+    if plan.refusals and os.path.lexists(f"{review.info.project}/.git"):
+        print(
+            f"To resolve them in git, make a branch to merge: sandbox apply {review.folder.id} --branch NAME"
+        )
     if plan.refusals and not (options.skip_conflicts or options.force):
         advice = "--skip-conflicts applies the rest, and --force overwrites the project's versions"
         raise SandboxError(f"nothing was written; {advice}", INCOMPLETE)

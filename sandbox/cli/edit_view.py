@@ -61,7 +61,7 @@ def opened_since(first: SessionFolder) -> Iterator[SessionReview]:
         yield review
 
 
-def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool) -> None:
+def show_plan(review: SessionReview, plan: RestorePlan, verbs: tuple[str, ...], whole: bool) -> None:
     print_some(plan_lines(review, plan, verbs, whole), whole)
     sys.stdout.flush()  # a plan that cannot be shown is not carried out
 

@@ -258,7 +258,7 @@ def test_what_the_host_moves_in_or_deletes_during_a_run_is_a_conflict(host, leve
     host.sandbox("apply", "--yes", "--skip-conflicts")
     now = files(host)
     assert [now[path] for path in ("out/results/deep/r", "fresh/more/m", "swapped/same")] == ["own\n"] * 3
-    assert ("out/old" in now, "sed" in now) == (level == "light",) * 2
+    assert "out/old" not in now and ("sed" in now) == (level == "light")
     assert (now["clean"], now["u/f"], now["calm/z"]) == ("new.....\n", "2\n", "old..........\n")
 
 

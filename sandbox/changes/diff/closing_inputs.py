@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.ledger import LedgerEntry
+from sandbox.changes.versions.state import FileState
 from sandbox.record.sessions import Info, SessionFolder
 
 
@@ -39,5 +40,18 @@ def _staged_earlier(folder: SessionFolder, stage_name: str) -> dict[str, LedgerE
         earlier = stages.sibling(folder, session_id)
         if os.path.exists(ledger.location(earlier)):
             entries = {entry.path: entry for entry in ledger.read(earlier)}
-            return entries | {e.path: LedgerEntry(e.path, e.after, e.after) for e in standing(earlier)}
+            level = (e for e in standing(earlier) if _is_level(entries.get(e.path), e.after))
+            return entries | {e.path: LedgerEntry(e.path, e.after, e.after) for e in level}
     return {}
+
+
+def _is_level(staged: LedgerEntry | None, written: FileState | None) -> bool:
+    """False if what was written holds edits that the stage lacks, as after a merge or its undo."""
+    if staged is None or ledger.git_folder_of(staged.path):
+        return True
+    known = [staged.after, *[staged.before] * (staged.owner == "session")]
+    return _version(written) in map(_version, known)
+
+
+def _version(state: FileState | None) -> tuple[object, ...] | None:
+    return (state.mode, state.content_id, state.target) if state else None

@@ -12,13 +12,20 @@ class _Replacement(NamedTuple):
     lines: tuple[bytes, ...]
 
 
-def merge(base: bytes, one: bytes, other: bytes) -> bytes | None:
-    """None if they change the same line in different ways, or add different lines at the same place."""
+def merge(base: bytes, one: bytes, other: bytes, is_wary: bool = False) -> bytes | None:
+    """None if they change the same line in different ways, or add different lines at the same place.
+
+    If it `is_wary`, also if one adds lines right beside the other's edit, which may have added them too.
+    """
     old = lines.split_lines(base)
     merged: list[bytes] = []
     taken = 0
     replacements = sorted(_replacements(old, one) | _replacements(old, other))
     if any(b.start < a.end or (a.start, a.end) == (b.start, b.end) for a, b in pairwise(replacements)):
+        return None
+    if is_wary and any(
+        a.end == b.start and (a.start == a.end or b.start == b.end) for a, b in pairwise(replacements)
+    ):
         return None
     for start, end, new in replacements:
         merged += (*old[taken:start], *new)

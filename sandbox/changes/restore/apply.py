@@ -1,18 +1,21 @@
 """What `apply` should do, and the end of a stage."""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from stat import S_ISCHR, S_ISLNK
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.restore import runner
+from sandbox.changes.restore.bases import StageBases, has_landed
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
+from sandbox.changes.restore.three_way import merge_with_project
 from sandbox.changes.restore.units import plan_whole
 from sandbox.changes.stage import stages
 from sandbox.changes.versions import ledger, transactions
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
-from sandbox.changes.versions.state import ContentId, FileState, is_folder
+from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import TOP, FileTree, is_outside, parents, split
 from sandbox.core.errors import SandboxError
 from sandbox.core.git.visitor import Visitor
@@ -29,11 +32,11 @@ class ClaimedStage:
 
     def __init__(self, review: SessionReview) -> None:
         self._review = review
-        self._stage = stages.require(review.folder)
+        self.stage = stages.require(review.folder)
         self._staged = [entry for entry in review.entries if not is_outside(entry.path)]
         review.claim()
-        review.hold(self._stage.lock)
-        latest = _latest(review.folder, self._stage)
+        review.hold(self.stage.lock)
+        latest = _latest(review.folder, self.stage)
         if latest.id != review.folder.id:
             raise SandboxError(f"this stage went on in session {latest.id}; review and apply that one")
         if review.launch_plan is None:
@@ -42,16 +45,19 @@ class ClaimedStage:
         self._protection = Protection(self._protect, review.launch_plan["unprotect"])
 
     def waiting(self) -> list[LedgerEntry]:
-        applied = {entry.path: _essence(entry.after) for entry in transactions.standing(self._review.folder)}
-        return [e for e in self._staged if e.changed and applied.get(e.path, ()) != _essence(e.after)]
+        written = {entry.path: entry for entry in transactions.standing(self._review.folder)}
+        return [e for e in self._staged if e.changed and not has_landed(e, written.get(e.path))]
 
     def rule_for(self, entry: LedgerEntry) -> str | None:
+        return self.rule_at(entry.path, entry.after is not None and S_ISLNK(entry.after.mode))
+
+    def rule_at(self, inside: str, is_link: bool) -> str | None:
         """The rule that protects the path, if any does."""
         project = self._review.info.project
-        path = project if entry.path == TOP else f"{project}/{entry.path}"
+        path = project if inside == TOP else f"{project}/{inside}"
         if reason := self._protection.reason_for(path):
             return reason.pattern if reason.kind == "protected" else f"git {reason.pattern}"
-        if entry.after and S_ISLNK(entry.after.mode) and self._protection.leads_to_protected(path):
+        if is_link and self._protection.leads_to_protected(path):
             return "a link on the way to a protected path"
         return None
 
@@ -85,16 +91,24 @@ class ClaimedStage:
             # A hard link to a protected file would let a later session write to it.
             if entry.path in paths or not (entry.after and entry.after.links > 1 and self.rule_for(entry))
         ]
-        return plan_whole(review, requests, force, since=self._stage.history().started)
+        with StageBases(review, self.stage) as bases:
+            reconcile = partial(merge_with_project, bases=bases)
+            return plan_whole(review, requests, force, None, self.stage.history().started, reconcile)
 
     def carry_out(self, plan: RestorePlan) -> list[RestoreRefusal]:
-        """What it brings into a repository is the sandbox's work, and must not pass for the user's."""
-        folder, project = self._review.folder, self._review.info.project
+        project = self._review.info.project
         git_dirs = {f"{project}/{name}" for step in plan.steps if (name := git_folder_of(step.path))}
-        visitor = Visitor(folder.state_folder, f"{folder.id}-{os.getpid()}", f"{folder.path}/edits.lock")
-        visitor.begin((Checkout(os.path.dirname(each), each) for each in git_dirs), self._protect)
-        try:
+        with self.visiting(Checkout(os.path.dirname(each), each) for each in git_dirs):
             return runner.carry_out(self._review, "apply", plan)
+
+    @contextmanager
+    def visiting(self, checkouts: Iterable[Checkout]) -> Iterator[None]:
+        """What the block brings into a repository is the sandbox's work, and must not pass for the user's."""
+        folder = self._review.folder
+        visitor = Visitor(folder.state_folder, f"{folder.id}-{os.getpid()}", f"{folder.path}/edits.lock")
+        visitor.begin(checkouts, self._protect)
+        try:
+            yield
         finally:
             visitor.end()
 
@@ -118,14 +132,14 @@ class ClaimedStage:
         if not count:
             self._require_all_listed()
             self._review.rest()
-            stages.drop(self._stage)
+            stages.drop(self.stage)
         return count
 
     def _require_all_listed(self) -> None:
         """The stage may hold the only copy of a file, so the ledger's word is not enough to drop it."""
-        review, started = self._review, self._stage.history().started
+        review, started = self._review, self.stage.history().started
         listed = {entry.path for entry in review.entries}
-        with FileTree(self._stage.upper) as upper:
+        with FileTree(self.stage.upper) as upper:
             for path, state in upper.walk(TOP):
                 if path in listed:
                     continue
@@ -162,7 +176,3 @@ def _latest(folder: SessionFolder, staged: stages.Stage) -> SessionFolder:
     if locks.is_held(sessions[-1].lock):
         raise SandboxError(f"session {sessions[-1].id} is still running; wait for it, or `sandbox stop` it")
     return next((session for session in reversed(sessions) if os.path.exists(session.store)), folder)
-
-
-def _essence(state: FileState | None) -> tuple[int, ContentId, bytes] | None:
-    return (state.mode, state.content_id, state.target) if state else None

@@ -6,7 +6,7 @@ from stat import S_IMODE
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.repositories import named_repository
-from sandbox.changes.versions.state import is_folder
+from sandbox.changes.versions.state import is_folder, is_merged_text
 from sandbox.changes.versions.transactions import RestoreStep
 from sandbox.changes.versions.tree import split
 from sandbox.core.text import files_and_folders
@@ -15,9 +15,9 @@ FEW_LINES = 30
 
 
 def plan_lines(
-    review: SessionReview, plan: RestorePlan, verbs: tuple[str, str], whole: bool = False
+    review: SessionReview, plan: RestorePlan, verbs: tuple[str, ...], whole: bool = False
 ) -> list[str]:
-    """`verbs` are those for a path that appears and for one that is replaced."""
+    """`verbs` are those for a path that appears, one that is replaced and, optionally, a merged one."""
     ignored = {entry.path for entry in review.entries if entry.ignored}
     steps = {step.path: step for step in plan.steps}
     many = len(steps) > FEW_LINES and not whole
@@ -51,13 +51,15 @@ def left_lines(left: Iterable[RestoreRefusal], whole: bool = False) -> list[str]
     ]
 
 
-def _row(step: RestoreStep, verbs: tuple[str, str]) -> tuple[str, str]:
+def _row(step: RestoreStep, verbs: tuple[str, ...]) -> tuple[str, str]:
     return _verb(step, verbs), step.path + "/" * is_folder(step.wanted or step.current)
 
 
-def _verb(step: RestoreStep, verbs: tuple[str, str]) -> str:
+def _verb(step: RestoreStep, verbs: tuple[str, ...]) -> str:
     current, wanted = step.current, step.wanted
     if not current or not wanted:
         return verbs[0] if wanted else "remove"
+    if is_merged_text(wanted):
+        return verbs[-1]
     only_mode = step.link_to == step.path or (is_folder(current) and is_folder(wanted))
     return f"mode {S_IMODE(wanted.mode):03o}" if only_mode else verbs[1]

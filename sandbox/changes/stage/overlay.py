@@ -11,7 +11,7 @@ from sandbox.changes.versions.attributes import set_attributes_and_mode
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import ContentId, FileState, carried_id, is_folder, result_id
-from sandbox.changes.versions.tree import TOP, WRITE, FileTree, split
+from sandbox.changes.versions.tree import TOP, WRITE, FileTree, parents, split
 
 _OPAQUE, _ORIGIN = "user.overlay.opaque", "user.overlay.origin"
 
@@ -61,7 +61,7 @@ def _entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
         folder, opaque = pending.pop()
         if upper.keeps_us_out(folder):
             continue  # only while the session runs; the folder's own entry says so
-        opaque = opaque or (folder != TOP and _is_opaque(upper, folder))
+        opaque = opaque or (folder != TOP and is_opaque(upper, folder))
         for path, staged in upper.children(folder):
             is_whiteout = S_ISCHR(staged.mode)
             after = None if is_whiteout else _with_attributes(upper, path, _named(result_id, staged))
@@ -91,10 +91,20 @@ def _named(make_id: Callable[[int], ContentId], state: FileState | None) -> File
     return state.holding(make_id(state.inode)) if state and S_ISREG(state.mode) else state
 
 
-def _is_opaque(upper: FileTree, folder: str) -> bool:
+def is_opaque(upper: FileTree, folder: str) -> bool:
     """Such a folder replaced the project's, and nothing of that one shows through."""
     path = f"/proc/self/fd/{upper.folder(folder)}"
     return _OPAQUE in os.listxattr(path) and os.getxattr(path, _OPAQUE) == b"y"
+
+
+def covers(upper: FileTree, path: str) -> bool:
+    """The layer holds the path or hides it, so the project's version does not show."""
+    for step in reversed([path, *parents(path)]):
+        if (state := upper.state(step)) is None:
+            return False
+        if step == path or not is_folder(state) or is_opaque(upper, step):
+            break
+    return True
 
 
 def copy_layer(source_path: str, target_path: str) -> None:
@@ -108,7 +118,7 @@ def copy_layer(source_path: str, target_path: str) -> None:
                 os.mkdir(name, 0o700, dir_fd=fd)
                 target.owed_modes[path] = S_IMODE(state.mode)
                 set_attributes_and_mode(target.folder(path), source.attributes(path), state.mode | WRITE)
-                if _is_opaque(source, path):
+                if is_opaque(source, path):
                     os.setxattr(f"/proc/self/fd/{target.folder(path)}", _OPAQUE, b"y")
             elif S_ISLNK(state.mode):
                 os.symlink(state.target, name, dir_fd=fd)

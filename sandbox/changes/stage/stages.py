@@ -19,6 +19,7 @@ from sandbox.core.linux.beneath import remove_tree
 from sandbox.record.sessions import Info, SessionFolder
 
 VERSION = 1
+BASELINE = "baseline"  # in the folder of each session that ran in a stage
 
 
 class Stage(NamedTuple):
@@ -155,8 +156,13 @@ def remove(folders: Folders, name: str) -> None:
 
 
 def drop(stage: Stage) -> None:
+    sessions: list[str] = []
+    with suppress(SandboxError, ValueError):  # a copy leaves the earlier sessions' files to their own stage
+        sessions = (every := stage.history().sessions)[every.index(stage.name) :]
     remove_tree(f"{stage.path}/stage.json")  # first, so that half a stage is never taken for one
     remove_tree(stage.path)
+    for session in sessions:
+        remove_tree(os.path.normpath(f"{stage.path}/../../sessions/{session}/{BASELINE}"))
 
 
 def _make(folders: Folders, name: str) -> Stage:

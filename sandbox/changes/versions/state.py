@@ -14,7 +14,7 @@ ContentId = NewType("ContentId", str)
 
 NO_CONTENT = ContentId("")
 
-# One ref's value; a text without one command's lines; a list of git's without the session's entries.
+# One ref's value; a text that joins two sets of edits; a list of git's without the session's entries.
 Composition = Literal["value", "text", "list"]
 _COMPOSED: dict[Composition, str] = {"value": "n", "text": "g", "list": "j"}
 
@@ -54,6 +54,10 @@ def composed_id(digest: str, kind: Composition) -> ContentId:
 def is_merge(state: "FileState | None") -> bool:
     """It still holds the edits of the version that it replaced."""
     return state is not None and state.content_id.startswith((_COMPOSED["text"], _COMPOSED["list"]))
+
+
+def is_merged_text(state: "FileState | None") -> bool:
+    return state is not None and state.content_id.startswith(_COMPOSED["text"])
 
 
 def is_shared_list(state: "FileState | None") -> bool:
