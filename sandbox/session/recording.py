@@ -68,6 +68,10 @@ def record(fd: int) -> None:
         )
         confine(start.confinement, start.init_pid, readable=[recorder.root])
         recorder.begin(start.first_event)
+        if info.stage:
+            from sandbox.changes.stage import baseline
+
+            baseline.take(folder, start.first_event.plan["hidden"], start.ignore_rules, budget)
         supervisor.send(Ready())
         workers: list[Channel[ToRecorder]] = [
             Channel(each, Batch, is_bulky=True) for each in supervisor.descriptors
