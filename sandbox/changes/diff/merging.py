@@ -12,7 +12,7 @@ class _Replacement(NamedTuple):
     lines: tuple[bytes, ...]
 
 
-def merge(base: bytes, one: bytes, other: bytes, is_wary: bool = False) -> bytes | None:
+def merge(base: bytes, one: bytes, other: bytes, *, is_wary: bool = False) -> bytes | None:
     """None if they change the same line in different ways, or add different lines at the same place.
 
     If it `is_wary`, also if one adds lines right beside the other's edit, which may have added them too.

@@ -130,6 +130,12 @@ def apply(
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite conflicting edits in the project.")
     ] = False,
+    branch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Make a git branch of the stage, and leave the project's files as they are."
+        ),
+    ] = None,
     yes: YesOption = False,
     dry_run: DryRunOption = False,
 ) -> None:
@@ -141,10 +147,16 @@ def apply(
     options = apply_flow.ApplyOptions(
         paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
     )
+    if branch is not None and (paths or interactive or skip_conflicts or force):
+        raise SandboxError("--branch goes with none of --path, --interactive, --skip-conflicts and --force")
     require_output()
     with opened(find_unapplied(session)) as review:
-        flow = held_flow if waiting_in(review.folder) else apply_flow
-        status = flow.apply(review, options)
+        if branch is not None:
+            from sandbox.cli import branch_flow
+
+            status = branch_flow.apply(review, branch, protected, dry_run)
+        else:
+            status = (held_flow if waiting_in(review.folder) else apply_flow).apply(review, options)
     raise typer.Exit(status)
 
 

@@ -1,0 +1,1 @@
+"""Turns a stage into a git branch, without running git."""
