@@ -68,7 +68,7 @@ def record(fd: int) -> None:
         )
         confine(start.confinement, start.init_pid, readable=[recorder.root])
         recorder.begin(start.first_event)
-        if info.stage:
+        if info.stage or os.path.isfile(git := f"{info.project}/.git") or os.path.isdir(f"{git}/worktrees"):
             from sandbox.changes.stage import baseline
 
             baseline.take(folder, start.first_event.plan["hidden"], start.ignore_rules, budget)

@@ -4,6 +4,9 @@ An overlay does not keep what lay beneath a change, and the project may change w
 version at the run's first write would not do either: an agent may write back a file that it read long before.
 So this is taken before the command starts. A file that git's index vouches for costs only its blob's id.
 Any other is copied, unless git ignores it or it is hidden.
+
+A direct session in a repository with several worktrees gets the refs alone. Another session may pack them,
+and `undo` could then not tell which ones are new.
 """
 
 import os
@@ -48,14 +51,16 @@ class _BaselineTable(msgspec.Struct):
 
 def take(folder: SessionFolder, hidden: Iterable[str], excludes: bytes, budget: int) -> None:
     """Without it a change on both sides is a conflict, so a failure here stops no run."""
-    root, path = folder.info().project, f"{folder.path}/{BASELINE}"
+    root, path = (info := folder.info()).project, f"{folder.path}/{BASELINE}"
     try:
         with FileTree(root, 0) as project, open(f"{path}.tmp", "wb") as out:
             out.write(_HEADER)
             repository = find_repository(root)
             found = ref_files(project, root, repository) if repository else {}
-            scan = _BaselineScan(project, Ignores(project.read, root, excludes), repository, out, budget)
-            files = dict(scan.files({os.path.relpath(each, root) for each in hidden}))
+            files = {}
+            if info.stage:
+                scan = _BaselineScan(project, Ignores(project.read, root, excludes), repository, out, budget)
+                files = dict(scan.files({os.path.relpath(each, root) for each in hidden}))
             table = _BaselineTable(files, {os.fsencode(name): data for name, data in found.items()})
             out.write(msgspec.msgpack.encode(table) + out.tell().to_bytes(_OFFSET_SIZE))
         os.rename(f"{path}.tmp", path)

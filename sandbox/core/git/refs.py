@@ -70,8 +70,8 @@ def chained(lines: Sequence[bytes]) -> list[bytes]:
 
 
 def _identity(line: bytes) -> bytes:
-    """Without the old id, which git rewrites when the line before it is dropped."""
-    return line.partition(b" ")[2]
+    """Without the old id, which git rewrites when the line before it is dropped, or a tab that it adds."""
+    return line.partition(b" ")[2].removesuffix(b"\t")
 
 
 def _without(lines: Sequence[bytes], unwanted: Counter[bytes]) -> list[bytes]:

@@ -6,6 +6,7 @@ import stat
 from typing import NamedTuple
 
 from sandbox.core.git import layout
+from sandbox.core.git.worktrees import serves_unseen_worktree
 from sandbox.core.globs import fold, within
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.ipc.notes import Act, Target
@@ -105,6 +106,9 @@ class FileGuard:
         return leads and not harmless and not self._reason_for(link)
 
     def _guard(self, act: Act, path: str) -> FileRefusal | None:
+        is_pruned = act == "delete" and serves_unseen_worktree(path, self._view.shows)
+        if is_pruned and not self._protection.is_unprotected(path):
+            return FileRefusal(Reason("git file", "worktree"))
         reason = self._reason_for(path)
         if reason is None:
             return None

@@ -2,11 +2,13 @@
 
 import os
 from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
 from sandbox.changes.restore.draft import RestoreDraft, UnsoundError
 from sandbox.changes.restore.git.object_finder import ObjectFinder
 from sandbox.changes.restore.git.ref_changes import UNKNOWN, RefChange
+from sandbox.changes.restore.git.turns import OwnTurn, OwnTurns
 from sandbox.changes.restore.plan import RestoreRequest
 from sandbox.changes.versions.state import FileState, is_folder
 from sandbox.changes.versions.tree import join
@@ -18,8 +20,8 @@ _PACKED = "packed-refs"
 
 
 class LooseRefs:
-    def __init__(self, draft: RestoreDraft, folder: str, paths: list[str]) -> None:
-        self._draft, self._prefix = draft, join(folder, "")
+    def __init__(self, draft: RestoreDraft, folder: str, paths: list[str], turns: OwnTurns) -> None:
+        self._draft, self._prefix, self._turns = draft, join(folder, ""), turns
         inside = {path[len(self._prefix) :]: draft.requests[path] for path in paths}
         self._requests = {
             name: request
@@ -44,28 +46,21 @@ class LooseRefs:
             name for name, request in self._requests.items() if request.chosen and not request.untouched
         }
         names = {name for name in chosen if name != _PACKED and not name.startswith("logs/")}
+        if self._draft.is_undo:  # it may have made a ref's file, which someone else then packed
+            names |= {name.removeprefix("logs/") for name in chosen if name.startswith("logs/refs/")}
         if _PACKED in chosen:
-            were, are = (
-                self._pack(getattr(self._requests[_PACKED], side)) for side in ("wanted", "expected")
-            )
-            if were is None or are is None:
-                raise UnsoundError(
-                    "git has repacked its refs since, and the session's packed-refs was not saved"
-                )
-            names |= {name for name, _ in were.items() ^ are.items()}
+            for were, are in self._own_packings:
+                names |= {name for name, _ in were.items() ^ are.items()}
         found = [
-            RefChange(name, self._was(name, "expected"), self._was(name, "wanted")) for name in sorted(names)
-        ]
-        found = [
-            change._replace(expected=UNKNOWN) if self._is_doubted(change.name) else change
-            for change in found
-            if change.expected != change.wanted or change.wanted == UNKNOWN
+            change
+            for change in map(self._change_of, sorted(names))
+            if change and (change.expected != change.wanted or change.wanted == UNKNOWN)
         ]
         if f"logs/{refs.STASH}" in chosen and (stashes := self._log_taken_back(refs.STASH)) is not None:
             # The stash is a list, so that of others goes on top of what comes back.
             top = refs.logged_ids(stashes[-1])[1] if stashes else None
             found = [change for change in found if change.name != refs.STASH]
-            now = UNKNOWN if self._requests[f"logs/{refs.STASH}"].doubt else self.value(refs.STASH)
+            now = UNKNOWN if self._doubt_of_log(refs.STASH) else self.value(refs.STASH)
             found.append(RefChange(refs.STASH, now, top))
         return found
 
@@ -79,8 +74,8 @@ class LooseRefs:
         logs = {name[5:] for name, r in self._requests.items() if name.startswith("logs/") and r.chosen}
         for name in logs | values.keys():
             files |= self._log_files(name, values.get(name, self.value(name)), objects)
-        if (stash := self._requests.get(f"logs/{refs.STASH}")) and f"logs/{refs.STASH}" in files:
-            doubt = doubt or stash.doubt
+        if f"logs/{refs.STASH}" in files:
+            doubt = doubt or self._doubt_of_log(refs.STASH)
         for request in self._requests.values():
             draft.requests[request.path] = request._replace(untouched=True, partner=None)
         asked = []
@@ -91,6 +86,63 @@ class LooseRefs:
             if data is not None:
                 asked += draft.write(self._prefix + name, data, "value" if name in values else "list", doubt)
         return asked
+
+    def _change_of(self, name: str) -> RefChange | None:
+        """None if the session left it as it was."""
+        request, packing = self._requests.get(name), self._requests.get(_PACKED)
+        net = RefChange(name, self._was(name, "expected"), self._was(name, "wanted"))
+        is_pack_mixed = packing is not None and packing.doubt is not None
+        if not (is_pack_mixed or self._was_repacked_first() or (request.doubt if request else not packing)):
+            return net
+        if not (packing and is_pack_mixed) or self._turns.at(packing):
+            if turns := self._turns.of(self._prefix + name):
+                return self._change_by_turns(net, turns)
+            if not request:
+                dropped = [were[name] for were, are in self._own_packings if name in were and name not in are]
+                return RefChange(name, None, dropped[0]) if dropped else None
+        rests_on_pack = not (request and request.expected and request.wanted)
+        is_doubted = (request and request.doubt) or (is_pack_mixed and rests_on_pack)
+        return net._replace(expected=UNKNOWN) if is_doubted and net.expected != net.wanted else net
+
+    def _change_by_turns(self, net: RefChange, turns: list[OwnTurn]) -> RefChange | None:
+        """To pack a ref takes its file away and changes nothing, whether we did that or someone else."""
+        name, packings = net.name, self._own_packings
+        is_dropped = any(name in were and name not in are for were, are in packings)
+        packed = [] if is_dropped else [are[name] for _, are in packings if name in are]
+        values = [(self._loose(name, before), self._loose(name, after)) for before, after in turns]
+        moves = [(old, new) for old, new in values if new or old not in packed]
+        if not moves:
+            return None
+        first, last = moves[0][0], moves[-1][1] or (packed[-1] if packed else None)
+        if first is None and (log := self._log(name, "wanted")):
+            first = refs.logged_ids(log[-1])[1]
+        elif first is None:
+            first = UNKNOWN if net.wanted and (self._was_repacked_first() or not packings) else net.wanted
+        is_unbroken = all(old in (None, new) for (_, new), (old, _) in pairwise(moves))
+        return RefChange(name, last if is_unbroken and not self._has_others_lines(name) else UNKNOWN, first)
+
+    def _was_repacked_first(self) -> bool:
+        """By someone else, so the `packed-refs` that the session first replaced may hold its own refs."""
+        first = request.wanted if (request := self._requests.get(_PACKED)) and self._draft.is_undo else None
+        return first is not None and first.mtime >= self._draft.span.started * 1e9
+
+    def _has_others_lines(self, name: str) -> bool:
+        if not self._doubt_of_log(name) and (lines := self._log_taken_back(name)) is not None:
+            return not set(lines) <= set(self._log(name, "wanted") or ())
+        return f"logs/{name}" in self._requests
+
+    @cached_property
+    def _own_packings(self) -> list[tuple[dict[str, str], dict[str, str]]]:
+        """What `packed-refs` held before and after each time that the session wrote it."""
+        request, found = self._requests.get(_PACKED), []
+        turns = (self._turns.at(request) or [OwnTurn(request.wanted, request.expected)]) if request else []
+        for before, after in turns:
+            if (were := self._pack(before)) is None or (are := self._pack(after)) is None:
+                raise UnsoundError(
+                    "git has repacked its refs since, and the session's packed-refs was not saved"
+                )
+            found.append((were, are))
+        return found
 
     def _log_files(self, name: str, value: str | None, objects: ObjectFinder) -> dict[str, bytes | None]:
         """Nothing if the ref's log stays as it is."""
@@ -112,6 +164,11 @@ class LooseRefs:
 
     def _log_taken_back(self, name: str) -> list[bytes] | None:
         """None if the session left it alone, or its lines cannot be told from those of others."""
+        if turns := self._log_turns(name):
+            lines = refs.log_lines(self._read_now(f"logs/{name}"))
+            for before, after in reversed(turns):
+                lines = refs.log_taken_back(before, after, lines)
+            return lines
         wanted, expected = self._log(name, "wanted"), self._log(name, "expected")
         if wanted is None or expected is None:
             if name == refs.STASH and f"logs/{name}" in self._requests:
@@ -124,9 +181,21 @@ class LooseRefs:
         data = request and self._read(request, side)
         return None if data is None else refs.log_lines(data)
 
-    def _is_doubted(self, name: str) -> bool:
-        request = self._requests.get(name) or self._requests.get(_PACKED)
-        return request is not None and request.doubt is not None
+    def _log_turns(self, name: str) -> list[tuple[list[bytes], list[bytes]]] | None:
+        """The log's lines around each of the session's turns, if others wrote it too and all were saved."""
+        if (request := self._requests.get(f"logs/{name}")) is None:
+            return None
+        found = []
+        for turn in self._turns.at(request) or ():
+            before, after = (self._draft.read(request.path, state, refs.SIZE_LIMIT) for state in turn)
+            if before is None or after is None:
+                return None
+            found.append((refs.log_lines(before), refs.log_lines(after)))
+        return found
+
+    def _doubt_of_log(self, name: str) -> str | None:
+        request = self._requests.get(f"logs/{name}")
+        return request.doubt if request and not self._log_turns(name) else None
 
     def _was(self, name: str, side: RefSide) -> str | None:
         draft, path = self._draft, self._prefix + name

@@ -12,9 +12,10 @@ from contextlib import suppress
 from sandbox.changes.restore.draft import RestoreDraft, UnsoundError
 from sandbox.changes.restore.git.loose_refs import LooseRefs
 from sandbox.changes.restore.git.object_finder import ObjectFinder
-from sandbox.changes.restore.git.ref_changes import RefBackend, judge
+from sandbox.changes.restore.git.ref_changes import UNKNOWN, RefBackend, judge
 from sandbox.changes.restore.git.staged import restored_blobs, shape_index
 from sandbox.changes.restore.git.table_refs import TableRefs
+from sandbox.changes.restore.git.turns import OwnTurns
 from sandbox.changes.restore.lock_files import is_lock, refuse_live_locks
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import TOP, join, split
@@ -37,6 +38,7 @@ class _GitRestore:
     def __init__(self, draft: RestoreDraft, common: str, folders: dict[str, list[str]]) -> None:
         self._draft, self._common, self._folders = draft, common, folders
         self._paths = [path for paths in folders.values() for path in paths]
+        self._turns = OwnTurns(draft, common)
         # The record has others' changes only for the project.
         self._is_shared = common.startswith("../") and draft.is_undo
         self._quiet_since = draft.span.started if self._is_shared else draft.span.ended or draft.span.started
@@ -140,11 +142,17 @@ class _GitRestore:
 
     def _backend(self, folder: str) -> RefBackend:
         has_tables = self._draft.states(join(folder, "reftable/tables.list"))
-        return (TableRefs if has_tables else LooseRefs)(self._draft, folder, self._folders[folder])
+        return (TableRefs if has_tables else LooseRefs)(
+            self._draft, folder, self._folders[folder], self._turns
+        )
 
     def _restore_by_refs(self, folder: str, objects: ObjectFinder, foreign: set[str]) -> list[str]:
         backend = self._backend(folder)
         changes = backend.changes()
+        is_unknown = any(change.wanted == UNKNOWN for change in changes)
+        if is_unknown and (first := self._turns.first_values(folder)) is not None:
+            changes = [c._replace(wanted=first.get(c.name)) if c.wanted == UNKNOWN else c for c in changes]
+            changes = [change for change in changes if change.wanted != change.expected]
         values, doubt = judge(changes, backend, objects)
         objects.require(restored_blobs(self._draft, folder), "a file that was staged")
         if folder == self._common:
@@ -160,7 +168,7 @@ class _GitRestore:
                 continue
             tables = join(folder, "reftable/tables.list")
             backend = (TableRefs if draft.now(tables) else LooseRefs)(
-                draft, folder, self._folders.get(folder, [])
+                draft, folder, self._folders.get(folder, []), self._turns
             )
             name = (backend.value("HEAD") or "").removeprefix("ref: ")
             is_theirs = not foreign.isdisjoint((tables, join(folder, "HEAD"))) or folder != self._common
