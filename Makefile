@@ -33,6 +33,7 @@ test-version-control: test-agents
 test-forge: test-version-control
 	$(BIN)/python -m tests.support.forge_tools
 	$(BIN)/python -m tests.support.old_bubblewrap
+	$(BIN)/python -m tests.support.browser
 
 run: setup
 ifdef CMD

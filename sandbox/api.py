@@ -166,6 +166,14 @@ class Session:
         plan, failed = undo_since(self.folder, self._before_restore(paths), force)
         return {refusal.path: refusal.reason for refusal in (*plan.refusals, *failed)}
 
+    def undo_only(self, checkpoint: int | str, paths: Sequence[Path] = ()) -> dict[str, str]:
+        """As `undo --only --yes`. Returns what `rewind` does."""
+        from sandbox.changes.restore.rewind import undo_only
+        from sandbox.changes.timeline.timeline import Timeline
+
+        number = Timeline(self.folder).find(str(checkpoint)).number
+        return {r.path: r.reason for r in undo_only(self.folder, number, self._before_restore(paths))}
+
     def held(self) -> list[dict[str, Any]]:
         """The changes that wait for a yes, each with `path`, `action`, `rule` and `patch`."""
         from sandbox.changes.diff.review import SessionReview

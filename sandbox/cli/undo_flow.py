@@ -3,7 +3,7 @@
 import shlex
 
 from sandbox.changes.diff.review import SessionReview
-from sandbox.changes.restore import runner, subtree
+from sandbox.changes.restore import one_step, runner, subtree
 from sandbox.changes.restore.held import plan_unapply, waiting_in
 from sandbox.changes.restore.plan import RestoreRefusal
 from sandbox.changes.restore.rewind import Restorer, options_of
@@ -25,6 +25,7 @@ def undo(
     dry_run: bool,
     supervisor: ControlConnection | None = None,
     applied: bool = False,
+    only: int | None = None,
 ) -> int:
     """Returns the exit status. `supervisor` keeps a running session paused."""
     restorer = Restorer(review, supervisor)
@@ -38,23 +39,29 @@ def undo(
     elif applied:
         plan = plan_unapply(review, force)
     else:
-        is_chosen, excised = (
-            (review.selection(paths), []) if process is None else subtree.changes_of(review, process)
-        )
+        if process is not None:
+            is_chosen, excised = subtree.changes_of(review, process)
+        elif only is not None:
+            is_chosen, excised = one_step.changes_after(review, only, paths)
+        else:
+            is_chosen, excised = review.selection(paths), []
         plan = plan_undo(review, is_chosen, force, excised)
         unknown = (e for e in review.entries if e.owner == "unknown" and is_chosen(e.path))
         strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
     review.rest()
     if plan.steps:
-        print(f"To take back what was applied of {review.title}:" if applied else _heading(review, redo))
+        print(
+            f"To take back what was applied of {review.title}:" if applied else _heading(review, redo, only)
+        )
         show_plan(review, plan, ("restore", "revert"), dry_run)
     show_left("Left alone, with no saved original:", strangers, dry_run)
     show_left("Refused:", plan.refusals, dry_run)
     if any(refusal.forceable for refusal in plan.refusals):
         kept = "`sandbox versions`" if redo else "`undo --redo`"
         print(f"--force overwrites what has changed, and keeps it for {kept}.")
-    if process is not None and plan.refusals:
-        raise SandboxError(f"command {process} cannot be undone exactly, so nothing was changed", INCOMPLETE)
+    if (process, only) != (None, None) and plan.refusals:
+        part = f"command {process}" if only is None else f"what came after checkpoint {only}"
+        raise SandboxError(f"{part} cannot be undone exactly, so nothing was changed", INCOMPLETE)
     left = plan.refusals
     if not plan.steps:
         latest = transactions.latest(review.folder)
@@ -75,13 +82,15 @@ def undo(
         failed = (
             restorer.redo(plan, reverses)
             if reverses
-            else restorer.undo(plan, options_of(review, paths, force, process) + ["--applied"] * applied)
+            else restorer.undo(
+                plan, options_of(review, paths, force, process, only) + ["--applied"] * applied
+            )
         )
         show_left("Could not be changed:", failed)
         back = f"sandbox undo {_way_back(review, reverses)}"
         print(f"Changed {plural(len(plan.steps) - len(failed), 'path')}. To take this back: {back}")
         left = left + failed
-    if not (redo or paths or process or review.span.first or review.running) and (
+    if not (redo or paths or process or only is not None or review.span.first or review.running) and (
         held := waiting_in(review.folder)
     ):
         print(f"Still held: {plural(len(held), 'change')}. To drop them: sandbox discard {session}")
@@ -89,13 +98,16 @@ def undo(
     return INCOMPLETE if left or saved_nothing else 0
 
 
-def _heading(review: SessionReview, redo: bool) -> str:
-    session, (number, _, kind, label, _) = review.folder.id, review.timeline.checkpoints[review.span.first]
+def _heading(review: SessionReview, redo: bool, only: int | None) -> str:
+    session = review.folder.id
+    number, _, kind, label, _ = review.timeline.checkpoints[only or review.span.first]
     if redo:
         return f"To take back the undo of session {session}:"
-    if not number:
+    if not number and only is None:
         return f"To undo {review.title}:"
     moment = f"{kind}: {shorten(printable(label), 60)}" if label else kind
+    if only is not None:
+        return f"To take back only what came after checkpoint {number} ({moment}):"
     return f"To take session {session} back to checkpoint {number} ({moment}):"
 
 

@@ -12,7 +12,7 @@ from sandbox.compare.activity import nearest_first
 from sandbox.compare.comparison import Comparison
 from sandbox.compare.trial import TrialResult
 from sandbox.core.text import printable
-from sandbox.report.page import style_sheet
+from sandbox.report.page.rendering import style_sheet
 
 LONGEST_PATCH = 500_000  # characters, for one agent
 _COLOURS = r"\x1b\[[0-9;]*m"

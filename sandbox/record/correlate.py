@@ -11,11 +11,12 @@ An attempt with no effect has `failed` once its thread has gone on, and is `unco
 could have been missed. An effect with no attempt is recorded with no process: it may be the user's own.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from os import fsdecode
 
-from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap, MaskUsed, Outcome
-from sandbox.core.ipc.notes import ACTS, UNWATCHED, Attempt, Batch, CallOver, Watching, WatchingMask
+from sandbox.core.ipc.events import Event, FileAction, FileEvent, Gap, Outcome
+from sandbox.core.ipc.notes import ACTS, UNWATCHED, Attempt, Batch, CallOver, MaskOpened, Watching
 from sandbox.core.linux import inotify
 
 PATIENCE_NS = 2_000_000_000  # for the effect of a call whose thread has been silent since
@@ -48,6 +49,7 @@ class _Pending:
 class Correlator:
     def __init__(self) -> None:
         self.folders: dict[int, str] = {}  # the project's, by watch
+        self.opened_masks: deque[MaskOpened] = deque()  # for the caller to take
         self._waiting: list[_Pending] = []
         self._by_key: dict[WatchedName, list[_Pending]] = {}
         self._last_of_thread: dict[int, _Pending] = {}
@@ -65,7 +67,7 @@ class Correlator:
         self._any_moved = False
         self._unwatched = {UNWATCHED}
         self._without_watch = 0
-        self._masks: dict[int, WatchingMask] = {}
+        self._removals: set[str] | None = None  # of this batch, once needed
 
     @property
     def is_waiting(self) -> bool:
@@ -76,7 +78,7 @@ class Correlator:
         line: list[_Pending | Event] = [*self._waiting]
         # A run of changes can be confirmed by one event while its last call has yet to cause its own.
         recent = self._altered = {key for key, time in self._unfinished if now - time < _ECHO_NS}
-        last, by_key = self._last_of_thread, self._by_key
+        last, by_key, self._removals = self._last_of_thread, self._by_key, None
         for note in batch.notes:
             if isinstance(note, Attempt):
                 line.append(attempt := _Pending(note))
@@ -88,8 +90,8 @@ class Correlator:
                 last.pop(note.thread, None)
             elif isinstance(note, Watching):
                 self.folders[note.watch] = note.folder
-            elif isinstance(note, WatchingMask):
-                self._masks[note.watch] = note
+            elif isinstance(note, MaskOpened):
+                self.opened_masks.append(note)
             else:
                 line.append(note)
         for watch, mask, cookie, name in inotify.parse(batch.effects):
@@ -136,7 +138,9 @@ class Correlator:
             )
             unknown = unknown or attempt.key[0] == _OVERFLOWED
             outcome = "unconfirmed" if attempt.likely and unknown else "failed"
-            self._without_watch += attempt.likely and attempt.key[0] in self._unwatched
+            if attempt.likely and attempt.key[0] in self._unwatched:
+                # The sandbox's own folders are neither compared nor undone, so nothing is lost there.
+                self._without_watch += attempt.note.area not in ("scratch", "home")
             if attempt.act == "write" and attempt.likely:
                 self._opened(attempt)
         attempt.outcome = outcome
@@ -159,8 +163,6 @@ class Correlator:
             self._modified(key, now)
         elif mask & inotify.CLOSE_WRITE:
             self._closed(key)
-        elif mask & inotify.OPEN and (hidden := self._masks.pop(key[0], None)):
-            self._found.append(MaskUsed(hidden.path, "opened", hidden.rule, time_ns=now))
         elif mask & (inotify.ATTRIB | inotify.OPEN):
             # The kernel merges equal events that follow each other, so one confirms a whole run.
             mask &= ~inotify.IS_FOLDER
@@ -279,7 +281,7 @@ class Correlator:
                     self.folders[watch] = new + folder[len(old) :]
 
     def _lost(self, watch: int, overflow: bool) -> None:
-        self.folders.pop(watch, None)
+        folder = self.folders.pop(watch, None)
         if overflow:
             unknown = [a for attempts in self._by_key.values() for a in attempts if a.outcome is None]
             for attempt in unknown:
@@ -287,8 +289,14 @@ class Correlator:
             self._found.append(
                 Gap("the inotify queue overflowed, so some file calls are unconfirmed", len(unknown))
             )
-        else:
+        elif not self._is_being_removed(folder):  # else its watch has lasted for as long as it did
             self._unwatched.add(watch)
+
+    def _is_being_removed(self, folder: str | None) -> bool:
+        if self._removals is None:
+            attempts = (a for each in self._by_key.values() for a in each)
+            self._removals = {a.path for a in attempts if a.act == "delete" and a.likely}
+        return folder in self._removals
 
     def _path(self, key: WatchedName) -> str | None:
         folder = self.folders.get(key[0])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sandbox.core.git import visits
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
-from sandbox.core.ipc.events import CheckpointEvent, Event, FileEvent, Gap, SessionEnd
+from sandbox.core.ipc.events import CheckpointEvent, Event, Exec, Exit, FileEvent, Gap, SessionEnd
 from sandbox.core.ipc.messages import PlanChanged, ToRecorder, TreeEnded
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import detours, process
@@ -22,6 +22,7 @@ from sandbox.core.redact import Redactor
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.search import is_env_file
 from sandbox.record.correlate import Correlator
+from sandbox.record.secrets import SecretWatch
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.sweep import sweep
 from sandbox.record.touched import Touched
@@ -61,6 +62,7 @@ class Recorder:
         self.has_unexplained = False
         self.last_checkpoint = 0
         self.root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
+        self._secrets = SecretWatch(plan, self.root, self._correlator.opened_masks)
         self._init = pidfd_open(init_pid)
         self._tree_watch: TreeWatch | None = None
         self._sampler: Sampler | None = None
@@ -113,7 +115,7 @@ class Recorder:
         is_readable(self._init, 10)
 
     def _patience(self) -> float:
-        soon = 0.05 if self._correlator.is_waiting else 1
+        soon = 0.05 if self._correlator.is_waiting or self._secrets.opened else 1
         return max(0.005, min(soon, min(self._next_sample, self._next_look) - time.monotonic()))
 
     def _hear(self, channel: Channel[ToRecorder], is_observer: bool) -> TreeEnded | None:
@@ -127,8 +129,10 @@ class Recorder:
                     channel.descriptors.popleft()  # its namespace, which lasts while this stays open
                     self._plan.take(change)
                     self._quarantine.protect_too(change.protect)
+                self._secrets.follow_plan()
             elif isinstance(message, Batch) and is_observer:
                 self.add(self._correlator.feed(message, time.time_ns()))
+                self.add(self._secrets.settle(self._secrets.latest_ns))
             elif isinstance(message, Batch):
                 self.add(note for note in message.notes if isinstance(note, Event))
         return ended
@@ -154,6 +158,8 @@ class Recorder:
             self.add(self._tree_watch.events(time.time_ns()))
         if self._correlator.is_waiting and not ready:
             self.add(self._correlator.feed(Batch([]), time.time_ns()))
+        if not ready:
+            self.add(self._secrets.settle(time.time_ns()))
         if (now := time.monotonic()) >= self._next_look and self._sampler:
             spent = time.process_time()
             self.add(self._sampler.changes())
@@ -187,11 +193,14 @@ class Recorder:
                 self._touched.add(each)  # saving its original by a link has changed its ctime
             self.writer.add(each)
             self._tally(each)
+            if type(each) is Exec or type(each) is Exit:
+                self.add(self._secrets.add(each))
 
     def close(self, ended: TreeEnded) -> None:
         """The closing pass, and the last event."""
         now, plan = time.time_ns(), self._plan
         self.add(self._correlator.finish(now))
+        self.add(self._secrets.settle(float("inf")))
         self.add(self._tree_watch.finish(now) if self._tree_watch else ())
         self.add(self._sampler.changes() if self._sampler and self._level == "basic" else ())
         self.writer.commit()

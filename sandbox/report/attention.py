@@ -20,6 +20,7 @@ from sandbox.report.summary import is_gits
 KINDS = (
     "damaged",
     "ended",
+    "secret",
     "quarantined",
     "mask",
     "push",
@@ -78,6 +79,8 @@ Item = dict[str, Any]
 class Attention:
     def __init__(self, project: str) -> None:
         self.omitted = 0
+        self.found: set[str] = set()  # the kinds, and `held`, whatever is omitted
+        self.checkpoint: int | None = None  # of the event in hand
         self.mounts: list[str] = []
         self._project = project
         self._items: dict[tuple[object, ...], Item] = {}
@@ -118,6 +121,25 @@ class Attention:
             process=record["process"],
             program=program,
             hint=_remedy(record, self._project),
+        )
+
+    def add_secret(self, record: Record, home: str) -> None:
+        """A script's text counts until one of its commands names the same path."""
+        path, use, process = record["path"], record["use"], record["process"]
+        if use != "mentioned":
+            self._items.pop(("secret", path, "mentioned", None), None)
+        subject = wording.in_project(path, self._project)
+        self._add(
+            "secret",
+            (path, use, None if use == "mentioned" else process),
+            time=record["time"],
+            subject="~" + path[len(home) :] if home and subject.startswith(f"{home}/") else subject,
+            action=use,
+            rule=record["rule"] if Reason.read(record["rule"]).kind == "hidden" else None,
+            process=process,
+            program=record["program"],
+            hint="it read as empty" if use == "opened" else "it is not there inside",
+            inferred=record["inferred"],
         )
 
     def add_push(self, record: Record) -> None:
@@ -189,6 +211,7 @@ class Attention:
     ) -> Item | None:
         item = self._items.get((kind, *key))
         if item is None:
+            self.found.update((kind, "attention"), ["held"] * bool(fields.get("held")))
             sort = (kind, fields.get("rule"))
             if self._counts[kind] >= ITEMS_OF_A_KIND or self._counts[sort] >= ITEMS_OF_A_SORT:
                 self.omitted += count
@@ -204,6 +227,8 @@ class Attention:
                 "count": 0,
                 "paths": [],
                 "held": False,
+                "inferred": False,
+                "checkpoint": self.checkpoint,
                 **fields,
             }
         item["count"] += count

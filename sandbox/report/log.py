@@ -44,6 +44,9 @@ def detail(record: Record, project: str) -> str:
         return _joined(f"{record['number']} {record['trigger']}", record["label"])
     if action == "mask":
         return _joined(wording.in_project(record["path"], project), record["use"], record.get("commit"))
+    if action == "secret":
+        path = wording.in_project(record["path"], project)
+        return _joined(path, record["use"], "command inferred" if record["inferred"] else None)
     if action == "gap":
         return _joined(record["missed"], record.get("count"))
     if record["kind"] == "policy":

@@ -3,17 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sandbox.core.text import duration, plural, printable, size
+from sandbox.core.text import duration, plural, printable, shorten, size
+from sandbox.record.rows import Change
 from sandbox.record.sessions import Info
 from sandbox.report import wording
 from sandbox.report.reading import Report
-from sandbox.report.summary import is_gits
 from sandbox.report.wording import NO_PROCESS
 
 Part = Mapping[str, Any]
 
 LABELS = {"mask": "hidden file", "gap": "missed", "build": "build or CI", "unsaved": "no original"}
-GRAVE = ("damaged", "ended", "quarantined", "mask", "push", "blocked")
+GRAVE = ("damaged", "ended", "secret", "quarantined", "mask", "push", "blocked")
+NOTHING = "nothing, in what was watched"
+WALKED = "Hidden files that a walk of the tree opened in passing"
+_WHY_FOLDED = {
+    "git": "git's own",
+    "generated": "a generated tree",
+    "ignored": "ignored by git",
+    "scattered": "ignored by git",
+    "large": "a large folder that came or went whole",
+}
 
 
 def program(report: Report) -> str:
@@ -83,7 +92,8 @@ def actor(item: Part) -> str | None:
     """The command behind an attention item, where it has one."""
     if item["action"] == "exec" or not (item["action"] or item["process"]):
         return None
-    return item["command"] or wording.base_name(item["program"]) or NO_PROCESS
+    command: str = item["command"] or wording.base_name(item["program"]) or NO_PROCESS
+    return f"inferred: {command}" if item["inferred"] and item["process"] else command
 
 
 def why(item: Part) -> str:
@@ -92,8 +102,31 @@ def why(item: Part) -> str:
 
 
 def main_changes(report: Report) -> list[Part]:
-    """Those that a person reviews: not folders, not ignored, not git's own."""
-    return [c for c in report["changes"] if not (c["type"] == "folder" or c["ignored"] or is_gits(c["path"]))]
+    """Those that a person reviews: no folders, and nothing in a generated tree."""
+    return [c for c in report["changes"] if c["type"] != "folder" and c["tree"] is None]
+
+
+def tree_name(tree: Part) -> str:
+    return printable(f"{tree['path']}/")
+
+
+def tree_counts(tree: Part) -> str:
+    """Such as `1,488 files created; a generated tree`."""
+    counts = {change: tree[change] for change in ("created", "modified", "deleted") if tree[change]}
+    each = ", ".join(f"{count:,} {change}" for change, count in counts.items())
+    changes = f" ({each})" if len(counts) > 1 else f" {next(iter(counts))}"
+    return f"{plural(tree['files'], 'file')}{changes}; {_WHY_FOLDED[tree['why']]}"
+
+
+def unwatched(report: Report) -> str:
+    return f"Not watched: {'; '.join(report['unwatched'])}." if report["unwatched"] else ""
+
+
+def walked(report: Report) -> list[str]:
+    return [
+        f"{printable(each['path'])} ({shorten(each['command'] or NO_PROCESS, 60)})"
+        for each in report["walked"]
+    ]
 
 
 def changed_path(change: Part) -> str:
@@ -114,8 +147,17 @@ def push_line(push: Part) -> str:
     return wording.subject("network", push, "", 300) + printable(fate)
 
 
-def host_name(host: Part) -> str:
-    return printable(wording.endpoint({"host": host["host"], "port": ",".join(map(str, host["ports"]))}))
+def endpoints(hosts: list[Part]) -> list[Part]:
+    """Each port of each host, so that it shows which one failed."""
+    found: list[Part] = []
+    for host in hosts:
+        for use in host["by_port"] or [{"port": None}]:
+            found.append({**host, **use, "allow": host["allow"] if use.get("refused") else None})
+    return found
+
+
+def host_name(endpoint: Part) -> str:
+    return printable(wording.endpoint(endpoint))
 
 
 def host_use(host: Part) -> str:
@@ -151,3 +193,19 @@ def checkpoint_label(checkpoint: Part) -> str:
     return {"prompt": f"> {label}", "command": f"  $ {label}"}.get(
         checkpoint["kind"], f"({checkpoint['kind']}) {label}"
     )
+
+
+def sum_of_changes(report: Report) -> str:
+    """Its parts add up."""
+    sources = report["totals"]["sources"]
+    folded = sum(tree["files"] for tree in report["trees"]) + report["omitted"]["tree_files"]
+    if not folded:
+        return f"{plural(sources, 'file')}." if sources else f"{report['totals']['changed'] or 'No file'}."
+    return (
+        f"{plural(sources + folded, 'file')}: {plural(sources, 'source file')}, and {folded:,} folded below."
+    )
+
+
+def stretch_summary(files: list[Change], folded: int) -> str:
+    names = [f"{shorten(printable(c.path), 60)} {changed_lines(c._asdict())}".strip() for c in files]
+    return ", ".join(filter(None, (wording.listed(names, 3), plural(folded, "folded file") * bool(folded))))

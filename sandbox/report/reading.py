@@ -4,8 +4,10 @@ import contextlib
 import functools
 import heapq
 import os
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from sandbox.core.errors import SandboxError
@@ -14,8 +16,9 @@ from sandbox.core.policy.housekeeping import Housekeeping
 from sandbox.record.rows import Change, Record
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store
-from sandbox.report import processes, wording
+from sandbox.report import coverage, processes, wording
 from sandbox.report.attention import Attention
+from sandbox.report.generated import GeneratedTrees
 from sandbox.report.log import detail
 from sandbox.report.summary import ChangeTotals, is_gits
 from sandbox.report.traffic import Traffic
@@ -24,6 +27,7 @@ REPORT_VERSION = 1
 CHANGES_LISTED = 20_000
 PROCESSES_LISTED = 5000
 DECISIONS_LISTED = 100
+TREES_LISTED = 2000
 CHECKPOINTS_LISTED = 2000
 _OF_A_PUSH = ("remote", "ref", "old", "new", "forced", "outcome", "error")
 
@@ -53,10 +57,15 @@ class Reading:
         self.attention = Attention(self.info.project)
         self._traffic = Traffic()
         self._totals = ChangeTotals()
-        self._counts = dict.fromkeys(("events", "commands", "blocked", "unconfirmed", "changes"), 0)
+        self._counts = dict.fromkeys(
+            ("events", "commands", "blocked", "unconfirmed", "changes", "sources"), 0
+        )
         self._decisions: list[dict[str, Any]] = []
         self._pushes: list[dict[str, Any]] = []
+        self.start: Record = {}
         self._end: Record = {}
+        self.marks: list[Record] = []  # the checkpoints' events
+        self._walked: list[dict[str, Any]] = []
         self._held = self._held_changes(folder)  # until their events have come
         self._last: Record | None = None
         with self.noting_damage():
@@ -65,6 +74,8 @@ class Reading:
                 self._add(record)
                 if record["seq"] % 1000 == 0:
                     progress(record["seq"])
+        self.attention.checkpoint = None
+        self.generated = GeneratedTrees(self._stored_changes())
         self._changes = heapq.nsmallest(CHANGES_LISTED, self._read_changes(), key=_importance)
         for change in self._held.values():
             self.attention.add_held(change, folder.id, {})
@@ -98,6 +109,7 @@ class Reading:
         command_behind = functools.cache(self.tree.command_behind)
         nodes, left_out = self.tree.nodes(processes_listed)
         fate = {"state": self.state, "duration": self.duration, **self._since}
+        trees, prompts = self.generated.trees(), [mark for mark in self.marks if mark["trigger"] == "prompt"]
         usage = {key: self._end.get(key) for key in ("cpu", "peak_memory")}
         return {
             "version": REPORT_VERSION,
@@ -106,7 +118,16 @@ class Reading:
             "attention": [
                 item | {"command": command_behind(item["process"])} for item in self.attention.items()
             ],
-            "changes": [c._asdict() | {"command": command_behind(c.process)} for c in self._changes],
+            "unwatched": coverage.unwatched(self.info, self.start),
+            "walked": [each | {"command": command_behind(each["process"])} for each in self._walked],
+            "changes": [
+                change._asdict() | {"command": command_behind(change.process), "tree": tree}
+                for change, tree in self._changes
+            ],
+            "trees": [tree | {"command": command_behind(tree["process"])} for tree in trees[:TREES_LISTED]],
+            "prompts": [
+                {"number": mark["number"], "label": mark["label"]} for mark in prompts[-CHECKPOINTS_LISTED:]
+            ],
             "checkpoints": self.checkpoints[-CHECKPOINTS_LISTED:],
             "hosts": self._traffic.hosts(),
             "pushes": self._pushes,
@@ -119,6 +140,8 @@ class Reading:
                 "changes": self._counts["changes"] - len(self._changes),
                 "checkpoints": max(len(self.checkpoints) - CHECKPOINTS_LISTED, 0),
                 "processes": left_out,
+                "prompts": max(len(prompts) - CHECKPOINTS_LISTED, 0),
+                "tree_files": sum(tree["files"] for tree in trees[TREES_LISTED:]),
             },
         }
 
@@ -126,8 +149,18 @@ class Reading:
         assert self.store is not None
         return self.store.event(seq)
 
+    def checkpoint_of(self, record: Record) -> int:
+        """A command begins just before its checkpoint is made, and other events may be stored late."""
+        if record["action"] == "exec" or record.get("use") in ("named", "mentioned"):
+            index = bisect_right(self.marks, record["seq"], key=itemgetter("seq"))
+        else:
+            index = bisect_right(self.marks, record["time"], key=itemgetter("time"))
+        return self.marks[index - 1]["number"] if index else 0
+
     def _add(self, record: Record) -> None:
         kind, action, outcome = record["kind"], record["action"], record["outcome"]
+        is_plain = outcome != "blocked" and action not in ("secret", "push")
+        self.attention.checkpoint = None if is_plain else self.checkpoint_of(record)
         self._last = record
         self._counts["events"] += 1
         if kind == "file":
@@ -146,7 +179,12 @@ class Reading:
             if action != "ask" and len(self._decisions) < DECISIONS_LISTED:
                 self._decisions.append({"action": action, "text": detail(record, self.info.project)})
             return  # a refused command or connection is an event too
+        elif action == "checkpoint":
+            self.marks.append({key: record[key] for key in ("seq", "time", "number", "trigger", "label")})
+        elif action == "secret":
+            self._add_secret(record)
         elif action == "start":
+            self.start = record
             self.attention.mounts = [mount["path"] for mount in record.get("plan", {}).get("mounts", ())]
             self.tree.housekeeping = Housekeeping(record.get("agent") or {})
         elif action == "gap":
@@ -170,7 +208,20 @@ class Reading:
                 self.attention.add_held(change, self.info.id, record)
             self.tree.show(record["process"], processes.URGENT)
 
-    def _read_changes(self) -> Iterator[Change]:
+    def _add_secret(self, record: Record) -> None:
+        if record["use"] != "walked":
+            self.attention.add_secret(record, self.start.get("plan", {}).get("home", ""))
+            self.tree.show(record["process"], processes.URGENT)
+        elif len(self._walked) < DECISIONS_LISTED:
+            path = wording.in_project(record["path"], self.info.project)
+            self._walked.append({"path": path, "process": record["process"]})
+
+    def _stored_changes(self) -> Iterator[Change]:
+        with contextlib.suppress(DamagedError):  # the next reading tells of it
+            yield from self.store.changes() if self.store else ()
+
+    def _read_changes(self) -> Iterator[tuple[Change, str | None]]:
+        """Each with the generated tree that holds it."""
         with self.noting_damage():
             for edit in self.store.overwritten() if self.store else ():
                 self.attention.add_overwritten(edit)
@@ -182,7 +233,9 @@ class Reading:
                     self.tree.show(change.process, processes.CHOSEN)
                 elif not is_gits(change.path):
                     self.tree.show_if_agents_own(change.process)
-                yield change
+                tree = self.generated.add(change)
+                self._counts["sources"] += tree is None and change.type != "folder"
+                yield change, tree
 
     def _held_changes(self, folder: SessionFolder) -> dict[str, HeldChange]:
         """A write that was held and then taken back, as by `git stash`, is not among them."""
@@ -204,5 +257,6 @@ class Reading:
             self._note_damage(DamagedError(folder, f"the last {cut:,} of its events cannot be read"))
 
 
-def _importance(change: Change) -> tuple[bool, bool, str]:
-    return is_gits(change.path), bool(change.ignored), change.path
+def _importance(listed: tuple[Change, str | None]) -> tuple[bool, bool, bool, str]:
+    change, tree = listed
+    return is_gits(change.path), bool(change.ignored), tree is not None, change.path

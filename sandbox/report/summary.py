@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sandbox.core.guards.holding.waiting import HeldChange
-from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap, MaskUsed, PushEvent
+from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap, MaskUsed, PushEvent, SecretAttempt
 from sandbox.core.text import plural, printable, shorten, size
 from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import Info
@@ -36,6 +36,7 @@ class _Firsts:
 class Tally:
     def __init__(self, hints: WallHints | None = None) -> None:
         self._hints, self._masks = hints, list[MaskUsed]()
+        self._secrets: dict[str, SecretAttempt] = {}
         self.has_env_files = False  # among the changes
         self._commands = 0
         self._traffic = Traffic()
@@ -66,7 +67,9 @@ class Tally:
         elif isinstance(event, Gap):
             self._gaps.add(event.missed, event)
         elif isinstance(event, MaskUsed):
-            self._masks.insert(0 if event.use == "committed" else len(self._masks), event)
+            self._masks.append(event)
+        elif isinstance(event, SecretAttempt) and event.use != "walked" and len(self._secrets) < SHOWN:
+            self._secrets.setdefault(event.path, event)
 
     def counting(self, changes: Iterable[Change | OverwrittenEdit]) -> Iterator[Change | OverwrittenEdit]:
         """Passes them on."""
@@ -123,6 +126,7 @@ class Tally:
             ),
             ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),
             *(("unserved", wording.unserved(port)) for port in self._traffic.unserved.ports()[:SHOWN]),
+            *(("secret", hints.of_secret(event)) for event in self._secrets.values() if hints),
             ("blocked", self._blocked.line(map(act, self._blocked.kept.values()))),
             *(("wall", line) for line in (hints.lines.values() if hints else ())),
             *(("hidden", hints.of_mask(event)) for event in self._masks[:SHOWN] if hints),

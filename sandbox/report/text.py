@@ -1,7 +1,6 @@
-"""The report for a terminal, and its brief form in Markdown."""
+"""The report for a terminal."""
 
 import os
-import re
 import time
 from collections.abc import Iterator
 from itertools import groupby
@@ -52,7 +51,10 @@ def text_report(report: Report, layout: Layout) -> Iterator[str]:
     yield f"  ran      {phrases.usage(report)}"
     changed = phrases.changes_title(report)
     sections = {
-        "Needs attention": list(_attention(report, layout)) or ["  nothing"],
+        "Needs attention": [
+            *(list(_attention(report, layout)) or [f"  {phrases.NOTHING}"]),
+            *(layout.paint(f"  {line}", DIM) for line in _coverage(report)),
+        ],
         f"{changed}: {report['totals']['changed'] or 'none'}": list(_changes(report, layout)),
         "Checkpoints": list(_checkpoints(report, layout)) or None,
         "Network": list(_network(report, layout)) or None,
@@ -86,6 +88,13 @@ def _attention(report: Report, layout: Layout) -> Iterator[str]:
         )
 
 
+def _coverage(report: Report) -> Iterator[str]:
+    if walked := phrases.walked(report):
+        yield f"{phrases.WALKED}: {wording.listed(walked, 3)}"
+    if unwatched := phrases.unwatched(report):
+        yield unwatched
+
+
 def _changes(report: Report, layout: Layout) -> Iterator[str]:
     changes = report["changes"] if layout.everything else phrases.main_changes(report)
     shown = layout.first(changes, 30)
@@ -98,8 +107,14 @@ def _changes(report: Report, layout: Layout) -> Iterator[str]:
         )
         command = change["command"] or f"({phrases.no_process(report)})"
         yield start + layout.paint(shorten(command, max(layout.width - len(start), 24)), DIM)
-    yield from layout.more(len(changes) - len(shown))
-    yield from layout.more(report["omitted"]["changes"], "sandbox diff --stat")
+    if layout.everything:
+        yield from layout.more(report["omitted"]["changes"], "sandbox diff --stat --all")
+        return
+    yield from layout.more(report["totals"]["sources"] - len(shown))
+    trees = [tree for tree in report["trees"] if tree["why"] in ("generated", "large")]
+    for tree in trees[:10]:
+        yield layout.paint(f"  {'folded':<9} {phrases.tree_name(tree)}  {phrases.tree_counts(tree)}", DIM)
+    yield from layout.more(len(trees[10:]))
 
 
 def _checkpoints(report: Report, layout: Layout) -> Iterator[str]:
@@ -123,8 +138,8 @@ def _network(report: Report, layout: Layout) -> Iterator[str]:
     refused = [host for host in report["hosts"] if host["refused"]]
     kept = {host["host"] for host in layout.first(used, 15) + layout.first(refused, 15)}
     shown = [host for host in report["hosts"] if host["host"] in kept]
-    width = min(max((len(phrases.host_name(host)) for host in shown), default=0), 40)
-    for host in shown:
+    width = min(max((len(phrases.host_name(host)) for host in phrases.endpoints(shown)), default=0), 40)
+    for host in phrases.endpoints(shown):
         line = f"  {phrases.host_name(host):<{width}}  {phrases.host_use(host)}"
         if host["programs"]:
             line += layout.paint(f"  ({', '.join(host['programs'])})", DIM)
@@ -150,57 +165,3 @@ def _processes(report: Report, layout: Layout) -> Iterator[str]:
         if node["folded"]:
             yield layout.paint(f"{indent}  + {phrases.folded(node)}", DIM)
     yield from layout.more(report["omitted"]["processes"], "sandbox log --kind process")
-
-
-def brief_report(report: Report) -> Iterator[str]:
-    """At most 40 lines: 3 to open, 14 on attention, 13 on changes, 7 on the network, 2 to close."""
-    session = report["session"]
-    yield f"### {_code(phrases.program(report))} {phrases.fate(report)}"
-    yield ""
-    yield f"{phrases.usage(report)}."
-    items = _one_of_each_kind_first(report["attention"])
-    yield from _list("Needs attention", [_brief_item(item) for item in items], 11)
-    changes = [
-        f"{c['change']} {_code(phrases.changed_path(c))} {phrases.changed_lines(c)}".rstrip()
-        + (f", by {_code(c['command'], 60)}" if c["command"] else f" ({phrases.no_process(report)})")
-        for c in phrases.main_changes(report)
-    ]
-    verb = "Staged" if session["stage"] else "Changed"
-    changed = f"{verb}{phrases.since(report)}: {report['totals']['changed'] or 'nothing'}"
-    yield from _list(changed, changes, 10) if changes else ("", f"**{changed}**")
-    hosts = [_brief_host(host) for host in report["hosts"]]
-    hosts += map(wording.unserved, report["unserved"])
-    yield from _list("Network", hosts, 4)
-    yield ""
-    yield f"The rest: `sandbox report {session['id']}`"
-
-
-def _one_of_each_kind_first(items: list[phrases.Part]) -> list[phrases.Part]:
-    ranked = [pair for _, group in groupby(items, key=lambda item: item["kind"]) for pair in enumerate(group)]
-    return [item for _, item in sorted(ranked, key=lambda pair: pair[0])]
-
-
-def _brief_host(host: phrases.Part) -> str:
-    use = phrases.host_use(host)  # an error may quote a server
-    return f"{_code(phrases.host_name(host))}: {_code(use, 200) if host['failed'] else use}"
-
-
-def _brief_item(item: phrases.Part) -> str:
-    text = f"{phrases.label(item)}: {_code(phrases.what(item))}"
-    if (actor := phrases.actor(item)) and actor != wording.NO_PROCESS:
-        text += f", by {_code(actor, 60)}"
-    return text + (f" ({_code(item['rule'], 60)})" if item["rule"] else "")
-
-
-def _list(title: str, items: list[str], count: int) -> Iterator[str]:
-    if items:
-        yield from ("", f"**{title}**", *(f"- {item}" for item in items[:count]))
-    if len(items) > count:
-        yield f"- and {len(items) - count:,} more"
-
-
-def _code(text: str, width: int = 120) -> str:
-    """A code span that nothing in `text` can end."""
-    text = shorten(printable(text), width)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

@@ -61,20 +61,14 @@ class Traffic:
         _remember(host["ports"], record.get("port"))
         _remember(host["programs"], wording.base_name(record["program"]))
         if blocked:
-            host["refused"] += 1
             _remember(host["rules"], record.get("rule"))
             _remember(host["flags"], printable(record.get("allow") or ""))
         elif _is_failure(record):
-            host["failed"] += 1
             _remember(host["failed_ports"], record.get("port"))
-            _remember(host["errors"], record.get("error"))
-        elif action == "close":
-            host["sent"] += record.get("sent") or 0
-            host["received"] += record.get("received") or 0
-        elif action == "request":
-            host["requests"] += 1
-        elif action == "connect":
-            host["connections"] += 1
+        _count(host, record)
+        if (port := record.get("port")) or blocked or _is_failure(record):
+            port = port if port in host["ports"] else None
+            _count(host["by_port"].setdefault(port, {"port": port, **_new_counts()}), record)
         return True
 
     def hosts(self) -> list[dict[str, Any]]:
@@ -82,7 +76,7 @@ class Traffic:
         ordered = sorted(self._hosts.values(), key=lambda host: -host["sent"] - host["received"])
         return [
             {key: value for key, value in host.items() if key != "flags"}
-            | {"allow": " ".join(host["flags"]) or None}
+            | {"allow": " ".join(host["flags"]) or None, "by_port": list(host["by_port"].values())}
             for host in ordered
         ]
 
@@ -92,10 +86,29 @@ def _is_failure(record: Record) -> bool:
     return record["outcome"] == "failed" and bool(record.get("rule")) and record.get("status") != 401
 
 
-def _new_host(name: str) -> dict[str, Any]:
+def _count(counts: dict[str, Any], record: Record) -> None:
+    if record["outcome"] == "blocked":
+        counts["refused"] += 1
+    elif _is_failure(record):
+        counts["failed"] += 1
+        _remember(counts["errors"], record.get("error"))
+    elif record["action"] == "close":
+        counts["sent"] += record.get("sent") or 0
+        counts["received"] += record.get("received") or 0
+    elif record["action"] == "request":
+        counts["requests"] += 1
+    elif record["action"] == "connect":
+        counts["connections"] += 1
+
+
+def _new_counts() -> dict[str, Any]:
     counts = dict.fromkeys(("connections", "requests", "sent", "received", "refused", "failed"), 0)
-    lists: dict[str, list[Any]] = {key: [] for key in ("rules", "errors", "failed_ports", "flags")}
-    return {"host": name, "ports": [], "programs": [], **counts, **lists}
+    return counts | {"errors": []}
+
+
+def _new_host(name: str) -> dict[str, Any]:
+    lists: dict[str, list[Any]] = {key: [] for key in ("rules", "failed_ports", "flags")}
+    return {"host": name, "ports": [], "programs": [], **_new_counts(), **lists, "by_port": {}}
 
 
 def _remember(values: list[Any], value: object) -> None:

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 
 from sandbox.core.globs import absolute, lineage, within
-from sandbox.core.ipc.events import Event, Exec, Exit, FileEvent, MaskUsed, NetworkEvent
+from sandbox.core.ipc.events import Event, Exec, Exit, FileEvent, MaskUsed, NetworkEvent, SecretAttempt
 from sandbox.core.policy.credential_names import names_credentials
 from sandbox.core.policy.reasons import UNTRACKED_ENV_FILES, Reason
 from sandbox.core.text import printable, shorten_middle
@@ -53,10 +53,15 @@ class WallHints:
             self._note(self._of_refusal(refused))
 
     def of_mask(self, event: MaskUsed) -> str:
+        return (
+            f"commit {event.commit[:10]} changes {self._named(event.path)}, and may hold its mask: check it"
+        )
+
+    def of_secret(self, event: SecretAttempt) -> str:
         name = self._named(event.path)
-        if event.use == "committed":
-            return f"commit {(event.commit or '')[:10]} changes {name}, and may hold its mask: check it"
-        return f"{name} was opened, and read as empty; {self._unhiding(event.path, event.rule)}"
+        if event.use == "opened":
+            return f"{name} was opened, and read as empty; {self._unhiding(event.path, event.rule)}"
+        return f"a command named {name}, which is not there inside"
 
     def _note(self, found: Iterator[tuple[str, str]]) -> None:
         for what, remedy in found:

@@ -2,148 +2,222 @@
 
 import contextlib
 import os
-import shutil
+import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from sandbox.record.rows import Change, Sample
-from sandbox.report import page as page_module
-from sandbox.report.reading import Reading
 from tests.audit.records import Recording, with_writes
-from tests.support.host import write
+from tests.support.browser import chromium, opened, violations
+from tests.support.host import SANDBOX, write
 
 MARKUP = "<img src=x onerror=alert(1)></script><!--\"'&amp;"
-expect.set_options(timeout=30_000)
+PHONE = {"width": 390, "height": 800}
 
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    environment = {"HOME": str(tmp_path_factory.mktemp("browser")), "PATH": os.environ["PATH"]}
-    with sync_playwright() as playwright:
-        program = shutil.which("chromium") or shutil.which("chromium-browser")
-        assert program, "Chromium is not installed"
-        with playwright.chromium.launch(executable_path=program, env=environment) as browser:
-            yield browser
+    with chromium(tmp_path_factory.mktemp("browser")) as browser:
+        yield browser
 
 
 @pytest.fixture
-def visit(browser, tmp_path):
-    """Opens a recording's page. At the end, it must have made no request and raised no error or dialog."""
-    troubles, path = [], tmp_path / "report.html"
-    with browser.new_page() as page:
-        page.on("request", lambda request: request.url == path.as_uri() or troubles.append(request.url))
-        page.on("console", lambda message: troubles.append(message.text))
-        page.on("pageerror", lambda error: troubles.append(error.message))
-        page.on("dialog", lambda dialog: troubles.append(dialog.message) or dialog.dismiss())
+def visit(host, browser):
+    """Opens the latest session's page."""
+    with contextlib.ExitStack() as pages:
 
-        def open_page(recording, patches=()):
-            with contextlib.closing(Reading(recording.folder)) as reading:
-                path.write_text("".join(page_module.render_page(reading, patches)))
-            page.goto(path.as_uri())
-            return page
+        def open_page(**options):
+            host.sandbox("report", "--html", path := host.root / "report.html", check=True)
+            assert path.stat().st_size < 5_000_000
+            return pages.enter_context(opened(browser, path, **options))
 
         yield open_page
-    assert troubles == []
 
 
 @pytest.fixture
 def build(host):
     recording = Recording(host)
+    recording.add("session", "checkpoint", number=1, trigger="prompt", label="Build it")
     make = recording.exec("make")
-    recording.file("write", "built.o", by=recording.exec("cc", parent=make))
-    curl = recording.exec("curl")
+    recording.file("write", "built.o", by=recording.exec("cc", "-o", "built.o", parent=make))
+    recording.add("session", "checkpoint", number=2, trigger="prompt", label="Share the log")
+    curl = recording.exec("curl", "--upload-file", "log")
     recording.add("network", "connect", "blocked", curl, host="paste.example", port=443, rule="not listed")
+    for port, outcome in ((443, "done"), (8443, "failed")):
+        fields = {"host": "two.example", "port": port, "rule": "listed", "error": "no route to " * 20}
+        recording.add("network", "connect", outcome, curl, **fields)
     recording.writer.sample(Sample(recording.now, 0.0003, 42_000_000, 3))
-    return recording.end([Change("built.o", "created", "file", recording.seq(make))])
+    deep = "src/a_rather_long_package_name/and_one_more_below_it/module.py"
+    return recording.end([Change(path, "created", "file", recording.seq(make)) for path in ("built.o", deep)])
+
+
+def open_all(page):
+    page.evaluate("() => document.querySelectorAll('details').forEach((each) => { each.open = true; })")
+
+
+def test_source_diffs_come_first_and_read_with_scripts_off(host, visit):
+    host.repository({"src/a.py": "old a\n", "z.py": "old z\n", "gone": "g\n"})
+    many = "for n in $(seq 300); do echo $n > env/lib/$n.py; echo $n > new/data/$n; done"
+    edits = "sed -i s/old/new/ src/a.py z.py; rm gone; echo kept > new/main.py; git add z.py"
+    host.run(f"mkdir -p env/lib new/data; touch env/pyvenv.cfg; {many}; {edits}", check=True)
+    page = visit(java_script_enabled=False)
+    for line in ("+new a", "+new z", "+kept"):
+        expect(page.locator("#changes").get_by_text(line)).to_be_visible()
+    expect(page.locator("#filters")).to_be_hidden()
+    trees = dict(re.findall(r"(\S+)/ (\d+) files", " ".join(page.locator(".tree summary").all_inner_texts())))
+    assert (trees["env"], trees["new/data"]) == ("301", "300")
+    expect(page.locator("#changes > p")).to_contain_text(
+        f"{4 + sum(map(int, trees.values()))} files: 4 source"
+    )
+    said = host.sandbox("report").stdout
+    assert "src/a.py" in said and "env/  301 files created" in said and "env/lib/1.py" not in said
+
+
+def test_each_line_takes_back_its_own_part_whatever_the_name(host, visit):
+    names = ["-n", "it's $(touch ran) `x` !!", "two  spaces", "line\nbreak\\n", "\udcff\u202e'", "*"]
+    for name in (*names, "other"):
+        write(host.project / name, f"{name!a}\n")
+    host.run("rm other; find . -type f -delete", check=True)
+    page = visit()
+    by_command = page.locator(".process", has_text="rm other").last.locator(".undo code").inner_text()
+    lines = page.locator("#changes .file .undo code").all_text_contents()
+    for count, line in enumerate([by_command, *(line for line in lines if "other" not in line)], 1):
+        host.outside("bash", "-c", f"{SANDBOX}{line.removeprefix('sandbox')} -y", cwd=host.home, check=True)
+        assert len(os.listdir(host.project)) == count
+    assert sorted(os.listdir(host.project)) == sorted([*names, "other"])
 
 
 def test_markup_in_every_field_stays_text(host, visit):
     recording = Recording(host, [MARKUP], name=MARKUP)
+    recording.add("session", "checkpoint", number=1, trigger="prompt", label=MARKUP)
     actor = recording.exec(MARKUP, "\udcff\u202e")
     recording.file("write", MARKUP, "blocked", actor, rule=MARKUP)
     recording.add("network", "connect", "blocked", actor, host=MARKUP, port=1, rule=MARKUP, allow=MARKUP)
     recording.add("session", "gap", missed=MARKUP, count=None)
-    change = Change(f"{MARKUP}\udcff", "renamed", "file", recording.seq(actor), origin=MARKUP)
-    page = visit(recording.end([change], "failed", message=MARKUP), [(change, f"@@\n+{MARKUP}\udcff\n")])
-    page.click("summary")
-    page.locator("#attention button").first.click()
-    for part in ("#attention", "pre .good", "#hosts", "#detail", "#list"):
+    paths = (f"{MARKUP}\udcff", f"{MARKUP}/.venv/a")
+    recording.end(
+        [Change(p, "renamed", "file", recording.seq(actor), MARKUP) for p in paths], "stopped", 1, MARKUP
+    )
+    page = visit()
+    for part in ("#attention", "#changes", ".tree", "#prompts", "#hosts", "#events"):
         expect(page.locator(part)).to_contain_text(MARKUP)
-    expect(page.locator("#tree")).to_contain_text("\\xff\\u202e")
+    expect(page.locator("#prompts")).to_contain_text("\\xff\\u202e")
+    page.fill("#search", MARKUP)
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
+
+    host.run('printf "%s\\n\\377" "$M" > f', "--env", f"M={MARKUP}", check=True)
+    page = visit()
+    expect(page.locator("#changes ins")).to_contain_text(MARKUP)
     assert page.locator("img").count() == 0
-    assert page.locator("script").count() == 3
 
 
-def test_the_keyboard_folds_the_tree_and_chooses_a_command(build, visit):
-    page = visit(build)
-    page.locator("#attention button").last.focus()
-    for key in ("Tab", "ArrowDown", "Enter"):
-        page.keyboard.press(key)
-    expect(page.locator("#detail")).to_contain_text("built.o")
-    expect(page.locator("#detail")).not_to_contain_text("paste.example")
-    compiler = page.locator("#tree").get_by_text("cc", exact=True)
-    expect(compiler).to_be_visible()
-    for key in ("ArrowLeft", "ArrowDown", "Enter"):
-        page.keyboard.press(key)
-    expect(compiler).to_be_hidden()
-    expect(page.locator("#detail")).to_contain_text("paste.example:443")
-
-
-def test_search_narrows_every_list(build, visit):
-    page = visit(build)
+def test_one_search_covers_all_and_says_when_nothing_matches(build, visit):
+    page = visit()
     page.keyboard.press("/")
-    page.keyboard.type("PASTE")
-    expect(page.locator("#list tr")).to_have_count(1)
-    expect(page.locator("#changes details")).to_be_hidden()
-    page.click("#list button.link")
-    expect(page.locator("#tree [aria-current]")).to_have_text("curl")
+    for query, shown in {
+        "BLOCKED": ".worry",
+        "upload-file": ".process",
+        '"cc -o built.o"': ".process",
+        "share paste": ".turn",
+        "module.py": "#changes .file",
+        "8443": ".host",
+    }.items():
+        page.fill("#search", query)
+        expect(page.locator(f"{shown}:visible")).to_have_count(1)
+        expect(page.locator("#found")).to_contain_text(re.compile(r"^\d+ match"))
+    page.fill("#search", '"built.o cc"')
+    expect(page.locator("#found")).to_contain_text("No matches for “built.o cc”")
+    expect(page.locator("section:visible")).to_have_count(0)
 
 
-def test_the_timeline_leads_to_the_events_and_plots_memory(build, visit):
-    page = visit(build)
-    assert page.get_by_label("Memory: peak 42 MB").locator("polygon").count() == 1
-    page.get_by_label("Blocked: 1").click(position={"x": 1, "y": 1})
-    expect(page.locator("#list tr")).to_have_count(1)
+def test_filters_show_and_clear_together_and_back_works(build, visit):
+    page = visit()
+
+    def expect_view(query, turn, turns):
+        expect(page.locator("#search")).to_have_value(query)
+        expect(page.locator("#turn")).to_have_value(turn)
+        expect(page.locator(".turn:visible")).to_have_count(turns)
+
+    page.locator("#search").press_sequentially("make")
+    expect_view("make", "", 1)
+    page.select_option("#turn", "2")
+    expect(page.locator("#found")).to_contain_text("No matches for “make” in prompt 2. Share the log")
+    page.reload()
+    expect_view("make", "2", 0)
+    page.click("#clear")
+    expect_view("", "", 3)
+    for view in (("make", "2", 0), ("make", "", 1), ("", "", 3)):
+        page.go_back()
+        expect_view(*view)
+    page.fill("#search", "not listed")
+    page.click(".worry a")
+    expect(page.locator("#step-2 > summary")).to_be_focused()
 
 
-def test_light_and_dark_follow_the_system_and_the_button(build, visit):
-    page = visit(build)
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_it_is_accessible_on_a_phone_in_either_scheme(build, visit, scheme):
+    page = visit(color_scheme=scheme, viewport=PHONE)
 
     def is_light():
         return page.evaluate("() => getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
 
-    for scheme in ("light", "dark"):
-        page.reload()
-        page.emulate_media(color_scheme=scheme)
-        assert is_light() == (scheme == "light")
-        page.click("#theme")
-        assert is_light() == (scheme == "dark")
+    open_all(page)
+    assert violations(page) == [] and is_light() == (scheme == "light")
+    assert page.evaluate("() => document.documentElement.scrollWidth") == PHONE["width"]
+    assert page.locator("summary code", has_text="module.py").evaluate("e => e.getClientRects().length") <= 3
+    page.set_viewport_size({"width": 1000, "height": 800})
+    page.click("#theme")
+    assert is_light() == (scheme == "dark")
 
 
-def test_100000_events_are_all_searched_but_few_are_drawn(host, visit):
-    recording = Recording(host)
+def test_each_port_has_its_own_line(host, build, visit):
+    page = visit()
+    expect(page.locator(".host", has_text="two.example:443")).not_to_contain_text("failed")
+    expect(page.locator(".host", has_text="two.example:8443")).to_contain_text("failed: no route")
+    assert re.search(r"two.example:8443 +failed", host.sandbox("report").stdout)
+
+
+def test_3000_files_are_all_there_behind_few_tab_stops(host, visit):
+    for number in range(3000):
+        write(host.project / f"src/{number:04}", "old\n")
+    host.run("for f in src/*; do echo new > $f; done", check=True)
+    page = visit()
+    assert page.locator("#changes .file").count() == page.locator("#changes ins").count() == 3000
+    stops = (
+        "() => [...document.querySelectorAll('a, button, summary')].filter((e) => e.checkVisibility()).length"
+    )
+    assert page.evaluate(stops) < 200
+    page.keyboard.press("/")
+    page.keyboard.type("src/2999")
+    expect(page.locator("#changes ins:visible")).to_have_count(1)
+    for key in ("Tab",) * 4 + ("Enter",):
+        page.keyboard.press(key)
+    expect(page.locator("#changes ins:visible")).to_have_count(0)
+
+
+def test_100000_hostile_events_fit_and_the_page_says_what_it_left_out(host, visit):
+    recording, wide = Recording(host), '"' * 300
     for number in range(20_000):
-        actor = recording.exec("job", str(number))
-        for part in range(4):
-            recording.file("write", f"{number}/part-{part}", by=actor)
-    page = visit(recording.end())
-    page.fill("#search", "19999/part-3")
-    expect(page.locator("#count")).to_have_text("1 of 100,003")
-    page.click("#list button.link")
-    expect(page.locator("#tree [aria-current]")).to_have_text("job 19999")
-    assert page.locator("*").count() < 2000
-
-
-def test_past_its_limit_the_page_says_so_and_keeps_refusals(host, visit, monkeypatch):
-    monkeypatch.setitem(page_module.EVENTS_OF_A_LANE, "file", 5)
-    recording = Recording(host)
-    for number in range(50):
-        recording.file("write", str(number))
-    recording.file("write", "/refused", "blocked", rule="outside the project")
-    page = visit(recording.end())
-    expect(page.locator("#count")).to_contain_text("45 more are only in")
-    expect(page.locator("#list")).to_contain_text("/refused")
+        if number % 8 == 0:
+            kind = "command" if number % 16 else "prompt"
+            recording.add("session", "checkpoint", number=number // 8 + 1, trigger=kind, label=wide)
+        actor = recording.exec(f"job{number}", wide)
+        recording.file("write", f"{number}{wide}", "blocked", actor, rule=f"{number}{wide}")
+        recording.add("network", "connect", by=actor, host=f"{number}{wide}", port=1, rule="listed")
+        for part in range(2):
+            recording.file("write", f"{number}/{part}{wide}", by=actor)
+    paths = (f"{number}{wide}{tail}" for number in range(9000) for tail in ("", "/.venv/a"))
+    recording.end([Change(path, "created", "file", recording.seq(actor)) for path in paths])
+    page = visit()
+    left_out = "\n".join(page.locator(".left-out").all_text_contents())
+    files = 9000 - page.locator("#changes .file:not(.tree)").count()
+    assert f"{files:,} more files are not in this page: sandbox diff {recording.id} --stat" in left_out
+    assert all(
+        f"sandbox log {recording.id} {options}" in left_out for options in ("--blocked", "--kind file")
+    )
+    page.fill("#search", "job19999")
+    expect(page.locator("#found")).to_contain_text(re.compile("match"))
 
 
 def test_the_page_is_never_written_through_a_planted_link_or_into_a_fifo(host):
@@ -166,14 +240,3 @@ def test_the_page_is_never_written_through_a_planted_link_or_into_a_fifo(host):
         == 125
     )
     assert canary.read_text() == "alive"
-
-
-def test_a_long_error_leaves_the_hosts_name_on_one_line(host, visit):
-    recording, error = Recording(host), "certificate verify failed: " + "unable to get the issuer " * 8
-    fields = {"host": "models.example.net", "port": 443, "rule": "listed", "error": error + MARKUP}
-    recording.add("network", "connect", "failed", recording.root, **fields)
-    page = visit(recording.end())
-    page.set_viewport_size({"width": 700, "height": 900})
-    assert page.locator("#hosts code").evaluate("name => name.getClientRects().length") == 1
-    for section in ("#hosts", "#events"):
-        expect(page.locator(section)).to_contain_text(f"failed: {error}{MARKUP}")

@@ -105,13 +105,13 @@ def test_a_large_project_takes_its_env_files_from_the_last_closing_pass(host, mo
 def test_the_summary_says_that_a_hidden_file_was_opened(host):
     host.repository()
     write(host.project / ".env", "A=1\n")
-    assert "hidden" not in host.run("git status; ls -la", check=True).stderr
+    assert "secret" not in host.run("git status; ls -la", check=True).stderr
     result = host.run(". ./.env; . ./.env; echo $A", check=True)
     assert (
         result.stdout == "\n"
         and ".env was opened, and read as empty; to show it: --read .env" in result.stderr
     )
-    assert [event["use"] for event in host.events(action="mask")] == ["opened"]
+    assert [event["use"] for event in host.events(action="secret")] == ["opened"]
     assert host.run(". ./.env; echo $A", "--read", ".env").stdout == "1\n"
 
 

@@ -103,7 +103,7 @@ def test_the_last_commit_is_taken_back_and_an_earlier_one_is_not(host):
         ("sed -i s/one/1/ a b; sed -i s/1/I/ a", "the same lines were changed afterwards"),
         ("sed -i s/one/1/ a b; printf '\\0' >> a", "a binary file cannot be merged"),
         ("sed -i s/one/1/ a b; chmod +x a", "no version was saved between their changes"),
-        ("sed -i 'w c' b; echo more >> c", "this command made it"),
+        ("sed -i 'w c' b; echo more >> c", "it was made then"),
     ],
 )
 def test_what_cannot_be_told_apart_changes_nothing(host, script, why):

@@ -3,8 +3,9 @@
 import os
 import zlib
 from base64 import b85encode
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from hashlib import sha1
 from stat import S_IFMT, S_ISLNK
 from string import ascii_lowercase, ascii_uppercase
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 from sandbox.changes.diff import lines
 from sandbox.changes.diff.review import HIDDEN, SessionReview
+from sandbox.changes.timeline.timeline import CheckpointSpan
 from sandbox.changes.versions.file_slice import Content
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_file, same_content
@@ -114,20 +116,35 @@ def patch_between(old: GitBlob, new: GitBlob, binary: bool) -> Iterator[bytes]:
         yield f"Binary file: {old.size:,} bytes before, {new.size:,} after\n".encode()
 
 
+class StretchPatches(NamedTuple):
+    """For reading, not for applying: with a line in place of binary data."""
+
+    folder: SessionFolder
+
+    @contextmanager
+    def between(self, first: int, last: int | None) -> Iterator[list[tuple[Change, Callable[[], str]]]]:
+        """Each changed file from one checkpoint to another, with what makes its patch."""
+        with SessionReview(self.folder, span=CheckpointSpan(first, last)) as review:
+            patcher = Patcher(review, binary=False)
+            yield [
+                (entry.change(patcher.origin(entry)), partial(_readable, patcher, entry))
+                for entry in review.entries
+                if entry.changed and not entry.moved_to
+            ]
+
+
+def _readable(patcher: Patcher, entry: LedgerEntry) -> str:
+    try:
+        return os.fsdecode(b"".join(patcher.lines(entry)))
+    except NoPatchError as missing:
+        return f"Not shown: {missing}\n"
+
+
 def file_patches(folder: SessionFolder) -> Iterator[tuple[Change, str]]:
-    """For reading, not for applying: without ignored files, and with a line in place of binary data."""
-    if not os.path.isdir(folder.info().project):
-        return
-    with SessionReview(folder) as review:
-        patcher = Patcher(review, binary=False)
-        for entry in review.entries:
-            if entry.changed and not entry.ignored and not entry.moved_to:
-                try:
-                    text = os.fsdecode(b"".join(patcher.lines(entry)))
-                except NoPatchError as missing:
-                    text = f"Not shown: {missing}\n"
-                if text:
-                    yield entry.change(patcher.origin(entry)), text
+    """Of the whole session, without ignored files."""
+    if os.path.isdir(folder.info().project):
+        with StretchPatches(folder).between(0, None) as changes:
+            yield from ((change, text) for change, make in changes if not change.ignored and (text := make()))
 
 
 def git_mode(state: FileState | None) -> int:

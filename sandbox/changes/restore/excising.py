@@ -1,4 +1,4 @@
-"""Takes one command's steps out of the history of a path that others changed too.
+"""Takes one command's or one prompt's steps out of the history of a path that others changed too.
 
     sed: A -> B    echo: B -> C    to take out sed's, C gets the edits that lead from B back to A
 
@@ -6,7 +6,7 @@ Where nobody has changed the path since, the version from before the command sim
 """
 
 import os
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby, pairwise
 
 from msgspec.structs import replace
@@ -29,18 +29,28 @@ class InseparableError(Exception):
 
 
 class Excision:
-    def __init__(self, review: SessionReview, family: Set[int], turns: Mapping[str, list[bool]]) -> None:
-        """`turns` has the paths, and says for each who took turns at it by the record: True is the family."""
-        self._review, self._family, self._turns = review, family, turns
+    def __init__(
+        self,
+        review: SessionReview,
+        is_ours: Callable[[int, Step], bool],
+        turns: Mapping[str, list[bool] | None],
+    ) -> None:
+        """`is_ours` is given each step after its checkpoint's number.
+
+        `turns` has the paths. Where a step may hold the work of both sides, it says who took turns at each by
+        the record: True is ours.
+        """
+        self._review, self._turns = review, turns
         self._comparer = StateComparer(review.project, review.contents, False)
         self._changed = {entry.path for entry in review.entries if entry.changed}
-        self._steps: dict[str, list[Step]] = {path: [] for path in turns}
-        for step in review.timeline.steps():
-            if (path := os.fsdecode(step.path)) in turns and not same_essence(step.before, step.after):
-                self._steps[path].append(step)
+        self._steps: dict[str, list[tuple[Step, bool]]] = {path: [] for path in turns}
+        for number, steps in review.timeline.numbered():
+            for step in steps:
+                if (path := os.fsdecode(step.path)) in turns and not same_essence(step.before, step.after):
+                    self._steps[path].append((step, is_ours(number, step)))
 
     def entry_for(self, path: str) -> LedgerEntry:
-        """From what the path holds now, back to that without the family's steps."""
+        """From what the path holds now, back to that without our steps."""
         if not self._changed.isdisjoint(companions_of(path)):
             raise InseparableError("a database goes back only together with its log")
         now = look(self._review.project, path)
@@ -57,15 +67,14 @@ class Excision:
         return entry
 
     def _own_stretches(self, path: str) -> list[tuple[FileState | None, FileState | None]]:
-        steps = self._steps[path]
-        sides = [self._review.timeline.seq_of(step.process) in self._family for step in steps]
+        steps, sides = [step for step, _ in self._steps[path]], [ours for _, ours in self._steps[path]]
         if any(
             step.author == "shared" or (ours and step.author == "outside")
             for step, ours in zip(steps, sides, strict=True)
         ):
             raise InseparableError("something outside the session wrote to it at the same time")
         # Such a step is known by its last process, and may begin with the one before.
-        if any(step.several for step in steps):
+        if self._turns[path] is not None and any(step.several for step in steps):
             straddles = any(
                 one != other and step.several
                 for (one, other), step in zip(pairwise(sides), steps[1:], strict=True)
@@ -87,9 +96,7 @@ class Excision:
         if not later:
             raise InseparableError("it was removed or moved afterwards")
         if not before or not after:
-            raise InseparableError(
-                f"this command {'made' if after else 'removed'} it, and it was written afterwards"
-            )
+            raise InseparableError(f"it was {'made' if after else 'removed'} then, and written afterwards")
         if named_repository(path):
             raise InseparableError("its repository has moved on")
         mode = before.mode if later.mode == after.mode else later.mode

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from sandbox.changes.diff.review import ProgressCallback, SessionReview
 from sandbox.changes.diff.since import SinceReview
 from sandbox.changes.restore import runner
+from sandbox.changes.restore.one_step import changes_after
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.restore.undo import plan_undo
@@ -71,11 +72,16 @@ class Restorer:
 
 
 def options_of(
-    review: SessionReview, paths: Sequence[str], force: bool, process: int | None = None
+    review: SessionReview,
+    paths: Sequence[str],
+    force: bool,
+    process: int | None = None,
+    only: int | None = None,
 ) -> list[str]:
     """The words by which the same undo is asked for again, from any folder."""
     absolute = (os.path.normpath(f"{review.info.project}/{review.relative(path)}") for path in paths)
     words = [word for path in absolute for word in ("--path", path)]
+    words += ["--only", str(only)] * (only is not None)
     return words + ["--process", str(process)] * (process is not None) + ["--force"] * force
 
 
@@ -133,6 +139,18 @@ def undo_since(
     """Like `rewind`, of that session and the project's later ones."""
     with SinceReview(first) as review:
         return _undo_unasked(Restorer(review, None), paths, force)
+
+
+def undo_only(folder: SessionFolder, checkpoint: int, paths: Sequence[str] = ()) -> list[RestoreRefusal]:
+    """With no question. If any part would be refused, that is returned, and nothing changes."""
+    with SessionReview(folder) as review:
+        restorer = Restorer(review, None)
+        runner.settle_earlier(review)
+        is_chosen, excised = changes_after(review, checkpoint, paths)
+        plan = plan_undo(review, is_chosen, False, excised)
+        if plan.refusals or not plan.steps:
+            return plan.refusals
+        return restorer.undo(plan, options_of(review, paths, False, only=checkpoint))
 
 
 def rewind(

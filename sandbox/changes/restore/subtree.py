@@ -76,7 +76,11 @@ def changes_of(review: SessionReview, seq: int) -> CommandChanges:
         shared = set()
     excised = []
     if shared:
-        excision = Excision(review, family, {path: turns[path] for path in shared})
+        excision = Excision(
+            review,
+            lambda _, step: review.timeline.seq_of(step.process) in family,
+            {path: turns[path] for path in shared},
+        )
         for path in shared:
             try:
                 excised.append(excision.entry_for(path))

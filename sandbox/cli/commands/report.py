@@ -28,39 +28,52 @@ def report(
         str | None, typer.Option(metavar="FILE", help="Write one self-contained page; - for standard output.")
     ] = None,
     brief: Annotated[bool, typer.Option("--brief", help="At most 40 lines of Markdown.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="For a pull request or a CI job's summary.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Do not shorten the lists.")] = False,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help="Exit 1 if the report holds this: blocked, held, gap, secret or attention. Repeatable.",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Say what happened in a session, most important first."""
     from sandbox.changes.reporting import read_session
+    from sandbox.report import gate
     from sandbox.report import text as report_text
+    from sandbox.report.markdown import brief_report, markdown_report
     from sandbox.report.reading import PROCESSES_LISTED
 
-    if as_json + brief + (html is not None) > 1:
-        raise SandboxError("--json, --html and --brief each choose the form; give one of them")
+    if as_json + brief + markdown + (html is not None) > 1:
+        raise SandboxError("--json, --html, --markdown and --brief each choose the form; give one of them")
+    kinds = gate.kinds_in(fail_on or ())
     folder = find_session(session)
     with progress("Reading events", folder.info().events) as show:
         reading = read_session(folder, show)
     with contextlib.closing(reading):
         if html is not None:
-            from sandbox.changes.diff.patch import file_patches
-            from sandbox.report.page import render_page
+            from sandbox.changes.diff.patch import StretchPatches
+            from sandbox.report.page.rendering import render_page
 
-            write_page(
-                html,
-                {reading.info.project, find_project(os.getcwd())},
-                render_page(reading, file_patches(folder)),
-            )
+            page = render_page(reading, StretchPatches(folder))
+            write_page(html, {reading.info.project, find_project(os.getcwd())}, [page])
         elif as_json:
             json.dump(reading.report(), sys.stdout, indent=1)
             print()
-        elif brief:
-            _print(report_text.brief_report(reading.report(0)))
+        elif brief or markdown:
+            _print((brief_report if brief else markdown_report)(reading.report(0)))
         else:
             layout = report_text.Layout.of(sys.stdout, everything)
             shown = PROCESSES_LISTED if everything else report_text.PROCESSES_SHOWN
             _print(report_text.text_report(reading.report(shown), layout))
     if reading.damage:
         raise reading.damage
+    if failures := gate.failures(reading, kinds):
+        raise SandboxError(f"--fail-on, session {folder.id}: {'; '.join(failures)}", 1)
 
 
 @app.command(epilog="Example: sandbox verify --head 9e9f60d4d86653f7572cc56e23e62c70")

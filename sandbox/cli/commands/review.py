@@ -69,6 +69,9 @@ def undo(
     to: Annotated[
         str | None, checkpoint_option("--to", "Only back to this checkpoint, also while the session runs.")
     ] = None,
+    only: Annotated[
+        str | None, checkpoint_option("--only", "Only this prompt's or command's changes; later ones stay.")
+    ] = None,
     since: SinceOption = None,
     process: Annotated[
         int | None,
@@ -93,6 +96,8 @@ def undo(
         raise SandboxError("give only one of --path, --process and --redo")
     if applied and (paths or redo or (to, since, process) != (None, None, None)):
         raise SandboxError("--applied goes with none of --path, --to, --since, --process and --redo")
+    if only is not None and (redo or applied or (to, since, process) != (None, None, None)):
+        raise SandboxError("--only goes with none of --to, --since, --process, --applied and --redo")
     if to is not None and process is not None:
         raise SandboxError("give only one of --to and --process")
     if to is not None and redo:
@@ -110,7 +115,10 @@ def undo(
         progress_line() as meter,
         restoring(folder, span, meter, redo or to is not None) as (review, supervisor),
     ):
-        status = undo_flow.undo(review, paths or [], process, redo, force, yes, dry_run, supervisor, applied)
+        step = None if only is None else review.timeline.find(only).number
+        status = undo_flow.undo(
+            review, paths or [], process, redo, force, yes, dry_run, supervisor, applied, step
+        )
     raise typer.Exit(status)
 
 

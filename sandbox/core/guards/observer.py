@@ -20,6 +20,7 @@ from sandbox.core.guards.file_calls import file_handlers
 from sandbox.core.guards.files import Files
 from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.holding.mirrors import Mirrors
+from sandbox.core.guards.mask_watches import MaskWatches
 from sandbox.core.guards.paths import PathResolver
 from sandbox.core.guards.saving import Saving, VersionSaver
 from sandbox.core.guards.sockets import Sockets
@@ -100,8 +101,7 @@ class Observer:
             _MOST_WATCHES,
             self._batch.append,
         )
-        if start.level == "full":  # at `reads`, each such call is an event
-            self._batch += self._watches.watch_masks(context.plan.view)
+        self._masks = MaskWatches(root, context.plan.view, self._batch.append)
         redactor = Redactor(start.secrets)
         self._saving = Saving(
             saver,
@@ -143,6 +143,7 @@ class Observer:
         handlers = file_handlers(context, self._files) | self._execs.handlers()
         for name in ("execve", "execveat"):
             handlers[name] = _in_turn(self._catch_up, handlers[name])
+        handlers["exit_group"] = _in_turn(self._look_at_masks, handlers["exit_group"])
         if start.level == "light":
             handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
         for name, handler in self._sockets.handlers().items():
@@ -164,7 +165,7 @@ class Observer:
         poller = select.poll()
         for source in (self._listener.fd, self._supervisor, self._watches.fd, self._execs.exits.poller):
             poller.register(source, select.POLLIN)
-        for more in (self._sockets, self._listener.of_guests):
+        for more in (self._sockets, self._listener.of_guests, self._masks.poller):
             poller.register(more, select.POLLIN)
         with contextlib.suppress(EOFError):  # the supervisor died; the recorder still wants the rest
             while not self._finished:
@@ -172,6 +173,7 @@ class Observer:
                 self._saving.rest()
                 self._wait(poller)
         self._finished = True
+        self._masks.look()
         self._execs.exits.tick(final=True)
         self._mirrors.finish()
         self._saving.seal(last=True)
@@ -330,6 +332,7 @@ class Observer:
             self._configs.follow(change)
             self._mirrors.follow(change)
         self._files.follow_plan()
+        self._masks.follow_plan()
         self._forget_paths()
 
     def _forget_paths(self) -> None:
@@ -348,6 +351,10 @@ class Observer:
         """A revocation that was made before a command began must count for it."""
         self._mirrors.before_exec()
         self._hear_supervisor()
+        return self._look_at_masks(task, call)
+
+    def _look_at_masks(self, task: Task, call: Call) -> int:
+        self._masks.look()
         return CONTINUE
 
     def _tick(self) -> None:
@@ -359,6 +366,7 @@ class Observer:
                 self._listener.join(guest.pid, guest.listener, self._execve, guest.own_execs)
         self._files.tick()
         self._saving.tick()
+        self._masks.look()
         self._execs.tick()
         self._sockets.receive()
         if (now := monotonic_ns()) > self._next_tidy:

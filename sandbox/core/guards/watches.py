@@ -3,13 +3,12 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.ipc.notes import UNWATCHED, Watching, WatchingMask
+from sandbox.core.ipc.notes import UNWATCHED, Watching
 from sandbox.core.linux import inotify
 from sandbox.core.linux.beneath import open_beneath
-from sandbox.core.walls.mounts import View
 
 
 class Watches:
@@ -54,17 +53,6 @@ class Watches:
                 self._live.setdefault(inotify.add_watch(self.fd, b"/proc/self/fd/%d" % fd, mask), path)
             finally:
                 os.close(fd)
-
-    def watch_masks(self, view: View) -> Iterator[WatchingMask]:
-        """Not those of tracked files, which git opens at each `status`."""
-        for mount in view.mounts.values():
-            if mount.hidden and mount.kind == "data" and not mount.data and view.is_plantable(mount.path):
-                with contextlib.suppress(OSError), contextlib.ExitStack() as descriptors:
-                    descriptors.callback(os.close, fd := open_beneath(self._root, mount.path[1:], os.O_PATH))
-                    watch = inotify.add_watch(
-                        self.fd, b"/proc/self/fd/%d" % fd, inotify.OPEN | inotify.ONESHOT
-                    )
-                    yield WatchingMask(watch, mount.path, mount.reason)
 
     def forget(self, watch: int, below: bool) -> None:
         """Its folder has moved, with all below it, or else the watch is gone."""

@@ -174,6 +174,7 @@ class SessionStart(_EventBase):
     commands: dict[str, str | list[str]]
     layers: list[str]
     originals_budget: int
+    watches_secrets: bool = True
 
 
 class SessionEnd(_EventBase):
@@ -193,13 +194,23 @@ class CheckpointEvent(_EventBase):
 
 
 class MaskUsed(_EventBase):
-    """A program took the mask of a hidden path for the real thing."""
+    """A commit may hold the mask of a hidden path in place of the real thing."""
 
     kind, action = "session", "mask"
     path: str
-    use: Literal["opened", "committed"]
+    use: Literal["committed"]
     rule: Reason
-    commit: str | None = None
+    commit: str
+
+
+class SecretAttempt(_EventBase):
+    """It got nothing: the path is hidden or absent."""
+
+    kind, action = "session", "secret"
+    path: str
+    use: Literal["opened", "walked", "named", "mentioned"]
+    rule: Reason
+    inferred: bool  # the actor is a guess among the processes that were running
 
 
 class Gap(_EventBase):
@@ -213,4 +224,5 @@ class Gap(_EventBase):
 Event = (
     FileEvent | Exec | Exit | NetworkEvent | BrokerRequest | Ask | AskAnswered | RuleChange | Reload
     | SessionStart | SessionEnd | CheckpointEvent | MaskUsed | Gap | PushEvent | Signing | DoorUsed
+    | SecretAttempt
 )  # fmt: skip

@@ -72,15 +72,15 @@ class Watching(Struct, tag=True, gc=False):
     folder: str
 
 
-class WatchingMask(Struct, tag=True, gc=False):
-    """That watch reports the first time that this hidden file is opened."""
+class MaskOpened(Struct, tag=True, gc=False):
+    """By a process that was running at that time."""
 
-    watch: int
+    time_ns: int
     path: str
     rule: Reason
 
 
-Note = Attempt | CallOver | Watching | WatchingMask | Event
+Note = Attempt | CallOver | Watching | MaskOpened | Event
 
 
 class Batch(Struct, tag=True):

@@ -1,0 +1,1 @@
+"""The report as one HTML page that makes no requests, and reads with scripts off."""
