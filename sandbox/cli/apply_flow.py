@@ -44,9 +44,8 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
         show_plan(review, plan, ("create", "update", "merge"), options.dry_run)
     show_left("Conflicts:", plan.refusals, options.dry_run)
     if plan.refusals and os.path.lexists(f"{review.info.project}/.git"):
-        print(
-            f"To resolve them in git, make a branch to merge: sandbox apply {review.folder.id} --branch NAME"
-        )
+        branch = f"sandbox apply {review.folder.id} --branch NAME"
+        print(f"To resolve them in git, commit what the project has, then: {branch} && git merge NAME")
     if plan.refusals and not (options.skip_conflicts or options.force):
         advice = "--skip-conflicts applies the rest, and --force overwrites the project's versions"
         raise SandboxError(f"nothing was written; {advice}", INCOMPLETE)

@@ -18,6 +18,9 @@ def apply(review: SessionReview, name: str, protected: bool, dry_run: bool) -> i
     if plan.protected:
         print("With these protected paths, which can run code on this machine once they are checked out:")
         print_some(plan.protected, whole=True)
+    if plan.mixed:
+        print("You had not committed these when the run began, so the branch has your edits of them too:")
+        print_some(plan.mixed, dry_run)
     if plan.left_out:
         print("Left out:")
         first = sorted(plan.left_out.items(), key=lambda pair: (pair[1] != PROTECTED, pair[0]))

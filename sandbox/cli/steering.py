@@ -1,6 +1,7 @@
 """`grant`, `revoke` and `exec`. Their usual forms are read here, since typer takes longer than a launch."""
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 
 from sandbox.cli.streams import require_output
@@ -36,14 +37,14 @@ def run_if_usual(verb: str, words: list[str]) -> int | None:
 def run_inside(session: str | None, command: Sequence[str]) -> int:
     from sandbox.session import guest
 
-    folder = sessions.choose(Folders.of(), session, ".", prefer_running=True)
+    folder = _choose(Folders.of(), session)
     return guest.run_inside(folder, command or ["sh", "-c", 'exec "$(command -v "$SHELL" || echo sh)"'])
 
 
 def grant(session: str | None, given: Mapping[str, list[str]]) -> None:
     require_output()
     folders = Folders.of()
-    folder = sessions.choose(folders, session, ".", prefer_running=True)
+    folder = _choose(folders, session)
     _say("granted", folder, given, steer(folder, "grant", given))
     project = folder.info().project
     if _rules_in(given) and os.path.exists(f"{folders.of_project(project)}/answers.toml"):
@@ -55,13 +56,13 @@ def grant(session: str | None, given: Mapping[str, list[str]]) -> None:
 
 def revoke(session: str | None, given: Mapping[str, list[str]]) -> None:
     if not any(given.values()):
-        raise SandboxError("say what to revoke, with --allow-host or --allow")
+        raise SandboxError("say what to revoke, such as --read PATH, --publish PORT or --allow-host HOST")
     folders, rules, is_running = Folders.of(), _rules_in(given), False
     project = sessions.project_at(folders, os.getcwd())
     are_answers = len(rules) == sum(map(len, given.values()))
     # Answers outlive the sessions that gave them.
     if session or not are_answers or any(info.project == project for _, info in sessions.every(folders)):
-        folder = sessions.choose(folders, session, ".", prefer_running=True)
+        folder = _choose(folders, session)
         project, is_running = folder.info().project, folder.state() == "running"
         if is_running or not are_answers:
             _say("revoked", folder, given, steer(folder, "revoke", given))
@@ -70,6 +71,24 @@ def revoke(session: str | None, given: Mapping[str, list[str]]) -> None:
 
         if forgotten := forget(folders, project, rules, must_exist=not is_running):
             print(f"no longer always allowed in this project: {printable(', '.join(forgotten))}")
+
+
+def _choose(folders: Folders, wanted: str | None) -> sessions.SessionFolder:
+    """Says so where it had a choice."""
+    folder = sessions.choose(folders, wanted, ".", prefer_running=True)
+    if wanted is None:
+        project = folder.info().project
+        open_ones = (
+            pair for pair in sessions.every(folders) if pair[1].project == project and not pair[1].ended
+        )
+        names = [info.name or info.id for each, info in open_ones if each.state() == "running"]
+        if len(names) > 1:
+            others = ", ".join(names[1:6])
+            print(
+                printable(f"sandbox: this is for {names[0]}, the latest; also running: {others}"),
+                file=sys.stderr,
+            )
+    return folder
 
 
 def _rules_in(given: Mapping[str, list[str]]) -> list[tuple[About, str]]:

@@ -62,7 +62,7 @@ class Recorder:
         self.has_unexplained = False
         self.last_checkpoint = 0
         self.root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
-        self._secrets = SecretWatch(plan, self.root, self._correlator.opened_masks)
+        self._secrets = SecretWatch(plan, self._correlator.opened_masks)
         self._init = pidfd_open(init_pid)
         self._tree_watch: TreeWatch | None = None
         self._sampler: Sampler | None = None
@@ -115,7 +115,7 @@ class Recorder:
         is_readable(self._init, 10)
 
     def _patience(self) -> float:
-        soon = 0.05 if self._correlator.is_waiting or self._secrets.opened else 1
+        soon = 0.05 if self._correlator.is_waiting else 1
         return max(0.005, min(soon, min(self._next_sample, self._next_look) - time.monotonic()))
 
     def _hear(self, channel: Channel[ToRecorder], is_observer: bool) -> TreeEnded | None:

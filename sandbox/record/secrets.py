@@ -14,7 +14,6 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Literal
 
 from sandbox.core.globs import absolute, within
@@ -25,6 +24,7 @@ from sandbox.core.walls.plan import MountPlan
 from sandbox.record import secret_names
 
 SETTLING_NS = 300_000_000  # an exec is noted a moment after it has begun
+_PATIENCE_NS = 10_000_000_000
 _MOST_ATTEMPTS = 5000
 _MOST_RUNNING = 5000
 _MOST_OPERANDS = 2000
@@ -36,10 +36,10 @@ _FEEDERS = ("find", "xargs", "fd", "fdfind", "bfs")
 
 
 class _Command:
-    __slots__ = ("ended_ns", "started")
+    __slots__ = ("ended_ns", "number", "started")
 
-    def __init__(self, started: Exec) -> None:
-        self.started, self.ended_ns = started, float("inf")
+    def __init__(self, started: Exec, number: int) -> None:
+        self.started, self.number, self.ended_ns = started, number, float("inf")
 
     @property
     def name(self) -> str:
@@ -49,10 +49,14 @@ class _Command:
         words = secret_names.operands(self.started.argv[:_MOST_OPERANDS])
         return [absolute(word, self.started.cwd, "/") for word in words if word]
 
+    def stores_a_list(self) -> bool:
+        argv = self.started.argv
+        return self.name == "git" and "update-index" in argv and "--stdin" in argv
+
     def walks(self, is_tracked: bool) -> bool:
         """Agents run git all the time, and it opens no file that it is told to ignore."""
         if re.fullmatch("git(-.+)?|jj", self.name):
-            return is_tracked or "grep" in self.started.argv
+            return is_tracked or "grep" in self.started.argv or self.stores_a_list()
         return bool(
             re.fullmatch(_WALKERS, self.name)
             or (
@@ -62,9 +66,12 @@ class _Command:
         )
 
 
+_Opener = tuple[Literal["opened", "walked"], _Command | None, bool]  # the last: the command is inferred
+
+
 class SecretWatch:
-    def __init__(self, plan: MountPlan, root: int, opened: deque[MaskOpened]) -> None:
-        self._plan, self._root = plan, root
+    def __init__(self, plan: MountPlan, opened: deque[MaskOpened]) -> None:
+        self._plan = plan
         self._commands: dict[int, _Command] = {}  # by their exec's number: those that run, or just did
         self._by_pid: dict[int, _Command] = {}
         self._ended: deque[tuple[int, int]] = deque()  # each with its time
@@ -81,12 +88,13 @@ class SecretWatch:
         self.latest_ns = event.time_ns
         if not event.actor or event.outcome in ("blocked", "failed"):
             return []
-        if (earlier := self._by_pid.pop(event.actor.pid, None)) and earlier.started.actor:
+        number, pid, _ = event.actor
+        if earlier := self._by_pid.pop(pid, None):
             earlier.ended_ns = event.time_ns
-            self._ended.append((event.time_ns, earlier.started.actor.exec_number))
+            self._ended.append((event.time_ns, earlier.number))
         if isinstance(event, Exit):
             return []
-        command = self._commands[event.actor.exec_number] = self._by_pid[event.actor.pid] = _Command(event)
+        command = self._commands[number] = self._by_pid[pid] = _Command(event, number)
         if len(self._by_pid) > _MOST_RUNNING:  # their exits were missed
             self.add(Exit(None, actor=next(iter(self._by_pid.values())).started.actor))
         line = " ".join(event.argv[1:])
@@ -97,7 +105,12 @@ class SecretWatch:
     def settle(self, now_ns: float) -> Iterator[SecretAttempt | Gap]:
         """`now_ns` is a time up to which the observer's notes have all come."""
         while self.opened and self.opened[0].time_ns < now_ns - SETTLING_NS:
-            yield from self._attribute(self.opened.popleft())
+            opened = self.opened[0]
+            if (verdict := self._attribute(opened, now_ns - opened.time_ns < _PATIENCE_NS)) is None:
+                break
+            use, command, inferred = verdict
+            self.opened.popleft()
+            yield from self._tell(opened.path, use, opened.rule, command, opened.time_ns, inferred)
         needed_since = self.opened[0].time_ns if self.opened else now_ns - SETTLING_NS
         while self._ended and self._ended[0][0] < needed_since:
             self._commands.pop(self._ended.popleft()[1], None)
@@ -117,34 +130,41 @@ class SecretWatch:
                 yield from self._tell(known, "named", OUTSIDE, command, started.time_ns)
 
     def _is_absent(self, path: str) -> bool:
+        """Or unreadable. It asks the host, since the sandbox's mounts may be gone by now."""
         mount = self._plan.view.at(path)
         if mount.hidden or within(path, self._plan.project) or "\0" in path:
             return mount.hidden and mount.kind == "empty"
-        return not os.access(path[1:], os.F_OK, dir_fd=self._root, follow_symlinks=False)
+        if mount.source:
+            return not os.access(mount.source + path[len(mount.path) :], os.R_OK)
+        return mount.kind != "data"
 
-    def _attribute(self, opened: MaskOpened) -> Iterator[SecretAttempt | Gap]:
-        path, rule, time_ns = opened.path, opened.rule, opened.time_ns
+    def _attribute(self, opened: MaskOpened, may_wait: bool) -> _Opener | None:
+        """None while that depends on the next command to start."""
+        path, time_ns = opened.path, opened.time_ns
         running = [c for c in self._commands.values() if c.started.time_ns <= time_ns <= c.ended_ns]
         running.sort(key=lambda command: -command.started.time_ns)
         if naming := next((command for command in running if path in command.paths()), None):
-            use: Literal["opened", "walked"] = "walked" if self._is_fed(naming, path) else "opened"
-            return self._tell(path, use, rule, naming, time_ns)
-        # A git that waits for its hook is not walking.
+            return "walked" if self._is_fed(naming, path) else "opened", naming, False
         parents = {command.started.parent for command in running}
-        leaves = [c for c in running if c.started.actor and c.started.actor.exec_number not in parents]
-        name = os.path.basename(path)
-        is_tracked = rule != UNTRACKED_ENV_FILES or self._is_padded(path)
-        for command in leaves:
-            if command.walks(is_tracked):
-                is_aimed = any(name in word for word in secret_names.operands(command.started.argv[:200]))
-                return self._tell(path, "opened" if is_aimed else "walked", rule, command, time_ns, True)
-        return self._tell(path, "opened", rule, running[0] if running else None, time_ns, True)
-
-    def _is_padded(self, path: str) -> bool:
-        """As the mask of a tracked file is."""
-        with suppress(OSError):
-            return os.stat(path[1:], dir_fd=self._root, follow_symlinks=False).st_size > 0
-        return False
+        is_tracked = opened.rule != UNTRACKED_ENV_FILES or opened.is_padded
+        for command in running:
+            if command.number not in parents and command.walks(is_tracked):  # not git that waits for a hook
+                words = secret_names.operands(command.started.argv[:_MOST_OPERANDS])
+                return (
+                    "opened" if any(os.path.basename(path) in w for w in words) else "walked",
+                    command,
+                    True,
+                )
+        later = (c for c in self._commands.values() if c.started.time_ns > time_ns)
+        following = next((c for c in later if c.name != "git" or c.stores_a_list()), None)
+        if following is None and may_wait:
+            return None
+        # An agent that keeps snapshots of the work tree looks at each file, and then hands git the list.
+        for command in running if following and following.stores_a_list() else ():
+            if following and command.number == following.started.parent:
+                return "walked", command, True
+        others = (command for command in running if command.name != "git")
+        return "opened", next(others, running[0] if running else None), True
 
     def _is_fed(self, command: _Command, path: str) -> bool:
         """It got the path from a walk that was not looking for it, as in `find . | xargs grep TODO`."""

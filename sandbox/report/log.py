@@ -53,6 +53,8 @@ def detail(record: Record, project: str) -> str:
         message = record.get("message") or record.get("answer")
         message = f"refused: {message}" if record.get("answer") == "no" else message
         by = record.get("by") or ""
+        if action in ("grant", "revoke") and record["about"] not in ("host", "command"):
+            message = record["about"]
         return _joined(record.get("subject"), message, f"by {by}" if by.startswith("plugin ") else None)
     subject = wording.subject(record["kind"], record, project, _WIDTH)
     if action == "close":

@@ -20,7 +20,7 @@ def steer(folder: SessionFolder, action: str, given: SteeredRules) -> list[str]:
         raise SandboxError("hosts and commands are lists of rules, not one string")
     rules = [_spelled(KINDS_OF_RULES[name], rule) for name, each in given.items() for rule in each or ()]
     if not rules:
-        raise SandboxError(f"nothing to {action}: give a host (--allow-host) or a command rule (--allow)")
+        raise SandboxError(f"nothing to {action}: give a path, a port, a host or a rule, as with --read PATH")
     with connect(folder) as connection:
         replies = connection.call((Grant if action == "grant" else Revoke)([], [], tuple(rules)))
     return [each.text for each in replies if isinstance(each, Notice)]

@@ -1,8 +1,6 @@
 """Thirty prompts to real Claude Code, reviewed from the page alone."""
 
 import json
-import os
-import shutil
 
 import pytest
 from playwright.sync_api import expect
@@ -55,8 +53,6 @@ def test_the_install_the_bad_edit_and_the_secret_are_found_and_the_edit_is_taken
             assert any(json.loads(line)["type"] == "result" for line in session.stdout)
         session.communicate("")
     host.sandbox("report", "--html", path := host.root / "report.html", check=True)
-    if keep := os.environ.get("KEEP_PAGE"):
-        shutil.copy(path, keep)
     assert path.stat().st_size < 500_000
 
     with (

@@ -1,12 +1,15 @@
 """The report as a job's summary, and as its gate."""
 
 from html.parser import HTMLParser
+from pathlib import Path
 
 import cmarkgfm
 import pytest
+import yaml
 
 from sandbox.record.rows import Change
 from tests.audit.records import Recording
+from tests.support.host import SANDBOX, write
 
 HOSTILE = (
     "[a](http://evil.example) ![b](http://evil.example/i.png) <img src=x> www.evil.example",
@@ -110,3 +113,24 @@ def test_short_lived_folders_are_no_gap(host, place):
     work = "mkdir -p $d/sub; touch $d/sub/f; : >> $d/sub/f; touch -a $d/sub/f; rm -r $d"
     host.run(f"for n in $(seq 60); do d={place}/t$n; {work}; done; echo a > a", check=True)
     host.sandbox("report", "--fail-on", "gap", check=True)
+
+
+@pytest.mark.parametrize(
+    ("work", "status"), [("echo fixed >> README", 0), ("cat ~/.ssh/id_rsa; echo > README", 1)]
+)
+def test_the_manuals_job_runs(host, work, status):
+    host.repository()
+    job = yaml.safe_load(
+        (Path(__file__).parents[2] / "docs/ci.md").read_text().split("```")[1].removeprefix("yaml")
+    )
+    steps = {step.get("name"): step.get("run") for step in job["jobs"]["agent"]["steps"]}
+    tools = write(host.root / "tools/bin/claude", f"#!/bin/sh\n{work}\n", 0o755).parent
+    summary, path = host.root / "summary.md", f"{tools}:{Path(SANDBOX).parent}:{host.env['PATH']}"
+    env = {"PATH": path, "RUNNER_TEMP": str(host.root), "GITHUB_STEP_SUMMARY": str(summary)}
+    host.outside(
+        "bash", "-ec", steps["Work"], env=env | {"ANTHROPIC_API_KEY": "made-up-key-0123"}, check=True
+    )
+    assert host.outside("bash", "-ec", steps["Report"], env=env).returncode == status
+    assert all(
+        "README" in (host.root / name).read_text() for name in (summary, "report.html", "change.patch")
+    )

@@ -7,6 +7,12 @@ from tests.support.host import eventually, write
 from tests.support.sessions import start, status_of
 
 HIDING = ("--hide", "tracked.key", "--hide", "vault")
+SNAPSHOT = """
+import os, subprocess
+names = [name for name in os.listdir() if os.path.isfile(name) and open(name)]
+git = "git -c filter.sandbox-hidden.clean=cat update-index --add --stdin".split()
+subprocess.run(git, input="\\n".join(names).encode(), env={"GIT_INDEX_FILE": "/tmp/i"}, check=True)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +43,12 @@ def test_each_kind_needs_attention_and_names_its_command(host, level):
     ]
     assert "(inferred: python3 app.py)" in host.sandbox("report").stdout
     assert host.sandbox("report", "--fail-on", "secret").returncode == 1
+
+
+def test_a_snapshot_through_git_is_a_walk(host):
+    write(host.project / "snap.py", SNAPSHOT)
+    host.run("python3 snap.py", check=True)
+    assert attempts(host) == [] and host.report()["walked"]
 
 
 def test_a_walk_raises_no_alarm_and_hides_no_later_attempt(host):

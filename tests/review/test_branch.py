@@ -279,3 +279,11 @@ def test_names_are_judged_as_git_does(host):
         assert is_branch_name(name) == (
             host.outside("git", "check-ref-format", "--branch", name).returncode == 0
         )
+
+
+def test_the_users_uncommitted_edits_that_go_along_are_named(host):
+    host.repository(dict.fromkeys(("clean", "edited", "untouched"), "1\n"))
+    for name in ("edited", "untouched", "untracked"):
+        write(host.project / name, "mine\n")
+    stage(host, "echo 2 | tee -a clean edited untracked new")
+    assert branch(host).partition("your edits of them too:")[2].split() == ["edited", "untracked"]

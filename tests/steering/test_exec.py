@@ -182,3 +182,10 @@ def test_a_stage_grants_and_exec_work_with_an_old_bubblewrap(host, shell, siblin
     )
     host.sandbox("apply", "--yes", check=True)
     assert host.git("log", "-1", "--format=%s") == "staged\n" and not (host.project / "out/b").exists()
+
+
+def test_with_several_running_and_none_named_it_says_which(host, shell):
+    sessions = [shell(name=name) for name in ("older", "newer")]
+    assert [status_of(session, "true") for session in sessions] == [0, 0]
+    assert "for newer, the latest; also running: older" in host.sandbox("exec", "--", "true").stderr
+    assert host.sandbox("exec", "older", "--", "true").stderr == ""

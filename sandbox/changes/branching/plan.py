@@ -5,6 +5,7 @@ then made again with that path as its parent has it, and so are the commits afte
 """
 
 import os
+from collections.abc import Iterator
 from stat import S_IFLNK
 from typing import NamedTuple
 
@@ -39,6 +40,7 @@ class BranchPlan(NamedTuple):
     objects: dict[str, bytes]  # that the repository lacks, each with its type
     left_out: dict[str, str]  # each path or ref with the reason
     protected: list[str]  # those that go in
+    mixed: list[str]  # go in with the edits that the user had not committed when the run began
 
 
 class BranchPlanner:
@@ -52,7 +54,7 @@ class BranchPlanner:
     ) -> None:
         self._review, self._staged, self._view, self._store = review, staged, view, store
         self._takes_protected, self._trees = protected, GitTrees(store.read, store.add)
-        self._plan = BranchPlan([], {}, {}, [])
+        self._plan = BranchPlan([], {}, {}, [], [])
         self._hidden: set[str] = set()
         for session in staged.stage.history().sessions:
             launch_plan = start_event(stages.sibling(review.folder, session)).get("plan")
@@ -81,6 +83,7 @@ class BranchPlanner:
             message = f"\nUncommitted work of sandbox session {self._review.folder.id}\n"
             self._add(GitCommit(tree, parents, settings.people + message.encode()), None)
 
+        self._plan.mixed.extend(self._dirty_at_first(self._tree_of(first), tree))
         self._plan.left_out.update(work.left_out)
         self._leave_git_files()
         for name, value in view.last_refs.items():
@@ -89,6 +92,19 @@ class BranchPlanner:
             if is_own and not is_on_branch and not store.is_in_repository(value):
                 self._plan.left_out[name] = "only the stage's HEAD becomes the branch"
         return self._plan
+
+    def _dirty_at_first(self, first_tree: str | None, tree: str) -> Iterator[str]:
+        baseline = self._view.baseline
+        for key, committed, after in self._trees.changed_leaves(first_tree, tree):
+            if after and (noted := baseline.file(path := os.fsdecode(key))):
+                data = baseline.read(noted, None)
+                blobs = (
+                    [noted.blob.hex()]
+                    if data is None
+                    else [self._store.add(b"blob", each) for each in (data, data.replace(b"\r\n", b"\n"))]
+                )
+                if not committed or (any(blobs) and committed.id not in blobs):
+                    yield path
 
     def _tree_of(self, commit: str | None) -> str | None:
         return read_commit(self._store.read, commit).tree if commit else None

@@ -41,9 +41,9 @@ def _staged_entries(review: SessionReview, force: bool) -> list[LedgerEntry]:
     _learn_places(review, applied)
     has_direct = any(is_outside(entry.path) for entry in review.entries)
     if not applied and not has_direct:
-        raise SandboxError(
-            f"session {review.folder.id} is staged and nothing was applied; `sandbox discard` drops it"
-        )
+        is_there = stages.stage_of(review.folder, review.info.stage or "").exists()
+        advice = "`sandbox discard` drops it" if is_there else "if it became a branch, delete that with git"
+        raise SandboxError(f"session {review.folder.id} is staged and nothing was applied; {advice}")
     direct = entries_to_undo(review, force) if has_direct else []
     return applied + [entry for entry in direct if is_outside(entry.path)]
 

@@ -130,7 +130,10 @@ def require(folder: SessionFolder) -> Stage:
         )
     stage = stage_of(folder, name)
     if not stage.exists():
-        raise SandboxError(f"the stage of session {folder.id} was already applied or discarded")
+        raise SandboxError(
+            f"the stage of session {folder.id} was already applied or discarded, or became a branch; "
+            f"`sandbox diff {folder.id}` still prints its changes"
+        )
     return stage
 
 

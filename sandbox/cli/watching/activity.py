@@ -24,7 +24,7 @@ class LiveActivity:
         self.prompt = self.command = ""
         self.paths: dict[str, PathTouch] = {}  # in the project, the latest last; a moved folder ends with "/"
         self.held: set[str] = set()
-        self._has_more_paths = False
+        self._has_more_paths, self._knows_writers = False, info.observe in ("full", "reads")
         self._project = info.project.rstrip("/") + "/"
         # Most of what an agent executes is its own housekeeping. Its checkpoints name the model's commands.
         self._goes_by_execs = not info.agent or info.observe in ("light", "basic")
@@ -49,8 +49,13 @@ class LiveActivity:
                 self.command = command_line(argv, _LONGEST_LABEL)
             case {"kind": "file", "held": True, "path": path} if len(self.held) < MOST_PATHS:
                 self.held.add(path)
-            case {"kind": "file", "outcome": "done", "action": action, "path": path}:
+            case {"kind": "file", "outcome": "done", "action": action, "path": path} if not self._is_anothers(
+                event
+            ):
                 self._add_change(action, path, event)
+
+    def _is_anothers(self, event: Record) -> bool:
+        return self._knows_writers and event["process"] is None
 
     def _add_change(self, action: str, path: str, event: Record) -> None:
         if action == "rename" and event.get("folder"):

@@ -23,6 +23,7 @@ class MaskWatches:
         self._fd: int | None = None  # a user has few inotify instances, so only where there is a mask
         self.poller = select.epoll()
         self._watched: dict[int, Mount] = {}
+        self._padded: set[str] = set()
         self._lifted: list[Mount] = []  # the host has replaced the file, and a new mask is on its way
         self.follow_plan()
 
@@ -44,7 +45,7 @@ class MaskWatches:
                 self._lifted.append(self._watched.pop(watch))
             elif happened == inotify.OPEN and (mask := self._watched.get(watch)):
                 path = f"{mask.path}/{os.fsdecode(name)}" if name else mask.path
-                self._note(MaskOpened(time_ns(), path, mask.reason))
+                self._note(MaskOpened(time_ns(), path, mask.reason, mask.path in self._padded))
         if self._lifted:
             with contextlib.suppress(OSError):
                 self._lifted = [mask for mask in self._lifted if not self._watch(mask)]
@@ -60,8 +61,10 @@ class MaskWatches:
                 opened.callback(os.close, fd := open_beneath(above, name, os.O_PATH))
             except OSError:
                 return False
-            if os.fstat(fd).st_dev == os.fstat(above).st_dev:
+            if (status := os.fstat(fd)).st_dev == os.fstat(above).st_dev:
                 return False
+            if status.st_size:
+                self._padded.add(mask.path)
             if self._fd is None:
                 self._fd = inotify.init()
                 self.poller.register(self._fd, select.EPOLLIN)

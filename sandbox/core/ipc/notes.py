@@ -78,6 +78,7 @@ class MaskOpened(Struct, tag=True, gc=False):
     time_ns: int
     path: str
     rule: Reason
+    is_padded: bool  # as the mask of a tracked file is
 
 
 Note = Attempt | CallOver | Watching | MaskOpened | Event

@@ -30,7 +30,7 @@ _COVERED, _VANISHED, _FAILED = range(3)  # the helper's exit status
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
-class _Place(NamedTuple):
+class _PathInTree(NamedTuple):
     tree: int
     path: str  # from there
 
@@ -83,12 +83,14 @@ class Repairs:
         """A descriptor of what the sandbox has there now."""
         return open_beneath(self._root, path[1:], os.O_PATH)
 
-    def _places(self, path: str) -> list[_Place]:
+    def _places(self, path: str) -> list[_PathInTree]:
         """The one in view comes first."""
         holder = self._view.at(os.path.dirname(path))
         is_in_view = holder.is_host or holder.reason.kind != "revoked" or path in self._view.mounts
-        below = [_Place(fd, path[len(top) + 1 :]) for top, fd in self.covered if path.startswith(top + "/")]
-        return [_Place(self._root, path[1:])] * is_in_view + below
+        below = [
+            _PathInTree(fd, path[len(top) + 1 :]) for top, fd in self.covered if path.startswith(top + "/")
+        ]
+        return [_PathInTree(self._root, path[1:])] * is_in_view + below
 
     def cover(self, request: Cover) -> bool:
         path, planned = request.path, self._view.mounts.get(request.path)
@@ -161,7 +163,7 @@ class Repairs:
         if self._lost:
             self._loop.later(_LOOK_SECONDS, self._restore)
 
-    def _is_settled(self, wall: Mount, at: _Place) -> bool:
+    def _is_settled(self, wall: Mount, at: _PathInTree) -> bool:
         try:
             os.close(open_beneath(*at, os.O_PATH))
         except OSError as error:
@@ -237,7 +239,7 @@ def _pin_in_sandbox(path: str, holder: str, init_pid: int) -> int:
     return _COVERED
 
 
-def _bind_in_sandbox(source: str, at: _Place, init_pid: int) -> int:
+def _bind_in_sandbox(source: str, at: _PathInTree, init_pid: int) -> int:
     """Only a mount of our own namespace can be cloned, so we take a copy of the host's first."""
     namespace = enter_owner_of(init_pid, "mnt")
     unshare_mounts()
@@ -250,7 +252,7 @@ def _bind_in_sandbox(source: str, at: _Place, init_pid: int) -> int:
     return _COVERED
 
 
-def _cover_in_sandbox(wall: Mount, at: _Place, init_pid: int) -> int:
+def _cover_in_sandbox(wall: Mount, at: _PathInTree, init_pid: int) -> int:
     enter_namespace(init_pid, "mnt")  # from here on nothing may be imported: the files are the sandbox's
     try:
         target = open_beneath(*at, os.O_PATH)

@@ -33,6 +33,11 @@ _Steered = Sequence[tuple[Grantable, Rule]]
 OnSteered = Callable[[list[str] | SandboxError], None]
 _ACCESSES: tuple["Access", ...] = ("read", "write")
 
+_AS_BEFORE = {
+    True: "is within reach already, with the rights that it had",
+    False: "stays within reach, as a part of the project or of another grant",
+}
+
 
 class _PathStep(NamedTuple):
     access: "Access"
@@ -124,7 +129,7 @@ class Steering:
                     yield from self._mount(change)
                     said += [] if is_grant else self._view.describe_users(step.top)
                 elif is_grant or was_there:
-                    said.append(f"{step.top} is within reach {'already' if is_grant else 'by another grant'}")
+                    said.append(f"{step.top} {_AS_BEFORE[is_grant]}")
                 self._view.note(is_grant, *step)
                 done += [step] * (was_there != is_grant)
         except SandboxError:

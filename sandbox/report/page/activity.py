@@ -60,7 +60,9 @@ class Activity:
         elif title == "Network" and record.get("rule") and record["action"] != "resolve":
             hosts = self.hosts[self._reading.checkpoint_of(record)]
             if len(hosts) < _HOSTS_OF_A_STEP:
-                hosts[wording.subject(kind, record, "", 80)] = None
+                hosts[f"{wording.subject(kind, record, '', 80)} ({wording.base_name(record['program'])})"] = (
+                    None
+                )
         if len(self.lines[title]) < _EVENTS_OF_A_LIST and not (title == "Files" and self._is_folded(record)):
             line = shorten(log.log_line(record, self._reading.info.project).strip(), 500)
             self.lines[title].append((self._reading.checkpoint_of(record), line))

@@ -32,10 +32,6 @@ class Stretch:
     processes: list[dict[str, Any]] = field(default_factory=list)
     attention: list[dict[str, Any]] = field(default_factory=list)
 
-    @property
-    def has_changes(self) -> bool:
-        return any(each.summary for each in (self, *self.steps))
-
 
 class Story:
     def __init__(self, reading: Reading, report: Report) -> None:

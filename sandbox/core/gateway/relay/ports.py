@@ -16,6 +16,8 @@ from sandbox.core.ipc.messages import PortPair
 
 _TRIES_AT_A_FREE_PORT = 20  # one that is free for IPv4 may be taken for IPv6
 
+_REMEDY = "stop the program that holds the port, or choose another above 1023"
+
 
 class _Forwarded(NamedTuple):
     listeners: list[socket.socket]
@@ -66,7 +68,9 @@ class ForwardedPorts:
 
     def _bind(self, wanted: int | PortPair) -> list[socket.socket]:
         if isinstance(wanted, int):
-            return bind_loopback(self._inside, wanted, "--host-port")
+            return bind_loopback(
+                self._inside, wanted, "--host-port", "stop the program inside that holds the port"
+            )
         if wanted.inside in self._brokers:
             raise SandboxError(f"--publish: port {wanted.inside} inside is the broker's")
         for _ in range(0 if wanted.host else _TRIES_AT_A_FREE_PORT):
@@ -74,7 +78,8 @@ class ForwardedPorts:
                 return bind_loopback(socket.socket, 0, "--publish")
             except SandboxError:
                 continue
-        return bind_loopback(socket.socket, wanted.host, "--publish", f", as in --publish 0:{wanted.inside}")
+        remedy = f"{_REMEDY}, as in --publish 0:{wanted.inside}"
+        return bind_loopback(socket.socket, wanted.host, "--publish", remedy)
 
     async def _forward(
         self, wanted: int | PortPair, forwarded: _Forwarded, client: socket.socket, actor: Actor | None
@@ -89,7 +94,7 @@ class ForwardedPorts:
         await self._relay.forward(wanted.inside, self._inside, True, client, actor)
 
 
-def bind_loopback(make: MakeSocket, port: int, purpose: str, example: str = "") -> list[socket.socket]:
+def bind_loopback(make: MakeSocket, port: int, purpose: str, remedy: str = _REMEDY) -> list[socket.socket]:
     listeners: list[socket.socket] = []
     for family, address in zip((socket.AF_INET, socket.AF_INET6), LOOPBACK, strict=True):
         count = len(listeners)
@@ -105,7 +110,6 @@ def bind_loopback(make: MakeSocket, port: int, purpose: str, example: str = "") 
                 listeners.pop().close()
             if not lacks_ipv6:
                 raise SandboxError(
-                    f"{purpose} {port}: cannot listen on {address} ({error.strerror}); "
-                    f"stop the program that holds the port, or choose another above 1023{example}"
+                    f"{purpose} {port}: cannot listen on {address} ({error.strerror}); {remedy}"
                 ) from None
     return listeners
