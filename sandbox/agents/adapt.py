@@ -32,7 +32,7 @@ def survey(
 ) -> tuple[UserSettings, list[ModelProvider]]:
     if "name" not in policy.agent:
         raise SandboxError('the [agent] table needs a name, such as name = "my-agent"')
-    settings = UserSettings(policy.agent, {**environ, **policy.environment.set}, folders)
+    settings = UserSettings(policy, environ, folders)
     return settings, find_providers(policy, settings, sign_in.shared_entries(policy.agent, folders))
 
 

@@ -72,6 +72,7 @@ class Memories:
                 re.sub(r"\{(project|cwd)\}", lambda m: self._words[m[0]], pattern)
             ):
                 with contextlib.suppress(OSError):
-                    times[path] = os.stat(self._settings.location(path)).st_mtime_ns
+                    self._settings.require_shown(location := self._settings.location(path))
+                    times[path] = os.stat(location).st_mtime_ns
             found += sorted(times, key=times.__getitem__)[-_MOST_FILES:]
         return found

@@ -24,7 +24,7 @@ _CODE_OR_IMPORT = r"(?s)```.*?```|`[^`\n]*`|(?<!\S)@((?:\\ |\S)+)"
 
 def with_needs(inputs: PlanInputs) -> PlanInputs:
     agent, home = inputs.policy.agent, inputs.folders.home
-    settings = UserSettings(agent, {**inputs.environ, **inputs.policy.environment.set}, inputs.folders)
+    settings = UserSettings(inputs.policy, inputs.environ, inputs.folders)
     entries, needs = list(settings.entries()), list[Need]()
     for entry in filter(documents.format_of, entries):
         needs += _named_in(settings.carried(entry, inputs.project), f"~/{entry}", home, True)

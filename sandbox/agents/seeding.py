@@ -75,6 +75,7 @@ class Seeding:
     ) -> Iterator[tuple[str, str, os.stat_result]]:
         self._entries += 1
         try:
+            self._settings.require_shown(location)
             real, status = location, os.lstat(location)
             if not above or stat.S_ISLNK(status.st_mode):
                 real = self._settings.resolve(location)

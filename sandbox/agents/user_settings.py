@@ -17,8 +17,10 @@ from sandbox.agents import documents
 from sandbox.agents.documents import SettingPath, SettingsDocument
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, is_present
-from sandbox.core.globs import lineage, within
+from sandbox.core.globs import absolute_pattern, lineage, within
 from sandbox.core.linux.beneath import folder_on_host, read_regular
+from sandbox.core.policy.model import Policy
+from sandbox.core.policy.protection import Protection
 
 LARGEST_FILE = 64 << 20
 _MOST_LINKS = 40
@@ -32,9 +34,13 @@ class PlantedLinkError(OSError):
 class UserSettings:
     """Paths are relative to the home, as they will be inside."""
 
-    def __init__(self, agent: Mapping[str, Any], environ: Mapping[str, str], folders: Folders) -> None:
-        self._agent = agent
-        self._environ = environ
+    def __init__(self, policy: Policy, environ: Mapping[str, str], folders: Folders) -> None:
+        """What the team's floor hides counts as absent, so that no copy of it goes inside."""
+        rules = (*policy.filesystem.hide, *policy.filesystem.hide_everywhere)
+        hide = [absolute_pattern(rule.text, "/", folders.home) for rule in rules if rule.is_floor]
+        self._hidden = Protection(hide, ()) if hide else None
+        self._agent = policy.agent
+        self._environ = {**environ, **policy.environment.set}
         self._folders = folders
         self._documents: dict[str, SettingsDocument] = {}
 
@@ -65,6 +71,7 @@ class UserSettings:
         real, pending, links = "/", path.split("/")[::-1], 0
         while pending:
             step = os.path.normpath(os.path.join(real, pending.pop()))
+            self.require_shown(step)
             if not stat.S_ISLNK(os.lstat(step).st_mode):
                 real = step
                 continue
@@ -76,6 +83,10 @@ class UserSettings:
             pending += target.split("/")[::-1]
             real = "/" if target.startswith("/") else real
         return real
+
+    def require_shown(self, path: str) -> None:
+        if self._hidden and self._hidden.pattern_for(path):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
     def was_sandboxed(self, folder: str) -> bool:
         if within(folder, self._folders.state):

@@ -14,6 +14,7 @@ from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_lef
 from sandbox.cli.pager import shown
 from sandbox.cli.undo_flow import finish_earlier
 from sandbox.core.errors import SandboxError
+from sandbox.core.policy.reasons import FLOOR_FILE
 from sandbox.core.text import plural, printable
 
 
@@ -36,8 +37,11 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     if options.interactive:
         is_chosen = _pick(review, staged.choose(is_chosen)).__contains__
     chosen = staged.choose(is_chosen)
-    declined = _declined(review, staged, chosen, options)
-    plan = staged.plan(staged.without(chosen, declined), options.force)
+    if barred := {entry.path for entry in chosen if staged.is_barred(entry)}:
+        print(f"Never applied, because {FLOOR_FILE} protects them:")
+        print_some(sorted(barred), options.dry_run)
+    declined = _declined(review, staged, [entry for entry in chosen if entry.path not in barred], options)
+    plan = staged.plan(staged.without(chosen, declined | barred), options.force)
     review.rest()
     if plan.steps:
         print(f"To apply session {review.folder.id}:")
@@ -62,7 +66,7 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     else:
         print("Nothing was applied.")
     _conclude(review, staged)
-    return INCOMPLETE if failed or plan.refusals or (declined and options.yes) else 0
+    return INCOMPLETE if failed or plan.refusals or barred or (declined and options.yes) else 0
 
 
 def _conclude(review: SessionReview, staged: ClaimedStage) -> None:

@@ -2,7 +2,7 @@
 
 from sandbox.changes.branching.branch import make_branch
 from sandbox.changes.branching.plan import PROTECTED
-from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore.apply import has_direct_changes
 from sandbox.cli.edit_view import INCOMPLETE, print_some
 from sandbox.core.text import plural, printable
@@ -37,4 +37,4 @@ def apply(review: SessionReview, name: str, protected: bool, dry_run: bool) -> i
         print(
             f"What it changed outside the project was not staged. To take that back: sandbox undo {session}"
         )
-    return INCOMPLETE if is_withheld else 0
+    return INCOMPLETE if is_withheld or BARRED in plan.left_out.values() else 0

@@ -15,7 +15,9 @@ from sandbox.core.policy.command_pattern import END, covers, parse_command_rule,
 from sandbox.core.policy.commands import BY_DEFAULT, grant_for
 from sandbox.core.policy.hosts import parse_host, parse_host_rule, rule_for
 from sandbox.core.policy.invocation import read_command
-from sandbox.core.policy.reasons import UNTRACKED_ENV_FILES, Reason
+from sandbox.core.policy.layers import read_floor
+from sandbox.core.policy.protection import FloorPaths
+from sandbox.core.policy.reasons import FLOOR_FILE, UNTRACKED_ENV_FILES, Reason
 from sandbox.core.policy.shapes import check_grant
 from sandbox.core.text import plural
 from sandbox.drafts.draft import Draft, TomlValue, storable
@@ -57,6 +59,7 @@ def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
         if event["action"] == "start":
             learner.commands = event["commands"]
             learner.mounts = {mount["path"]: mount for mount in event["plan"]["mounts"]}
+            learner.floor_paths = FloorPaths.recorded_in(event["plan"])
         elif event["outcome"] == "blocked" and event["kind"] != "policy":
             learner.add(event)
         elif event["kind"] == "network":
@@ -69,8 +72,10 @@ def learn_from(events: Iterable[Record], info: Info, folders: Folders) -> Draft:
 class _Learner:
     def __init__(self, info: Info, folders: Folders) -> None:
         self.info, self.folders = info, folders
+        self._floor = read_floor(folders)
         self.commands: Record = {}
         self.mounts: dict[str, Record] = {}
+        self.floor_paths = FloorPaths([], [], [])
         self.found: dict[_Suggestion, _Evidence] = {}
         self.left_out = 0
 
@@ -121,6 +126,8 @@ class _Learner:
         return draft
 
     def _for_command(self, event: Record, rule: str) -> list[_Suggestion]:
+        if self._floor and any(rule in (self._floor.value("commands", key) or ()) for key in ("deny", "ask")):
+            return [_Suggestion("", f'no profile lifts the rule "{rule}" of {FLOOR_FILE}')]
         if rule in self.commands.get("deny", ()):
             return [_Suggestion("", f'a deny always wins; remove the rule "{rule}"')]
         if rule != str(BY_DEFAULT) and rule not in self.commands.get("ask", ()):
@@ -149,6 +156,8 @@ class _Learner:
     def _for_file(self, event: Record, rule: str) -> list[_Suggestion]:
         reason = Reason.read(rule)
         detail = reason.pattern
+        if reason.is_floor:
+            return [_Suggestion("", f"no profile lifts {reason}")]
         if reason.kind == "hidden":
             if reason != UNTRACKED_ENV_FILES:
                 return [_Suggestion("", f"CAUTION: it may hold credentials, and is hidden by {detail}")]
@@ -164,6 +173,8 @@ class _Learner:
             return [_Suggestion("filesystem.unprotect", self._spelled(path), caution)]
         if reason.kind != "outside" and not reason.is_read_only:
             return [_Suggestion("", rule)]
+        if barred := self.floor_paths.refusal(paths[-1], writes=event["action"] != "read"):
+            return [_Suggestion("", f"no profile lifts {barred}")]
         refused = [path for path in paths if self._mount_at(path).get("kind") not in _WRITABLE_MOUNTS]
         return [self._write_grant(path, event["action"]) for path in refused or paths]
 

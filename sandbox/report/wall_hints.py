@@ -109,6 +109,8 @@ class WallHints:
                 yield f"{self._named(path)} is outside the sandbox", self._opening("--read", path)
 
     def _opening(self, flag: str, path: str) -> str:
+        if reason := self._plan.floor.refusal(path, writes=flag == "--write"):
+            return f"no flag opens it ({printable(str(reason))})"
         if names_credentials(path.removeprefix(os.path.dirname(self._plan.home))) and not within(
             path, self._plan.project
         ):
@@ -118,7 +120,7 @@ class WallHints:
         return f"to open it: {flag} {self._quoted(path)}"
 
     def _unhiding(self, path: str, rule: Reason) -> str:
-        if rule.pattern == UNTRACKED_ENV_FILES.pattern:
+        if rule.pattern == UNTRACKED_ENV_FILES.pattern and not rule.is_floor:
             return f"to show it: --read {self._quoted(path)}"
         return f"the rule is {printable(rule.pattern)}" + (
             f" ({printable(rule.source)})" if rule.source else ""

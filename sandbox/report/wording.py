@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.reasons import FLOOR_FILE, Reason
 from sandbox.core.text import command_line, duration, printable, shorten, shorten_middle
 from sandbox.record.sessions import Info
 
@@ -86,7 +86,9 @@ def listed(texts: Sequence[str], shown: int, others: int = 0) -> str:
 
 def how_to_unprotect(fields: Mapping[str, Any], project: str) -> str:
     """For a refusal by a `protected:` rule. git's own files have a role in place of a pattern."""
-    kind, pattern, _ = Reason.read(fields["rule"])
+    kind, pattern, source = Reason.read(fields["rule"])
+    if source == FLOOR_FILE:
+        return f"ask whoever keeps {FLOOR_FILE}"
     if kind == "git file":
         path = fields["target"] if ".git" in (fields.get("target") or "") else fields["path"]
         folder, hooks, _ = path.rpartition("/hooks/")

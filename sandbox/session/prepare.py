@@ -61,6 +61,7 @@ def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[
     else:
         network = plan_network(policy, environ, folders, project)
     variables, notes = network.environment | variables, [*network.notes, *notes]
+    notes += policy.floor.notes if policy.floor else ()
     unset = (name for name in options.env if "=" not in name and not fnmatch.filter(environ, name))
     notes += [f"--env {name} passes nothing: it is not set here" for name in unset]
     return Prepared(
@@ -89,6 +90,16 @@ def _policy(
         policy = adapt_policy(policy, command, project, environ, folders)
     require_enforceable(policy)  # the launch checks too, but `explain` and a reload must say so
     return policy
+
+
+def require_plugins(policy: Policy) -> None:
+    from sandbox.session.plugin_host import check_plugins
+
+    for rule in policy.session.plugins:
+        try:
+            check_plugins([rule.text])
+        except SandboxError as error:
+            raise SandboxError(f"{rule.source}: {error}") if rule.is_floor else error from None
 
 
 def private_home(prepared: Prepared) -> str:

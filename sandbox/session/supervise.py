@@ -20,7 +20,7 @@ from sandbox.core.walls.plan import MountPlan
 from sandbox.session.files import StoredSession
 from sandbox.session.interrupted import settle_restores
 from sandbox.session.order import CallerTies
-from sandbox.session.prepare import Prepared, current_policy, make_plan
+from sandbox.session.prepare import Prepared, current_policy, make_plan, require_plugins
 
 
 def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: socket.socket) -> None:
@@ -30,9 +30,9 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
             os.write(2, os.fsencode(f"{line}\n"))  # not among the notes, which --quiet drops
     loop, console, plugins = Loop(), None, None
     if plugin_names := list(dict.fromkeys(rule.text for rule in prepared.policy.session.plugins)):
-        from sandbox.session.plugin_host import PluginHost, check_plugins
+        from sandbox.session.plugin_host import PluginHost
 
-        check_plugins(plugin_names)
+        require_plugins(prepared.policy)
     if ties.terminal_streams:
         from sandbox.terminal.console import Console
 

@@ -13,7 +13,7 @@ from sandbox.changes.branching.objects import BranchObjects
 from sandbox.changes.branching.settings import CommitSettings
 from sandbox.changes.branching.uncommitted import UncommittedWork
 from sandbox.changes.branching.view import StageView
-from sandbox.changes.diff.review import HIDDEN, SessionReview, hidden_paths, is_below_any
+from sandbox.changes.diff.review import BARRED, HIDDEN, SessionReview, hidden_paths, is_below_any
 from sandbox.changes.restore.apply import ClaimedStage
 from sandbox.changes.stage import stages
 from sandbox.changes.versions.ledger import is_git_index
@@ -120,8 +120,9 @@ class BranchPlanner:
                 continue
             if any(self._trees.entry(other, key) == after for other in others):
                 continue  # a merge brings it along from a commit that was there, or that has passed
-            if is_hidden or not self._takes_protected:
-                resets[key], self._plan.left_out[path] = before, HIDDEN if is_hidden else PROTECTED
+            veto = HIDDEN if is_hidden else BARRED if self._staged.is_barred_at(path, is_link) else None
+            if veto or not self._takes_protected:
+                resets[key], self._plan.left_out[path] = before, veto or PROTECTED
             elif path not in self._plan.protected:
                 self._plan.protected.append(path)
         return self._trees.edited(tree, resets) if resets else tree

@@ -16,10 +16,13 @@ from sandbox.changes.versions.state import FileState, is_folder
 from sandbox.changes.versions.tree import READ, TOP, FileTree, is_outside, parents
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
+from sandbox.core.policy.protection import FloorPaths
+from sandbox.core.policy.reasons import FLOOR_FILE
 from sandbox.core.text import command_line
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store, start_event
 
+BARRED = f"{FLOOR_FILE} protects it"
 HIDDEN = "it was hidden from the session"
 
 ProgressCallback = Callable[[str, int, int], None]  # what is going on, how much is done, and of how much
@@ -86,6 +89,11 @@ class SessionReview:
     def launch_plan(self) -> dict[str, Any] | None:
         """None if the store has lost it."""
         return start_event(self.folder).get("plan")
+
+    @property
+    def floor(self) -> FloorPaths:
+        """As it was at the launch."""
+        return FloorPaths.recorded_in(self.launch_plan or {})
 
     @cached_property
     def _hidden(self) -> set[str]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from stat import S_ISCHR, S_ISLNK
 
-from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
+from sandbox.changes.diff.review import BARRED, HIDDEN, SessionReview, with_companions
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.bases import StageBases, has_landed
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
@@ -42,7 +42,7 @@ class ClaimedStage:
         if review.launch_plan is None:
             raise SandboxError(f"{review.folder.store} is damaged, so its protected paths are not known")
         self._protect = review.launch_plan["protect"]
-        self._protection = Protection(self._protect, review.launch_plan["unprotect"])
+        self._protection = Protection(self._protect, review.launch_plan["unprotect"], floor=review.floor)
 
     def waiting(self) -> list[LedgerEntry]:
         written = {entry.path: entry for entry in transactions.standing(self._review.folder)}
@@ -50,6 +50,14 @@ class ClaimedStage:
 
     def rule_for(self, entry: LedgerEntry) -> str | None:
         return self.rule_at(entry.path, entry.after is not None and S_ISLNK(entry.after.mode))
+
+    def is_barred(self, entry: LedgerEntry) -> bool:
+        return self.is_barred_at(entry.path, entry.after is not None and S_ISLNK(entry.after.mode))
+
+    def is_barred_at(self, inside: str, is_link: bool) -> bool:
+        """The team's floor protects it, so no yes applies it."""
+        path = os.path.normpath(f"{self._review.info.project}/{inside}")
+        return self._protection.floor_reason(path, is_link) is not None
 
     def rule_at(self, inside: str, is_link: bool) -> str | None:
         """The rule that protects the path, if any does."""
@@ -83,7 +91,7 @@ class ClaimedStage:
                 entry.after,
                 entry.path in paths,
                 doubt=EDITED_ON_HOST if entry.owner == "both" else None,
-                veto=HIDDEN if review.is_hidden(entry) else None,
+                veto=HIDDEN if review.is_hidden(entry) else BARRED if self.is_barred(entry) else None,
                 partner=entry.origin or entry.moved_to,
                 fresh=not entry.ignored,
             )

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from sandbox.changes.diff.patch import GitBlob, git_mode, patch_between
-from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.draft import composed
@@ -25,6 +25,7 @@ from sandbox.core.globs import within
 from sandbox.core.guards.holding import waiting
 from sandbox.core.guards.holding.trees import MOST_BYTES, mode_for
 from sandbox.core.guards.holding.waiting import LINK, HeldChange, HeldFile, WaitingChanges
+from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
 from sandbox.record.sessions import SessionFolder
 
@@ -50,6 +51,7 @@ class OfferedChange(NamedTuple):
 class HeldOffer:
     def __init__(self, review: SessionReview) -> None:
         self._review, self._waiting = review, WaitingChanges(review.folder.path)
+        self._floor = Protection((), (), floor=review.floor)
         self._comparer = StateComparer(review.project, review.contents, knows_attributes=False)
 
     def choose(self, paths: Sequence[str]) -> list[OfferedChange]:
@@ -120,6 +122,8 @@ class HeldOffer:
         now, data = self._comparer.now(new.path), b"".join(new.chunks())
         if change.keys and not is_file(now):
             return RestoreRequest(new.path, now, self._blank(S_IFREG), veto="its repository is gone")
+        if self._floor.floor_reason(change.path, new.mode == LINK):  # only a raced guard lets it get this far
+            return RestoreRequest(new.path, now, self._blank(S_IFREG), veto=BARRED)
         if old == new:
             return RestoreRequest(new.path, now, now, chosen=False)
         if new.mode == LINK:

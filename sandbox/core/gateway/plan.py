@@ -39,6 +39,12 @@ class NetworkPlan(NamedTuple):
 
     def check_ports(self) -> None:
         """Raises SandboxError."""
+        if self.network.host_ports and self.network.deny:
+            from sandbox.core.policy.hosts import HostRules
+
+            for port in self.network.host_ports:
+                if denial := HostRules(self.network).denial_of_host_port(port):
+                    raise SandboxError(f"host port {port} cannot be opened ({denial.reason})")
         published = [port_sides(each) for each in self.network.publish]
         for host, inside in published:
             if both := {host, inside}.intersection(self.network.host_ports):

@@ -208,7 +208,8 @@ class Execs:
         process, verdict = wanted.task.process, judgement.verdict
         process.refused = (wanted.program, wanted.argv)
         self._record(wanted, "blocked", verdict.reason)
-        line = f'sandbox: blocked `{command_line(wanted.argv)}` (rule "{verdict.reason}" {why})'
+        whose = f" of {verdict.reason.source}" if verdict.reason.is_floor else ""
+        line = f'sandbox: blocked `{command_line(wanted.argv)}` (rule "{verdict.reason}"{whose} {why})'
         if judgement.grant:
             line += f"; to allow it: --allow {shlex.quote(judgement.grant)}"
         with contextlib.suppress(OSError):

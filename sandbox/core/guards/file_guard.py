@@ -69,7 +69,7 @@ class FileGuard:
         if target and not target.symbolic and (reason := self._reason_for(target.path)):
             return FileRefusal(reason)  # a second name would be a way to write to it
         if target and target.symbolic and self._diverts(path):
-            return FileRefusal(Reason("protected", path))
+            return FileRefusal(self._protection.floor_reason(path, is_link=True) or Reason("protected", path))
         return self._wall(path, act) or self._guard(act, path) or self._unshown_parent(act, path)
 
     def judge_read(self, path: str, exists: bool) -> FileRefusal | None:
@@ -94,7 +94,7 @@ class FileGuard:
 
     def _reason_for(self, path: str) -> Reason | None:
         if self._view.shows(path) and (pattern := self._hidden.pattern_for(path)):
-            return Reason("hidden", pattern)
+            return self._plan.hidden_by(pattern)
         return self._protection.reason_for(path) if self._view.lets_write(path) else None
 
     def _diverts(self, link: str) -> bool:

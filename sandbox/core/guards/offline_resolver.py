@@ -7,12 +7,14 @@ from contextlib import suppress
 from sandbox.core.gateway.dns import packets as dns
 from sandbox.core.gateway.dns.server import ClientAddress, DnsSocket
 from sandbox.core.ipc.events import Actor, Event, NetworkEvent
-from sandbox.core.policy.hosts import canonical_name
+from sandbox.core.policy.hosts import HostRules, canonical_name
+from sandbox.core.policy.model import NetworkSettings, Rules
 from sandbox.core.policy.reasons import NO_NETWORK
 
 
 class OfflineResolver:
-    def __init__(self, inside: socket.socket, note: Callable[[Event], None]) -> None:
+    def __init__(self, inside: socket.socket, note: Callable[[Event], None], denied: Rules) -> None:
+        self._rules = HostRules(NetworkSettings(deny=denied))
         self.owners: dict[int, Actor | None] = {}  # by the client's port
         self._note = note
         self._server = DnsSocket(inside)
@@ -31,5 +33,8 @@ class OfflineResolver:
         )
         with suppress(ValueError):
             refusal.host = canonical_name(name)
-            refusal.allow = f"--allow-host {refusal.host}"
+            if denial := self._rules.denial(refusal.host, None):
+                refusal.rule = denial.reason
+            else:
+                refusal.allow = f"--allow-host {refusal.host}"
         self._note(refusal)

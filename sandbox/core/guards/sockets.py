@@ -60,7 +60,7 @@ class Sockets:
         self._door_port, self.host_ports, has_gateway = start.door_port, start.host_ports, start.has_gateway
         self._tell_supervisor, self._ports_told = tell, set[int]()
         self.waiting: set[int] = set()  # calls that the gateway is to answer
-        self._context = context
+        self._context, self._floor_hosts = context, start.floor_hosts
         self._supervisor = None if has_gateway else _SupervisorLine(way_out, LookupSocket | OpenDoor)
         self._not_asked_for = {LookupSocket, OpenDoor}
         self._gateway = gateway = (
@@ -197,7 +197,7 @@ class Sockets:
         from sandbox.core.guards.offline_resolver import OfflineResolver  # most sessions look nothing up
 
         with suppress(OSError):
-            self._resolver = OfflineResolver(inside, self._context.batch.append)
+            self._resolver = OfflineResolver(inside, self._context.batch.append, self._floor_hosts)
             self._poller.register(inside, select.EPOLLIN)
 
     def _tell(self, gateway: Channel[GatewayToObserver], message: ObserverToGateway) -> None:

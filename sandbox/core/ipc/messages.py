@@ -17,6 +17,7 @@ from sandbox.core.policy.model import (
     Level,
     NetworkSettings,
     RemoteAccess,
+    Rules,
     Verdict,
 )
 from sandbox.core.walls.confinement import Confinement
@@ -86,6 +87,7 @@ class ObserverStart(_Message):
     door_port: int | None  # of a gateway that is yet to start
     host_ports: tuple[int, ...]
     brokered_remotes: tuple[str, ...]  # a push to these is judged on the wire
+    floor_hosts: Rules  # that the team's floor denies, so no flag is offered for them
 
 
 class RecorderStart(_Message):

@@ -64,7 +64,7 @@ class RuleBook:
         for rule in commands.ask:
             pattern = parse_command_rule(rule.text)
             equal = highest.get(pattern)
-            lifted = equal and _standing(equal.rule) > _standing(rule)
+            lifted = equal and not rule.is_floor and _standing(equal.rule) > _standing(rule)
             self._add(equal._replace(lifts=rule) if equal and lifted else RuleEntry("ask", rule, pattern))
         for entry in allows:
             self._add(entry)
@@ -88,10 +88,14 @@ class RuleBook:
                     if fitting := _fitting(entry, reading):
                         found[fitting.decision].append(Match(fitting, reading))
         for matches in found.values():
-            matches.sort(key=lambda match: (match.reading.depth, match.entry.pattern.size), reverse=True)
+            matches.sort(key=_precedence, reverse=True)
         ruling = Ruling(found["deny"][0].entry if found["deny"] else None, [], [], found["allow"])
         for ask in found["ask"]:
-            overruled = any(_more_specific(allow, ask) for allow in ruling.allows)
+            # Only the floor itself can make an exception to one of its rules.
+            allows = (
+                each for each in ruling.allows if each.entry.rule.is_floor or not ask.entry.rule.is_floor
+            )
+            overruled = any(_more_specific(allow, ask) for allow in allows)
             (ruling.overruled if overruled else ruling.asks).append(ask)
         return ruling
 
@@ -101,6 +105,11 @@ class RuleBook:
             return ruling.deny.verdict
         deciding = ruling.asks or ruling.allows
         return deciding[0].entry.verdict if deciding else self.default
+
+
+def _precedence(match: Match) -> tuple[bool, int, int]:
+    entry = match.entry
+    return entry.rule.is_floor and entry.decision != "allow", match.reading.depth, entry.pattern.size
 
 
 def _fitting(entry: RuleEntry, reading: Invocation) -> RuleEntry | None:
@@ -117,7 +126,9 @@ def _fitting(entry: RuleEntry, reading: Invocation) -> RuleEntry | None:
 
 
 def grant_after(ask: Match) -> str:
-    """The rule that a lasting yes to this question adds."""
+    """The rule that a lasting yes to this question adds. There is none for a rule of the floor."""
+    if ask.entry.rule.is_floor:
+        return ""
     pattern, text = ask.entry.pattern, ask.entry.rule.text
     if pattern.exact or not is_push(pattern.name, pattern.words):
         return text

@@ -26,6 +26,7 @@ WEB_PORTS = (80, 443)
 EVERY_PORT = range(1, 65536)
 
 
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _USE_HOST_PORT = "loopback is never reached through a host rule; use --host-port PORT (network.host_ports)"
@@ -172,11 +173,17 @@ class HostRules:
                 return Verdict("deny", Reason("denied", rule.text, rule.source))
         return None
 
+    def denial_of_host_port(self, port: int) -> Verdict | None:
+        """Naming the port is the user's exception to their own `deny`, but none to the floor's."""
+        denials = filter(None, (self.denial(parse_host(name), port) for name in _LOOPBACK))
+        return next((denial for denial in denials if denial.reason.is_floor), None)
+
     def judge(self, host: Host, port: int | None) -> Verdict:
         """A connection as the client asks for it or, with no port, a lookup."""
-        if self._network.mode == "none":
+        denial = self.denial(host, port)
+        if self._network.mode == "none" and not (denial and denial.reason.is_floor):
             return Verdict("deny", NO_NETWORK)
-        if denial := self.denial(host, port):
+        if denial:
             return denial
         scope = apparent_scope(host)
         if scope in ("loopback", "multicast"):
@@ -241,5 +248,7 @@ def judge_host(network: NetworkSettings, target: str) -> Verdict:
     """The verdict on a target, without resolving it."""
     host, port = parse_target(target)
     if apparent_scope(host) == "loopback" and port in network.host_ports:
-        return Verdict("allow", Reason("host port", str(port)))
+        return HostRules(network).denial_of_host_port(port) or Verdict(
+            "allow", Reason("host port", str(port))
+        )
     return HostRules(network).judge(host, port)

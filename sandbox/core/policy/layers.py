@@ -10,9 +10,10 @@ from sandbox.core.linux.links import real_path
 from sandbox.core.policy import model, profiles, trust
 from sandbox.core.policy.options import Options, flag_layers
 from sandbox.core.policy.profiles import Layer, check_profile
+from sandbox.core.policy.reasons import FLOOR_FILE, FLOOR_FOLDER
 from sandbox.core.policy.settings import SECTIONS, settings_of
 
-__all__ = ["check_profile", "load_policy", "require_enforceable"]
+__all__ = ["check_profile", "load_policy", "read_floor", "require_enforceable"]
 
 _DEEPEST_EXTENDS = 16
 
@@ -26,6 +27,8 @@ def load_policy(
     answers_file = f"{folders.of_project(project)}/{model.ANSWERS_FILE}"
 
     chosen = [profiles.load(folders, "default", cwd), *_agent_profile(command, folders)]
+    if floor := read_floor(folders):
+        chosen.append(Layer(FLOOR_FILE, FLOOR_FILE, floor.table))
     for path in (user_file, project_file, answers_file):
         data = profiles.read_profile(path)
         if path == project_file:
@@ -47,7 +50,12 @@ def load_policy(
         layers[layer.path] = layer
 
     policy = _merge([*layers.values(), *flags], options)
+    if floor:
+        from sandbox.core.policy.floor import hold_to
+
+        policy = hold_to(floor, policy)
     watched = [
+        *(floor.files if floor else [FLOOR_FILE]),
         user_file,
         project_file,
         answers_file,
@@ -59,7 +67,29 @@ def load_policy(
     )
 
 
+def read_floor(folders: Folders) -> model.Floor | None:
+    if (data := profiles.read_profile(FLOOR_FILE)) is None:
+        return None
+    # The user's profiles replace shipped ones, so the floor looks for a name in its own folder instead.
+    teams = folders._replace(config=FLOOR_FOLDER)
+    layers = list(_with_bases(profiles.parse_layer(teams, FLOOR_FILE, FLOOR_FILE, data), teams, None, ()))
+    table: dict[str, Any] = {}
+    for layer in layers:
+        if any(wanted.startswith("~") for wanted in layer.table.get("extends", ())):
+            raise SandboxError(f"{layer.path}: the team's policy cannot extend a file in a user's home")
+        if "agent" in layer.table:
+            raise SandboxError(f"{FLOOR_FILE} is for every command, so it can have no [agent] table")
+        if not layer.table.get("commands", {}).get("inherit", True):
+            table.pop("commands", None)
+        _overlay(table, {key: value for key, value in layer.table.items() if isinstance(value, dict)})
+    return model.Floor(table, tuple(dict.fromkeys(layer.path or "" for layer in layers)))
+
+
 def require_enforceable(policy: model.Policy) -> None:
+    if policy.floor:
+        from sandbox.core.policy.floor import require_level
+
+        require_level(policy.floor, policy.session.observe)
     rules = policy.commands
     if policy.session.observe == "basic" and (rules.ask or rules.deny or rules.default != "allow"):
         raise SandboxError(

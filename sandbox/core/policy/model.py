@@ -14,7 +14,7 @@ Named tuples keep pydantic and dataclasses off the launch path.
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.reasons import FLOOR_FILE, Reason
 
 Decision = Literal["allow", "ask", "deny"]
 Level = Literal["basic", "light", "full", "reads"]
@@ -31,6 +31,10 @@ class Rule(NamedTuple):
     text: str
     source: str  # the profile, file or flag that gave it
     origin: RuleOrigin = "profile"
+
+    @property
+    def is_floor(self) -> bool:
+        return self.source == FLOOR_FILE
 
 
 Rules = tuple[Rule, ...]
@@ -161,6 +165,17 @@ class HistorySettings(NamedTuple):
     min_age: Annotated[float, ProfileKey("duration")] = 7 * 86400  # before `max_size` may take an only copy
 
 
+class Floor(NamedTuple):
+    """The team's policy, with all that it extends."""
+
+    table: dict[str, Any]
+    files: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # on the later layers' values that it has overruled
+
+    def value(self, section: str, key: str) -> Any:
+        return self.table.get(section, {}).get(key)
+
+
 class Policy(NamedTuple):
     filesystem: FilesystemSettings = FilesystemSettings()
     network: NetworkSettings = NetworkSettings()
@@ -175,6 +190,7 @@ class Policy(NamedTuple):
     files: tuple[str, ...] = ()  # the files that a live reload watches, present or not
     git: RemoteSettings = RemoteSettings()
     desktop: DesktopSettings = DesktopSettings()
+    floor: Floor | None = None
 
 
 class Options(NamedTuple):

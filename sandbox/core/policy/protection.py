@@ -1,13 +1,13 @@
 """Which paths are protected, because they can run code on the host later."""
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from sandbox.core import globs
 from sandbox.core.git import layout
 from sandbox.core.globs import fold
-from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.reasons import FLOOR_FILE, Reason
 
 
 class HeldPaths(NamedTuple):
@@ -18,6 +18,25 @@ class HeldPaths(NamedTuple):
     worktrees: Sequence[
         tuple[str, str]
     ] = ()  # a folder of further work trees, and the one that they are like
+
+
+class FloorPaths(NamedTuple):
+    """The patterns of the team's floor. Only its own `unprotect` makes an exception to them."""
+
+    protect: list[str]
+    unprotect: list[str]
+    hide: list[str]
+
+    @classmethod
+    def recorded_in(cls, plan: Mapping[str, Any]) -> "FloorPaths":
+        """A release before the floor recorded none."""
+        return cls(*(plan.get("floor", {}).get(name, []) for name in cls._fields))
+
+    def refusal(self, path: str, writes: bool) -> Reason | None:
+        """Why no grant can open it."""
+        if pattern := _Patterns(self.hide).covering(path):
+            return Reason("hidden", pattern, FLOOR_FILE)
+        return Protection((), (), floor=self).floor_reason(path) if writes else None
 
 
 class _Patterns:
@@ -54,8 +73,9 @@ class Protection:
         unprotect: Iterable[str],
         git_dirs: Iterable[str] = (),
         held: HeldPaths | None = None,
+        floor: FloorPaths | None = None,
     ) -> None:
-        self.reset(protect, unprotect, git_dirs, held)
+        self.reset(protect, unprotect, git_dirs, held, floor or FloorPaths([], [], []))
 
     def reset(
         self,
@@ -63,10 +83,12 @@ class Protection:
         unprotect: Iterable[str],
         git_dirs: Iterable[str],
         held: HeldPaths | None,
+        floor: FloorPaths,
     ) -> None:
         self._holds, held = held is not None, held or HeldPaths()
         self._roots = set(held.roots)
-        self._fixed = _Patterns(pattern for pattern in protect if pattern not in self._roots)
+        self._fixed = _Patterns([*(each for each in protect if each not in self._roots), *floor.protect])
+        self._floor = (_Patterns(floor.protect), _Patterns(floor.unprotect)) if floor.protect else None
         self._held = _Patterns(held.roots, are_literal=True)
         self._worktrees = held.worktrees
         self._unprotect = _Patterns(unprotect)
@@ -75,17 +97,25 @@ class Protection:
     def reason_for(self, path: str) -> Reason | None:
         """A `.git` folder counts too, since the name alone does not tell it from a pointer file."""
         if pattern := self.pattern_for(path):
-            return Reason("protected", pattern)
+            return self.floor_reason(path) or Reason("protected", pattern)
         return Reason("git file", role) if (role := self.git_role(path)) else None
 
+    def floor_reason(self, path: str, is_link: bool = False) -> Reason | None:
+        """A link on the way to a protected path counts too."""
+        if not self._floor:
+            return None
+        protect, unprotect = self._floor
+        pattern = protect.covering(path) or (is_link and fold(path) in protect.above and path)
+        return Reason("protected", pattern, FLOOR_FILE) if pattern and not unprotect.covering(path) else None
+
     def is_unprotected(self, path: str) -> bool:
-        return self._unprotect.covering(path) is not None
+        return self._unprotect.covering(path) is not None and not self.floor_reason(path)
 
     def pattern_for(self, path: str) -> str | None:
         pattern = self._fixed.covering(path)
         if not pattern and (pattern := self._held.covering(alike := self.in_main_tree(path))):
             return None if self._unprotect.covering(alike) else pattern
-        return pattern if pattern and not self._unprotect.covering(path) else None
+        return pattern if pattern and not self.is_unprotected(path) else None
 
     def is_fixed(self, path: str) -> bool:
         """It is never held: a user or a team has named it, or it is our own."""
@@ -112,7 +142,7 @@ class Protection:
     def git_role(self, path: str) -> layout.GitRole | None:
         inside = self._inside_git(path)
         role = "pointer" if fold(path).endswith("/.git") else layout.role_of(inside) if inside else None
-        return role if role and not self._unprotect.covering(path) else None
+        return role if role and not self.is_unprotected(path) else None
 
     def leads_to_protected(self, path: str) -> bool:
         """True if a link or a moved folder at `path` could bring a protected path with it."""

@@ -2,6 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+FLOOR_FOLDER = "/etc/sandbox"
+FLOOR_FILE = f"{FLOOR_FOLDER}/policy.toml"  # the team's policy, and the source of its rules
+
 ReasonKind = Literal[
     # Paths.
     "outside", "hidden", "git file", "protected", "git config", "toolchain", "read grant", "read-only",
@@ -67,17 +70,32 @@ class Reason(NamedTuple):
 
     def __str__(self) -> str:
         text = _WORDING[self.kind].format(self.pattern)
-        return f"{text} ({self.source})" if self.kind in ("read grant", "write grant") else text
+        return f"{text} ({self.source})" if self._names_source else text
+
+    @property
+    def _names_source(self) -> bool:
+        is_refused_by_floor = self.is_floor and self.kind in ("hidden", "protected", "denied")
+        return is_refused_by_floor or self.kind in ("read grant", "write grant")
+
+    @property
+    def with_source(self) -> str:
+        return f"{self} ({self.source})" if self.source and not self._names_source else str(self)
 
     @classmethod
     def read(cls, stored: str | None) -> "Reason":
         """From a stored file or network event. Of kinds that are worded alike, it gives the first."""
         stored = stored or ""
+        source = FLOOR_FILE if stored.endswith(f" ({FLOOR_FILE})") else ""
+        stored = stored.removesuffix(f" ({FLOOR_FILE})")
         for kind, wording in _WORDING.items():
             start, has_pattern, end = wording.partition("{}")
             if stored == wording or (has_pattern and stored.startswith(start) and stored.endswith(end)):
-                return cls(kind, stored[len(start) : len(stored) - len(end)])
-        return cls("rule", stored)
+                return cls(kind, stored[len(start) : len(stored) - len(end)], source)
+        return cls("rule", stored, source)
+
+    @property
+    def is_floor(self) -> bool:
+        return self.source == FLOOR_FILE
 
     @property
     def is_protection(self) -> bool:

@@ -66,6 +66,7 @@ class Briefing:
             door_port=network.git.door.port if network.git and not network.needs_gateway else None,
             host_ports=network.network.host_ports,
             brokered_remotes=network.brokered_remotes,
+            floor_hosts=tuple(rule for rule in policy.network.deny if rule.is_floor),
         )
 
     def for_recorder(self) -> RecorderStart:

@@ -129,6 +129,7 @@ class LivePolicy:
         new = old._replace(
             layers=edited.layers,
             files=edited.files,
+            floor=edited.floor,
             filesystem=old.filesystem._replace(read=edited.filesystem.read, write=edited.filesystem.write),
             session=old.session._replace(refuse=edited.session.refuse),
         )
@@ -202,9 +203,11 @@ class LivePolicy:
         denying = {"command": self._loaded.commands.deny, "host": self._loaded.network.deny}
         for rule in denying.get(about, ()):
             if _covers(_parse(about, rule.text, denying=True), parsed):
-                raise SandboxError(
-                    f"deny rule {rule.text!r} ({rule.source}) wins over any grant; edit it instead"
-                )
+                advice = "" if rule.is_floor else "; edit it instead"
+                raise SandboxError(f"deny rule {rule.text!r} ({rule.source}) wins over any grant{advice}")
+        for rule in self._loaded.commands.ask if about == "command" else ():
+            if rule.is_floor and _covers(_parse(about, rule.text), parsed):
+                raise SandboxError(f"rule {rule.text!r} ({rule.source}) asks each time, whatever is granted")
 
     def _check_remote(self, remote: str) -> None:
         from sandbox.core.policy.remotes import is_name

@@ -70,7 +70,7 @@ class Repairs:
         # A hidden path that the user makes later is covered as soon as it is noticed.
         for path in self._plan.hide:
             if not is_glob(path) and view.shows(path) and not os.path.lexists(path):
-                self._walls[path] = Mount(path, "data", Reason("hidden", path))
+                self._walls[path] = Mount(path, "data", self._plan.hidden_by(path))
         self._pins = {path: path for path in pins} | self._pins
 
     def follow(self, change: PlanChange) -> None:

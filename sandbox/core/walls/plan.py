@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, cast
 from sandbox.core import globs
 from sandbox.core.digests import sha256
 from sandbox.core.git.visits import Checkout
-from sandbox.core.policy.protection import HeldPaths, Protection
+from sandbox.core.policy.protection import FloorPaths, HeldPaths, Protection
+from sandbox.core.policy.reasons import FLOOR_FILE, Reason
 from sandbox.core.walls.generated import TrustStore
 from sandbox.core.walls.mounts import HELD_FOLDER, Area, Mount, View
 
@@ -30,6 +31,7 @@ class PlanChange(NamedTuple):
     hide: list[str]
     held: HeldPaths
     checkouts: list[Checkout]
+    floor: FloorPaths
 
     def outline(self) -> "PlanChange":
         return self._replace(mounts=[mount._replace(data=b"", files=()) for mount in self.mounts])
@@ -51,12 +53,13 @@ class PlanOutline(NamedTuple):
     held: HeldPaths | None
     checkouts: list[Checkout]
     copies: str
+    floor: FloorPaths
 
     def as_plan(self) -> "MountPlan":
         fields, view = self._asdict(), View()
         for mount in fields.pop("mounts"):
             view.add(mount)
-        protection = Protection(self.protect, self.unprotect, self.git_dirs, self.held)
+        protection = Protection(self.protect, self.unprotect, self.git_dirs, self.held, self.floor)
         return MountPlan(
             (), cwd="", private_home="", view=view, protection=protection, environment={}, notes=(), **fields
         )
@@ -82,6 +85,7 @@ class MountPlan(NamedTuple):
     held: HeldPaths | None  # None where nothing is held: without the guard, and in a stage
     checkouts: list[Checkout]  # the work trees that the sandbox can write
     copies: str  # the folder for the copies of held paths
+    floor: FloorPaths
     own_env_files: Sequence[str] = ()  # a sandbox made them, so they are not hidden
     trust_stores: Sequence[TrustStore] = ()
     trust_folder: str = ""
@@ -99,7 +103,12 @@ class MountPlan(NamedTuple):
             _add_new(getattr(self, name), getattr(change, name))
         for ours, theirs in zip(self.held or (), change.held, strict=False):
             _add_new(cast(list[Any], ours), theirs)
-        self.protection.reset(self.protect, self.unprotect, self.git_dirs, self.held)
+        for patterns, more in zip(self.floor, change.floor, strict=True):
+            _add_new(patterns, more)
+        self.protection.reset(self.protect, self.unprotect, self.git_dirs, self.held, self.floor)
+
+    def hidden_by(self, pattern: str) -> Reason:
+        return Reason("hidden", pattern, FLOOR_FILE if pattern in self.floor.hide else "")
 
     def copy_of(self, root: str, is_folder: bool) -> str:
         """The host path of what is mounted over a held path."""
@@ -125,6 +134,7 @@ class MountPlan(NamedTuple):
             "mounts": [mount.for_record() for mount in mounts],
             "protect": self.protect,
             "unprotect": self.unprotect,
+            "floor": self.floor._asdict(),
             "hidden": [mount.path for mount in mounts if mount.hidden],
             "environment": sorted(self.environment),
         }

@@ -9,11 +9,11 @@ from sandbox.core.folders import Folders
 from sandbox.core.git.repository import find_repository
 from sandbox.core.git.user import user_settings
 from sandbox.core.linux.barriers import remedy
-from sandbox.core.linux.links import follow
+from sandbox.core.linux.links import follow, follow_partly
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Rule
-from sandbox.core.policy.protection import Protection
-from sandbox.core.policy.reasons import OUTSIDE, UNTRACKED_ENV_FILES, Reason
+from sandbox.core.policy.protection import FloorPaths, Protection
+from sandbox.core.policy.reasons import FLOOR_FILE, FLOOR_FOLDER, OUTSIDE, UNTRACKED_ENV_FILES, Reason
 from sandbox.core.walls import git_inside, git_masks, grants, holding, protecting, search, system
 from sandbox.core.walls.belongings import add_belongings
 from sandbox.core.walls.generated import add_for_broker
@@ -90,10 +90,22 @@ def _plan(request: PlanInputs) -> MountPlan:
     def patterns(given: Sequence[Rule]) -> list[str]:
         return [globs.absolute_pattern(rule.text, project, home) for rule in given]
 
+    floor, floor_walls = FloorPaths([], [], []), None
+    if (
+        policy.floor
+        or view.is_plantable(FLOOR_FOLDER)
+        or view.is_plantable(follow_partly(FLOOR_FOLDER)[0].real)
+    ):
+        from sandbox.core.walls.floor import FloorWalls
+
+        floor_walls = FloorWalls(view, request, env_files.work_trees)
+        floor, notes = floor_walls.paths, notes + floor_walls.protect()
+
     shipped = [rule for rule in rules.protect if rule.origin == "shipped"]
-    fixed = patterns([rule for rule in rules.protect if rule.origin != "shipped"])
-    hiding = [*rules.hide, *_in_every_grant(rules.hide_everywhere, view)]
-    hide, unprotect = patterns(hiding), patterns(rules.unprotect)
+    fixed = patterns([rule for rule in rules.protect if rule.origin != "shipped" and not rule.is_floor])
+    own = [rule for rule in (*rules.hide, *_in_every_grant(rules.hide_everywhere, view)) if not rule.is_floor]
+    hiding = [*(Rule(pattern, FLOOR_FILE) for pattern in floor.hide), *own]
+    hide, unprotect = patterns(hiding), list(dict.fromkeys([*patterns(rules.unprotect), *floor.unprotect]))
     matches = search.expand(fixed, view, lambda mount: mount.is_host and mount.writable)
     secrets = search.expand(hide, view, lambda mount: mount.is_host)
     protecting.require_search(view, (error for pattern in fixed for error in matches[pattern].errors))
@@ -109,18 +121,22 @@ def _plan(request: PlanInputs) -> MountPlan:
     planner = ProtectionPlanner(view, project, home, table)
     planner.add_places(repository or shared, cwd, env_files.work_trees)
     fixed_matches = {pattern: matches[pattern].paths for pattern in fixed}
-    protected = planner.build(shipped, fixed_matches, ours, unprotect, git_settings, holds)
+    fixed_matches = {pattern: list[str]() for pattern in floor.protect} | fixed_matches
+    protected = planner.build(shipped, fixed_matches, ours, unprotect, git_settings, holds, floor)
     held = protected.held if holds else None
-    protection = Protection(protected.protect, unprotect, protected.git_dirs, held)
-    notes += [*protected.notes, *protecting.open_exceptions(view, unprotect)]
+    protection = Protection(protected.protect, unprotect, protected.git_dirs, held, floor)
+    notes += [*protected.notes, *protecting.open_exceptions(view, protection, unprotect)]
     _refuse_private_protected(view, protection)
 
     hidden = {rule: secrets[pattern] for rule, pattern in zip(hiding, hide, strict=True)}
     own_env_files = still_own(folders, project, env_files.paths) if env_files.paths else []
     to_hide = env_files._replace(paths=[path for path in env_files.paths if path not in own_env_files])
+    notes += floor_walls.before_hiding(hidden) if floor_walls else ()
     notes += _add_masks(view, request, hidden, to_hide if rules.hide_env_files else None)
     for top in request.searched_grants if rules.hide_env_files else ():
-        notes += _hide_env_files_in(view, top, folders)
+        notes += _hide_env_files_in(view, top, folders, _env_files_reason(request))
+    if floor_walls and policy.session.observe in ("basic", "light"):
+        floor_walls.require_guard()
     notes += [*check_spellings(view), *holding.hold_walls(view, protection)]
     mask_rules = git_masks.rules_for(view, project)
     git_inside.GitInside(view, git_settings, mask_rules, home).add(environ, request.for_broker.git_config)
@@ -149,6 +165,7 @@ def _plan(request: PlanInputs) -> MountPlan:
         held=held,
         checkouts=protected.checkouts,
         copies=request.copies,
+        floor=floor,
         own_env_files=own_env_files,
         trust_stores=trust_stores,
         trust_folder=request.trust_folder,
@@ -244,11 +261,12 @@ def _add_masks(
     unsearched = [error for found in hidden.values() for error in found.errors]
     if env_files:
         wanted = {globs.absolute(rule.text, project, folders.home) for rule in (*rules.read, *rules.write)}
+        reason = _env_files_reason(request)
         unsearched += env_files.errors
         masks.notes += search.note_on_quick_look(folders, project) if env_files.is_partial else []
         for path in env_files.paths:
-            if path not in wanted and not masks.is_in_git(path):
-                masks.hide(path, UNTRACKED_ENV_FILES)
+            if (reason.is_floor or path not in wanted) and not masks.is_in_git(path):
+                masks.hide(path, reason)
     for error in unsearched:
         masks.cover_unsearched(error)
     for path in system.root_secrets() if os.geteuid() == 0 else ():
@@ -256,11 +274,16 @@ def _add_masks(
     return masks.notes
 
 
-def _hide_env_files_in(view: View, top: str, folders: Folders) -> list[str]:
+def _env_files_reason(request: PlanInputs) -> Reason:
+    is_floors = (floor := request.policy.floor) and floor.value("filesystem", "hide_env_files")
+    return UNTRACKED_ENV_FILES._replace(source=FLOOR_FILE if is_floors else "")
+
+
+def _hide_env_files_in(view: View, top: str, folders: Folders, reason: Reason) -> list[str]:
     masks, found = Masks(view, top), search.every_env_file(folders, top)
     for path in found.paths:
         if not (view.at(path).area == "project" or masks.is_in_git(path)):
-            masks.hide(path, UNTRACKED_ENV_FILES)
+            masks.hide(path, reason)
     for error in found.errors:
         masks.cover_unsearched(error)
     return masks.notes

@@ -19,7 +19,7 @@ from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import entries_of
 from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.model import Rule
-from sandbox.core.policy.protection import HeldPaths, Protection
+from sandbox.core.policy.protection import FloorPaths, HeldPaths, Protection
 from sandbox.core.walls import holding, protecting
 from sandbox.core.walls.mounts import View
 
@@ -72,6 +72,7 @@ class ProtectionPlanner:
         unprotect: Sequence[str],
         user: GitSettings,
         holds: bool,
+        floor: FloorPaths,
     ) -> ProtectedPaths:
         """`rules` are the shipped, relative ones. `fixed` has the matches of each absolute pattern."""
         view, tops, shipped = self._view, self._tops, [rule.text for rule in rules]
@@ -99,10 +100,11 @@ class ProtectionPlanner:
 
         granted = [top for top in self._granted if top != "/" and not follow_partly(top)[1]]
         worktrees = [(f"{top}/{name}", top) for top in granted for name in self._table["worktrees"] if holds]
-        protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees))
+        protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees), floor)
         holding.open_worktrees(view, protection, (folder for folder, _ in worktrees))
         if (opened := [pair for pair in worktrees if pair[0] in view.mounts]) != worktrees:
-            protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees := opened))
+            worktrees = opened
+            protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees), floor)
 
         git_hooks = [path for path in git_files if path.endswith("/hooks")]
         named = [path for pattern, paths in fixed.items() for path in paths or [pattern]]

@@ -20,7 +20,7 @@ from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import barrier_behind, entries_of, is_closed_for_good, unless_out_of_reach
 from sandbox.core.linux.links import follow, follow_partly
 from sandbox.core.policy.protection import Protection
-from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.reasons import FLOOR_FILE, Reason
 from sandbox.core.walls.mounts import Mount, View
 
 
@@ -124,11 +124,13 @@ def require_search(view: View, errors: Iterable[OSError]) -> None:
             raise error
 
 
-def open_exceptions(view: View, unprotect: Iterable[str]) -> Iterator[str]:
+def open_exceptions(view: View, protection: Protection, unprotect: Iterable[str]) -> Iterator[str]:
     """For a path inside a protected folder. Yields a note where there is nothing to mount."""
     for path in unprotect:
         wall = view.at(path)
-        if wall.reason.is_protection and wall.path != path:
+        if protection.floor_reason(path):
+            yield f"{path} stays protected: {FLOOR_FILE} protects it"
+        elif wall.reason.is_protection and wall.path != path:
             if os.path.exists(path) and not follow(path).links:
                 view.add(Mount(path, "write", Reason("unprotected"), path, wall.area))
             else:

@@ -82,6 +82,8 @@ class Replanner:
                 f"{rule.source}: {rule.text} is in the project, and stays as it is ({present.reason})"
             )
         after = self._plan({**before, (access, top): rule}, top)
+        if reason := after.floor.refusal(top, writes=access == "write"):
+            raise SandboxError(f"{rule.source}: {rule.text} cannot be granted ({reason})")
         if not ((planned := after.view.at(top)).is_host and (access == "read" or planned.writable)):
             raise SandboxError(f"{rule.source}: {rule.text} cannot be granted ({planned.reason})")
         change = self._change(after, top, planned._replace(path=top, source=top))
@@ -144,7 +146,7 @@ class Replanner:
             return within(path, top) and not any(within(path, each) for each in kept)
 
         pins, hide = list(filter(is_new, after.pins)), list(filter(is_new, after.hide))
-        return PlanChange(top, mounts, kept, pins, [], [], hide, HeldPaths(), [])
+        return PlanChange(top, mounts, kept, pins, [], [], hide, HeldPaths(), [], after.floor)
 
 
 def _newly_held(now: HeldPaths, before: HeldPaths) -> HeldPaths:

@@ -111,6 +111,8 @@ class Relay:
 
         async def dial() -> socket.socket:
             if not inbound:
+                if denial := self._context.rules.denial_of_host_port(port):  # by an edit since it was opened
+                    raise Refused(denial.reason)
                 self._await_delivery(connection)
             server, connection.address = await connect_any(addresses, port, make)
             return server
