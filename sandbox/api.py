@@ -33,7 +33,7 @@ from sandbox.core.ipc.requests import (
 )
 from sandbox.core.linux import locks
 from sandbox.core.linux.polling import is_readable
-from sandbox.core.policy.options import Options
+from sandbox.core.policy.options import Options, checked_options
 from sandbox.record import sessions
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info, SessionFolder, SessionState
@@ -44,9 +44,20 @@ from sandbox.session.steering import steer
 
 if TYPE_CHECKING:
     from sandbox.changes.path_history import SavedVersions
+    from sandbox.session.prepare import Prepared
 
 __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
-__all__ += ["EVERY_KIND", "find", "read_version", "run", "run_async", "start", "versions"]
+__all__ += [
+    "EVERY_KIND",
+    "explain",
+    "find",
+    "read_version",
+    "run",
+    "run_async",
+    "start",
+    "verdicts",
+    "versions",
+]
 
 Path = str | os.PathLike[str]
 Handler = Callable[[Request], Reply]
@@ -132,6 +143,12 @@ class Session:
 
         with contextlib.closing(read_session(self.folder)) as reading:
             return reading.report()
+
+    def verify(self) -> dict[str, Any]:
+        """What `verify --json` prints."""
+        from sandbox.record.verify import verify
+
+        return verify(self.folder).as_json(self.folder)
 
     def checkpoints(self) -> list[dict[str, Any]]:
         """What `checkpoints --json` prints."""
@@ -392,6 +409,56 @@ def find(
     """By id, unique prefix or name. With none given, the latest in the project that holds `cwd`."""
     folders = Folders.of(os.environ if env is None else env)
     return Session(sessions.choose(folders, wanted, os.fspath(cwd or "."), prefer_running), kinds=kinds)
+
+
+def explain(
+    command: Sequence[str] = (),
+    options: Options = _DEFAULTS,
+    *,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """What `explain --json` prints."""
+    from sandbox.session.explanation import describe, plan_to_explain
+
+    prepared = _survey(command, options, cwd, env)
+    return describe(prepared, plan_to_explain(prepared))
+
+
+def verdicts(
+    command: Sequence[str] = (),
+    options: Options = _DEFAULTS,
+    *,
+    paths: Sequence[Path] = (),
+    hosts: Sequence[str] = (),
+    commands: Sequence[str] = (),
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """What `explain --json` prints with --path, --host and --command."""
+    from sandbox.session.explanation import plan_to_explain
+    from sandbox.session.verdicts import verdicts_on
+
+    prepared = _survey(command, options, cwd, env)
+    asked = _texts("paths", paths), _texts("hosts", hosts), _texts("commands", commands)
+    return [each.as_json() for each in verdicts_on(prepared, plan_to_explain(prepared), *asked)]
+
+
+def _survey(command: Sequence[str], options: Options, cwd: Path, env: Mapping[str, str] | None) -> "Prepared":
+    from sandbox.session.prepare import survey
+
+    if not os.path.isdir(cwd or "."):
+        raise SandboxError(f"{cwd} is not a folder")
+    environ = dict(os.environ if env is None else env)
+    return survey(_texts("command", command), checked_options(options), os.path.abspath(cwd or "."), environ)
+
+
+def _texts(name: str, given: object) -> list[str]:
+    if not isinstance(given, list | tuple) or not all(isinstance(each, str | os.PathLike) for each in given):
+        raise SandboxError(f"{name} is a list of strings")
+    if any("\0" in os.fsdecode(each) for each in given):
+        raise SandboxError(f"{name}: a value cannot hold a NUL byte")
+    return list(map(os.fsdecode, given))
 
 
 def versions(path: Path, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:

@@ -5,17 +5,22 @@ import sys
 from typing import NamedTuple
 
 from sandbox.changes.diff.patch import NoPatchError, Patcher
-from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore.apply import ClaimedStage
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
+from sandbox.changes.restore.wording import plan_as_json
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import parents, split
 from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left, show_plan
+from sandbox.cli.json_output import print_json
 from sandbox.cli.pager import shown
 from sandbox.cli.undo_flow import finish_earlier
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.reasons import FLOOR_FILE
 from sandbox.core.text import plural, printable
+
+_VERBS = ("create", "update", "merge")
 
 
 class ApplyOptions(NamedTuple):
@@ -26,18 +31,24 @@ class ApplyOptions(NamedTuple):
     force: bool
     yes: bool
     dry_run: bool
+    as_json: bool
 
 
 def apply(review: SessionReview, options: ApplyOptions) -> int:
     """Returns the exit status."""
     staged = ClaimedStage(review)
-    if not finish_earlier(review, options.dry_run):
+    if not finish_earlier(review, options.dry_run, options.as_json):
         return 0
     is_chosen = review.selection(options.paths)
     if options.interactive:
         is_chosen = _pick(review, staged.choose(is_chosen)).__contains__
     chosen = staged.choose(is_chosen)
-    if barred := {entry.path for entry in chosen if staged.is_barred(entry)}:
+    barred = {entry.path for entry in chosen if staged.is_barred(entry)}
+    if options.as_json:
+        plan = staged.plan(staged.without(chosen, barred), options.force)
+        protected = [entry.path for entry in chosen if staged.rule_for(entry) and entry.path not in barred]
+        return print_plan(plan, protected, options, [RestoreRefusal(path, BARRED) for path in sorted(barred)])
+    if barred:
         print(f"Never applied, because {FLOOR_FILE} protects them:")
         print_some(sorted(barred), options.dry_run)
     declined = _declined(review, staged, [entry for entry in chosen if entry.path not in barred], options)
@@ -45,7 +56,7 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     review.rest()
     if plan.steps:
         print(f"To apply session {review.folder.id}:")
-        show_plan(review, plan, ("create", "update", "merge"), options.dry_run)
+        show_plan(review, plan, _VERBS, options.dry_run)
     show_left("Conflicts:", plan.refusals, options.dry_run)
     if plan.refusals and os.path.lexists(f"{review.info.project}/.git"):
         branch = f"sandbox apply {review.folder.id} --branch NAME"
@@ -67,6 +78,14 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
         print("Nothing was applied.")
     _conclude(review, staged)
     return INCOMPLETE if failed or plan.refusals or barred or (declined and options.yes) else 0
+
+
+def print_plan(
+    plan: RestorePlan, protected: list[str], options: ApplyOptions, left: list[RestoreRefusal]
+) -> int:
+    """As JSON. Returns the exit status of a dry run."""
+    print_json(plan_as_json(plan, _VERBS, left) | {"protected": protected})
+    return INCOMPLETE if plan.refusals and not (options.skip_conflicts or options.force) else 0
 
 
 def _conclude(review: SessionReview, staged: ClaimedStage) -> None:

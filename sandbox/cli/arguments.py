@@ -77,12 +77,12 @@ def settle(folders: Folders, project: str | None, out: TextIO | None = None) -> 
         print(line, file=out or sys.stderr)
 
 
-def find_unapplied(wanted: str | None) -> sessions.SessionFolder:
+def find_unapplied(wanted: str | None, out: TextIO | None = None) -> sessions.SessionFolder:
     """With none given, the latest unapplied stage, or else the latest session that holds changes."""
     from sandbox.changes.stage import stages
     from sandbox.session.held import sessions_holding
 
-    found, folders = find_session(wanted, sys.stdout), Folders.of()
+    found, folders = find_session(wanted, out or sys.stdout), Folders.of()
     latest = found.info()
     if wanted is not None or (latest.stage and stages.stage_of(found, latest.stage).exists()):
         return found

@@ -5,12 +5,20 @@ from sandbox.changes.branching.plan import PROTECTED
 from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore.apply import has_direct_changes
 from sandbox.cli.edit_view import INCOMPLETE, print_some
+from sandbox.cli.json_output import print_json
 from sandbox.core.text import plural, printable
 
 
-def apply(review: SessionReview, name: str, protected: bool, dry_run: bool) -> int:
+def apply(review: SessionReview, name: str, protected: bool, dry_run: bool, as_json: bool) -> int:
     """Returns the exit status."""
     plan, keeps_stage = make_branch(review, name, protected, dry_run)
+    if as_json:
+        commits = [
+            {"id": each.id, "subject": each.subject, "rewritten": each.is_rewritten} for each in plan.commits
+        ]
+        left_out = [{"path": path, "reason": reason} for path, reason in sorted(plan.left_out.items())]
+        print_json({"branch": name, "commits": commits, "protected": plan.protected, "left_out": left_out})
+        return 0
     session, count = review.folder.id, plural(len(plan.commits), "commit")
     verb = "Would make" if dry_run else "Made"
     print(f"{verb} branch {printable(name)} from session {session}, with {count}:")

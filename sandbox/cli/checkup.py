@@ -1,6 +1,8 @@
 """What `doctor` tries: the real launch path, in a scratch project with scratch state."""
 
 import os
+import shlex
+import stat
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -9,16 +11,21 @@ from typing import Literal, NamedTuple
 
 from sandbox import api
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders
+from sandbox.core.folders import Folders, shipped
 from sandbox.core.globs import within
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.linux.landlock import abi_version
+from sandbox.core.policy.floor import binding, hold_to
+from sandbox.core.policy.layers import read_floor
+from sandbox.core.policy.model import Floor, Policy
 from sandbox.core.policy.options import Options
+from sandbox.core.policy.reasons import FLOOR_FILE
 from sandbox.core.supervisor import limits
 from sandbox.core.walls.kernel import NO_OVERLAYFS, require_kernel_features
-from sandbox.session.prepare import survey
+from sandbox.session.prepare import require_plugins, survey
 
 _BARE = Options(observe="basic", profile=["unguarded"])  # needs no paused calls
+_USUAL_DEFAULTS = 'filesystem.project = "write"\ncommands.default = "allow"\n'  # over a floor's own
 _PATIENCE = 30  # seconds
 _MOUNTING_FIX = (
     "Fix: allow setns, open_tree, mount_setattr and move_mount in the seccomp filter or the security module "
@@ -50,7 +57,10 @@ def check_up() -> Iterator[Finding]:
         return
     yield Finding("ok", "state folder", folders.state)
     try:
-        yield from _launches(scratch)
+        yield (team := _team_policy(folders))
+        if team.verdict == "FAIL":  # so would every launch
+            return
+        yield from _launches(scratch, read_floor(folders))
     finally:
         remove_tree(scratch)
     yield Finding("ok", "limits", limits.method())
@@ -73,8 +83,32 @@ def _landlock() -> Finding:
     )
 
 
-def _launches(scratch: str) -> Iterator[Finding]:
+def _team_policy(folders: Folders) -> Finding:
+    try:
+        if not (floor := read_floor(folders)):
+            return Finding("ok", "team policy", f"none; it would be {FLOOR_FILE}")
+        require_plugins(hold_to(floor, Policy()))
+    except SandboxError as error:
+        return Finding("FAIL", "team policy", f"{error}\nNo run starts until that is mended")
+    binds = f"{FLOOR_FILE} binds {', '.join(binding(floor)) or 'nothing, and only gives defaults'}"
+    for path in (
+        each
+        for file in floor.files
+        if not within(file, shipped("profiles"))
+        for each in (file, os.path.dirname(file))
+    ):
+        if (status := os.stat(path)).st_mode & (stat.S_IWGRP | stat.S_IWOTH) or status.st_uid:
+            fix = f"Fix: sudo chown root {shlex.quote(path)} && sudo chmod go-w {shlex.quote(path)}"
+            return Finding("note", "team policy", f"{binds}, but not only root can change {path}\n{fix}")
+    return Finding("ok", "team policy", binds)
+
+
+def _launches(scratch: str, floor: Floor | None) -> Iterator[Finding]:
     os.mkdir(project := f"{scratch}/project")
+    bare = _BARE._replace(observe=None) if floor else _BARE  # a floor may need the guards
+    if floor:
+        os.makedirs(config := f"{scratch}/home/.config/sandbox")
+        Path(config, "config.toml").write_text(_USUAL_DEFAULTS)
     env = {"HOME": f"{scratch}/home", "PATH": os.environ.get("PATH", os.defpath)}
 
     def attempt(options: Options, confirmed: bool = False) -> str | None:
@@ -91,13 +125,13 @@ def _launches(scratch: str) -> Iterator[Finding]:
         )
         return "the write ran, but the record does not show it" if confirmed and not seen else None
 
-    if problem := attempt(_BARE):
+    if problem := attempt(bare):
         yield Finding("FAIL", "containment", problem)
         return
     yield Finding("ok", "containment", "namespaces, mounts and seccomp")
     problem = attempt(Options(), confirmed=True)
     yield _judged("the record and the guards", problem)
-    base = _BARE if problem else Options()
+    base = bare if problem else Options()
     yield _judged("putting a wall back", _lift_a_wall(base, project, env))
     yield _judged("the network gateway", attempt(base._replace(net="allowlist")))
     problem = attempt(base._replace(stage=True))

@@ -9,6 +9,7 @@ from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import split
+from sandbox.cli.json_output import print_json
 from sandbox.cli.pager import page, shown
 from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.text import files_and_folders, plural, printable
@@ -18,7 +19,7 @@ _WIDEST_COLUMN = 50
 
 
 def print_diff(
-    review: SessionReview, paths: list[str], ignored: bool, git: bool, stat: bool, pager: bool
+    review: SessionReview, paths: list[str], ignored: bool, git: bool, stat: bool, pager: bool, as_json: bool
 ) -> None:
     is_chosen = review.selection(paths)
     changed = [e for e in review.entries if e.changed and not e.moved_to]
@@ -28,7 +29,9 @@ def print_diff(
         ignored = git = True
     entries = [e for e in chosen if (git if git_folder_of(e.path) else ignored or not e.ignored)]
     notes: list[str] = []
-    if stat:
+    if as_json:
+        print_json(list(_rows(review, entries)))
+    elif stat:
         page(_table(review, entries), pager)
     elif sys.stdout.isatty():
         page(shown(_patch(review, entries, notes, binary=False)), pager)
@@ -82,9 +85,21 @@ def _beyond_a_patch(entry: LedgerEntry, occupied: set[str]) -> str | None:
     return f"{entry.change().change} {'empty folder' if is_folder(after or before) else 'special file'}"
 
 
-def _table(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[str]:
+def _listed(entries: list[LedgerEntry]) -> list[LedgerEntry]:
+    """A folder that comes or goes with its files is not named beside them."""
     occupied = {split(entry.path)[0] for entry in entries}
-    entries = [e for e in entries if e.path not in occupied or (e.before and e.after) or e.unsaved]
+    return [e for e in entries if e.path not in occupied or (e.before and e.after) or e.unsaved]
+
+
+def _rows(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[dict[str, object]]:
+    origins = {entry.path: entry for entry in review.entries if entry.moved_to}
+    for entry in _listed(entries):
+        change = entry.change(origins.get(entry.origin or ""))
+        yield change._asdict() | {"cause": review.cause(entry), "also_outside": entry.owner == "both"}
+
+
+def _table(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[str]:
+    entries = _listed(entries)
     names = [_name(entry) for entry in entries]
     counts = ["" if e.added is None else f"+{e.added} -{e.removed}" for e in entries]
     width = min(max(map(len, names), default=0), _WIDEST_COLUMN)

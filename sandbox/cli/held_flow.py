@@ -4,7 +4,7 @@ import sys
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.held import HeldOffer, OfferedChange, discard_held, waiting_in
-from sandbox.cli.apply_flow import ApplyOptions
+from sandbox.cli.apply_flow import ApplyOptions, print_plan
 from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left
 from sandbox.cli.pager import shown
 from sandbox.cli.undo_flow import finish_earlier
@@ -25,8 +25,11 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
         )
     review.claim()
     offer = HeldOffer(review)
-    if not finish_earlier(review, options.dry_run):
+    if not finish_earlier(review, options.dry_run, options.as_json):
         return 0
+    if options.as_json:
+        chosen = offer.choose(options.paths)
+        return print_plan(offer.plan(chosen, options.force), [each.path for each in chosen], options, [])
     print(f"Held in session {session}, because they can run code on this machine:")
     chosen = _show(offer.choose(options.paths), options.interactive and not options.dry_run)
     plan = offer.plan(chosen, options.force)

@@ -1,6 +1,7 @@
 """The dialogue of `undo`: plan, question, outcome."""
 
 import shlex
+import sys
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import one_step, runner, subtree
@@ -8,11 +9,15 @@ from sandbox.changes.restore.held import plan_unapply, waiting_in
 from sandbox.changes.restore.plan import RestoreRefusal
 from sandbox.changes.restore.rewind import Restorer, options_of
 from sandbox.changes.restore.undo import plan_redo, plan_undo
+from sandbox.changes.restore.wording import plan_as_json
 from sandbox.changes.versions import transactions
 from sandbox.cli.edit_view import INCOMPLETE, confirm, show_left, show_plan
+from sandbox.cli.json_output import print_json
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.text import plural, printable, shorten
+
+_VERBS = ("restore", "revert")
 
 
 def undo(
@@ -25,12 +30,13 @@ def undo(
     dry_run: bool,
     supervisor: ControlConnection | None = None,
     applied: bool = False,
+    as_json: bool = False,
     only: int | None = None,
 ) -> int:
     """Returns the exit status. `supervisor` keeps a running session paused."""
     restorer = Restorer(review, supervisor)
     session = review.folder.id
-    if not finish_earlier(review, dry_run):
+    if not finish_earlier(review, dry_run, as_json):
         return 0
     strangers: list[RestoreRefusal] = []
     reverses = None
@@ -49,11 +55,14 @@ def undo(
         unknown = (e for e in review.entries if e.owner == "unknown" and is_chosen(e.path))
         strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
     review.rest()
+    if as_json:
+        print_json(plan_as_json(plan, _VERBS, strangers))
+        return INCOMPLETE if plan.refusals or (strangers and review.info.observe in ("basic", "light")) else 0
     if plan.steps:
         print(
             f"To take back what was applied of {review.title}:" if applied else _heading(review, redo, only)
         )
-        show_plan(review, plan, ("restore", "revert"), dry_run)
+        show_plan(review, plan, _VERBS, dry_run)
     show_left("Left alone, with no saved original:", strangers, dry_run)
     show_left("Refused:", plan.refusals, dry_run)
     if any(refusal.forceable for refusal in plan.refusals):
@@ -123,12 +132,16 @@ def _way_back(review: SessionReview, reverses: str | None) -> str:
     return printable(shlex.join([*words, *undone.options]))
 
 
-def finish_earlier(review: SessionReview, dry_run: bool) -> bool:
+def finish_earlier(review: SessionReview, dry_run: bool, as_json: bool = False) -> bool:
     """Nothing is planned before an interrupted undo or apply is settled. False if a dry run has left one."""
     transaction = transactions.unfinished(review.folder)
+    if transaction and as_json:
+        raise SandboxError(
+            f"an interrupted {transaction.kind} would be settled first, so there is no plan yet"
+        )
     if transaction and dry_run:
         print(f"An interrupted {transaction.kind} would be settled first.")
         return False
     if outcome := runner.settle_earlier(review):
-        print(f"sandbox: {printable(outcome)}")
+        print(f"sandbox: {printable(outcome)}", file=sys.stderr if as_json else None)
     return True

@@ -1,7 +1,7 @@
 """A profile being put together, and its text. Whatever goes in stays a string or a comment."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandbox.core.text import printable, shorten
 
@@ -42,6 +42,18 @@ class Draft:
         for title, notes in self.notes.items():
             blocks.append([_comment(f"{title}:"), *(_comment(f"  {note}") for note in dict.fromkeys(notes))])
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
+
+    def as_json(self) -> dict[str, Any]:
+        items = [(key, *pair) for key, pair in self._values.items()]
+        items += [(key, *pair) for key, listed in self._lists.items() for pair in listed.items()]
+        return {
+            "entries": [
+                {"key": key, "value": value, "active": item.active, "comments": list(item.comments)}
+                for key, value, item in items
+            ],
+            "notes": {title: list(dict.fromkeys(notes)) for title, notes in self.notes.items()},
+            "text": self.text(),
+        }
 
     def _section(self, wanted: str) -> Iterator[str]:
         for key, (value, item) in self._values.items():

@@ -17,6 +17,9 @@ class Verification(NamedTuple):
     problems: list[str]
     sealed: bool  # a head from the session's end was there to compare with
 
+    def as_json(self, folder: SessionFolder) -> dict[str, object]:
+        return {"session": folder.id, "intact": not self.problems, **self._asdict()}
+
 
 def verify(
     folder: SessionFolder, kept_head: str | None = None, progress: Callable[[int], None] = lambda seq: None

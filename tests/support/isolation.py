@@ -47,6 +47,8 @@ def isolate(unprivileged, tmpfs_at=None):
     _add_addresses()
     replace_file("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n{SERVER_ADDRESS} {SERVER_NAME}\n")
     replace_file("/etc/resolv.conf", f"nameserver {RESOLVER_ADDRESS}\n")
+    if os.path.isdir("/etc/sandbox"):  # this machine's own team policy
+        mount("tmpfs", "/etc/sandbox", "tmpfs", data="mode=755")
     if uid:
         prctl.cap_inheritable.limit()
         prctl.cap_effective.limit()

@@ -1,4 +1,4 @@
-"""A plan and its refusals as lines of text, which are not yet escaped for a terminal."""
+"""A plan and its refusals as JSON, or as lines of text which are not yet escaped for a terminal."""
 
 from collections.abc import Iterable
 from stat import S_IMODE
@@ -38,6 +38,23 @@ def plan_lines(
         f"{verb:<8} {name}" + (f" ({files_and_folders(kinds)})" if len(kinds) > 1 else "")
         for (verb, name), kinds in ordered
     ]
+
+
+def plan_as_json(
+    plan: RestorePlan, verbs: tuple[str, ...], left: Iterable[RestoreRefusal] = ()
+) -> dict[str, object]:
+    """`left` are the paths that were kept out of the plan."""
+    return {
+        "steps": [
+            {
+                "path": step.path,
+                "action": _verb(step, verbs).split()[0],
+                "folder": is_folder(step.wanted or step.current),
+            }
+            for step in plan.steps
+        ],
+        "refused": [refusal._asdict() for refusal in (*left, *plan.refusals)],
+    }
 
 
 def left_lines(left: Iterable[RestoreRefusal], whole: bool = False) -> list[str]:

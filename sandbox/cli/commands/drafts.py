@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.json_output import JsonOption, print_json
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -14,6 +15,7 @@ from sandbox.core.linux.beneath import read_file
 from sandbox.core.policy.project import find_project
 from sandbox.core.policy.trust import PROJECT_FILE, trust
 from sandbox.core.text import plural, printable
+from sandbox.drafts.draft import Draft
 from sandbox.drafts.starter import starter_profile
 
 app = typer.Typer()
@@ -26,6 +28,7 @@ def import_(
         Literal["claude", "codex", "opencode", "srt"] | None,
         typer.Option("--from", case_sensitive=False, help="Default: told from the content."),
     ] = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Print a profile made from Claude Code, Codex, OpenCode or srt settings."""
     from sandbox.drafts.carried_commands import DROPPED
@@ -38,8 +41,7 @@ def import_(
     name = "standard input" if file == "-" else file
     home = Folders.of().home
     draft = import_settings(data, name, source, find_project(os.getcwd(), home), home)
-    sys.stdout.buffer.write(draft.text().encode())
-    sys.stdout.flush()
+    _print_draft(draft, as_json)
     if dropped := set(draft.notes.get(DROPPED, ())):
         count = plural(len(dropped), "rule")
         print(f"sandbox: {count} not carried over; the end of the profile says why", file=sys.stderr)
@@ -70,7 +72,7 @@ def init(
 
 
 @app.command(epilog="Example: sandbox learn > more.toml, read it, then sandbox run --profile more.toml make")
-def learn(session: SessionArgument = None) -> None:
+def learn(session: SessionArgument = None, as_json: JsonOption = False) -> None:
     """Print the narrowest profile that would have let a session's blocked acts through."""
     from sandbox.drafts.learning import learn_from
     from sandbox.record.store import Store
@@ -78,4 +80,11 @@ def learn(session: SessionArgument = None) -> None:
     folder = find_session(session)
     with Store(folder) as store:
         draft = learn_from(store.events(), folder.info(), Folders.of())
+    _print_draft(draft, as_json)
+
+
+def _print_draft(draft: Draft, as_json: bool) -> None:
+    if as_json:
+        return print_json(draft.as_json())
     sys.stdout.buffer.write(draft.text().encode())
+    sys.stdout.flush()

@@ -70,6 +70,7 @@ def gc(
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Remove the oldest sessions of all projects. Running ones and unapplied stages stay."""
     folders = Folders.of()
@@ -92,14 +93,22 @@ def gc(
                 surplus = history.remove(folders, index, surplus, show)
             history.sweep(folders, index)
         index.save()
+    kept = set(index.entries.values()) - {session.entry for session in surplus}
+    kept_size, excess = history.HistorySize(index, kept).total, history.describe_excess(index, kept, limits)
+    if as_json:
+        removed = [
+            {"session": entry.id, "limit": limit, "freed": freed, "only_copies": entry.has_only_copies}
+            for entry, limit, freed in surplus
+        ]
+        totals = {"kept": len(kept), "kept_size": kept_size, "excess": excess or None}
+        return print(json.dumps({"dry_run": dry_run, "removed": removed, **totals}, indent=1))
     verb = "would remove" if dry_run else "removed"
     for entry, limit, freed in surplus:
         loss = "; with the only copies of files that it changed" if entry.has_only_copies else ""
         print(f"{verb} {printable(entry.id)} ({size(freed)}, over the {limit} limit{loss})")
-    kept = set(index.entries.values()) - {session.entry for session in surplus}
-    left = f"{len(kept):,} kept, {size(history.HistorySize(index, kept).total)}"
+    left = f"{len(kept):,} kept, {size(kept_size)}"
     print(f"{verb} {plural(len(surplus), 'session')}, {size(sum(each.freed for each in surplus))}; {left}")
-    if excess := history.describe_excess(index, kept, limits):
+    if excess:
         print(excess)
 
 

@@ -82,6 +82,7 @@ def verify(
     head: Annotated[
         str | None, typer.Option(metavar="HEX", help="The head from the closing summary, to compare with.")
     ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Check that no event was edited, removed or reordered. Exits 1 if one was."""
     from sandbox.record import verify as chain
@@ -91,6 +92,9 @@ def verify(
     folder = find_session(session)
     with progress("Checking events", folder.info().events) as show:
         result = chain.verify(folder, head and head.lower(), show)
+    if as_json:
+        print(json.dumps(result.as_json(folder), indent=1))
+        raise typer.Exit(bool(result.problems))
     if result.problems:
         _print([f"session {folder.id}: NOT intact", *(f"  {printable(text)}" for text in result.problems)])
         raise typer.Exit(1)

@@ -26,6 +26,12 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Skip the question.
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", "-n", help="Show the whole plan and change nothing.")
 ]
+PlanJsonOption = Annotated[bool, typer.Option("--json", help="With --dry-run: the plan as JSON.")]
+
+
+def _require_dry_run(as_json: bool, dry_run: bool) -> None:
+    if as_json and not dry_run:
+        raise SandboxError("--json shows the plan and changes nothing, so add --dry-run")
 
 
 def _refuse_beside_since(since: str | None, others: dict[str, object]) -> None:
@@ -49,6 +55,7 @@ def diff(
     ignored: Annotated[bool, typer.Option("--ignored", help="Include files that git ignores.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Include ignored files and .git.")] = False,
     no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="What --stat lists, as one JSON array.")] = False,
 ) -> None:
     """Show what a session changed, as a patch that `git apply` takes."""
     from sandbox.changes.timeline.timeline import Timeline
@@ -59,7 +66,7 @@ def diff(
     folder = find_session(session if since is None else since)
     opening = opened(folder, Timeline(folder).span(first, last)) if since is None else opened_since(folder)
     with opening as review:
-        print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager)
+        print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager, as_json)
 
 
 @app.command(epilog="Example: sandbox undo --path src/main.py")
@@ -84,6 +91,7 @@ def undo(
     force: Annotated[bool, typer.Option("--force", help="Also files that have changed since.")] = False,
     yes: YesOption = False,
     dry_run: DryRunOption = False,
+    as_json: PlanJsonOption = False,
 ) -> None:
     """Put the project back as it was before a session, or at one of its checkpoints."""
     from sandbox.changes.restore.rewind import restoring, span_to_redo
@@ -103,11 +111,12 @@ def undo(
     if to is not None and redo:
         raise SandboxError("--redo takes back the latest undo, whatever its checkpoint; leave out --to")
     _refuse_beside_since(since, {"SESSION": session, "--to": to, "--process": process})
+    _require_dry_run(as_json, dry_run)
     require_output()
-    folder = find_session(session if since is None else since, sys.stdout)
+    folder = find_session(session if since is None else since, sys.stderr if as_json else sys.stdout)
     if since is not None and not redo:
         with opened_since(folder) as review:
-            status = undo_flow.undo(review, paths or [], None, False, force, yes, dry_run)
+            status = undo_flow.undo(review, paths or [], None, False, force, yes, dry_run, as_json=as_json)
         raise typer.Exit(status)
     folder = session_to_redo(folder) if redo else folder
     span = span_to_redo(folder) if redo else Timeline(folder).span(to, None)
@@ -117,7 +126,7 @@ def undo(
     ):
         step = None if only is None else review.timeline.find(only).number
         status = undo_flow.undo(
-            review, paths or [], process, redo, force, yes, dry_run, supervisor, applied, step
+            review, paths or [], process, redo, force, yes, dry_run, supervisor, applied, as_json, step
         )
     raise typer.Exit(status)
 
@@ -146,6 +155,7 @@ def apply(
     ] = None,
     yes: YesOption = False,
     dry_run: DryRunOption = False,
+    as_json: PlanJsonOption = False,
 ) -> None:
     """Write a staged session's changes to the project or, with --protected, any session's held ones."""
     from sandbox.changes.restore.held import waiting_in
@@ -153,16 +163,19 @@ def apply(
     from sandbox.cli.edit_view import opened
 
     options = apply_flow.ApplyOptions(
-        paths or [], interactive, protected, skip_conflicts, force, yes, dry_run
+        paths or [], interactive, protected, skip_conflicts, force, yes, dry_run, as_json
     )
+    _require_dry_run(as_json, dry_run)
+    if as_json and interactive:
+        raise SandboxError("give only one of --json and --interactive")
     if branch is not None and (paths or interactive or skip_conflicts or force):
         raise SandboxError("--branch goes with none of --path, --interactive, --skip-conflicts and --force")
     require_output()
-    with opened(find_unapplied(session)) as review:
+    with opened(find_unapplied(session, sys.stderr if as_json else None)) as review:
         if branch is not None:
             from sandbox.cli import branch_flow
 
-            status = branch_flow.apply(review, branch, protected, dry_run)
+            status = branch_flow.apply(review, branch, protected, dry_run, as_json)
         else:
             status = (held_flow if waiting_in(review.folder) else apply_flow).apply(review, options)
     raise typer.Exit(status)

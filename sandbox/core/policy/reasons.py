@@ -69,17 +69,17 @@ class Reason(NamedTuple):
     source: str = ""  # the profile, file or flag that gave it
 
     def __str__(self) -> str:
-        text = _WORDING[self.kind].format(self.pattern)
-        return f"{text} ({self.source})" if self._names_source else text
+        is_refused_by_floor = self.is_floor and self.kind in ("hidden", "protected", "denied")
+        names_source = is_refused_by_floor or self.kind in ("read grant", "write grant")
+        return self.with_source if names_source else self.without_source
 
     @property
-    def _names_source(self) -> bool:
-        is_refused_by_floor = self.is_floor and self.kind in ("hidden", "protected", "denied")
-        return is_refused_by_floor or self.kind in ("read grant", "write grant")
+    def without_source(self) -> str:
+        return _WORDING[self.kind].format(self.pattern)
 
     @property
     def with_source(self) -> str:
-        return f"{self} ({self.source})" if self.source and not self._names_source else str(self)
+        return self.without_source + (f" ({self.source})" if self.source else "")
 
     @classmethod
     def read(cls, stored: str | None) -> "Reason":

@@ -373,7 +373,7 @@ def _rules_of(policy: Policy) -> list[object]:
 def _differences(applied: Policy, wanted: Policy) -> list[str]:
     names = []
     for section, ours, theirs in zip(Policy._fields, applied, wanted, strict=True):
-        if hasattr(ours, "_fields"):
+        if ours and hasattr(ours, "_fields"):
             names += [
                 f"{section}.{key}" for key in ours._fields if getattr(ours, key) != getattr(theirs, key)
             ]
