@@ -196,7 +196,9 @@ def test_doctor_reports_on_it(host, team):
         assert result.returncode == (found["verdict"] == "FAIL"), result.stdout
         return found["verdict"], found["detail"]
 
-    team.sets('filesystem.project = "read"\ncommands = {deny = ["touch"], default = "ask"}')
+    team.sets(
+        'filesystem.project = "read"\ncommands = {deny = ["touch"], default = "ask"}\nlimits.timeout = "1h"'
+    )
     team.file.chmod(0o666)
     verdict, detail = finding()
     assert verdict == "note" and "binds commands.deny" in detail and f"chmod go-w {FLOOR}" in detail

@@ -63,6 +63,28 @@ def test_no_grant_and_no_exec_lifts_it(host, team):
     assert [path.name for path in host.project.iterdir()] == ["ran"]
 
 
+def test_an_editors_agent_is_held_to_it(host, team):
+    team.sets('commands.deny = ["touch"]')
+    with host.start("run", "--acp", "-p", "unguarded", "sh", "-c", "touch made; echo > ran") as agent:
+        eventually((host.project / "ran").exists)
+        agent.communicate()
+    assert not (host.project / "made").exists()
+
+
+def test_so_are_compared_agents_and_their_check(host, team):
+    write(host.config / "sh.toml", '[agent]\nname = "sh"\nheadless = "-c {prompt}"')
+
+    def result(task, check):
+        compared = host.sandbox(
+            "compare", "--json", "-p", "unguarded", "--agent", "sh", "--check", check, task
+        )
+        return compared.returncode
+
+    assert result("touch a", "touch b") == 0
+    team.sets('commands.deny = ["touch"]')
+    assert [result("touch a", "true"), result("true", "touch b")] == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("policy", "level", "advice"),
     [

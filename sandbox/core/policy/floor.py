@@ -32,7 +32,8 @@ def hold_to(floor: Floor, policy: Policy) -> Policy:
     for name, key, most in _ceilings(floor):
         if not (wanted := getattr(getattr(policy, name), key)) or wanted > most:
             policy, show = changed(name, key, most), settings_of(SECTIONS[name])[key].kind.show
-            notes += [f"{name}.{key} is {show(most)}, not {show(wanted)}: {FLOOR_FILE} sets that limit"]
+            instead = f", not {show(wanted)}" if wanted else ""
+            notes.append(f"{name}.{key} is {show(most)}{instead}: {FLOOR_FILE} sets that limit")
     if floor.value("filesystem", "hide_env_files") and not policy.filesystem.hide_env_files:
         policy = changed("filesystem", "hide_env_files", True)
         notes.append(f".env files stay hidden: {FLOOR_FILE} sets filesystem.hide_env_files")

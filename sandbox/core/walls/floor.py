@@ -17,6 +17,7 @@ from sandbox.core.policy.project import find_project
 from sandbox.core.policy.protection import FloorPaths, Protection
 from sandbox.core.policy.reasons import FLOOR_FILE, FLOOR_FOLDER
 from sandbox.core.walls import protecting, search
+from sandbox.core.walls.grants import SSH_AGENT
 from sandbox.core.walls.mounts import Mount, View
 from sandbox.core.walls.plan_inputs import PlanInputs
 
@@ -101,8 +102,7 @@ class FloorWalls:
 
 
 def _is_shown_elsewhere(mount: Mount) -> bool:
-    """A cache, or the ssh agent's socket."""
-    return mount.kind in ("cache", "read") and not mount.is_host
+    return mount.kind == "cache" or mount.path == SSH_AGENT
 
 
 def _real(path: str) -> str:
