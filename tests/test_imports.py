@@ -37,6 +37,7 @@ def test_a_warm_run_imports_only_what_it_needs(host, flags):
     imported = set((host.root / "imports").read_text().split())
     assert {"sandbox.core.guards.observer", "sandbox.record.recorder"} <= imported
     assert not {"sandbox.core.guards.marking", "sandbox.core.policy.hooks", "sandbox.acp"} & imported
+    assert not {"sandbox.core.policy.floor", "sandbox.core.walls.floor"} & imported
     imported -= {"subprocess", "shutil"} if "psutil" in imported else set()  # a slow run gets a first sample
     assert imported & TOO_SLOW <= ({"asyncio", "subprocess", "logging", "ssl"} if flags else set())
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.support.host import PYTHON, eventually, write
+from tests.support.host import PATIENCE, PYTHON, eventually, write
 from tests.support.isolation import CHECKOUT
 from tests.support.team import FLOOR, shell_status
 
@@ -89,8 +89,9 @@ def test_limits_can_only_be_lowered(host, team):
 
 def test_its_time_limit_ends_a_run_that_asked_for_more(host, team):
     team.sets('limits.timeout = "1s"')
-    result = host.sandbox("run", "--timeout", "1h", "sleep", "1000")
-    assert result.returncode == 124 and FLOOR in result.stderr
+    # On a busy machine, the limit may come before the command's exec is on record.
+    with host.start("run", "--timeout", "1h", "sleep", "1000", unchecked=True) as run:
+        assert FLOOR in run.communicate(timeout=PATIENCE)[1] and run.returncode == 124
 
 
 def test_its_plugins_run_beside_the_users(host, team):
