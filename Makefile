@@ -60,6 +60,7 @@ test-kernels: setup
 	scripts/test-kernels $(KERNELS)
 
 bench: test-agents
+	scripts/system-packages bench
 	$(BIN)/python -m bench $(BENCH)
 
 # FUZZ is the seconds for each target, then the targets if not all: make fuzz FUZZ='300 dns relay'

@@ -69,7 +69,7 @@ class Figures:
         """
         for ours in (name for name in self._values if name.startswith("sandbox")):
             released = ours.replace("sandbox", RELEASE, 1)
-            for quantity in (*costs, *rates):
+            for quantity in (*costs, *rates) if released in self._values else ():
                 pair = (released, ours) if quantity in rates else (ours, released)
                 text = f"{' / '.join(pair)}, {quantity}"
                 yield judge(text, self.ratio(*pair, quantity), "at most", MOST_REGRESSION)

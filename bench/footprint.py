@@ -52,7 +52,7 @@ def memory(bench):
     yield from figures.against_release(SHARE)
     few, many = (f"sandbox, {count:,} events" for count in counts)
     for name in (few, many):
-        yield judge(f"MB of {name}", figures.median(name, SHARE), "under", 150)
+        yield judge(f"MB of {name}", figures.median(name, SHARE), "under", 100)
     yield judge("flat: memory at ten times the events", figures.ratio(many, few, SHARE), "at most", 1.2)
 
 

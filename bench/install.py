@@ -14,7 +14,7 @@ from tests.support.node import CACHE, ensure_node, ensure_packages
 
 SRT_VERSION = "0.0.84"
 SANDLOCK_VERSION = "0.9.0"
-PROGRAMS = ("bwrap", "strace", "socat", "rg", "git", "make", "cc", "curl", "zsh", "busybox")
+PROGRAMS = ("bwrap", "strace", "socat", "rg", "git", "make", "cc", "curl", "zsh", "busybox", "ruby", "perl")
 
 
 class Tools(NamedTuple):
@@ -27,7 +27,7 @@ class Tools(NamedTuple):
 
 def tools(with_other_peers, with_cpython_tests):
     if missing := [name for name in PROGRAMS if not shutil.which(name)]:
-        raise SystemExit(f"not installed: {', '.join(missing)}; `make test-setup` installs them")
+        raise SystemExit(f"not installed: {', '.join(missing)}; `make bench` installs them")
     versions = {
         "sandbox": install(CHECKOUT, CACHE / "installed/current"),
         RELEASE: install_release(CACHE / "installed/release"),

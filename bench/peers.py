@@ -20,7 +20,7 @@ from tests.support.node import CACHE
 
 PYTHON = os.path.realpath(sys.executable)
 VERSIONS = (RELEASE, "sandbox")
-PEERS = ("none", "bubblewrap", "strace", "srt", "sandlock", *VERSIONS)
+PEERS = ("none", "bubblewrap", "floor", "strace", "srt", "sandlock", *VERSIONS)
 LONGEST_RUN = 1800
 
 _SANDLOCK = """
@@ -64,7 +64,9 @@ class Bench:
         self.has_other_peers = tools.srt is not None
 
     def taking_part(self, peers):
-        return [peer for peer in peers if self.has_other_peers or version_of(peer)]
+        return [
+            peer for peer in peers if self.has_other_peers or version_of(peer) or peer in ("none", "floor")
+        ]
 
     def env_of(self, peer):
         """Each version has a state folder of its own, so that neither pays for the other's history."""
@@ -86,7 +88,7 @@ class Bench:
         os.mkdir(self.env["TMPDIR"])
 
     def run(self, peer, command, hosts=(), flags=(), cwd=None):
-        """`peer` is one of PEERS, or one of VERSIONS and ` light`. `flags` are for those alone."""
+        """`peer` is one of PEERS, or one of VERSIONS and ` light` or ` private`. `flags` are for those alone."""
         result = self.execute(self.wrapped(peer, command, hosts, flags), cwd, peer)
         if peer == "strace":
             expect(
@@ -130,11 +132,19 @@ class Bench:
             return command
         if version_of(peer):
             level = "light" if peer.endswith(" light") else "full"
+            flags = [*flags, *["--private", "node_modules"] * peer.endswith(" private")]
             allowed = (word for host in hosts for word in ("--allow-host", host))
             return [self.command_of(peer), "run", "--observe", level, *allowed, *flags, "--", *command]
         if peer == "bubblewrap":
             view = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--bind", self.root, self.root]
             return ["bwrap", "--unshare-all", "--die-with-parent", *view, *command]
+        if peer == "floor":
+            return [
+                self.command_of("sandbox").with_name("python"),
+                "-I",
+                Path(__file__).with_name("floor.py"),
+                *command,
+            ]
         if peer == "strace":
             return [
                 "strace",

@@ -27,9 +27,9 @@ def startup(bench):
     yield from figures.show(0, "srt")
     yield from figures.against_release("ms")
     if bench.has_other_peers:
-        yield judge("sandbox / srt", figures.ratio("sandbox", "srt", "ms"), "at most", 0.4)
+        yield judge("sandbox / srt", figures.ratio("sandbox", "srt", "ms"), "at most", 0.3)
         ratio = figures.ratio("sandbox, allowlist", "srt, allowlist", "ms")
-        yield judge("sandbox / srt, with an allowlist", ratio, "at most", 0.6)
+        yield judge("sandbox / srt, with an allowlist", ratio, "at most", 0.5)
 
 
 def big_project(bench):

@@ -10,15 +10,20 @@ import tarfile
 from functools import partial
 from pathlib import Path
 
-from bench.figures import Figures, expect, judge
+from bench.figures import Figures, divide, expect, judge
 from bench.peers import PEERS, PYTHON, VERSIONS
+from tests.support.installed import RELEASE
 
-INSIDE, IN_ALL = "s inside", "s in all"
+INSIDE, IN_ALL, TO_EXIT = "s inside", "s in all", "s to exit"
 WITH_LIGHT = (*PEERS, *(f"{version} light" for version in VERSIONS))
+LAUNCH = "a launch of `true`"
 SUITE = ("argparse", "fractions", "textwrap", "configparser")
 
 # Targets for the ratio of two contenders' times inside.
-AGAINST_TRACERS = (("sandbox", "strace", "at most", 1), ("sandbox", "sandlock", "under", 1))
+NEAR_THE_FLOOR = (
+    ("sandbox", "floor", "at most", 1.5),
+    *(("sandbox", peer, "at most", 1) for peer in ("strace", "sandlock", RELEASE)),
+)
 LIGHT = ("sandbox light", "none", "at most", 1.15)
 
 
@@ -27,7 +32,7 @@ def processes(bench):
     count = bench.scaled(1000)
     script = f"n=0; for i in $(seq {count}); do {shutil.which('true')} && n=$((n + 1)); done"
     figures = _compare(bench, PEERS, script, "echo $n", count, events=2 * count)
-    yield from _verdicts(bench, figures, *AGAINST_TRACERS)
+    yield from _verdicts(bench, figures, *NEAR_THE_FLOOR)
 
 
 def commit(bench):
@@ -35,8 +40,10 @@ def commit(bench):
     count = _make_archive(bench)
     script = "tar xf files.tar; git init -q; git add tree; git commit -qm all"
     check = "git ls-tree -r HEAD | wc -l"
-    figures = _compare(bench, WITH_LIGHT, script, check, count, events=2 * count)
-    yield from _verdicts(bench, figures, *AGAINST_TRACERS, LIGHT)
+    figures = _compare(bench, (*WITH_LIGHT, LAUNCH), script, check, count, events=2 * count)
+    yield from _verdicts(bench, figures, *NEAR_THE_FLOOR, LIGHT)
+    exit_time = divide(figures.median("sandbox", TO_EXIT), figures.median(LAUNCH, IN_ALL))
+    yield judge("from the command's end to our exit / a launch", exit_time, "at most", 1)
 
 
 def build(bench):
@@ -57,7 +64,7 @@ def build(bench):
     )
     (given / "Makefile").write_text("CFLAGS = -O1\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
     figures = _compare(bench, PEERS, "make -s -j2", "./main", count, events=4 * count)
-    yield from _verdicts(bench, figures, *AGAINST_TRACERS)
+    yield from _verdicts(bench, figures, ("sandbox", "none", "at most", 1.1))
 
 
 def npm(bench):
@@ -72,8 +79,10 @@ def npm(bench):
     (given / "package.json").write_text(json.dumps(manifest))
     script = "npm install --offline --silent --no-audit --no-fund --no-update-notifier --cache .npm"
     check = "find node_modules -name '*.js' | wc -l"
-    figures = _compare(bench, PEERS, script, check, 29 * len(names), events=30 * len(names))
-    yield from _verdicts(bench, figures, *AGAINST_TRACERS)
+    peers = (*PEERS, "sandbox private")
+    figures = _compare(bench, peers, script, check, 29 * len(names), events=30 * len(names))
+    targets = ("sandbox", "none", "at most", 1.2), ("sandbox private", "none", "at most", 1.1)
+    yield from _verdicts(bench, figures, *targets)
 
 
 def churn(bench):
@@ -81,7 +90,7 @@ def churn(bench):
     count = _make_archive(bench)
     script = "n=0; for i in 1 2 3; do tar xf files.tar; n=$((n + $(rm -rv tree | grep -c file-))); done"
     figures = _compare(bench, WITH_LIGHT, script, "echo $n", 3 * count, events=6 * count)
-    yield from _verdicts(bench, figures, ("sandbox", "strace", "at most", 1.25), LIGHT)
+    yield from _verdicts(bench, figures, *NEAR_THE_FLOOR, LIGHT)
 
 
 def suite(bench):
@@ -97,30 +106,40 @@ def suite(bench):
 
 def _compare(bench, peers, script, check, expected, events, flags=()):
     """Each run has a fresh project. After the clock stops, `check` must print `expected`."""
-    timed = f"set -e; began=$(date +%s%N); {script}; echo $(($(date +%s%N) - began)); {check}"
+    timed = f"set -e; began=$(date +%s%N); {script}; echo $(($(date +%s%N) - began)); {check}; date +%s%N"
 
     def once(peer):
+        if peer == LAUNCH:
+            bench.empty_project()
+            return {IN_ALL: bench.run("sandbox", ["true"]).seconds}
         bench.empty_project()
         bench.empty_tmp()  # as ours always is; npm keeps its compiled code there
         shutil.copytree(_given(bench), bench.project, dirs_exist_ok=True)
         os.sync()
         result = bench.run(peer, ["sh", "-c", timed], flags=flags)
-        nanoseconds, _, printed = result.output.partition("\n")
-        expect(printed.strip() == str(expected), f"printed {result.output[-200:]!r}, not {expected}")
+        nanoseconds, *printed, ended = result.output.splitlines()
+        expect(
+            "\n".join(printed).strip() == str(expected), f"printed {result.output[-200:]!r}, not {expected}"
+        )
         if peer in VERSIONS:
             recorded = bench.latest(peer)[1].events or 0
             expect(recorded >= events, f"recorded {recorded:,} events, fewer than {events:,}")
-        return {INSIDE: int(nanoseconds) / 1e9, IN_ALL: result.seconds}
+        return {
+            INSIDE: int(nanoseconds) / 1e9,
+            IN_ALL: result.seconds,
+            TO_EXIT: result.ended - int(ended) / 1e9,
+        }
 
-    contenders = {peer: partial(once, peer) for peer in bench.taking_part(peers)}
-    return Figures(contenders, bench.runs, lambda peer: bench.run(peer, ["true"]))
+    contenders = {peer: partial(once, peer) for peer in peers if peer == LAUNCH or bench.taking_part([peer])}
+    return Figures(contenders, bench.runs, lambda peer: peer == LAUNCH or bench.run(peer, ["true"]))
 
 
 def _verdicts(bench, figures, *targets):
     yield from figures.show(baseline="none")
     yield from figures.against_release(INSIDE, IN_ALL)
-    for ours, other, relation, target in targets if bench.has_other_peers else ():
-        yield judge(f"{ours} / {other}", figures.ratio(ours, other, INSIDE), relation, target)
+    for ours, other, relation, target in targets:
+        if bench.taking_part([other]):
+            yield judge(f"{ours} / {other}", figures.ratio(ours, other, INSIDE), relation, target)
 
 
 def _given(bench):

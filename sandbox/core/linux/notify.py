@@ -15,7 +15,7 @@ from sandbox.core.linux.process import SockFprog, pidfd_getfd, pidfd_open
 CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
 
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
-_RECV, _SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
+RECV, SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _ADDFD = 0x40182103
 _SYNC_WAKE_UP = 1
 _GUESTS_WAIT_MS = 10  # no signal ends a poll
@@ -56,7 +56,7 @@ class Listener:
         self._turn = 0
         self._buffer = bytearray(_BLANK)
         pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
-        self._arguments = fd, ctypes.c_ulong.from_param(_RECV), ctypes.byref(pinned)
+        self._arguments = fd, ctypes.c_ulong.from_param(RECV), ctypes.byref(pinned)
         self._ioctl = plain_libc.ioctl  # fcntl's own retries after a signal, from Python 3.14 on
         self._poller = select.poll()
         for source in (fd, self.of_guests):
@@ -116,7 +116,7 @@ class Listener:
 
     def _send(self, listener: int, packed: bytes) -> bool:
         try:
-            fcntl.ioctl(listener, _SEND, packed)
+            fcntl.ioctl(listener, SEND, packed)
         except InterruptedError:
             return self._send(listener, packed)
         except (FileNotFoundError, BlockingIOError):  # the latter after `answer_with`
