@@ -39,18 +39,18 @@ print(number + 1)
 
 # Neither sets SA_RESTART, and neither tries again.
 _RUBY = """
-trap("ALRM") {}
-parent = Process.pid
-ticker = fork { loop { Process.kill("ALRM", parent); sleep 0.001 } }
-Integer(ARGV[0]).times { |number| begin; Dir.mkdir("made-#{number}"); rescue Errno::EINTR; end }
-Process.kill("KILL", ticker)
+trap("CHLD") {}
+Integer(ARGV[0]).times do |number|
+  Process.detach(spawn("true"))
+  begin; Dir.mkdir("made-#{number}"); rescue Errno::EINTR; end
+end
 puts ARGV[0]
 """
 
 _PERL = """
 $SIG{CHLD} = sub { 1 while waitpid(-1, 1) > 0 };
 for my $number (1 .. $ARGV[0]) {
-    fork or POSIX::_exit(0);
+    fork or exec "true";
     mkdir "made-$number";
 }
 print "$ARGV[0]\\n";
@@ -58,7 +58,7 @@ print "$ARGV[0]\\n";
 
 PROGRAMS = {
     "Ruby": ["ruby", "-e", _RUBY],
-    "Perl": ["perl", "-MPOSIX", "-e", _PERL],
+    "Perl": ["perl", "-e", _PERL],
     "dash": ["dash", "-c", _SHELL, "-"],
     "bash": ["bash", "-c", _SHELL, "-"],
     "zsh": ["zsh", "-fc", _SHELL, "-"],
@@ -83,8 +83,8 @@ def eintr(bench):
                 lost[peer] += count - len(list(bench.project.glob("made-*")))
             print(f"  {name:<16}", *(f"{lost[peer]:>14,}" for peer in PEERS), flush=True)
             if name in ("Ruby", "Perl"):
-                text = f"{name} lost {lost['sandbox']:,}, and {lost[RELEASE]:,} under {RELEASE} (target: a tenth)"
-                yield Verdict(text, lost["sandbox"] <= lost[RELEASE] / 10)
+                text = f"{name} lost {lost['sandbox']:,}, and {lost[RELEASE]:,} under {RELEASE}"
+                yield Verdict(f"{text} (target: a tenth)", lost["sandbox"] <= lost[RELEASE] / 10)
             totals = {peer: totals[peer] + lost[peer] for peer in PEERS}
     expect(totals["none"] == 0, "files were lost with no sandbox, so the count is not of EINTR")
     text = f"lost at the level light: {totals['sandbox light']:,} (target: 0); at full: {totals['sandbox']:,}"

@@ -88,7 +88,7 @@ class Bench:
         os.mkdir(self.env["TMPDIR"])
 
     def run(self, peer, command, hosts=(), flags=(), cwd=None):
-        """`peer` is one of PEERS, or one of VERSIONS and ` light` or ` private`. `flags` are for those alone."""
+        """`peer` is one of PEERS, or a version and ` light` or ` private`. `flags` are for those alone."""
         result = self.execute(self.wrapped(peer, command, hosts, flags), cwd, peer)
         if peer == "strace":
             expect(

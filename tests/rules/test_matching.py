@@ -404,6 +404,13 @@ def test_a_command_is_denied_by_its_own_text_whatever_else_is_allowed(argv, data
     assert judge(with_rules(commands, "deny", "config.toml", text), argv).verdict.decision == "deny"
 
 
+@pytest.mark.parametrize("words", ["-f", "origin +main", "--mirror", "origin :old"])
+def test_a_yes_to_a_drastic_push_that_no_rule_names_covers_it(words):
+    commands, argv = CommandSettings(default="ask"), ["git", "push", *words.split()]
+    granted = with_rules(commands, "allow", GRANTED, judge(commands, argv).grant)
+    assert judge(granted, argv).verdict.decision == "allow"
+
+
 @given(ARGVS, st.data())
 def test_each_grant_ends_its_question(argv, data):
     commands, asked = data.draw(rules_about(argv)), []

@@ -244,7 +244,7 @@ def test_the_question_counts_the_commits_that_it_does_not_name(host, forge):
 
 @pytest.mark.parametrize("remote", ["origin", HTTPS.format("app")])
 def test_an_answer_is_revoked_by_the_names_that_its_question_used(host, forge, remote):
-    answered(host, "git push origin main:topic", "always", "always")
+    answered(host, "git fetch origin; git push origin main:topic", "always", "always")
     said = host.sandbox("revoke", "--remote", remote, "--push", f"{remote} topic", check=True).stdout
     assert said.endswith("https://git.test/team/app, https://git.test/team/app topic\n")
     assert host.run("git fetch origin").returncode

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 from tests.support.model_server import reply_to
 
-SIGNED = "madeUpSignature"
+SIGNED = "madeUpSignatureQ7x9Zk2w4"  # no piece of its base64 occurs in a program
 _ACCOUNT = {"uuid": "11111111-1111-4111-8111-111111111111", "email": "me@example.com"}
 _ORGANIZATION = {"uuid": "22222222-2222-4222-8222-222222222222", "organization_type": "claude_enterprise"}
 _WORKSPACE = {

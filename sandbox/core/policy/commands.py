@@ -156,10 +156,13 @@ def grant_for(readings: Iterable[Invocation]) -> str:
         if not word.text or word.text[0] in "-~" or "*" in word.text:
             break
         tokens += filter(None, (word.after, word.text))
+    if is_push(program.name, reading.texts):
+        tokens += sorted(drastic_flags(reading))
     # A name that is no rule, such as `a=b`, is answered for this once only.
     for text in (shlex.join(tokens), shlex.quote(tokens[0])):
         try:
-            if surely_matches(parse_command_rule(text), reading):
+            pattern = parse_command_rule(text)
+            if surely_matches(pattern, reading._replace(flags=reading.flags | pattern.flags)):
                 return text
         except ValueError:
             continue
