@@ -146,7 +146,7 @@ class Session:
 
     def verify(self) -> dict[str, Any]:
         """What `verify --json` prints."""
-        from sandbox.record.verify import verify
+        from sandbox.report.kept_digest import verify
 
         return verify(self.folder).as_json(self.folder)
 

@@ -12,6 +12,8 @@ from sandbox.core.ipc.events import Actor, Event, Exec, Exit, FileEvent
 from sandbox.record.rows import Change, OverwrittenEdit, Sample
 
 STORE_VERSION = 1
+MANY_EVENTS = 30_000  # a report reads fewer in less time than its imports take
+_MANY_BYTES = 2 << 20
 
 # Each event is stored as the very line that is hashed and printed, so no column can disagree with it.
 _SCHEMA = f"""
@@ -61,7 +63,9 @@ class Writer:
         # A killed process loses nothing that it committed; only a power cut can.
         # Rows are only appended, so a small cache serves as well as the usual 2 MB.
         self.database.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -256;" + _SCHEMA)
-        self.count = 0
+        self.count = self.unconfirmed = 0
+        self._notable: list[str] = []  # the lines that a report does more with than count them
+        self._notable_bytes = 0
         self.head = chain_start(session_id)
         self._rows: list[tuple[int, str, bytes]] = []
         self._execs: list[tuple[int, int]] = []  # the timeline names a process by the observer's number
@@ -97,8 +101,21 @@ class Writer:
             f'{{"seq":{self.count},"time":"{self._timestamp(event.time_ns)}","kind":"{event.kind}",'
             f'"action":"{event.action}","outcome":"{event.outcome}",{self._actor_json}{rest}'
         )
+        if isinstance(event, FileEvent) and event.outcome == "unconfirmed":
+            self.unconfirmed += 1
+        if not isinstance(event, FileEvent) or event.outcome == "blocked" or event.area == "granted":
+            self._notable.append(line)
+            self._notable_bytes += len(line)
         self.head = chain_next(self.head, line)
         self._rows.append((self.count, line, self.head))
+
+    @property
+    def is_long(self) -> bool:
+        return self.count >= MANY_EVENTS or self._notable_bytes > _MANY_BYTES
+
+    def take_notable(self) -> list[str]:
+        lines, self._notable = self._notable, []
+        return lines
 
     def sample(self, sample: Sample) -> None:
         self.database.execute("INSERT INTO samples VALUES (?, ?, ?, ?)", sample)

@@ -88,6 +88,20 @@ class Attention:
         self._latest = ""
         self._times: dict[tuple[object, ...], str] = {}  # a held write is recorded a moment after it was made
 
+    def state(self) -> dict[str, Any]:
+        return {
+            "items": [(key, item, self._times[key]) for key, item in self._items.items()],
+            "counts": list(self._counts.items()),
+            "rest": (self.omitted, sorted(self.found), self.mounts, self._latest),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for key, item, time in state["items"]:
+            self._items[tuple(key)], self._times[tuple(key)] = item, time
+        self._counts.update({key if isinstance(key, str) else tuple(key): n for key, n in state["counts"]})
+        self.omitted, found, self.mounts, self._latest = state["rest"]
+        self.found = set(found)
+
     def items(self) -> list[Item]:
         """A refused write to a folder that is merely read-only is the commonest item, and says least."""
         keys = sorted(self._items, key=lambda key: self._times.get(key, ""))

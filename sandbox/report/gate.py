@@ -33,7 +33,7 @@ def failures(reading: Reading, kinds: list[str]) -> list[str]:
     elif (
         "secret" in kinds
         and "secret" not in found
-        and not coverage.watched_secrets(reading.info, reading.start)
+        and not coverage.watched_secrets(reading.info, reading.digest.start)
     ):
         lines.append("secret: attempts on secrets were not watched")
     return lines

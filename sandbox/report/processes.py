@@ -4,6 +4,7 @@ import heapq
 import os
 import re
 from array import array
+from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -23,6 +24,7 @@ _NAMES_KEPT = 5000
 _SHAPES_KEPT = 20_000
 _COMMAND_WIDTH = 1000
 _UNKNOWN = -1
+_COLUMNS = ("_seq", "_parent", "_depth", "_status", "_name", "_rank", "_origin", "_is_part")
 
 # Installed programs that only a compiler or git starts. The sandbox cannot write to these folders.
 _TOOL_PART = re.compile(
@@ -45,6 +47,17 @@ class ExecTree:
         self._is_part = bytearray()
         self._names = {"other programs": 0}
         self._repeats: Counter[int] = Counter()
+
+    def state(self) -> dict[str, Any]:
+        """Enough to show the tree, and not to add to it."""
+        columns = {name: b64encode(getattr(self, name)).decode() for name in _COLUMNS}
+        return columns | {"names": list(self._names)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name in _COLUMNS:
+            column, data = getattr(self, name), b64decode(state[name])
+            (column.frombytes if isinstance(column, array) else column.extend)(data)
+        self._names = {name: index for index, name in enumerate(state["names"])}
 
     def add_exec(self, record: Record) -> None:
         argv, parent = record["argv"], self._index(record.get("parent"))

@@ -4,32 +4,27 @@ import contextlib
 import functools
 import heapq
 import os
-from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from operator import itemgetter
 from typing import Any
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.guards.holding.waiting import HeldChange, WaitingChanges
-from sandbox.core.policy.housekeeping import Housekeeping
+from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.record.rows import Change, Record
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store
-from sandbox.report import coverage, processes, wording
+from sandbox.record.writer import MANY_EVENTS
+from sandbox.report import coverage, kept_digest, processes, wording
 from sandbox.report.attention import Attention
+from sandbox.report.digest import EventDigest
 from sandbox.report.generated import GeneratedTrees
-from sandbox.report.log import detail
 from sandbox.report.summary import ChangeTotals, is_gits
-from sandbox.report.traffic import Traffic
 
 REPORT_VERSION = 1
 CHANGES_LISTED = 20_000
 PROCESSES_LISTED = 5000
-DECISIONS_LISTED = 100
 TREES_LISTED = 2000
 CHECKPOINTS_LISTED = 2000
-_OF_A_PUSH = ("remote", "ref", "old", "new", "forced", "outcome", "error")
 
 Report = dict[str, Any]
 
@@ -53,33 +48,19 @@ class Reading:
         self.checkpoints: list[dict[str, Any]] = []  # from the timeline, which the caller reads
         self.store: Store | None = None
         self.damage: DamagedError | None = None
-        self.tree = processes.ExecTree(self._event)
-        self.attention = Attention(self.info.project)
-        self._traffic = Traffic()
-        self._totals = ChangeTotals()
-        self._counts = dict.fromkeys(
-            ("events", "commands", "blocked", "unconfirmed", "changes", "sources"), 0
-        )
-        self._decisions: list[dict[str, Any]] = []
-        self._pushes: list[dict[str, Any]] = []
-        self.start: Record = {}
-        self._end: Record = {}
-        self.marks: list[Record] = []  # the checkpoints' events
-        self._walked: list[dict[str, Any]] = []
-        self._held = self._held_changes(folder)  # until their events have come
-        self._last: Record | None = None
+        self.digest = EventDigest(self.info.project, self._event)
+        self._totals, self._counts = ChangeTotals(), {"changes": 0, "sources": 0}
         with self.noting_damage():
             self.store = Store(folder)
-            for record in self.store.events():
-                self._add(record)
-                if record["seq"] % 1000 == 0:
-                    progress(record["seq"])
-        self.attention.checkpoint = None
+            self._read_events(self.store, progress)
+        self._note_held(folder)
         self.generated = GeneratedTrees(self._stored_changes())
         self._changes = heapq.nsmallest(CHANGES_LISTED, self._read_changes(), key=_importance)
-        for change in self._held.values():
-            self.attention.add_held(change, folder.id, {})
         self._note_ending(folder)
+
+    @property
+    def attention(self) -> Attention:
+        return self.digest.attention
 
     def close(self) -> None:
         if self.store:
@@ -98,28 +79,31 @@ class Reading:
 
     @property
     def last_seq(self) -> int:
-        return self._last["seq"] if self._last else 0
+        return int(self.digest.last.get("seq", 0))
 
     @property
     def duration(self) -> float:
-        last = seconds_of(self._last) if self._last else self.info.started
+        last = seconds_of(self.digest.last) if self.digest.last else self.info.started
         return max((self.info.ended or last) - self.info.started, 0)
 
     def report(self, processes_listed: int = PROCESSES_LISTED) -> Report:
-        command_behind = functools.cache(self.tree.command_behind)
-        nodes, left_out = self.tree.nodes(processes_listed)
+        command_behind = functools.cache(self.digest.tree.command_behind)
+        nodes, left_out = self.digest.tree.nodes(processes_listed)
         fate = {"state": self.state, "duration": self.duration, **self._since}
-        trees, prompts = self.generated.trees(), [mark for mark in self.marks if mark["trigger"] == "prompt"]
-        usage = {key: self._end.get(key) for key in ("cpu", "peak_memory")}
+        trees, prompts = (
+            self.generated.trees(),
+            [mark for mark in self.digest.marks if mark["trigger"] == "prompt"],
+        )
+        usage = {key: self.digest.end.get(key) for key in ("cpu", "peak_memory")}
         return {
             "version": REPORT_VERSION,
             "session": self.info._asdict() | fate | usage,
-            "totals": self._counts | vars(self._totals) | {"changed": str(self._totals)},
+            "totals": self.digest.counts | self._counts | vars(self._totals) | {"changed": str(self._totals)},
             "attention": [
                 item | {"command": command_behind(item["process"])} for item in self.attention.items()
             ],
-            "unwatched": coverage.unwatched(self.info, self.start),
-            "walked": [each | {"command": command_behind(each["process"])} for each in self._walked],
+            "unwatched": coverage.unwatched(self.info, self.digest.start),
+            "walked": [each | {"command": command_behind(each["process"])} for each in self.digest.walked],
             "changes": [
                 change._asdict() | {"command": command_behind(change.process), "tree": tree}
                 for change, tree in self._changes
@@ -129,11 +113,11 @@ class Reading:
                 {"number": mark["number"], "label": mark["label"]} for mark in prompts[-CHECKPOINTS_LISTED:]
             ],
             "checkpoints": self.checkpoints[-CHECKPOINTS_LISTED:],
-            "hosts": self._traffic.hosts(),
-            "pushes": self._pushes,
-            "listening": self._traffic.listening,
-            "unserved": self._traffic.unserved.ports(),
-            "decisions": self._decisions,
+            "hosts": self.digest.traffic.hosts(),
+            "pushes": self.digest.pushes,
+            "listening": self.digest.traffic.listening,
+            "unserved": self.digest.traffic.unserved.ports(),
+            "decisions": self.digest.decisions,
             "processes": nodes,
             "omitted": {
                 "attention": self.attention.omitted,
@@ -149,72 +133,16 @@ class Reading:
         assert self.store is not None
         return self.store.event(seq)
 
-    def checkpoint_of(self, record: Record) -> int:
-        """A command begins just before its checkpoint is made, and other events may be stored late."""
-        if record["action"] == "exec" or record.get("use") in ("named", "mentioned"):
-            index = bisect_right(self.marks, record["seq"], key=itemgetter("seq"))
-        else:
-            index = bisect_right(self.marks, record["time"], key=itemgetter("time"))
-        return self.marks[index - 1]["number"] if index else 0
-
-    def _add(self, record: Record) -> None:
-        kind, action, outcome = record["kind"], record["action"], record["outcome"]
-        is_plain = outcome != "blocked" and action not in ("secret", "push")
-        self.attention.checkpoint = None if is_plain else self.checkpoint_of(record)
-        self._last = record
-        self._counts["events"] += 1
-        if kind == "file":
-            self._counts["unconfirmed"] += outcome == "unconfirmed"
-            if record.get("area") == "granted" and outcome == "done" and action != "read":
-                self.attention.add_outside(record)
-        elif action == "exec":
-            self.tree.add_exec(record)
-            self._counts["commands"] += outcome not in ("blocked", "failed")
-        elif action == "exit":
-            self.tree.add_exit(record)
-        elif kind == "network":
-            if self._traffic.add(record):
-                self.tree.show_if_agents_own(record["process"])
-        elif kind == "policy":
-            if action != "ask" and len(self._decisions) < DECISIONS_LISTED:
-                self._decisions.append({"action": action, "text": detail(record, self.info.project)})
-            return  # a refused command or connection is an event too
-        elif action == "checkpoint":
-            self.marks.append({key: record[key] for key in ("seq", "time", "number", "trigger", "label")})
-        elif action == "secret":
-            self._add_secret(record)
-        elif action == "start":
-            self.start = record
-            self.attention.mounts = [mount["path"] for mount in record.get("plan", {}).get("mounts", ())]
-            self.tree.housekeeping = Housekeeping(record.get("agent") or {})
-        elif action == "gap":
-            self.attention.note("gap", record["missed"], count=record.get("count") or 1)
-        elif action == "mask" and record["use"] == "committed":
-            hint = f"commit {record['commit'][:10]} changes it, and may hold its mask; check that commit"
-            self.attention.note("mask", wording.in_project(record["path"], self.info.project), hint)
-        elif action == "end":
-            self._end = record
-        if action == "grant" and record["about"] == "write":
-            self.attention.mounts.append(record["subject"])
-        if action == "push" and len(self._pushes) < DECISIONS_LISTED:
-            self._pushes.append({key: record.get(key) for key in _OF_A_PUSH})
-        if action in ("push", "exec") and outcome in ("done", "unconfirmed"):
-            self.attention.add_push(record)
-        if outcome == "blocked":
-            self._counts["blocked"] += 1
-            if not record.get("held"):
-                self.attention.add_blocked(record)
-            elif change := self._held.pop(record["path"], None):
-                self.attention.add_held(change, self.info.id, record)
-            self.tree.show(record["process"], processes.URGENT)
-
-    def _add_secret(self, record: Record) -> None:
-        if record["use"] != "walked":
-            self.attention.add_secret(record, self.start.get("plan", {}).get("home", ""))
-            self.tree.show(record["process"], processes.URGENT)
-        elif len(self._walked) < DECISIONS_LISTED:
-            path = wording.in_project(record["path"], self.info.project)
-            self._walked.append({"path": path, "process": record["process"]})
+    def _read_events(self, store: Store, progress: Callable[[int], None]) -> None:
+        if kept := kept_digest.load(store.folder, self.info, self._event):
+            self.digest = kept
+            return
+        for record in store.events():
+            self.digest.add(record)
+            if record["seq"] % 1000 == 0:
+                progress(record["seq"])
+        if self.state == "ended" and MANY_EVENTS <= self.last_seq == self.info.events:
+            kept_digest.save(store.folder, self.info, self.digest)
 
     def _stored_changes(self) -> Iterator[Change]:
         with contextlib.suppress(DamagedError):  # the next reading tells of it
@@ -225,26 +153,31 @@ class Reading:
         with self.noting_damage():
             for edit in self.store.overwritten() if self.store else ():
                 self.attention.add_overwritten(edit)
-                self.tree.show(edit.process, processes.CHOSEN)
+                self.digest.tree.show(edit.process, processes.CHOSEN)
             for change in self.store.changes() if self.store else ():
                 self._counts["changes"] += 1
                 self._totals.add(change)
                 if self.attention.add_change(change) and not change.ignored:
-                    self.tree.show(change.process, processes.CHOSEN)
+                    self.digest.tree.show(change.process, processes.CHOSEN)
                 elif not is_gits(change.path):
-                    self.tree.show_if_agents_own(change.process)
+                    self.digest.tree.show_if_agents_own(change.process)
                 tree = self.generated.add(change)
                 self._counts["sources"] += tree is None and change.type != "folder"
                 yield change, tree
 
-    def _held_changes(self, folder: SessionFolder) -> dict[str, HeldChange]:
+    def _note_held(self, folder: SessionFolder) -> None:
         """A write that was held and then taken back, as by `git stash`, is not among them."""
         try:
             changes = WaitingChanges(folder.path).load()
         except SandboxError as error:
+            changes = []
             self.attention.note("damaged", str(error))
-            return {}
-        return {change.path: change for change in changes if change.keys or change.before != change.after}
+        for change in changes:
+            if change.keys or change.before != change.after:
+                write = self.digest.held_writes.get(change.path, {})
+                self.attention.checkpoint = self.digest.checkpoint_of(write) if write else None
+                self.attention.add_held(change, folder.id, write)
+        self.attention.checkpoint = None
 
     def _note_ending(self, folder: SessionFolder) -> None:
         info, note = self.info, self.attention.note

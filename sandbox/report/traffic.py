@@ -45,6 +45,17 @@ class Traffic:
         self.unserved = Unserved()
         self._hosts: dict[str, dict[str, Any]] = {}
 
+    def state(self) -> dict[str, Any]:
+        """Enough to show it, and not to add to it."""
+        hosts = [host | {"by_port": list(host["by_port"].values())} for host in self._hosts.values()]
+        return {"hosts": hosts, "listening": self.listening, "unserved": self.unserved.ports()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for host in state["hosts"]:
+            self._hosts[host["host"]] = host | {"by_port": {use["port"]: use for use in host["by_port"]}}
+        self.listening = state["listening"]
+        self.unserved.first_tries = {port: {} for port in state["unserved"]}
+
     def add(self, record: Record) -> bool:
         """Says whether the event was about a host outside the sandbox."""
         action, blocked = record["action"], record["outcome"] == "blocked"

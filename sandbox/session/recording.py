@@ -26,6 +26,7 @@ from sandbox.report.wall_hints import WallHints
 
 if TYPE_CHECKING:
     from sandbox.changes.diff.keeper import CheckpointKeeper
+    from sandbox.report.kept_digest import DigestKeeper
 
 _MANY_EVENTS = 1000
 
@@ -44,7 +45,15 @@ def record(fd: int) -> None:
 
         return CheckpointKeeper(folder, start.ignore_rules, 0 if start.first_event.stage else budget)
 
+    @functools.cache
+    def digest_keeper() -> "DigestKeeper":
+        from sandbox.report.kept_digest import DigestKeeper
+
+        return DigestKeeper(recorder.writer, plan.project)
+
     def between_batches() -> None:
+        if recorder.writer.is_long:
+            digest_keeper().catch_up()
         if recorder.last_checkpoint:
             keeper().catch_up(recorder.last_checkpoint)
         if recorder.writer.count > _MANY_EVENTS:
@@ -99,6 +108,8 @@ def record(fd: int) -> None:
     replace_changes(writer.database, tally.counting(changes))
     summary = tally.summary(info, [change for change in WaitingChanges(folder.path).load() if change.waits])
     writer.close()
+    if writer.is_long:
+        digest_keeper().finish(folder, info)
     _share_deleted_files(folder)
     remove_tree(f"{folder.path}/fresh")
     folder.save(info)

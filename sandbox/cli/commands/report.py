@@ -85,13 +85,13 @@ def verify(
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
     """Check that no event was edited, removed or reordered. Exits 1 if one was."""
-    from sandbox.record import verify as chain
+    from sandbox.report import kept_digest
 
     if head is not None and not re.fullmatch("[0-9a-fA-F]{16,64}", head):
         raise SandboxError(f"--head {head!r}: give 16 to 64 hex digits, as the closing summary shows them")
     folder = find_session(session)
     with progress("Checking events", folder.info().events) as show:
-        result = chain.verify(folder, head and head.lower(), show)
+        result = kept_digest.verify(folder, head and head.lower(), show)
     if as_json:
         print(json.dumps(result.as_json(folder), indent=1))
         raise typer.Exit(bool(result.problems))

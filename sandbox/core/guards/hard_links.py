@@ -70,7 +70,7 @@ class HardLinks:
             return _refusal("changed through a descriptor whose name is gone")
         if act != "attributes" and not file.st_mode & _writing_bits(file):
             return None  # it will fail by itself: nobody inside may override a mode
-        call = self._context.listener.last_call()
+        call = self._context.listener.in_hand
         if attribute_calls.wanted_mode(self._call_names[call[2]], call) == stat.S_IMODE(file.st_mode):
             return None  # as package managers do to every program that they link
         others = sorted(filter(self._may_change, self.index.names_of(path, file) - {path}))
@@ -149,7 +149,7 @@ class HardLinks:
 
     def _in_its_place(self, path: str, copy: os.stat_result) -> Callable[[], None]:
         def carry_out() -> None:
-            call = self._context.listener.last_call()
+            call = self._context.listener.in_hand
             with opened_again(path, copy) as fd:
                 if not attribute_calls.carry_out(self._call_names[call[2]], call, self._context.memory, fd):
                     raise OSError(errno.EOPNOTSUPP, "not on a descriptor of a hard-linked file")

@@ -16,6 +16,7 @@ from time import monotonic_ns
 from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import CheckpointMarker, Execs
+from sandbox.core.guards.exit_gate import ExitGate
 from sandbox.core.guards.file_calls import file_handlers
 from sandbox.core.guards.files import Files
 from sandbox.core.guards.git_config import GitConfigs
@@ -48,7 +49,7 @@ from sandbox.core.ipc.messages import (
 from sandbox.core.ipc.notes import Batch, Note
 from sandbox.core.linux import inotify
 from sandbox.core.linux.memory import Memory
-from sandbox.core.linux.notify import CONTINUE, Listener
+from sandbox.core.linux.notify import CONTINUE, Listener, is_exposed_until_received
 from sandbox.core.linux.process import ask_for_short_slices
 from sandbox.core.redact import Redactor
 from sandbox.core.walls.confinement import confine
@@ -140,7 +141,11 @@ class Observer:
             private = PrivateFolders(context, self._mirrors.side, self._have_mounted)
         self._files.hold_with(self._mirrors, private)
         self._known = self._execs.tasks.known
-        handlers = file_handlers(context, self._files) | self._execs.handlers()
+        handlers = file_handlers(context, self._files)
+        self._gate = ExitGate(self._listener, self._known, lambda call: self._handle(call, may_wait=False))
+        self._is_gated = start.level != "light" and is_exposed_until_received(start.numbers["seccomp"])
+        self._file_calls = {start.numbers.get(name) for name in handlers}
+        handlers |= self._execs.handlers()
         for name in ("execve", "execveat"):
             handlers[name] = _in_turn(self._catch_up, handlers[name])
         handlers["exit_group"] = _in_turn(self._look_at_masks, handlers["exit_group"])
@@ -199,14 +204,14 @@ class Observer:
     def _while_busy(self) -> None:
         """Blocks in the receiving call itself, which saves a poll for each call. A timer ends the wait."""
         receive, handle = self._listener.receive, self._handle
-        asking, dialling = self._execs.asking, self._sockets.waiting
+        asking, dialling, exiting = self._execs.asking, self._sockets.waiting, self._gate.waiting
         signal.setitimer(signal.ITIMER_REAL, TICK_NS / 1e9, TICK_NS / 1e9)
         busy = True
-        while busy and not (asking or dialling or self._finished):
+        while busy and not (asking or dialling or exiting or self._finished):
             busy, deadline = False, monotonic_ns() + TICK_NS
             while call := receive():
                 busy = True
-                if handle(call) > deadline or dialling:
+                if handle(call) > deadline or dialling or exiting:
                     break
             self._tick()
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -217,10 +222,9 @@ class Observer:
         while not self._finished:
             unsettled = self._batch or self._joining or execs.starting or execs.exits.ended
             patience = self._mirrors.patience()
-            ready = poller.poll(
-                TICK_NS / 1e6 if unsettled else 200 if execs.asking else patience and patience * 1e3
-            )
-            call = None
+            soon = TICK_NS / 1e6 if unsettled else 200 if execs.asking else patience and patience * 1e3
+            call = self._listener.receive() if self._listener.received else None
+            ready = poller.poll(0 if call else 1 if self._gate.waiting else soon)
             for fd, happened in ready:
                 if fd == self._listener.fd and happened & select.POLLIN:
                     call = call or self._listener.receive()
@@ -235,16 +239,26 @@ class Observer:
                 deadline = monotonic_ns() + TICK_NS
             if call:
                 self._handle(call)
+            self._gate.tick()
             woken_by_files = any(fd == self._watches.fd for fd, _ in ready)
-            if (call or woken_by_files) and not (execs.asking or self._sockets.waiting):
+            if (call or woken_by_files) and not (execs.asking or self._sockets.waiting or self._gate.waiting):
                 return
 
-    def _handle(self, call: Call) -> int:
+    def _handle(self, call: Call, may_wait: bool = True) -> int:
         now, tid, task = monotonic_ns(), call[1], self._known.get(call[1])
+        if tid != self._listener.in_hand[1]:  # several threads are at work
+            self._listener.receive_waiting()
         try:
             if task is None or now - task.seen > FRESH_NS:
                 task = self._execs.tasks.find(tid)
-            task.seen, task.is_changing = now, False
+            task.seen = task.called = now
+            task.is_changing = False
+            if call[2] == self._exit_group:
+                if may_wait and self._is_gated and self._gate.holds(task, call):
+                    return now
+            elif task in self._gate.waiting and call[2] in self._file_calls:
+                self._gate.release_under(task)
+            self._listener.in_hand = call
             if task.process.starting:
                 self._execs.settle(task.process, tid)
             answer = self._handlers[call[2]](task, call)

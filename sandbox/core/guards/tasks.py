@@ -32,6 +32,7 @@ class Process:
         "executed",
         "followed",
         "inner_pid",
+        "parent_pid",
         "pid",
         "pidfd",
         "refused",
@@ -42,6 +43,7 @@ class Process:
 
     def __init__(self, pid: int, inner_pid: int, pidfd: int, parent: "Process | None") -> None:
         self.pid, self.inner_pid, self.pidfd = pid, inner_pid, pidfd
+        self.parent_pid = parent.pid if parent else 0
         inherited = parent.actor if parent else None
         self.actor: Actor | None = inherited and Actor(inherited.exec_number, inner_pid, inherited.program)
         self.vouched: bool = parent.vouched if parent else False
@@ -61,11 +63,11 @@ class Process:
 class Task:
     """A thread. Its open folder in /proc goes dead with it, even if its number is used again."""
 
-    __slots__ = ("is_changing", "proc", "process", "seen", "tid")
+    __slots__ = ("called", "is_changing", "proc", "process", "seen", "tid")
 
     def __init__(self, tid: int, proc: int, process: Process) -> None:
         self.tid, self.proc, self.process = tid, proc, process
-        self.seen = 0
+        self.seen = self.called = 0  # when it was last known to live, and last made a paused call
         self.is_changing = False  # its last paused call was to change a file whose versions are saved
 
     def is_alive(self) -> bool:

@@ -7,6 +7,8 @@ import fcntl
 import os
 import select
 import struct
+from collections import deque
+from collections.abc import Sequence
 
 from sandbox.core.linux.libc import checked, libc, plain_libc
 from sandbox.core.linux.polling import is_readable
@@ -14,10 +16,11 @@ from sandbox.core.linux.process import SockFprog, pidfd_getfd, pidfd_open
 
 CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
 
-_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV, _RESTART_BEFORE_RECV = 1, 8, 32, 64
 RECV, SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
 _ADDFD = 0x40182103
 _SYNC_WAKE_UP = 1
+_MOST_RECEIVED = 256
 _GUESTS_WAIT_MS = 10  # no signal ends a poll
 
 _unpack_call = struct.Struct("QI4xi12x6Q").unpack
@@ -28,10 +31,22 @@ _BLANK = bytes(80)
 def install(seccomp: int, program: bytes) -> int:
     """Filters this process and all that it starts. Returns the listener."""
     header = ctypes.byref(SockFprog(program))
-    listener: int = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, header)
-    if listener < 0 and ctypes.get_errno() == errno.EINVAL:  # before Linux 5.19
-        listener = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER, header)
+    # With these, no signal fails a call once it is received (Linux 5.19), or before that (7.4).
+    for flags in (_WAIT_KILLABLE_RECV | _RESTART_BEFORE_RECV, _WAIT_KILLABLE_RECV, 0):
+        listener: int = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | flags, header)
+        if listener >= 0 or ctypes.get_errno() != errno.EINVAL:
+            break
     return checked(listener)
+
+
+def is_exposed_until_received(seccomp: int) -> bool:
+    """A signal can fail a call before it is received, and not afterwards."""
+
+    def is_known(flag: int) -> bool:
+        libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | flag, None)
+        return ctypes.get_errno() == errno.EFAULT
+
+    return is_known(_WAIT_KILLABLE_RECV) and not is_known(_RESTART_BEFORE_RECV)
 
 
 class _Guest:
@@ -54,10 +69,14 @@ class Listener:
         self._guests: dict[int, _Guest] = {}  # by listener
         self._came_by: dict[int, int] = {}  # the listener of each guest's call that waits
         self._turn = 0
+        self.received: deque[tuple[int, ...]] = deque()  # and not yet given out
+        self.in_hand: Sequence[int] = (0, 0)  # the call that is being judged
         self._buffer = bytearray(_BLANK)
         pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
         self._arguments = fd, ctypes.c_ulong.from_param(RECV), ctypes.byref(pinned)
         self._ioctl = plain_libc.ioctl  # fcntl's own retries after a signal, from Python 3.14 on
+        self._own, self._has_call = select.poll(), [(fd, select.POLLIN)]
+        self._own.register(fd, select.POLLIN)
         self._poller = select.poll()
         for source in (fd, self.of_guests):
             self._poller.register(source, select.POLLIN)
@@ -73,16 +92,25 @@ class Listener:
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
     def has_call(self) -> bool:
-        return any(happened & select.POLLIN for _, happened in self._poller.poll(0))
+        return bool(self.received) or any(happened & select.POLLIN for _, happened in self._poller.poll(0))
 
     def receive(self) -> tuple[int, ...] | None:
         """Blocks. Gives (id, thread, number, six arguments), or None after a signal or a lost call."""
+        if self.received:
+            return self.received.popleft()
         self._buffer[:] = _BLANK
         if self._guests:
             return self._receive_from_any()
         if self._ioctl(*self._arguments):
             return None
         return _unpack_call(self._buffer)
+
+    def receive_waiting(self) -> None:
+        """A call that waits its turn here, and not in the kernel, is safe from signals."""
+        while len(self.received) < _MOST_RECEIVED and self._own.poll(0) == self._has_call:
+            self._buffer[:] = _BLANK
+            if not self._ioctl(*self._arguments):
+                self.received.append(_unpack_call(self._buffer))
 
     def _receive_from_any(self) -> tuple[int, ...] | None:
         ready = dict(self._poller.poll(_GUESTS_WAIT_MS))
@@ -124,8 +152,8 @@ class Listener:
         return True
 
     def answer_with(self, fd: int, cloexec: bool) -> None:
-        """The call that was received last returns a copy of `fd`, as if it had opened that file."""
-        call = self.last_call()[0]
+        """The call in hand returns a copy of `fd`, as if it had opened that file."""
+        call = self.in_hand[0]
         listener = self._came_by.get(call, self.fd)
         request = bytearray(struct.pack("QIIII", call, 0, fd, 0, os.O_CLOEXEC * cloexec))
         while True:
@@ -135,11 +163,8 @@ class Listener:
         self._send(listener, _pack_answer(call, theirs, 0, 0))
 
     def still_waits(self) -> bool:
-        """Of the call that was received last. If it does, what was read of its memory is its own."""
-        return self.is_waiting(self.last_call()[0])
-
-    def last_call(self) -> tuple[int, ...]:
-        return _unpack_call(self._buffer)
+        """Of the call in hand. If it does, what was read of its memory is its own."""
+        return self.is_waiting(self.in_hand[0])
 
     def is_waiting(self, call: int) -> bool:
         try:

@@ -58,14 +58,14 @@ class Activity:
             if record["action"] != "read":
                 self.writers.add(record["process"])
         elif title == "Network" and record.get("rule") and record["action"] != "resolve":
-            hosts = self.hosts[self._reading.checkpoint_of(record)]
+            hosts = self.hosts[self._reading.digest.checkpoint_of(record)]
             if len(hosts) < _HOSTS_OF_A_STEP:
                 hosts[f"{wording.subject(kind, record, '', 80)} ({wording.base_name(record['program'])})"] = (
                     None
                 )
         if len(self.lines[title]) < _EVENTS_OF_A_LIST and not (title == "Files" and self._is_folded(record)):
             line = shorten(log.log_line(record, self._reading.info.project).strip(), 500)
-            self.lines[title].append((self._reading.checkpoint_of(record), line))
+            self.lines[title].append((self._reading.digest.checkpoint_of(record), line))
 
     def _is_folded(self, record: Record) -> bool:
         path = wording.in_project(record["path"], self._reading.info.project)

@@ -45,7 +45,7 @@ class Story:
         for each in reading.checkpoints or _without_changes(reading):
             self._add(Stretch(*(each[key] for key in ("number", "kind", "label", "summary", "changed"))))
         for node in report["processes"]:
-            number = reading.checkpoint_of({"action": "exec", "seq": node["process"]})
+            number = reading.digest.checkpoint_of({"action": "exec", "seq": node["process"]})
             self.by_number.get(number, self.turns[-1]).processes.append(node)
         for item in report["attention"]:
             if turn := self.turn_of.get(item["checkpoint"]):
@@ -95,4 +95,7 @@ class Story:
 def _without_changes(reading: Reading) -> list[dict[str, Any]]:
     """A stage has prompts too, and no way back to them."""
     start = {"number": 0, "trigger": "start", "label": ""}
-    return [mark | {"kind": mark["trigger"], "summary": "", "changed": 0} for mark in (start, *reading.marks)]
+    return [
+        mark | {"kind": mark["trigger"], "summary": "", "changed": 0}
+        for mark in (start, *reading.digest.marks)
+    ]
