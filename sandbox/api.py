@@ -5,7 +5,6 @@ Every call blocks and may be made from any thread. Those that wait for long have
 
 import contextlib
 import functools
-import json
 import os
 import signal
 import subprocess
@@ -37,12 +36,14 @@ from sandbox.core.policy.options import Options, checked_options
 from sandbox.record import sessions
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info, SessionFolder, SessionState
-from sandbox.record.store import Store
+from sandbox.record.store import Store, parse_lines
 from sandbox.session.following import recorded_ending
 from sandbox.session.spawn import Spawned, Stream, spawn
 from sandbox.session.steering import steer
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from sandbox.changes.path_history import SavedVersions
     from sandbox.session.prepare import Prepared
 
@@ -54,6 +55,7 @@ __all__ += [
     "read_version",
     "run",
     "run_async",
+    "search",
     "start",
     "verdicts",
     "versions",
@@ -135,8 +137,7 @@ class Session:
     def events(self, after: int = 0, follow: bool = False) -> Iterator[Record]:
         """The events with a `seq` above `after`. With `follow`, goes on until the session is over."""
         with Store(self.folder) as store:
-            lines = filter(None, store.follow(after)) if follow else store.lines(after)
-            yield from (json.loads(line) for _, line in lines)
+            yield from store.events(after, follow)
 
     def report(self) -> dict[str, Any]:
         from sandbox.changes.reporting import read_session
@@ -459,6 +460,36 @@ def _texts(name: str, given: object) -> list[str]:
     if any("\0" in os.fsdecode(each) for each in given):
         raise SandboxError(f"{name}: a value cannot hold a NUL byte")
     return list(map(os.fsdecode, given))
+
+
+def search(
+    session: str | None = None,
+    *,
+    paths: Sequence[Path] = (),
+    hosts: Sequence[str] = (),
+    programs: Sequence[str] = (),
+    since: "str | datetime | None" = None,
+    kinds: Sequence[str] = (),
+    blocked: bool = False,
+    follow: bool = False,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+) -> Iterator[Record]:
+    """What `log --all --json` prints, or one session's part. A damaged session gives a RuntimeWarning."""
+    from sandbox.search.filters import EventFilter
+    from sandbox.search.history_search import HistorySearch
+
+    folders, here = Folders.of(os.environ if env is None else env), os.path.abspath(cwd or ".")
+    wanted = EventFilter.parse(paths, hosts, programs, since, kinds, blocked, here, folders.home)
+    only = None if session is None else sessions.choose(folders, session, here, False)
+    found = HistorySearch(
+        folders, wanted, lambda text: warnings.warn(text, RuntimeWarning, stacklevel=2), only
+    )
+    return (
+        event | {"session": each.session}
+        for each in filter(None, found.matches(follow))
+        for event in parse_lines(each.lines)
+    )
 
 
 def versions(path: Path, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:

@@ -4,11 +4,14 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from hashlib import sha256
 from itertools import chain
-from operator import methodcaller
+from operator import add, itemgetter, methodcaller
 from typing import Any, NamedTuple, Self
+
+import msgspec
 
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
@@ -21,10 +24,22 @@ from sandbox.record.writer import STORE_VERSION, chain_next, chain_start
 # Rows are read in short transactions: a long one, held open by a slow reader, would let the WAL grow.
 _BATCH_ROWS = 1000
 _BATCH_BYTES = 1 << 20
+_ROWS_PER_FETCH = 25  # between two looks at the batch's bytes
 _LONGEST_HOLE = 1 << 24
-_POLL_SECONDS = 0.2
+POLL_SECONDS = 0.2
+
+_line_of = itemgetter(1)
+_digest = type(sha256()).digest
 
 EventRow = tuple[int, str, bytes]
+
+
+class EventBatch(NamedTuple):
+    """Events that agree with their hashes, as columns."""
+
+    seqs: Sequence[int]
+    lines: Sequence[bytes]
+    hashes: Sequence[bytes]
 
 
 class DamagedError(SandboxError):
@@ -62,25 +77,58 @@ class Store:
         """As stored, unchecked. Steps over pages that cannot be read, and raises at the end if it met any."""
         return chain.from_iterable(self._batches(0))
 
-    def lines(self, after: int = 0) -> Iterator[tuple[int, str]]:
+    def batches(self, after: int = 0) -> Iterator[EventBatch]:
         """The events that agree with their hashes. If any is unreadable or altered, it raises at the end."""
-        return chain.from_iterable(self._sound_batches(after))
+        while batch := self.intact_batch(after, _BATCH_ROWS):
+            yield batch
+            after = batch.seqs[-1]
+        for rows in filter(None, self._sound_rows(after)):
+            seqs, lines, hashes = zip(*rows, strict=True)
+            yield EventBatch(seqs, [line.encode() for line in lines], hashes)
 
-    def follow(self, after: int = 0) -> Iterator[tuple[int, str] | None]:
-        """`lines` until the session is over. None marks each moment at which it has caught up."""
+    def intact_batch(self, after: int, most: int) -> EventBatch | None:
+        """The next events, checked in bulk. None if there are none, or if anything is amiss with one."""
+        rows: list[tuple[int, bytes, bytes]] = [] if after else [(0, b"", chain_start(self.folder.id))]
+        statement = "SELECT seq, CAST(line AS BLOB), hash FROM events WHERE seq BETWEEN ? AND ? ORDER BY seq"
+        try:
+            with closing(self.database.execute(statement, (after, after + most))) as cursor:
+                weight = 0
+                while (weight < _BATCH_BYTES) and (more := cursor.fetchmany(_ROWS_PER_FETCH)):
+                    rows += more
+                    weight += sum(map(len, map(_line_of, more)))
+            if len(rows) < 2:
+                return None
+            seqs, lines, hashes = zip(*rows, strict=True)
+            # `chain_next`, without a Python call for each event.
+            due = tuple(map(_digest, map(sha256, map(add, hashes, lines[1:]))))
+        except (sqlite3.Error, TypeError):
+            return None
+        is_intact = due == hashes[1:] and seqs == tuple(range(after, after + len(seqs)))
+        return EventBatch(seqs[1:], lines[1:], due) if is_intact else None
+
+    def follow_batches(self, after: int = 0) -> Iterator[EventBatch | None]:
+        """`batches` until the session is over. None marks each moment at which it has caught up."""
         while True:
             running = self.folder.state() == "running"
-            for line in self.lines(after):
-                after = line[0]
-                yield line
+            for batch in self.batches(after):
+                after = batch.seqs[-1]
+                yield batch
             if not running:
                 return
             yield None
-            time.sleep(_POLL_SECONDS)
+            time.sleep(POLL_SECONDS)
 
-    def events(self, after: int = 0) -> Iterator[Record]:
-        for batch in self._sound_batches(after):
-            yield from parse_lines([line for _, line in batch])
+    def lines(self, after: int = 0) -> Iterator[tuple[int, str]]:
+        for batch in self.batches(after):
+            yield from zip(batch.seqs, map(bytes.decode, batch.lines), strict=True)
+
+    def events(self, after: int = 0, follow: bool = False) -> Iterator[Record]:
+        for batch in filter(None, self.follow_batches(after) if follow else self.batches(after)):
+            yield from parse_lines(batch.lines)
+
+    def head_after(self, seq: int) -> bytes | None:
+        """As stored, unchecked."""
+        return next(self.query("SELECT CAST(hash AS BLOB) FROM events WHERE seq = ?", seq), [None])[0]
 
     def event(self, seq: int) -> Record:
         """One that `events` gave earlier."""
@@ -108,7 +156,8 @@ class Store:
         except (ValueError, TypeError):
             raise DamagedError(self.folder, "the list of changes cannot be read") from None
 
-    def _sound_batches(self, after: int) -> Iterator[list[tuple[int, str]]]:
+    def _sound_rows(self, after: int) -> Iterator[list[EventRow]]:
+        """Row by row, to save what can be saved."""
         last, head, lost = max(after - 1, 0), chain_start(self.folder.id), 0
         for batch in self._batches(last):
             sound = []
@@ -117,7 +166,7 @@ class Store:
                     lost += seq - last - 1
                     # After a hole there is no hash to go on from.
                     if chain_next(head, line) == stored if seq == last + 1 else _is_event(line, seq):
-                        sound.append((seq, line))
+                        sound.append((seq, line, stored))
                     else:
                         lost += 1
                 last, head = seq, stored
@@ -174,9 +223,13 @@ def start_event(folder: SessionFolder) -> Record:
     return start
 
 
-def parse_lines(lines: Iterable[str]) -> list[Record]:
+def parse_lines(lines: Sequence[bytes]) -> list[Record]:
     """In one call, which takes less than half as long as a call for each."""
-    records: list[Record] = json.loads(f"[{','.join(lines)}]")
+    array = b"[%b]" % b",".join(lines)
+    try:
+        records: list[Record] = msgspec.json.decode(array)
+    except ValueError:  # it refuses the lone surrogates that stand for the bytes of a name that is not UTF-8
+        records = json.loads(array)
     return records
 
 

@@ -7,10 +7,11 @@ from sandbox.core.text import command_line, printable, size
 from sandbox.record.rows import Record
 from sandbox.report import wording
 
-_WIDTH = 2000
+WIDTH = 2000
+TIME, DATE_AND_TIME = "%H:%M:%S", "%Y-%m-%d %H:%M:%S"
 
 
-def log_line(record: Record, project: str) -> str:
+def log_line(record: Record, project: str, clock: str = TIME) -> str:
     """Times are local. The `#` number is the exec event of the process that acted."""
     outcome, rule = record["outcome"], record.get("error") or record.get("rule")
     text = detail(record, project)
@@ -24,18 +25,18 @@ def log_line(record: Record, project: str) -> str:
     elif record["kind"] == "file":
         text += f" ({wording.NO_PROCESS})"
     second, milliseconds = record["time"][:19], record["time"][19:23]
-    return f"{record['seq']:>6} {_local(second)}{milliseconds} {record['action']:<10} {text}"
+    return f"{record['seq']:>6} {local_time(second, clock)}{milliseconds} {record['action']:<10} {text}"
 
 
 @lru_cache(maxsize=8)
-def _local(second: str) -> str:
-    return f"{datetime.fromisoformat(second + 'Z').astimezone():%H:%M:%S}"
+def local_time(second: str, clock: str) -> str:
+    return datetime.fromisoformat(second + "Z").astimezone().strftime(clock)
 
 
 def detail(record: Record, project: str) -> str:
     action = record["action"]
     if action == "start":
-        return command_line(record.get("command", ()), _WIDTH)
+        return command_line(record.get("command", ()), WIDTH)
     if action == "exit":
         return f"status {'unknown' if record.get('status') is None else record['status']}"
     if action == "end":
@@ -56,7 +57,7 @@ def detail(record: Record, project: str) -> str:
         if action in ("grant", "revoke") and record["about"] not in ("host", "command"):
             message = record["about"]
         return _joined(record.get("subject"), message, f"by {by}" if by.startswith("plugin ") else None)
-    subject = wording.subject(record["kind"], record, project, _WIDTH)
+    subject = wording.subject(record["kind"], record, project, WIDTH)
     if action == "close":
         return f"{subject}, {size(record.get('sent') or 0)} out, {size(record.get('received') or 0)} in"
     if action == "push":

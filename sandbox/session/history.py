@@ -20,6 +20,7 @@ from sandbox.core.policy.model import HistorySettings
 from sandbox.core.text import plural, printable, size
 from sandbox.record import sessions
 from sandbox.record.sessions import Info, SessionFolder
+from sandbox.search import index_path
 from sandbox.session import usage
 from sandbox.session.history_index import HistoryEntry, HistoryIndex
 
@@ -177,6 +178,7 @@ def _remove_session(folders: Folders, entry: HistoryEntry) -> None:
         except OSError:  # a full disk has no room for the folder
             remove_tree(f"{path}/session.json")
             remove_tree(path)
+    remove_tree(index_path(folders.state, entry.id))
     if entry.stage and all(info.stage != entry.stage for _, info in sessions.every(folders)):
         from sandbox.changes.stage import stages
 
