@@ -15,6 +15,7 @@ from bench import (
     cpython,
     day,
     endurance,
+    exporting,
     footprint,
     gateway,
     git_suite,
@@ -23,6 +24,7 @@ from bench import (
     marking,
     reading,
     remotes,
+    searching,
     sessions,
     startup,
     steering,
@@ -59,6 +61,8 @@ TABLE = {
     "steering": (steering.steering, 15),
     "idle-together": (steering.idle_together, 1),
     "reading": (reading.reading, 1),
+    "search": (searching.search, 7),
+    "dead-collector": (exporting.dead_collector, 11),
     "stored-once": (storage.stored_once, 1),
 }
 EXTRAS = {

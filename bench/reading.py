@@ -1,6 +1,7 @@
 """How `report` and `log` grow with the record."""
 
 import contextlib
+import hashlib
 import re
 import shutil
 import time
@@ -17,6 +18,7 @@ def reading(bench):
     few, many = bench.scaled(10_000) * 10, bench.scaled(10_000) * 100
     ids = {count: _write_session(bench, count) for count in (few, many)}
     shutil.copytree(*(bench.env_of(version)["XDG_STATE_HOME"] for version in (RELEASE, "sandbox")))
+    logs = {}
 
     def once(version, command, count):
         argv = [bench.command_of(version), command, ids[count]]
@@ -30,6 +32,10 @@ def reading(bench):
         with output.open() as file:
             whole = sum(1 for _ in file) == count if command == "log" else f"{count:,} events" in file.read()
         expect(whole, f"did not cover all {count:,} events")
+        if command == "log":
+            with output.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").digest()
+            expect(logs.setdefault(count, digest) == digest, "the versions print different logs")
         return {"s": seconds, "MB": peak / 1e6}
 
     contenders = {
@@ -45,6 +51,8 @@ def reading(bench):
         ratio = partial(figures.ratio, f"sandbox, {command} {many:,}", f"sandbox, {command} {few:,}")
         yield judge(f"{command}: time at ten times the events", ratio("s"), "at most", 12)
         yield judge(f"{command}: memory at ten times the events", ratio("MB"), "at most", 1.5)
+    speed = figures.ratio(f"{RELEASE}, log {many:,}", f"sandbox, log {many:,}", "s")
+    yield judge(f"log: times as fast as {RELEASE}", speed, "at least", 3)
 
 
 def _write_session(bench, count):

@@ -51,6 +51,7 @@ __all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "S
 __all__ += [
     "EVERY_KIND",
     "explain",
+    "export",
     "find",
     "read_version",
     "run",
@@ -490,6 +491,25 @@ def search(
         for each in filter(None, found.matches(follow))
         for event in parse_lines(each.lines)
     )
+
+
+def export(
+    session: str | None = None,
+    *,
+    again: bool = False,
+    redirect: bool = False,
+    cwd: Path = ".",
+    env: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """As `export --json`. The OTEL_* variables in `env` name the collector."""
+    from sandbox.export.settings import require_extra
+
+    require_extra("export")
+    from sandbox.export.on_demand import export_sessions
+
+    folders = Folders.of(environ := os.environ if env is None else env)
+    named = None if session is None else find(session, cwd=cwd, env=env).folder
+    return [dict(result) for result in export_sessions(folders, named, environ, again, redirect)]
 
 
 def versions(path: Path, *, cwd: Path = ".", env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ _PANELS = {
     "Review": ("report", "checkpoints", "checkpoint", "diff", "versions", "undo", "apply", "discard"),
     "Answer requests": ("pending", "approve", "reject", "grant", "revoke"),
     "Policy": ("explain", "init", "trust", "profiles", "learn", "import"),
-    "Records and upkeep": ("ls", "log", "verify", "private", "gc", "doctor"),
+    "Records and upkeep": ("ls", "log", "verify", "export", "private", "gc", "doctor"),
 }
 _PANEL_OF = {name: panel for panel, names in _PANELS.items() for name in names}
 

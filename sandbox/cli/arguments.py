@@ -23,14 +23,15 @@ def _complete(incomplete: str) -> list[str]:
 def _session(default: str) -> object:
     return typer.Argument(
         metavar="SESSION",
-        help=f"An id, a unique prefix or a name. Default: this project's {default}.",
+        help=f"An id, a unique prefix or a name. Default: {default}.",
         autocompletion=_complete,
         show_default=False,
     )
 
 
-SessionArgument = Annotated[str | None, _session("latest")]
-StageArgument = Annotated[str | None, _session("latest with staged or held changes")]
+SessionArgument = Annotated[str | None, _session("this project's latest")]
+StageArgument = Annotated[str | None, _session("this project's latest with staged or held changes")]
+OwingArgument = Annotated[str | None, _session("every session with unsent events")]
 SinceOption = Annotated[
     str | None,
     typer.Option(

@@ -16,6 +16,7 @@ from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc import protocol
 from sandbox.core.ipc.requests import checked_kinds
 from sandbox.plugins import Answer, Plugin, Request
+from sandbox.plugins.store_reader import StoreReader
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import Store
 from sandbox.session import plugin_host
@@ -50,7 +51,10 @@ class Runner:
             plugin = kind(self.folder.info())
             if answers:
                 threading.Thread(target=self._answer_requests, args=[plugin], daemon=True).start()
-            self._pass_events(plugin)
+            if isinstance(plugin, StoreReader):
+                self._let_read(plugin)
+            else:
+                self._pass_events(plugin)
             plugin.close()
 
     def _await_end(self) -> None:
@@ -58,6 +62,13 @@ class Runner:
         self.record_closed.set()
         # If the supervisor was killed, nobody else would end a plugin that hangs.
         signal.setitimer(signal.ITIMER_REAL, plugin_host.LONGEST_FAREWELL_SECONDS + 1)
+
+    def _let_read(self, plugin: StoreReader) -> None:
+        if notes := plugin.read(
+            self.folder, self.record_closed, lambda: self._tell_host(plugin_host.PROGRESS)
+        ):
+            print("; ".join(notes), file=sys.stderr, flush=True)
+            self._tell_host(plugin_host.HAS_NOTE)
 
     def _pass_events(self, plugin: Plugin) -> None:
         seq, finished = 0, False

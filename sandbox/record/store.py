@@ -41,6 +41,9 @@ class EventBatch(NamedTuple):
     lines: Sequence[bytes]
     hashes: Sequence[bytes]
 
+    def part(self, which: slice) -> "EventBatch":
+        return EventBatch(self.seqs[which], self.lines[which], self.hashes[which])
+
 
 class DamagedError(SandboxError):
     """Raised by an iterator only after it has given all that can still be read."""

@@ -28,12 +28,15 @@ def verify(
     info = folder.info()
     problems: list[str] = []
     count, last, head = 0, 0, chain_start(folder.id)
+    kept_seq = 0
     try:
         with Store(folder) as store:
             for seq, line, stored in store.rows():
                 if len(problems) < PROBLEMS_LISTED and (problem := _judge(last, head, seq, line, stored)):
                     problems.append(problem)
                 count, last, head = count + 1, seq, stored
+                if kept_head and stored.hex().startswith(kept_head):
+                    kept_seq = seq
                 if seq % 10_000 == 0:
                     progress(seq)
     except DamagedError as error:
@@ -47,7 +50,9 @@ def verify(
     elif info.head is not None and head.hex() != info.head:
         problems.append("the chain was rewritten: its head is not the one saved when the session ended")
     if kept_head is not None and not head.hex().startswith(kept_head):
-        problems.append(f"the chain's head is not {kept_head}")
+        # A collector that has only the start of a session has an earlier head.
+        earlier = f": that was its head after event {kept_seq}, of {last}" if kept_seq else ""
+        problems.append(f"the chain's head is not {kept_head}{earlier}")
     return Verification(count, head.hex(), problems, info.head is not None or kept_head is not None)
 
 

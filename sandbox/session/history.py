@@ -1,7 +1,7 @@
 """Keeps old sessions within the limits of age and size.
 
 The size limit never takes a recent session that has the only copy of something. History then goes over it,
-and says so.
+and says so. Neither limit takes a session of which a collector still lacks events, and that is said too.
 """
 
 import contextlib
@@ -29,6 +29,12 @@ class SurplusSession(NamedTuple):
     entry: HistoryEntry
     limit: Literal["age", "size"]
     freed: int  # which leaves out what the remaining sessions share with it
+    is_unsent: bool
+
+
+class Surplus(NamedTuple):
+    sessions: list[SurplusSession]  # to remove, oldest first
+    unsent: list[HistoryEntry]  # these would go too, if a collector did not lack some of their events
 
 
 class HistorySize:
@@ -44,11 +50,14 @@ class HistorySize:
             sizes |= shared
         self.total += sum(sizes.values())
 
+    def freed_by(self, entry: HistoryEntry) -> int:
+        shared = self._index.shared_by(entry.id)
+        return entry.size - sum(count for inode, count in shared.items() if self._holders[inode] > 1)
+
     def take_out(self, entry: HistoryEntry) -> int:
         """Returns the bytes that this frees."""
-        shared = self._index.shared_by(entry.id)
-        self._holders.subtract(shared.keys())
-        freed = entry.size - sum(count for inode, count in shared.items() if self._holders[inode])
+        freed = self.freed_by(entry)
+        self._holders.subtract(self._index.shared_by(entry.id).keys())
         self.total -= freed
         return freed
 
@@ -60,11 +69,12 @@ def collect(folders: Folders, limits: HistorySettings) -> list[str]:
         index.survey()
         # The latest may be the one whose summary has just been printed.
         latest = max(index.entries.values(), key=lambda entry: entry.ended, default=None)
-        removed = remove(folders, index, surplus(folders, index, limits, latest))
+        chosen, unsent = surplus(folders, index, limits, latest)
+        removed = remove(folders, index, chosen)
         _remove_blobs(folders, {inode for gone in index.gone for inode in index.shared_by(gone)})
         index.forget_gone()
         index.save()
-        notes = [excess] if (excess := describe_excess(index, index.entries.values(), limits)) else []
+        notes = describe_excess(index, index.entries.values(), limits, unsent)
         if lost := [each for each in removed if each.limit == "size" and each.entry.has_only_copies]:
             what = (
                 f"{plural(len(lost), 'old session')} with saved files ({_named(each.entry for each in lost)})"
@@ -106,12 +116,17 @@ def locked(folders: Folders, wait: bool = True) -> Iterator[None]:
 
 
 def surplus(
-    folders: Folders, index: HistoryIndex, limits: HistorySettings, spared: HistoryEntry | None = None
-) -> list[SurplusSession]:
-    """The sessions to remove, oldest first."""
+    folders: Folders,
+    index: HistoryIndex,
+    limits: HistorySettings,
+    spared: HistoryEntry | None = None,
+    drop_unsent: bool = False,
+) -> Surplus:
     entries, oldest_kept = sorted(index.entries.values(), key=lambda e: e.used), time.time() - limits.max_age
     if all(e.used >= oldest_kept for e in entries) and sum(e.size for e in entries) <= limits.max_size:
-        return []
+        return Surplus([], [])
+    from sandbox.export.cursor import incomplete_cursors
+
     staying = {
         entry
         for entry in entries
@@ -121,14 +136,34 @@ def surplus(
     # If those alone are over the limit, removing all the others would not help.
     if (fixed := HistorySize(index, staying).total) > allowed:
         allowed += fixed
-    return [
-        SurplusSession(entry, "age" if entry.used < oldest_kept else "size", remaining.take_out(entry))
-        for entry in entries
-        if entry not in staying and (entry.used < oldest_kept or remaining.total > allowed)
-    ]
+    found, unsent_size = Surplus([], []), 0
+    for entry in entries:
+        # An unsent session that stays does not push out a newer one in its place.
+        if entry in staying or (entry.used >= oldest_kept and remaining.total - unsent_size <= allowed):
+            continue
+        is_unsent = bool(incomplete_cursors(sessions.folder_of(folders, entry.id)))
+        if is_unsent and not drop_unsent:
+            found.unsent.append(entry)
+            unsent_size += remaining.freed_by(entry)
+        else:
+            limit: Literal["age", "size"] = "age" if entry.used < oldest_kept else "size"
+            found.sessions.append(SurplusSession(entry, limit, remaining.take_out(entry), is_unsent))
+    return found
 
 
-def describe_excess(index: HistoryIndex, kept: Iterable[HistoryEntry], limits: HistorySettings) -> str | None:
+def describe_excess(
+    index: HistoryIndex, kept: Iterable[HistoryEntry], limits: HistorySettings, unsent: list[HistoryEntry]
+) -> list[str]:
+    notes = [excess] if (excess := _describe_size(index, set(kept).difference(unsent), limits)) else []
+    if unsent:
+        notes.append(
+            f"history keeps {plural(len(unsent), 'session')} beyond its limits ({_named(unsent)}), since "
+            "the collector lacks events; `sandbox export` sends them, `sandbox gc --drop-unsent` gives them up"
+        )
+    return notes
+
+
+def _describe_size(index: HistoryIndex, kept: Iterable[HistoryEntry], limits: HistorySettings) -> str | None:
     kept = sorted(kept, key=lambda entry: entry.size, reverse=True)
     if sum(entry.size for entry in kept) <= limits.max_size:
         return None

@@ -7,23 +7,24 @@ import subprocess
 import sys
 import time
 from importlib.metadata import entry_points
-from importlib.util import find_spec
 from urllib.parse import quote
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.text import printable, shorten
+from sandbox.export.cursor import Cursor, CursorFile
+from sandbox.export.settings import OtelSettings, require_extra
 from sandbox.record.sessions import SessionFolder
 
 GROUP = "sandbox.plugins"
 ANSWER_SECONDS = 5.0  # how long a request waits for a plugin when nobody else could answer it
 STALL_SECONDS = 3.0  # once the session has ended: how long a plugin may go without progress
 LONGEST_FAREWELL_SECONDS = 30.0
-_OTEL_MODULES = ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
 
 # What a plugin's process says on its standard output. The end of its input says that the record is closed.
 NEVER_ANSWERS = b"n"
 PROGRESS = b"."
+HAS_NOTE = b"!"  # the last line of its log is for the user
 
 
 def check_plugins(names: list[str]) -> None:
@@ -31,26 +32,17 @@ def check_plugins(names: list[str]) -> None:
     if missing := [name for name in names if name not in installed]:
         known = ", ".join(sorted(installed)) or "none"
         raise SandboxError(f"session.plugins: no plugin {missing[0]!r} is installed (there are: {known})")
-    if "otel" in names and not all(map(_is_installed, _OTEL_MODULES)):
-        raise SandboxError(
-            "session.plugins: otel needs the OpenTelemetry SDK. In the checkout, install sandbox again "
-            "with its extra: pipx install --force '.[otel]', or pip install '.[otel]'"
-        )
-
-
-def _is_installed(module: str) -> bool:
-    """Without importing it, which would delay the launch."""
-    try:
-        return find_spec(module) is not None
-    except ImportError:
-        return False
+    if "otel" in names:
+        require_extra("session.plugins: otel")
+        if not (settings := OtelSettings(os.environ)).is_disabled:
+            settings.endpoint()
 
 
 class _PluginProcess:
     def __init__(self, name: str, folder: SessionFolder) -> None:
         self.name = name
         self.log = f"{folder.path}/plugin-{quote(name, safe='')}.log"
-        self.never_answers = False
+        self.never_answers = self.has_note = False
         with open(self.log, "ab") as log:
             # Not from the project: the sandbox could plant a module there for Python to import.
             self.child = subprocess.Popen(
@@ -70,6 +62,7 @@ class _PluginProcess:
             return None
         said = os.read(self.output, 1 << 16)
         self.never_answers |= not said or NEVER_ANSWERS in said
+        self.has_note |= HAS_NOTE in said
         return said
 
     def end(self, ended: float) -> str | None:
@@ -87,12 +80,14 @@ class _PluginProcess:
             return (
                 f"plugin {self.name} was too slow and was ended; it may have missed events (see {self.log})"
             )
-        return f"plugin {self.name} failed: {self._last_words(status)} (see {self.log})" if status else None
+        if status:
+            return f"plugin {self.name} failed: {shorten(self._last_words(status), 200)} (see {self.log})"
+        return f"plugin {self.name}: {self._last_words(status)}" if self.has_note else None
 
     def _last_words(self, status: int) -> str:
         with contextlib.suppress(OSError, IndexError), open(self.log, "rb") as log:
             log.seek(max(os.fstat(log.fileno()).st_size - 4096, 0))
-            return shorten(printable(log.read().decode(errors="replace").strip().splitlines()[-1]), 200)
+            return printable(log.read().decode(errors="replace").strip().splitlines()[-1])
         return f"status {status}"
 
 
@@ -102,6 +97,10 @@ class PluginHost:
         self._processes: list[_PluginProcess] = []
 
     def start(self) -> None:
+        if "otel" in self._names and not (settings := OtelSettings(os.environ)).is_disabled:
+            # Before the command runs, so that its events are owed whatever becomes of the plugin.
+            endpoint = settings.endpoint()
+            CursorFile(self._folder, endpoint.key).save(Cursor(endpoint.name))
         self._processes = [_PluginProcess(name, self._folder) for name in self._names]
 
     def patience(self) -> float:

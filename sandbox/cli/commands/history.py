@@ -70,9 +70,12 @@ def gc(
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", "-n", help="Only say what would go.")] = False,
+    drop_unsent: Annotated[
+        bool, typer.Option("--drop-unsent", help="Do not spare sessions whose events a collector lacks.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
-    """Remove the oldest sessions of all projects. Running ones and unapplied stages stay."""
+    """Remove the oldest sessions of all projects. Running, unapplied and unsent ones stay."""
     folders = Folders.of()
     limits = history.configured_limits(folders)
     limits = limits._replace(
@@ -87,24 +90,27 @@ def gc(
         index = HistoryIndex(folders)
         with progress("Measuring sessions") as show:
             index.survey(afresh=True, tidy=not dry_run, progress=show)
-        surplus = history.surplus(folders, index, limits)
+        surplus, unsent = history.surplus(folders, index, limits, drop_unsent=drop_unsent)
         if not dry_run:
             with progress("Removing sessions", len(surplus)) as show:
                 surplus = history.remove(folders, index, surplus, show)
             history.sweep(folders, index)
         index.save()
     kept = set(index.entries.values()) - {session.entry for session in surplus}
-    kept_size, excess = history.HistorySize(index, kept).total, history.describe_excess(index, kept, limits)
+    kept_size = history.HistorySize(index, kept).total
+    excess = "\n".join(history.describe_excess(index, kept, limits, unsent))
     if as_json:
         removed = [
             {"session": entry.id, "limit": limit, "freed": freed, "only_copies": entry.has_only_copies}
-            for entry, limit, freed in surplus
+            | {"unsent": is_unsent}
+            for entry, limit, freed, is_unsent in surplus
         ]
         totals = {"kept": len(kept), "kept_size": kept_size, "excess": excess or None}
         return print(json.dumps({"dry_run": dry_run, "removed": removed, **totals}, indent=1))
     verb = "would remove" if dry_run else "removed"
-    for entry, limit, freed in surplus:
+    for entry, limit, freed, is_unsent in surplus:
         loss = "; with the only copies of files that it changed" if entry.has_only_copies else ""
+        loss += "; with events that the collector lacks" if is_unsent else ""
         print(f"{verb} {printable(entry.id)} ({size(freed)}, over the {limit} limit{loss})")
     left = f"{len(kept):,} kept, {size(kept_size)}"
     print(f"{verb} {plural(len(surplus), 'session')}, {size(sum(each.freed for each in surplus))}; {left}")

@@ -1,0 +1,59 @@
+"""`sandbox export`."""
+
+import json
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sandbox.cli.arguments import OwingArgument, find_session
+from sandbox.cli.progress import progress
+from sandbox.cli.streams import require_output
+from sandbox.core.folders import Folders
+from sandbox.core.text import plural, printable
+
+if TYPE_CHECKING:
+    from sandbox.export.on_demand import ExportResult
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 sandbox export")
+def export(
+    session: OwingArgument = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="From the first event, also what was taken or refused.")
+    ] = False,
+    redirect: Annotated[
+        bool, typer.Option("--redirect", help="What was meant for another collector goes to this one.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
+) -> None:
+    """Send the OpenTelemetry collector what it has not yet taken. Exits 1 if that fails."""
+    from sandbox.export.settings import require_extra
+
+    require_extra("export")
+    from sandbox.export.on_demand import export_sessions
+
+    named = None if session is None else find_session(session)
+    require_output()
+    with progress("Sending events") as show:
+        results = export_sessions(Folders.of(), named, os.environ, again, redirect, show)
+    if as_json:
+        print(json.dumps(results, indent=1))
+    else:
+        print("\n".join(map(_described, results)) or "Nothing waits to be sent.")
+    if any(result["error"] for result in results):
+        raise typer.Exit(1)
+
+
+def _described(result: "ExportResult") -> str:
+    parts = [f"sent {plural(result['sent'], 'event')}"]
+    if result["sent"] or not result["error"]:
+        parts[0] += f" to {result['endpoint']}"
+    if result["unsent"]:
+        parts.append(f"{result['unsent']:,} still to send")
+    if result["refused"]:
+        parts.append(f"{result['refused']:,} refused (--again starts over)")
+    remarks = filter(None, (result["error"], result["warning"]))
+    return printable(": ".join([f"session {result['session']}", ", ".join(parts), *remarks]))

@@ -1,0 +1,16 @@
+"""A plugin of our own that reads the store at its own pace, in place of `on_event`."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from sandbox.plugins import Plugin
+from sandbox.record.sessions import SessionFolder
+
+
+class StoreReader(Plugin, ABC):
+    @abstractmethod
+    def read(
+        self, folder: SessionFolder, closed: threading.Event, show_life: Callable[[], None]
+    ) -> list[str]:
+        """Returns what the user must be told. Once the record is `closed`, it must keep showing life."""
