@@ -76,7 +76,7 @@ class LogEncoder:
             record = scope.log_records.add(observed_time_unix_nano=now)
             self._fill(record, event, project)
             record.attributes.add(key="sandbox.head").value.string_value = head.hex()
-        return request.SerializeToString()
+        return bytes(request.SerializeToString())
 
     def _fill(self, record: LogRecord, event: Record, project: str) -> None:
         if event["outcome"] == "blocked" or event["action"] == "gap":

@@ -1,6 +1,7 @@
 """One plugin's process: follows a session's store, and answers over its control socket."""
 
 import contextlib
+import gc
 import json
 import os
 import signal
@@ -115,6 +116,7 @@ class Runner:
 
 
 def main(name: str, folder: str) -> None:
+    gc.set_threshold(100_000)  # the end of a short run waits for the plugin's imports
     runner = Runner(name, SessionFolder(folder))
     runner.run()
     sys.stdout.flush()

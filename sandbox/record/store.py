@@ -10,6 +10,7 @@ from hashlib import sha256
 from itertools import chain
 from operator import add, itemgetter, methodcaller
 from typing import Any, NamedTuple, Self
+from urllib.parse import quote
 
 import msgspec
 
@@ -53,11 +54,16 @@ class DamagedError(SandboxError):
 
 
 class Store:
-    def __init__(self, folder: SessionFolder) -> None:
+    def __init__(self, folder: SessionFolder, is_over: bool = False) -> None:
+        """With `is_over`, for reading only events: it opens faster, and leaves the folder's time alone."""
         self.folder = folder
         if not os.path.exists(folder.store):
             raise DamagedError(folder, "the file is missing")
-        self.database = sqlite3.connect(folder.store)
+        mode = "immutable=1" if is_over and not os.path.exists(f"{folder.store}-wal") else ""
+        try:
+            self.database = sqlite3.connect(f"file:{quote(os.fsencode(folder.store))}?{mode}", uri=True)
+        except sqlite3.Error as error:
+            raise DamagedError(folder, error) from None
         self.database.text_factory = methodcaller("decode", "utf-8", "replace")
         # Without this, SQLite refuses the whole of a file whose end is cut off.
         self.database.execute("PRAGMA writable_schema = ON")

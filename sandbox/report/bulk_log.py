@@ -43,10 +43,10 @@ def log_lines(lines: Sequence[bytes], project: str, clock: str = TIME) -> list[s
         return log_lines(lines[:half], project, clock) + log_lines(lines[half:], project, clock)
     texts = []
     inside = project.rstrip("/") + "/"
-    millisecond = when = actor = ""
+    millisecond = when = actor = "?"
     process = program = None
     for event, line in zip(events, lines, strict=True):
-        if event.time[:23] != millisecond:
+        if not event.time.startswith(millisecond):
             millisecond = event.time[:23]
             when = local_time(millisecond[:19], clock) + millisecond[19:]
         if event.process != process or event.program != program:

@@ -48,6 +48,10 @@ class EventFilter(NamedTuple):
         ]
         return cls([each for each in conditions if each], "" if since is None else _moment(since))
 
+    @property
+    def needs_earlier_events(self) -> bool:
+        return any(pattern.facet == "program" for condition in self.conditions for pattern in condition)
+
     def sieve(self, project: str) -> Callable[[Sequence[bytes]], Sequence[bytes]]:
         """A function that takes one session's lines, batch by batch, and returns the wanted ones."""
         if not self.conditions:

@@ -97,7 +97,7 @@ class HistorySearch:
                     yield index.started, folder, spans
 
     def _read(self, folder: SessionFolder, spans: list[range]) -> Iterator[Matches]:
-        with Store(folder) as store:
+        with Store(folder, is_over=True) as store:
             for span in spans:
                 while span:
                     if not (batch := store.intact_batch(span.start - 1, len(span))):

@@ -69,7 +69,7 @@ class SessionIndex(msgspec.Struct, array_like=True):
     def build(cls, folder: SessionFolder) -> Self:
         """Checks the whole record. Saves the result if the session is over, and if it can."""
         is_over, info = folder.state() != "running", folder.info()
-        with Store(folder) as store:
+        with Store(folder, is_over) as store:
             stamp, events, reader, segments = _stamp(folder), store.events(), TermReader(), []
             while segment := _segment(islice(events, _SEGMENT_EVENTS), reader):
                 segments.append(segment)

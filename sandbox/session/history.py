@@ -158,7 +158,7 @@ def describe_excess(
     if unsent:
         notes.append(
             f"history keeps {plural(len(unsent), 'session')} beyond its limits ({_named(unsent)}), since "
-            "the collector lacks events; `sandbox export` sends them, `sandbox gc --drop-unsent` gives them up"
+            "the collector lacks events; `sandbox export` sends them, `sandbox gc --drop-unsent` drops them"
         )
     return notes
 

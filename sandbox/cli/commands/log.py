@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -64,20 +65,27 @@ def log(
 
 def _print_session(folder: SessionFolder, wanted: "EventFilter", as_json: bool, follow: bool) -> bool:
     """Returns whether there was anything to print."""
+    from sandbox.record.parallel_reading import rendered
     from sandbox.record.store import Store
     from sandbox.report.bulk_log import log_lines
 
     project, has_printed = folder.info().project, False
     sift = wanted.sieve(project)
-    # Buffered even where PYTHONUNBUFFERED is set: a write for each of a million lines is slow.
-    with Store(folder) as store, open_output() as out:
-        for batch in store.follow_batches() if follow else store.batches():
-            if batch is None:
-                out.flush()
-            elif lines := sift(batch.lines):
-                out.write(b"\n".join(lines).decode() if as_json else "\n".join(log_lines(lines, project)))
-                out.write("\n")
-                has_printed = True
+
+    def render(lines: Sequence[bytes]) -> str:
+        if not (lines := sift(lines)):
+            return ""
+        return (b"\n".join(lines).decode() if as_json else "\n".join(log_lines(lines, project))) + "\n"
+
+    def in_turn() -> Iterator[str]:
+        with Store(folder) as store:
+            batches = store.follow_batches() if follow else store.batches()
+            yield from (render(batch.lines) for batch in filter(None, batches))
+
+    with open_output(buffered=False) as out:
+        for text in in_turn() if follow or wanted.needs_earlier_events else rendered(folder, render):
+            out.write(text)
+            has_printed |= bool(text)
     return has_printed
 
 
