@@ -13,7 +13,7 @@ from sandbox.core.folders import Folders
 from sandbox.core.ipc.events import Actor, Event
 from sandbox.core.policy.reasons import Reason
 from sandbox.record import sessions
-from sandbox.record.writer import Writer, replace_changes
+from sandbox.record.writer import Writer, chain_next, chain_start, replace_changes
 from sandbox.report.summary import Tally
 
 
@@ -103,6 +103,17 @@ class Recording:
     def tamper(self, script):
         with closing(sqlite3.connect(self.folder.store)) as database:
             database.executescript(script)
+
+
+def rechain(folder, old, new):
+    """Edits a record as someone would who also recomputes the chain and its saved head."""
+    head = chain_start(folder.id)
+    with closing(sqlite3.connect(folder.store)) as database, database:
+        for seq, line in database.execute("SELECT seq, line FROM events ORDER BY seq").fetchall():
+            head = chain_next(head, line := line.replace(old, new))
+            database.execute("UPDATE events SET line = ?, hash = ? WHERE seq = ?", (line, head, seq))
+    if (info := folder.info()).head:
+        folder.save(info._replace(head=head.hex()))
 
 
 def with_writes(host, count, **options):

@@ -2,6 +2,13 @@ import json
 import os
 import subprocess
 
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandbox.record.parallel_reading import LONG_RECORD
+from sandbox.report.bulk_log import log_lines
+from sandbox.report.log import log_line
 from tests.audit.records import Recording, with_writes
 from tests.support.host import SANDBOX
 
@@ -52,7 +59,7 @@ def test_follow_prints_events_as_they_come_and_ends_with_the_session(host):
 
 
 def test_a_reader_that_leaves_early_causes_no_complaint(host):
-    with_writes(host, 5000)
+    with_writes(host, LONG_RECORD)
     result = host.outside("sh", "-c", f"{SANDBOX} log | head -1")
     assert (result.stdout.count("\n"), result.stderr) == (1, "")
 
@@ -105,3 +112,34 @@ def test_a_store_that_is_no_database_still_gives_the_sessions_outline(host):
 def test_a_newer_store_is_refused(host):
     with_writes(host, 1).tamper("PRAGMA user_version = 99")
     assert "written by a newer sandbox" in host.sandbox("log", refused=True).stderr
+
+
+NAMES = st.sampled_from(["a", "d/e", ".", "/etc/x", "é", "a\nb", "\udcff", "it's", "x" * 2100])
+
+
+@given(st.lists(st.tuples(NAMES, st.none() | NAMES, st.sampled_from(["done", "failed"]), st.booleans())))
+@settings(deadline=None, derandomize=True, database=None)
+def test_a_batch_is_worded_as_its_events_are_one_by_one(cases):
+    events = []
+    for number, (name, target, outcome, is_known) in enumerate(cases, 1):
+        common = {"seq": number * 99_999, "time": f"2026-01-01T00:00:0{number % 2}.{number % 3}00000Z"}
+        common |= {"outcome": outcome, "process": number if is_known else None, "program": target}
+        paths = {"path": name, "target": target}
+        paths = {key: os.path.normpath(os.path.join("/p", path)) for key, path in paths.items() if path}
+        events += [
+            common | {"kind": "file", "action": "rename"} | paths,
+            common | {"kind": "network", "action": "connect"} | paths,
+            common | {"kind": "process", "action": "exec", "argv": [name], "parent": target and 1},
+            common | {"kind": "process", "action": "exit", "status": target and 0},
+        ]
+    lines = [json.dumps(event).encode() for event in events]
+    assert log_lines(lines, "/p") == [log_line(event, "/p") for event in events]
+
+
+@pytest.mark.parametrize("edited", [None, 1, 1000, 1001, 2000, 2500])
+def test_a_record_that_helpers_share_is_checked_event_by_event(host, edited):
+    recording = with_writes(host, LONG_RECORD)
+    recording.tamper(f"UPDATE events SET line = replace(line, 'done', 'dune') WHERE seq = {edited or 0}")
+    result = host.sandbox("log", refused=bool(edited))
+    numbers = [int(line.split()[0]) for line in result.stdout.splitlines()]
+    assert numbers == [seq for seq in range(1, LONG_RECORD + 4) if seq != edited]

@@ -176,3 +176,9 @@ def test_always_answers_and_the_private_home_still_count(host, release):
         assert host.run(script).stdout == "x" + "xx"
         host.sandbox("revoke", "--allow", "tee", check=True)
         assert host.run(script).stdout == "xx"
+
+
+def test_a_record_is_searched(host, release):
+    release.run("touch found", check=True)
+    result = host.sandbox("log", "--all", "--json", "--path", "found", "--program", "touch", check=True)
+    assert json.loads(result.stdout.splitlines()[0])["action"] == "create"
