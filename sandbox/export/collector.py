@@ -12,12 +12,11 @@ import requests
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
-from opentelemetry.util.re import parse_env_headers
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import printable, shorten
 from sandbox.export.failures import CollectorError, UnavailableError, failure_for
-from sandbox.export.settings import OtelSettings
+from sandbox.export.settings import OtelSettings, pairs
 
 _COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {"gzip": gzip.compress, "deflate": zlib.compress}
 _ANSWER_CHUNKS, _CHUNK_BYTES = 64, 1 << 14
@@ -36,7 +35,7 @@ class Collector:
         self.has_accepted = False
         self.open_request: object | None = None  # another object for each, for a thread that keeps watch
         self._headers = {"content-type": "application/x-protobuf", "user-agent": "sandbox-otlp-exporter"}
-        self._headers |= parse_env_headers(settings.exporter("HEADERS"), liberal=True)
+        self._headers |= {name.lower(): value for name, value in pairs(settings.exporter("HEADERS")).items()}
         compression = settings.exporter("COMPRESSION").strip().lower()
         self._compress = _COMPRESSORS.get(compression, bytes)
         if compression in _COMPRESSORS:

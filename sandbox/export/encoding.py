@@ -7,14 +7,13 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import SEVERITY_NUMBER_INFO, SEVERITY_NUMBER_WARN, LogRecord
 from opentelemetry.sdk.resources import Resource
 
-from sandbox.export.settings import OtelSettings
+from sandbox.export.settings import OtelSettings, pairs
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
 from sandbox.record.store import EventBatch, parse_lines
@@ -52,8 +51,7 @@ def resource_of(session: Info, settings: OtelSettings) -> dict[str, Any]:
 
 
 def _labels(environ: Mapping[str, str]) -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in environ.get("OTEL_RESOURCE_ATTRIBUTES", "").split(","))
-    labels = {_utf8(name.strip()): unquote(value.strip()) for name, equals, value in pairs if equals}
+    labels = pairs(environ.get("OTEL_RESOURCE_ATTRIBUTES", ""))
     return labels | ({"service.name": service} if (service := environ.get("OTEL_SERVICE_NAME")) else {})
 
 
@@ -69,7 +67,7 @@ class LogEncoder:
         request, now = ExportLogsServiceRequest(), _nanoseconds(datetime.now(UTC))
         logs = request.resource_logs.add()
         for name, value in resource.items():
-            _assign(logs.resource.attributes.add(key=name).value, value, LONGEST_TEXT)
+            _assign(logs.resource.attributes.add(key=_utf8(name)).value, value, LONGEST_TEXT)
         scope = logs.scope_logs.add()
         scope.scope.name = "sandbox"
         for event, head in zip(parse_lines(batch.lines), batch.hashes, strict=True):

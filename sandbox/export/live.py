@@ -64,7 +64,9 @@ class LiveExport:
             is_last = self._closed.is_set()
             try:
                 has_more = self._send_batch(self._own)
-                if not has_more and (current := current or next(backlog, None)):
+                # Its own events go first: they show whether the collector is sound.
+                may_catch_up = not has_more and (self._own.cursor.seq or is_last)
+                if may_catch_up and (current := current or next(backlog, None)):
                     has_more = True
                     current = current if self._send_batch(current) else None
             except UnavailableError as error:

@@ -1,9 +1,9 @@
 """`sandbox export`: sends what is owed now, and waits for the answers."""
 
 import os
-import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from time import monotonic, sleep
 from typing import TypedDict
 
 from sandbox.core.errors import SandboxError
@@ -110,14 +110,14 @@ class _Export:
                 os.unlink(file.path)
 
     def _send_batch(self, delivery: Delivery) -> bool:
-        failures, began = 0, time.monotonic()
+        failures, began = 0, monotonic()
         while True:
             try:
                 return delivery.send_batch(wait=True)
             except UnavailableError as error:
                 delay = error.delay(failures)
                 patience = _LONGEST_WAIT_SECONDS if error.retry_after else self._collector.timeout
-                if failures == _MOST_RETRIES or time.monotonic() + delay > began + patience:
+                if failures == _MOST_RETRIES or monotonic() + delay > began + patience:
                     raise
             failures += 1
-            time.sleep(delay)
+            sleep(delay)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from sandbox.core.digests import sha256
 from sandbox.core.errors import SandboxError
 
-_MODULES = ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
+_MODULES = ("opentelemetry.sdk", "opentelemetry.proto", "google.rpc", "requests")
 
 
 class Endpoint(NamedTuple):
@@ -52,6 +52,12 @@ class OtelSettings:
         except ValueError:
             pass
         raise SandboxError(f"{variable} is not a collector's address; give one such as http://127.0.0.1:4318")
+
+
+def pairs(text: str) -> dict[str, str]:
+    """Of a variable such as `team=a%20b,job=7`."""
+    parts = (pair.partition("=") for pair in text.split(","))
+    return {unquote(name).strip(): unquote(value).strip() for name, equals, value in parts if equals}
 
 
 def require_extra(user: str) -> None:

@@ -18,6 +18,10 @@ from sandbox.search.filters import EventFilter
 from sandbox.search.index import SessionIndex
 
 
+def _unshown(done: int) -> None:
+    pass
+
+
 class Matches(NamedTuple):
     session: str
     lines: Sequence[bytes]
@@ -43,7 +47,7 @@ class _RunningSession:
                 yield self._sift(batch.lines)
 
     def _has_begun(self) -> bool:
-        if not os.path.exists(self._folder.store):
+        if not (os.path.exists(self._folder.store) and os.path.getsize(self._folder.store)):
             return False
         with Store(self._folder) as store:
             return bool(list(store.query("SELECT 1 FROM sqlite_master WHERE name = 'events'")))
@@ -63,7 +67,7 @@ class HistorySearch:
         self.searched = 0
 
     def matches(
-        self, follow: bool = False, progress: Callable[[int], None] = lambda done: None
+        self, follow: bool = False, progress: Callable[[int], None] = _unshown
     ) -> Iterator[Matches | None]:
         """With `follow`, until no session runs. None marks each moment at which it has caught up."""
         self._remove_stale_indexes()
@@ -80,6 +84,7 @@ class HistorySearch:
                 return
             yield None
             time.sleep(POLL_SECONDS)
+            progress = _unshown
 
     def _new_candidates(
         self, progress: Callable[[int], None]

@@ -96,6 +96,7 @@ def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, A
     """One row of `ls`. The size takes in its stage and saved content, which others may share."""
     from sandbox.changes.restore.undone import undone
     from sandbox.changes.stage import stages
+    from sandbox.export.cursor import incomplete_cursors
 
     taken, unapplied = usage.measure(folder).size, False
     if info.stage:
@@ -106,6 +107,7 @@ def describe(folders: Folders, folder: SessionFolder, info: Info) -> dict[str, A
         "size": taken,
         "unapplied": unapplied,
         "undone": undone(folder),
+        "unsent": bool(incomplete_cursors(folder)),
     }
 
 

@@ -129,7 +129,8 @@ def _cells(row: dict[str, Any], with_project: bool) -> dict[str, str]:
     state, ended = row["state"], row["ended"] or (time.time() if row["state"] == "running" else None)
     if state == "ended":
         state += f" ({row['status'] if row['reason'] == 'exited' else row['reason']})"
-    remarks = (row["unapplied"] and "unapplied stage", UNDONE.get(row["undone"]))
+    is_unsent = row["unsent"] and state != "running"
+    remarks = (row["unapplied"] and "unapplied stage", UNDONE.get(row["undone"]), is_unsent and "unsent")
     return {
         "ID": row["id"],
         "NAME": printable(row["name"] or ""),

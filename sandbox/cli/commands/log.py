@@ -115,4 +115,5 @@ def _print_history(folders: Folders, wanted: "EventFilter", as_json: bool, follo
 
 
 def _say(text: str) -> None:
-    print(f"sandbox: {text}", file=sys.stderr)
+    over_progress = "\r\x1b[K" if sys.stderr.isatty() else ""
+    print(f"{over_progress}sandbox: {text}", file=sys.stderr)
