@@ -19,7 +19,7 @@ from sandbox.record.sessions import SessionFolder
 CURSOR_VERSION = 1
 
 
-class Cursor(NamedTuple):
+class ExportCursor(NamedTuple):
     endpoint: str
     seq: int = 0  # of the last event that the collector has answered for
     head: str | None = None  # of the hash chain, after that event
@@ -42,17 +42,17 @@ class CursorFile(NamedTuple):
     def path(self) -> str:
         return f"{_folder(self.session)}/{self.key}.json"
 
-    def load(self) -> Cursor | None:
+    def load(self) -> ExportCursor | None:
         advice = f"`sandbox export {self.session.id} --again` sends the session from its start"
-        return versioned.load_if_any(self.path, CURSOR_VERSION, Cursor, advice)
+        return versioned.load_if_any(self.path, CURSOR_VERSION, ExportCursor, advice)
 
-    def load_if_sound(self) -> Cursor | None:
+    def load_if_sound(self) -> ExportCursor | None:
         try:
             return self.load()
         except SandboxError:
             return None
 
-    def save(self, cursor: Cursor) -> None:
+    def save(self, cursor: ExportCursor) -> None:
         self._make_folder()
         versioned.save(self.path, CURSOR_VERSION, cursor._asdict())
 

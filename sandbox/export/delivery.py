@@ -9,7 +9,7 @@ stand alone. Those are counted, and the cursor moves past them.
 
 from sandbox.core.errors import SandboxError
 from sandbox.export.collector import Collector
-from sandbox.export.cursor import Cursor, CursorFile
+from sandbox.export.cursor import CursorFile, ExportCursor
 from sandbox.export.encoding import LogEncoder, resource_of
 from sandbox.export.failures import BadDataError, ServerError
 from sandbox.export.settings import OtelSettings
@@ -25,7 +25,7 @@ class Delivery:
     def __init__(self, session: SessionFolder, collector: Collector, settings: OtelSettings) -> None:
         self.session = session
         self.file = CursorFile(session, collector.endpoint.key)
-        self.cursor = Cursor(collector.endpoint.name)
+        self.cursor = ExportCursor(collector.endpoint.name)
         self.sent = self.refused = 0  # by this object
         self.warning = ""  # the collector's last, about events that it took
         self._collector, self._settings = collector, settings
@@ -102,6 +102,6 @@ class Delivery:
         self.sent += len(batch.seqs) - rejected
         self.refused += lost
 
-    def _save(self, cursor: Cursor) -> None:
+    def _save(self, cursor: ExportCursor) -> None:
         self.file.save(cursor)
         self.cursor = cursor

@@ -21,8 +21,10 @@ from sandbox.export.failures import CollectorError, ServerError, UnavailableErro
 from sandbox.export.settings import OtelSettings
 from sandbox.record.sessions import SessionFolder
 
-# After the end, how long one answer may take. The first is shorter since a short run still pays for imports.
-_FIRST_ANSWER_SECONDS, _ANSWER_SECONDS = 0.2, 0.4
+# After the end, how long one answer may take. A short run ends while this process is still loading, so the
+# wait for the first answer counts from the end, and only its least length from the request.
+_ANSWER_SECONDS = 0.4
+_FIRST_ANSWER_SECONDS, _LEAST_FIRST_ANSWER_SECONDS = 0.35, 0.15
 _BACKLOG_SECONDS = 5.0
 _TICK_SECONDS = 0.01
 _LATER = "the next run or `sandbox export` sends them"
@@ -48,14 +50,18 @@ class LiveExport:
             # Counted in ticks, so that a moment in which nothing here ran is not held against the collector.
             previous, request = request, self._collector.open_request
             waited = waited + _TICK_SECONDS if request and request is previous else 0
-            usual = _ANSWER_SECONDS if self._collector.has_accepted else _FIRST_ANSWER_SECONDS
-            if waited >= (self._patience or usual):
+            if self._is_overdue(waited, since_end := time.monotonic() - ended):
                 return self._notes(self._outage or "no answer in time")
             allowed = max(_BACKLOG_SECONDS, self._patience) if self._own.cursor.finished else longest_seconds
-            if time.monotonic() - ended > min(allowed, longest_seconds):
+            if since_end > min(allowed, longest_seconds):
                 return self._notes("out of time")
         self._sending.result()
         return self._notes(self._outage)
+
+    def _is_overdue(self, waited: float, since_end: float) -> bool:
+        if self._patience or self._collector.has_accepted:
+            return waited >= (self._patience or _ANSWER_SECONDS)
+        return waited >= _LEAST_FIRST_ANSWER_SECONDS and since_end >= _FIRST_ANSWER_SECONDS
 
     def _send_all(self) -> None:
         backlog, failures = self._backlog(), 0

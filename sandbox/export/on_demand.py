@@ -9,7 +9,7 @@ from typing import TypedDict
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.export.collector import Collector
-from sandbox.export.cursor import Cursor, CursorFile, incomplete_cursors, owing_sessions, unsent_events
+from sandbox.export.cursor import CursorFile, ExportCursor, incomplete_cursors, owing_sessions, unsent_events
 from sandbox.export.delivery import Delivery
 from sandbox.export.failures import CollectorError, ServerError, UnavailableError
 from sandbox.export.settings import OtelSettings
@@ -104,7 +104,7 @@ class _Export:
             if again or not own:
                 earlier = filter(None, [own, *(file.load_if_sound() for file in replaced)])
                 resource = next((each.resource for each in earlier), None)
-                delivery.file.save(Cursor(self._collector.endpoint.name, resource=resource))
+                delivery.file.save(ExportCursor(self._collector.endpoint.name, resource=resource))
         for file in replaced:
             with file.locked(wait=True):
                 os.unlink(file.path)

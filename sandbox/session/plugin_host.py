@@ -6,13 +6,12 @@ import signal
 import subprocess
 import sys
 import time
-from importlib.metadata import entry_points
 from urllib.parse import quote
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.text import printable, shorten
-from sandbox.export.cursor import Cursor, CursorFile
+from sandbox.export.cursor import CursorFile, ExportCursor
 from sandbox.export.settings import OtelSettings, require_extra
 from sandbox.record.sessions import SessionFolder
 
@@ -28,14 +27,21 @@ HAS_NOTE = b"!"  # the last line of its log is for the user
 
 
 def check_plugins(names: list[str]) -> None:
-    installed = entry_points(group=GROUP).names
-    if missing := [name for name in names if name not in installed]:
-        known = ", ".join(sorted(installed)) or "none"
-        raise SandboxError(f"session.plugins: no plugin {missing[0]!r} is installed (there are: {known})")
+    if names != ["otel"]:  # which is ours; looking for others takes a fifth of a launch's time
+        _require_installed(names)
     if "otel" in names:
         require_extra("session.plugins: otel")
         if not (settings := OtelSettings(os.environ)).is_disabled:
             settings.endpoint()
+
+
+def _require_installed(names: list[str]) -> None:
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group=GROUP).names
+    if missing := [name for name in names if name not in installed]:
+        known = ", ".join(sorted(installed)) or "none"
+        raise SandboxError(f"session.plugins: no plugin {missing[0]!r} is installed (there are: {known})")
 
 
 class _PluginProcess:
@@ -100,7 +106,7 @@ class PluginHost:
         if "otel" in self._names and not (settings := OtelSettings(os.environ)).is_disabled:
             # Before the command runs, so that its events are owed whatever becomes of the plugin.
             endpoint = settings.endpoint()
-            CursorFile(self._folder, endpoint.key).save(Cursor(endpoint.name))
+            CursorFile(self._folder, endpoint.key).save(ExportCursor(endpoint.name))
         self._processes = [_PluginProcess(name, self._folder) for name in self._names]
 
     def patience(self) -> float:

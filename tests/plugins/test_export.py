@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from sandbox import api
 from sandbox.core.policy.model import HistorySettings
 from sandbox.export import on_demand
-from sandbox.export.cursor import Cursor, CursorFile
+from sandbox.export.cursor import CursorFile, ExportCursor
 from sandbox.export.failures import UnavailableError
 from sandbox.export.settings import OtelSettings
 from sandbox.session import history
@@ -42,7 +42,7 @@ def cursor_of(host, recording):
 def owed(host, writes=2, **options):
     """As a run with the plugin leaves it when the collector is down. It has `writes` + 3 events."""
     recording = with_writes(host, writes, **options)
-    cursor_of(host, recording).save(Cursor(OtelSettings(host.env).endpoint().name))
+    cursor_of(host, recording).save(ExportCursor(OtelSettings(host.env).endpoint().name))
     return recording
 
 
