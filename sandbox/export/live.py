@@ -4,6 +4,7 @@ A thread does the sending. Once the record is closed, `finish` watches that thre
 soon as the collector keeps it waiting. The cursors are on disk, so nothing is lost by that.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -45,15 +46,16 @@ class LiveExport:
     def finish(self, longest_seconds: float, show_life: Callable[[], None]) -> list[str]:
         """Call it once the record is closed. Returns what the user must be told."""
         ended, request, waited = time.monotonic(), None, 0.0
+        command_ended = min(self._own.session.info().ended or math.inf, time.time())
         while wait([self._sending], _TICK_SECONDS).not_done:
             show_life()
             # Counted in ticks, so that a moment in which nothing here ran is not held against the collector.
             previous, request = request, self._collector.open_request
             waited = waited + _TICK_SECONDS if request and request is previous else 0
-            if self._is_overdue(waited, since_end := time.monotonic() - ended):
+            if self._is_overdue(waited, time.time() - command_ended):
                 return self._notes(self._outage or "no answer in time")
             allowed = max(_BACKLOG_SECONDS, self._patience) if self._own.cursor.finished else longest_seconds
-            if since_end > min(allowed, longest_seconds):
+            if time.monotonic() - ended > min(allowed, longest_seconds):
                 return self._notes("out of time")
         self._sending.result()
         return self._notes(self._outage)
