@@ -220,8 +220,12 @@ class Recorder:
         top = plan.project.rstrip("/") + "/"
         elsewhere = [m.path for m in plan.view.mounts.values() if not m.is_host and m.path.startswith(top)]
         unreadable, found = set(), plan.env_files_found and frozenset(plan.env_files_found)
+
+        def is_known(path: str) -> bool:
+            return self._touched.has_lately(top + path)
+
         for count, (action, path) in enumerate(
-            sweep(top, self._since_ns, frozenset(p[len(top) :] for p in elsewhere))
+            sweep(top, self._since_ns, frozenset(p[len(top) :] for p in elsewhere), is_known)
         ):
             if action == "unreadable":
                 unreadable.add(path)

@@ -30,7 +30,7 @@ def _pattern(home: str) -> re.Pattern[str]:
 
 def may_name_a_secret(line: str) -> bool:
     """A quick first test."""
-    return "/." in line or ".ssh/" in line or "shadow" in line
+    return "/." in line or ".ssh/" in line or "/etc/" in line
 
 
 def operands(argv: Sequence[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from typing import Literal
 from sandbox.core.globs import absolute, within
 from sandbox.core.ipc.events import Exec, Exit, Gap, SecretAttempt
 from sandbox.core.ipc.notes import MaskOpened
-from sandbox.core.policy.reasons import OUTSIDE, UNTRACKED_ENV_FILES, Reason
+from sandbox.core.policy.reasons import OUTSIDE, ROOTS_SECRETS, UNTRACKED_ENV_FILES, Reason
 from sandbox.core.walls.plan import MountPlan
 from sandbox.record import secret_names
 
@@ -123,7 +123,8 @@ class SecretWatch:
                     yield from self._tell(path, "mentioned", OUTSIDE, command, started.time_ns)
         for word in secret_names.operands(started.argv[:_MOST_OPERANDS]):
             mount = plan.view.at(path := absolute(word, started.cwd, plan.home))
-            if mount.hidden and mount.kind == "empty" and ("/" in word or path != mount.path):
+            is_unwatched = mount.kind == "empty" or mount.reason == ROOTS_SECRETS
+            if mount.hidden and is_unwatched and ("/" in word or path != mount.path):
                 if not self._is_fed(command, path):
                     yield from self._tell(path, "named", mount.reason, command, started.time_ns)
             elif (known := secret_names.well_known(word, plan.home, started.cwd)) and self._is_absent(known):

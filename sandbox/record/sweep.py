@@ -5,7 +5,7 @@ import errno
 import json
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from sandbox.core.ipc.events import FileAction
@@ -16,6 +16,8 @@ from sandbox.core.linux.statx import birth_time_ns
 _ALONE = 5000  # entries looked at before a second process is worth starting
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 
+Known = Callable[[str], bool]
+
 
 class Found(NamedTuple):
     # `env` for a name that starts with .env, changed or not.
@@ -23,28 +25,28 @@ class Found(NamedTuple):
     path: str  # relative to the project
 
 
-def sweep(project: str, since_ns: int, skipped: frozenset[str]) -> Iterator[Found]:
-    """By ctime, which no process can set back. `skipped` holds relative paths of folders."""
+def sweep(project: str, since_ns: int, skipped: frozenset[str], is_known: Known) -> Iterator[Found]:
+    """By ctime, which no process can set back. `skipped` and `is_known` go by relative paths."""
     top = os.open(project, _FOLDER)
     try:
         pending = deque([""])
-        yield from _walk(top, pending, since_ns, skipped, _ALONE)
+        yield from _walk(top, pending, since_ns, skipped, is_known, _ALONE)
         if len(pending) < 2:
-            yield from _walk(top, pending, since_ns, skipped, None)
+            yield from _walk(top, pending, since_ns, skipped, is_known, None)
             return
         with open(memfd_create("sweep"), "w+") as theirs:
             ours, other_half = (deque(list(pending)[start::2]) for start in (0, 1))
             if not (helper := os.fork()):
                 try:
-                    for found in _walk(top, other_half, since_ns, skipped, None):
+                    for found in _walk(top, other_half, since_ns, skipped, is_known, None):
                         print(json.dumps(found), file=theirs)
                     theirs.flush()
                     os._exit(0)
                 finally:
                     os._exit(1)
-            yield from _walk(top, ours, since_ns, skipped, None)
+            yield from _walk(top, ours, since_ns, skipped, is_known, None)
             if os.waitpid(helper, 0)[1]:
-                yield from _walk(top, other_half, since_ns, skipped, None)
+                yield from _walk(top, other_half, since_ns, skipped, is_known, None)
                 return
             theirs.seek(0)
             yield from (Found(*json.loads(line)) for line in theirs)
@@ -53,7 +55,7 @@ def sweep(project: str, since_ns: int, skipped: frozenset[str]) -> Iterator[Foun
 
 
 def _walk(
-    top: int, pending: deque[str], since: int, skipped: frozenset[str], enough: int | None
+    top: int, pending: deque[str], since: int, skipped: frozenset[str], is_known: Known, enough: int | None
 ) -> Iterator[Found]:
     looked_at = 0
     while pending and (enough is None or looked_at < enough or len(pending) < 2):
@@ -78,7 +80,8 @@ def _walk(
                 except OSError as error:
                     yield from _unless_gone(error, top, folder, since)
                     continue
-                if status.st_ctime_ns >= since and (action := _action(fd, name, status, is_folder, since)):
+                is_new = status.st_ctime_ns >= since and not is_known(folder + name)
+                if is_new and (action := _action(fd, name, status, is_folder, since)):
                     yield Found(action, folder + name)
         finally:
             os.close(fd)

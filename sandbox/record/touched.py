@@ -28,6 +28,10 @@ class Touched:
         if len(self._recent) > _MOST_IN_MEMORY:
             self._spill()
 
+    def has_lately(self, path: str) -> bool:
+        """Without the table, so a fork may ask."""
+        return hash(path) in self._recent
+
     def explains(self, path: str) -> bool:
         return self._holds(path) or (
             self._any_folder_moved and any(self._holds(p + "/") for p in lineage(path))

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii as _quote
 
+import msgspec
+
 from sandbox.core.ipc.events import Actor, Event, Exec, Exit, FileEvent
 from sandbox.record.rows import Change, OverwrittenEdit, Sample
 
@@ -43,7 +45,9 @@ def replace_changes(database: sqlite3.Connection, changes: Iterable[Change | Ove
 
     def lines() -> Iterator[tuple[str]]:
         for change in changes:
-            if isinstance(change, Change):
+            if isinstance(change, Change) and change.path.isascii() and not change.origin:
+                yield (msgspec.json.encode(change._asdict()).decode(),)  # in a fifth of the time
+            elif isinstance(change, Change):
                 yield (_encode(change._asdict()),)
             else:
                 edits.append((_encode(change._asdict()),))

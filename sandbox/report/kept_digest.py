@@ -27,7 +27,7 @@ class DigestKeeper:
         self._writer, self._digest = writer, EventDigest(project, lambda _: {})
 
     def catch_up(self) -> None:
-        for record in parse_lines(self._writer.take_notable()):
+        for record in parse_lines([line.encode() for line in self._writer.take_notable()]):
             self._digest.add(record)
 
     def finish(self, folder: SessionFolder, info: Info) -> None:

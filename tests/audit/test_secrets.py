@@ -130,3 +130,8 @@ def test_names(argv, paths):
     place = "/home/u", "/home/u/app"
     named = filter(None, (secret_names.well_known(word, *place) for word in secret_names.operands(argv)))
     assert [*named, *secret_names.well_known_in(secret_names.script_of(argv), *place)] == paths
+
+
+def test_the_systems_passwords_count_for_root_and_for_others(host):
+    host.run("cat /etc/shadow /etc/passwd")
+    assert attempts(host) == [("named", "/etc/shadow", "cat", False)]

@@ -89,7 +89,7 @@ class PackWriter:
     def _end_bundle(self) -> None:
         members, bundle = self._members, bytes(self._bundle)
         self._members, self._bundle = {}, bytearray()
-        name = ContentId(f"b{digest_of(bundle)[:24]}")
+        name = ContentId(f"b{digest_of(''.join(members).encode())[:24]}")
         if not members or (taken := self._store.save_bytes(name, bundle, self.budget)) is None:
             return
         self.budget -= taken

@@ -14,6 +14,7 @@ from sandbox.core.ipc.events import Gap
 from sandbox.core.ipc.notes import MaskOpened, Note
 from sandbox.core.linux import inotify
 from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.policy.reasons import ROOTS_SECRETS
 from sandbox.core.walls.mounts import Mount, View
 
 
@@ -54,6 +55,8 @@ class MaskWatches:
         """False while no mask is there."""
         if mask.kind == "empty" and not mask.files:
             return True  # it holds nothing to open
+        if mask.reason == ROOTS_SECRETS:
+            return True  # they are many, and would take the watches that the project needs
         with contextlib.ExitStack() as opened:
             try:
                 folder, name = os.path.split(mask.path[1:])

@@ -246,8 +246,8 @@ class Observer:
 
     def _handle(self, call: Call, may_wait: bool = True) -> int:
         now, tid, task = monotonic_ns(), call[1], self._known.get(call[1])
-        if tid != self._listener.in_hand[1]:  # several threads are at work
-            self._listener.receive_waiting()
+        if tid != (last := self._listener.in_hand)[1] and last[2] != self._exit_group:
+            self._listener.receive_waiting()  # several threads are at work
         try:
             if task is None or now - task.seen > FRESH_NS:
                 task = self._execs.tasks.find(tid)

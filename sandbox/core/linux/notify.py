@@ -70,7 +70,7 @@ class Listener:
         self._came_by: dict[int, int] = {}  # the listener of each guest's call that waits
         self._turn = 0
         self.received: deque[tuple[int, ...]] = deque()  # and not yet given out
-        self.in_hand: Sequence[int] = (0, 0)  # the call that is being judged
+        self.in_hand: Sequence[int] = (0, 0, 0)  # the call that is being judged
         self._buffer = bytearray(_BLANK)
         pinned = (ctypes.c_char * len(_BLANK)).from_buffer(self._buffer)
         self._arguments = fd, ctypes.c_ulong.from_param(RECV), ctypes.byref(pinned)

@@ -108,4 +108,5 @@ class Reason(NamedTuple):
 
 OUTSIDE = Reason("outside")
 UNTRACKED_ENV_FILES = Reason("hidden", "untracked .env files")
+ROOTS_SECRETS = Reason("hidden", "root's secrets")
 NO_NETWORK = Reason("no network")

@@ -13,7 +13,14 @@ from sandbox.core.linux.links import follow, follow_partly
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.model import Rule
 from sandbox.core.policy.protection import FloorPaths, Protection
-from sandbox.core.policy.reasons import FLOOR_FILE, FLOOR_FOLDER, OUTSIDE, UNTRACKED_ENV_FILES, Reason
+from sandbox.core.policy.reasons import (
+    FLOOR_FILE,
+    FLOOR_FOLDER,
+    OUTSIDE,
+    ROOTS_SECRETS,
+    UNTRACKED_ENV_FILES,
+    Reason,
+)
 from sandbox.core.walls import git_inside, git_masks, grants, holding, protecting, search, system
 from sandbox.core.walls.belongings import add_belongings
 from sandbox.core.walls.generated import add_for_broker
@@ -270,7 +277,7 @@ def _add_masks(
     for error in unsearched:
         masks.cover_unsearched(error)
     for path in system.root_secrets() if os.geteuid() == 0 else ():
-        masks.hide(path, Reason("hidden", "root's secrets"))
+        masks.hide(path, ROOTS_SECRETS)
     return masks.notes
 
 
