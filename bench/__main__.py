@@ -63,6 +63,7 @@ TABLE = {
     "reading": (reading.reading, 1),
     "search": (searching.search, 7),
     "dead-collector": (exporting.dead_collector, 11),
+    "long-record": (reading.long_record, 9),
     "stored-once": (storage.stored_once, 1),
 }
 EXTRAS = {

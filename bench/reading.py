@@ -8,6 +8,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from bench.endurance import load
 from bench.figures import Figures, expect, judge
 from bench.peers import VERSIONS
 from tests.support.installed import RELEASE
@@ -53,6 +54,40 @@ def reading(bench):
         yield judge(f"{command}: memory at ten times the events", ratio("MB"), "at most", 1.5)
     speed = figures.ratio(f"{RELEASE}, log {many:,}", f"sandbox, log {many:,}", "s")
     yield judge(f"log: times as fast as {RELEASE}", speed, "at least", 3)
+
+
+def long_record(bench):
+    """`report` and `ls` after a real session of 1,000,000 events and 20,000 processes."""
+    sandbox, processes = bench.command_of("sandbox"), bench.scaled(20_000)
+    command, operations = load(bench.scaled(1_000_000) - 2 * processes)
+    (short := bench.home / "short").mkdir()
+    bench.run("sandbox", ["sh", "-c", "echo > file"], cwd=short)
+    script = f'for n in $(seq {processes}); do /bin/true "$n"; done; exec "$@"'
+    bench.run("sandbox", ["sh", "-c", script, "-", *command])
+    folder, info = bench.latest()
+    expect(info.events >= operations + 2 * processes, "too few events were recorded")
+    # A first report would make it too, and only the later ones would then be quick.
+    expect(Path(folder.path, "digest.json").exists(), "the recorder kept no digest")
+    bench.execute([sandbox, "verify"])
+
+    def once(view, project):
+        result = bench.execute([sandbox, view], project)
+        expect(
+            view == "ls" or project == short or f"{info.events:,} events" in result.output,
+            "events are missing",
+        )
+        return {"ms": 1000 * result.seconds}
+
+    projects = {"short": short, "long": bench.project}
+    contenders = {
+        f"{v}, {name}": partial(once, v, projects[name]) for v in ("report", "ls") for name in projects
+    }
+    figures = Figures(contenders, bench.runs)
+    yield from figures.show(0)
+    for view in ("report", "ls"):
+        yield judge(
+            f"{view}, long / short", figures.ratio(f"{view}, long", f"{view}, short", "ms"), "at most", 1.5
+        )
 
 
 def _write_session(bench, count):
