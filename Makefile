@@ -3,7 +3,7 @@ PYTHON ?= $(shell scripts/find-python)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: setup run lint check test test-setup test-agents test-version-control test-forge test-kernels bench fuzz
+.PHONY: setup run man lint check test test-setup test-agents test-version-control test-forge test-kernels bench fuzz
 
 setup: .venv/.product
 
@@ -42,6 +42,9 @@ ifdef CMD
 else
 	scripts/demo '$(CURDIR)/$(BIN)/sandbox'
 endif
+
+man: setup
+	$(BIN)/python -m sandbox.cli.man_page > man/sandbox.1
 
 lint: .venv/.tests
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ from tests.support.isolation import CHECKOUT
 
 pytestmark = pytest.mark.new_interpreter
 
-PARTS = ["pyproject.toml", "README.md", ".gitignore", "sandbox", "profiles", "bwrap"]
+PARTS = ["pyproject.toml", "README.md", ".gitignore", "sandbox", "profiles", "bwrap", "man"]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -51,6 +51,7 @@ def test_an_installed_copy_runs_the_main_job(host, source):
     report = json.loads(host.outside(venv / "bin/sandbox", "report", "--json", check=True).stdout)
     assert [change["path"] for change in report["changes"]] == ["made"] and report["totals"]["blocked"] == 1
     host.outside(venv / "bin/sandbox", "report", "--html", host.root / "page.html", check=True)
+    assert (venv / "share/man/man1/sandbox.1").read_text() == (CHECKOUT / "man/sandbox.1").read_text()
 
 
 def test_the_demo(host):

@@ -10,35 +10,39 @@ import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
 from sandbox.cli import commands
+from sandbox.cli.topics import EXAMPLES
 from sandbox.core.errors import SandboxError
-
-_PANELS = {
-    "Run": ("run", "attach", "exec", "stop", "compare"),
-    "Review": ("report", "checkpoints", "checkpoint", "diff", "versions", "undo", "apply", "discard"),
-    "Answer requests": ("pending", "approve", "reject", "grant", "revoke"),
-    "Policy": ("explain", "init", "trust", "profiles", "learn", "import"),
-    "Records and upkeep": ("ls", "log", "verify", "export", "private", "gc", "doctor"),
-}
-_PANEL_OF = {name: panel for panel, names in _PANELS.items() for name in names}
 
 
 class _CommandGroup(TyperGroup):
-    """Lays out the help: commands by topic, and no Python types beside the options. Checks every value."""
+    """Lays out the help: commands by task, and no Python types beside the options. Checks every value."""
 
     def list_commands(self, ctx: Any) -> list[str]:
-        return list(dict.fromkeys([*_PANEL_OF, *self.commands]))
+        return list(dict.fromkeys([*EXAMPLES, *self.commands]))
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if isinstance(command := super().get_command(ctx, cmd_name), TyperCommand):
-            command.rich_help_panel = _PANEL_OF.get(cmd_name)
+            vars(command)["format_help"] = functools.partial(_format_command_help, command)
             _hide_types(command, ctx)
             for parameter in command.params:
                 vars(parameter)["process_value"] = functools.partial(_checked_value, parameter)
         return command
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        _hide_types(self, ctx)
-        super().format_help(ctx, formatter)
+        from sandbox.cli.help_page import print_topics
+
+        # Typer's list of commands has no room for examples, so it is given only the options.
+        top = TyperGroup(params=self.params, help=self.help, rich_markup_mode=self.rich_markup_mode)
+        _hide_types(top, ctx)
+        top.format_help(ctx, formatter)
+        print_topics(self.commands)
+
+
+def _format_command_help(command: TyperCommand, ctx: Any, formatter: Any) -> None:
+    from sandbox.cli.help_page import print_examples
+
+    type(command).format_help(command, ctx, formatter)
+    print_examples(str(command.name))
 
 
 def _checked_value(parameter: Any, ctx: Any, given: Any) -> Any:
@@ -85,7 +89,6 @@ def _print_version(wanted: bool) -> None:
 app = typer.Typer(
     cls=_CommandGroup,
     help="Contain a coding agent, record what it really did, and undo it.",
-    epilog="Example: sandbox run claude, then sandbox report",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -48,7 +48,7 @@ HostPortsOption = Annotated[
 ]
 
 
-@app.command(epilog="Example: sandbox pending --json")
+@app.command()
 def pending(
     session: SessionArgument = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
@@ -69,7 +69,7 @@ def pending(
             print(f"    {name:<8}{printable(text)}")
 
 
-@app.command(epilog="Example: sandbox approve --session")
+@app.command()
 def approve(
     session: SessionArgument = None,
     once: Annotated[bool, typer.Option("--once", help="This time only. The default.")] = False,
@@ -90,7 +90,7 @@ def approve(
     print(f"{answered.brief}: {REASONS[effect]}{rule}")
 
 
-@app.command(epilog="Example: sandbox reject --request 2 --session")
+@app.command()
 def reject(
     session: SessionArgument = None,
     for_session: Annotated[
@@ -112,7 +112,7 @@ def reject(
     print(f"{refused.brief}: {'refused' if scope == 'once' else lasting}")
 
 
-@app.command(epilog="Example: sandbox grant --read ../lib --publish 3000 --allow-host example.com")
+@app.command()
 def grant(
     session: SessionArgument = None,
     hosts: HostsOption = None,
@@ -133,7 +133,7 @@ def grant(
     )
 
 
-@app.command(epilog="Example: sandbox revoke --allow-host example.com")
+@app.command()
 def revoke(
     session: SessionArgument = None,
     hosts: HostsOption = None,

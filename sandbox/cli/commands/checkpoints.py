@@ -11,7 +11,7 @@ from sandbox.cli.arguments import SessionArgument, find_session
 app = typer.Typer()
 
 
-@app.command(epilog="Example: sandbox checkpoints, then sandbox diff --from 4, then sandbox undo --to 4")
+@app.command()
 def checkpoints(
     session: SessionArgument = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array.")] = False,
@@ -38,7 +38,7 @@ def checkpoints(
         page(table(rows), not no_pager)
 
 
-@app.command(epilog="Example: sandbox checkpoint --label green, and later sandbox undo --to green")
+@app.command()
 def checkpoint(
     session: SessionArgument = None,
     label: Annotated[str | None, typer.Option(metavar="TEXT", help="A name to find it by.")] = None,

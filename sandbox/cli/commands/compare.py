@@ -18,9 +18,7 @@ from sandbox.core.text import printable
 app = typer.Typer()
 
 
-@app.command(
-    epilog="Example: sandbox compare --agent claude --agent codex --check 'make test' 'Fix the build'"
-)
+@app.command()
 @with_run_options(but=("stage", "in_stage", "auto", "observe", "detach", "name", "acp"))
 def compare(
     options: Options,

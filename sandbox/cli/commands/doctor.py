@@ -8,7 +8,7 @@ from sandbox.core.text import printable
 app = typer.Typer()
 
 
-@app.command(epilog="Example: sandbox doctor")
+@app.command()
 def doctor(as_json: JsonOption = False) -> None:
     """Try real launches on this machine, and print the narrowest fix for each failure.
 

@@ -21,7 +21,7 @@ from sandbox.drafts.starter import starter_profile
 app = typer.Typer()
 
 
-@app.command("import", epilog="Example: sandbox import .claude/settings.json > imported.toml")
+@app.command("import")
 def import_(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The settings, or - for standard input.")],
     source: Annotated[
@@ -47,7 +47,7 @@ def import_(
         print(f"sandbox: {count} not carried over; the end of the profile says why", file=sys.stderr)
 
 
-@app.command(epilog="Example: sandbox init, edit .sandbox.toml, then sandbox trust")
+@app.command()
 def init(
     project: Annotated[
         str | None, typer.Option(metavar="DIR", help="Default: the enclosing git work tree, else here.")
@@ -71,7 +71,7 @@ def init(
     print(f"Wrote and trusted {printable(path)}. After an edit, run `sandbox trust`.")
 
 
-@app.command(epilog="Example: sandbox learn > more.toml, read it, then sandbox run --profile more.toml make")
+@app.command()
 def learn(session: SessionArgument = None, as_json: JsonOption = False) -> None:
     """Print the narrowest profile that would have let a session's blocked acts through."""
     from sandbox.drafts.learning import learn_from

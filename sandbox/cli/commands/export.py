@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command(epilog="Example: OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:4318 sandbox export")
+@app.command()
 def export(
     session: OwingArgument = None,
     again: Annotated[

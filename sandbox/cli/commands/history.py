@@ -23,7 +23,7 @@ from sandbox.session.history_index import HistoryIndex
 app = typer.Typer()
 
 
-@app.command(epilog="Example: sandbox ls --all")
+@app.command()
 def ls(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
     everywhere: Annotated[bool, typer.Option("--all", "-a", help="Of every project.")] = False,
@@ -60,7 +60,7 @@ def ls(
         print(f"No sessions in {printable(project)}; `sandbox ls --all` lists other projects'.")
 
 
-@app.command(epilog="Example: sandbox gc --max-age 7d --dry-run")
+@app.command()
 def gc(
     max_age: Annotated[str | None, typer.Option(metavar="TIME", help="Default: history.max_age.")] = None,
     max_size: Annotated[

@@ -29,7 +29,7 @@ def _repeatable(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{help} Repeatable.")
 
 
-@app.command(epilog="Example: sandbox log --all --path src/login.py --since 7d")
+@app.command()
 def log(
     session: SessionArgument = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,

@@ -19,10 +19,7 @@ from sandbox.core.text import printable
 app = typer.Typer()
 
 
-@app.command(
-    epilog="Examples: sandbox explain claude | sandbox explain --path .envrc --command 'git push'",
-    context_settings={"allow_interspersed_args": False},
-)
+@app.command(context_settings={"allow_interspersed_args": False})
 @with_run_options()
 def explain(
     options: Options,
@@ -75,7 +72,7 @@ def _take(words: list[str], option: str) -> list[str]:
     return values
 
 
-@app.command(epilog="Examples: sandbox profiles | sandbox profiles default")
+@app.command()
 def profiles(
     name: Annotated[str | None, typer.Argument(help="Print this one's file.")] = None,
     as_json: JsonOption = False,
@@ -109,7 +106,7 @@ def _listed(folders: Folders, name: str, path: str) -> dict[str, Any]:
         return row | {"description": "", "error": str(error)}
 
 
-@app.command(epilog="Example: cat .sandbox.toml && sandbox trust")
+@app.command()
 def trust(
     project: Annotated[
         str | None, typer.Option(metavar="DIR", help="Default: the enclosing git work tree.")

@@ -17,7 +17,7 @@ from sandbox.report.wording import in_project
 app = typer.Typer()
 
 
-@app.command(epilog="Example: sandbox private --remove .venv")
+@app.command()
 def private(
     remove: Annotated[
         list[str] | None,

@@ -20,7 +20,7 @@ from sandbox.core.text import plural, printable
 app = typer.Typer()
 
 
-@app.command(epilog="Example: sandbox report --html report.html")
+@app.command()
 def report(
     session: SessionArgument = None,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object.")] = False,
@@ -76,7 +76,7 @@ def report(
         raise SandboxError(f"--fail-on, session {folder.id}: {'; '.join(failures)}", 1)
 
 
-@app.command(epilog="Example: sandbox verify --head 9e9f60d4d86653f7572cc56e23e62c70")
+@app.command()
 def verify(
     session: SessionArgument = None,
     head: Annotated[

@@ -40,7 +40,7 @@ def _refuse_beside_since(since: str | None, others: dict[str, object]) -> None:
             raise SandboxError(f"give only one of --since and {name}")
 
 
-@app.command(epilog="Example: sandbox diff --stat, or sandbox diff > change.patch")
+@app.command()
 def diff(
     session: SessionArgument = None,
     paths: PathsOption = None,
@@ -69,7 +69,7 @@ def diff(
         print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager, as_json)
 
 
-@app.command(epilog="Example: sandbox undo --path src/main.py")
+@app.command()
 def undo(
     session: SessionArgument = None,
     paths: PathsOption = None,
@@ -131,7 +131,7 @@ def undo(
     raise typer.Exit(status)
 
 
-@app.command(epilog="Example: sandbox run --stage claude, then sandbox apply -i")
+@app.command()
 def apply(
     session: StageArgument = None,
     paths: PathsOption = None,
@@ -181,7 +181,7 @@ def apply(
     raise typer.Exit(status)
 
 
-@app.command(epilog="Example: sandbox discard --yes")
+@app.command()
 def discard(session: StageArgument = None, yes: YesOption = False) -> None:
     """Drop a session's staged or held changes. Its record stays."""
     from sandbox.changes.restore import apply

@@ -13,10 +13,7 @@ from sandbox.core.policy.options import Options
 app = typer.Typer()
 
 
-@app.command(
-    context_settings={"allow_interspersed_args": False},
-    epilog="Example: sandbox run --allow-host example.com --timeout 2h claude -p 'fix the tests'",
-)
+@app.command(context_settings={"allow_interspersed_args": False})
 @with_run_options()
 def run(
     command: Annotated[
@@ -32,7 +29,7 @@ def run(
     raise typer.Exit((serve_editor if options.acp else run_here)(command, options))
 
 
-@app.command(epilog="Example: sandbox attach nightly, then Ctrl-] to leave it running, or Ctrl-^ to rewind")
+@app.command()
 def attach(
     session: SessionArgument = None,
     read_only: Annotated[bool, typer.Option("--read-only", "-r", help="Watch, and send no keys.")] = False,
@@ -60,11 +57,7 @@ def attach(
     raise typer.Exit(conclude(client, folder, quiet=False, supervisor=None))
 
 
-@app.command(
-    "exec",
-    context_settings={"allow_interspersed_args": False},
-    epilog="Example: sandbox exec nightly -- git status",
-)
+@app.command("exec", context_settings={"allow_interspersed_args": False})
 def run_inside(
     words: Annotated[
         list[str] | None,
@@ -79,7 +72,7 @@ def run_inside(
     raise typer.Exit(steering.run_inside(words[0] if words else None, ()))
 
 
-@app.command(epilog="Example: sandbox stop nightly")
+@app.command()
 def stop(session: SessionArgument = None) -> None:
     """End a session: SIGTERM, then SIGKILL after a grace period."""
     from sandbox import api

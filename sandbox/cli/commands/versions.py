@@ -22,7 +22,7 @@ app = typer.Typer()
 _INCOMPLETE = 1
 
 
-@app.command(epilog="Example: sandbox versions notes.md, then sandbox versions notes.md --show 2 > old.md")
+@app.command()
 def versions(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A file, which need not exist any more.")],
     as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
