@@ -121,7 +121,7 @@ def test_short_lived_folders_are_no_gap(host, place):
 def test_the_manuals_job_runs(host, work, status):
     host.repository()
     job = yaml.safe_load(
-        (Path(__file__).parents[2] / "docs/ci.md").read_text().split("```")[1].removeprefix("yaml")
+        (Path(__file__).parents[2] / "docs/guides/ci.md").read_text().split("```")[1].removeprefix("yaml")
     )
     steps = {step.get("name"): step.get("run") for step in job["jobs"]["agent"]["steps"]}
     tools = write(host.root / "tools/bin/claude", f"#!/bin/sh\n{work}\n", 0o755).parent

@@ -178,7 +178,7 @@ def test_the_api_is_held_to_it(host, team):
 
 def test_the_manuals_policy_and_what_explain_says_of_it(host, team):
     assert explained(host)["floor"] is None
-    team.sets(re.search(r"```toml\n(.*?)```", (CHECKOUT / "docs/team.md").read_text(), re.DOTALL)[1])
+    team.sets(re.search(r"```toml\n(.*?)```", (CHECKOUT / "docs/guides/team.md").read_text(), re.DOTALL)[1])
     write(host.project / "secrets/key", "")
     write(host.project / ".github/workflows/ci.yml", "")
     text = host.sandbox("explain", check=True).stdout
