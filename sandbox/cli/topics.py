@@ -25,7 +25,7 @@ TOPICS: dict[str, dict[str, tuple[str, ...]]] = {
     "Keep or drop staged and held changes": {
         "apply": ("--interactive", "--protected", "docs --branch agent/docs"),
         "discard": ("docs",),
-        "compare": ("--agent claude --agent pi --check make 'Fix it'",),
+        "compare": ("--agent pi --check 'make test' 'Fix it'",),
     },
     "Allow what was blocked": {
         "pending": ("", "--json"),
