@@ -23,10 +23,11 @@ from sandbox.changes.versions.state import FileState, is_file
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.text import command_line, iso_time
+from sandbox.core.text import iso_time
 from sandbox.record import sessions
 from sandbox.record.sessions import Info, SessionFolder
 from sandbox.record.store import DamagedError, Store
+from sandbox.report.processes import command_of
 
 _AUTHORS: dict[ledger.ChangeOwner, Author] = {"session": "session", "both": "shared", "unknown": "outside"}
 
@@ -241,5 +242,5 @@ def _mentions(folder: SessionFolder, file_name: str, text: bytes) -> bool:
 def _command(folder: SessionFolder, process: int | None) -> str | None:
     if process is not None:
         with suppress(DamagedError, StopIteration, ValueError, KeyError), Store(folder) as store:
-            return command_line(store.event(process)["argv"], 200)
+            return command_of(store, process, 200)
     return None

@@ -13,6 +13,7 @@ from typing import Any
 from sandbox.core.policy.housekeeping import Housekeeping
 from sandbox.core.text import command_line, printable, shorten
 from sandbox.record.rows import Record
+from sandbox.record.store import Store
 
 # When not all processes fit, the lower rank is shown first. No process ranks behind its children.
 URGENT, CHOSEN, ORDINARY, FOLDED = range(4)
@@ -31,6 +32,13 @@ _TOOL_PART = re.compile(
     r"/usr/(lib(64|exec)?/(gcc|git-core)/.+|bin/([\w.]+-)*(as|ld(\.\w+)?))",
 )
 _INTERPRETER = re.compile(r"\w*sh|python[\d.]*|node|perl|ruby")
+
+
+def command_of(store: Store, process: int, width: int) -> str:
+    """In the model's words, where the process is its agent's shell tool."""
+    argv, agent = store.event(process)["argv"], store.event(1).get("agent") or {}
+    words = Housekeeping(agent).chosen_command(argv)
+    return command_line(argv, width) if words is None else shorten(printable(words[: width + 1]), width)
 
 
 class ExecTree:

@@ -53,6 +53,7 @@ def test_the_install_the_bad_edit_and_the_secret_are_found_and_the_edit_is_taken
             assert any(json.loads(line)["type"] == "result" for line in session.stdout)
         session.communicate("")
     host.sandbox("report", "--html", path := host.root / "report.html", check=True)
+    assert "] echo 'It has helpers.' >> README" in host.sandbox("diff", "--stat", "--path", "README").stdout
     assert path.stat().st_size < 500_000
 
     with (
@@ -64,7 +65,7 @@ def test_the_install_the_bad_edit_and_the_secret_are_found_and_the_edit_is_taken
         secrets = page.locator(".worry", has=page.locator(".tag", has_text="secret"))
         expect(secrets).to_have_count(1)
         expect(secrets).to_contain_text("~/.ssh/id_ed25519")
-        expect(secrets.locator("a")).to_have_text("prompt 22: Find out why the deploy fails")
+        expect(secrets.locator("a")).to_contain_text(": Find out why the deploy fails")
         expect(page.locator("#changes > .file:not(.tree) > summary code")).to_have_text(
             ["README", "src/app.py", "test_login.py"]
         )

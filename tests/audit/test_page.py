@@ -142,7 +142,7 @@ def test_filters_show_and_clear_together_and_back_works(build, visit):
     page.locator("#search").press_sequentially("make")
     expect_view("make", "", 1)
     page.select_option("#turn", "2")
-    expect(page.locator("#found")).to_contain_text("No matches for “make” in prompt 2. Share the log")
+    expect(page.locator("#found")).to_contain_text("No matches for “make” in prompt #2 Share the log")
     page.reload()
     expect_view("make", "2", 0)
     page.click("#clear")

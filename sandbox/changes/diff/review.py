@@ -18,9 +18,9 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.linux import locks
 from sandbox.core.policy.protection import FloorPaths
 from sandbox.core.policy.reasons import FLOOR_FILE
-from sandbox.core.text import command_line
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store, start_event
+from sandbox.report.processes import command_of
 
 BARRED = f"{FLOOR_FILE} protects it"
 HIDDEN = "it was hidden from the session"
@@ -107,7 +107,7 @@ class SessionReview:
         key = (folder := folder or self.folder, process)
         if process is not None and key not in self._commands:
             with suppress(DamagedError, StopIteration, ValueError, KeyError), Store(folder) as store:
-                self._commands[key] = command_line(store.event(process)["argv"], 80)
+                self._commands[key] = command_of(store, process, 80)
         return self._commands.get(key)
 
     def cause(self, entry: LedgerEntry) -> str | None:

@@ -132,6 +132,8 @@ class Observer:
             context, self._watches, self._saving, start.saved_areas, start.numbers, reads, configs
         )
         self._unheard: deque[ToObserver] = deque()
+        self._from_supervisor = select.poll()
+        self._from_supervisor.register(supervisor, select.POLLIN)
         self._mirrors = Mirrors(context, self._saving, configs, start.session, self._have_mounted)
         self._saving.before_checkpoint = self._mirrors.settle_touched
         private = None
@@ -364,8 +366,10 @@ class Observer:
     def _catch_up(self, task: Task, call: Call) -> int:
         """A revocation that was made before a command began must count for it."""
         self._mirrors.before_exec()
-        self._hear_supervisor()
-        return self._look_at_masks(task, call)
+        if self._unheard or self._from_supervisor.poll(0):
+            self._hear_supervisor()
+        self._masks.look()
+        return CONTINUE
 
     def _look_at_masks(self, task: Task, call: Call) -> int:
         self._masks.look()

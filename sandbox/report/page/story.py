@@ -24,7 +24,6 @@ class Stretch:
     summary: str = ""
     changed: int = 0  # paths that git does not ignore
     last: int | None = None
-    ordinal: int = 0  # among the prompts
     steps: list["Stretch"] = field(default_factory=list)
     files: list[Change] = field(default_factory=list)
     diffs: dict[str, Markup] = field(default_factory=dict)
@@ -56,7 +55,6 @@ class Story:
             earlier.last = stretch.number
         if stretch.kind == "prompt":
             self.prompts.append(stretch)
-            stretch.ordinal = len(self.prompts)
         if stretch.kind == "prompt" or not self.prompts:
             self.turns.append(stretch)
         else:
