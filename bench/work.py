@@ -12,6 +12,7 @@ from pathlib import Path
 
 from bench.figures import Figures, divide, expect, judge
 from bench.peers import PEERS, PYTHON, VERSIONS
+from sandbox.core.linux.beneath import remove_tree
 from tests.support.installed import RELEASE
 
 INSIDE, IN_ALL, TO_EXIT = "s inside", "s in all", "s to exit"
@@ -113,6 +114,8 @@ def _compare(bench, peers, script, check, expected, events, flags=()):
             bench.empty_project()
             return {IN_ALL: bench.run("sandbox", ["true"]).seconds}
         bench.empty_project()
+        for folder in bench.home.glob(".local/state/*/sandbox/projects/*/private"):
+            remove_tree(str(folder))  # or npm would find its work done
         bench.empty_tmp()  # as ours always is; npm keeps its compiled code there
         shutil.copytree(_given(bench), bench.project, dirs_exist_ok=True)
         os.sync()

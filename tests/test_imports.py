@@ -71,3 +71,10 @@ def test_a_launch_s_digests_are_those_of_hashlib(host, missing):
         assert digests.blake2b(b"a", key=b"k").digest() == hashlib.blake2b(b"a", key=b"k").digest()
     """
     host.outside(PYTHON, "-c", program, check=True)
+
+
+@pytest.mark.parametrize("words", ["ls", "log --all --host example.com", "report", "undo --dry-run"])
+def test_the_everyday_commands_leave_pydantic_out(host, words):
+    host.run("touch a", check=True)
+    imported = host.outside(PYTHON, "-X", "importtime", "-m", "sandbox", *words.split()).stderr
+    assert "sandbox.cli.app" in imported and "pydantic" not in imported

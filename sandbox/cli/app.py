@@ -17,6 +17,10 @@ from sandbox.core.errors import SandboxError
 class _CommandGroup(TyperGroup):
     """Lays out the help: commands by task, and no Python types beside the options. Checks every value."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _check_values(self, ctx)
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(dict.fromkeys([*EXAMPLES, *self.commands]))
 
@@ -24,8 +28,7 @@ class _CommandGroup(TyperGroup):
         if isinstance(command := super().get_command(ctx, cmd_name), TyperCommand):
             vars(command)["format_help"] = functools.partial(_format_command_help, command)
             _hide_types(command, ctx)
-            for parameter in command.params:
-                vars(parameter)["process_value"] = functools.partial(_checked_value, parameter)
+            _check_values(command, ctx)
         return command
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
@@ -45,6 +48,11 @@ def _format_command_help(command: TyperCommand, ctx: Any, formatter: Any) -> Non
     print_examples(str(command.name))
 
 
+def _check_values(command: TyperCommand | TyperGroup, ctx: Any) -> None:
+    for parameter in command.get_params(ctx):
+        vars(parameter)["process_value"] = functools.partial(_checked_value, parameter)
+
+
 def _checked_value(parameter: Any, ctx: Any, given: Any) -> Any:
     """An unset shell variable gives an empty string, which must never pass for "all" or "the default"."""
     name = (
@@ -55,6 +63,8 @@ def _checked_value(parameter: Any, ctx: Any, given: Any) -> Any:
     is_a_command = parameter.nargs == -1  # whose own arguments may be anything
     if not is_a_command and "" in (given if isinstance(given, list | tuple) else [given]):
         raise SandboxError(f"{name}: cannot be empty")
+    if _needs_no_conversion(parameter, given):
+        return () if given is None and (parameter.multiple or is_a_command) else given
     too_large = SandboxError(f"{name}: the number is too large")
     try:
         value = type(parameter).process_value(parameter, ctx, given)
@@ -65,6 +75,15 @@ def _checked_value(parameter: Any, ctx: Any, given: Any) -> Any:
     if isinstance(value, int) and abs(value) > sys.maxsize:
         raise too_large
     return value
+
+
+def _needs_no_conversion(parameter: Any, given: Any) -> bool:
+    """Typer would import pydantic for it, which takes a third of a command's time."""
+    if isinstance(parameter, TyperOption) and parameter.is_flag and not given:
+        return True
+    if parameter.callback or (parameter.required and not given):
+        return False
+    return given is None or parameter.type_descriptor.annotation in (str, list[str])
 
 
 def _hide_types(command: TyperCommand | TyperGroup, ctx: Any) -> None:

@@ -13,6 +13,7 @@ from sandbox.core.text import printable
 def main() -> None:
     gc.set_threshold(100_000)  # imports make no garbage, and looking for it takes a tenth of their time
     try:
+        import_msgspec()
         if sys.argv[1:2] == ["run"]:
             _run(sys.argv[2:])
         from sandbox.cli.streams import set_up_streams
@@ -38,7 +39,6 @@ def main() -> None:
 
 
 def _steer(verb: str, words: list[str]) -> None:
-    import_msgspec()
     from sandbox.cli.steering import run_if_usual
 
     if (status := run_if_usual(verb, words)) is not None:
@@ -48,7 +48,6 @@ def _steer(verb: str, words: list[str]) -> None:
 
 def _run(words: list[str]) -> None:
     """Returns only if help is wanted, which typer prints."""
-    import_msgspec()
     from sandbox.cli.run_options import parse
     from sandbox.session.launch import run_here
 

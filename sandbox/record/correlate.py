@@ -54,9 +54,8 @@ class Correlator:
         self._by_key: dict[WatchedName, list[_Pending]] = {}
         self._last_of_thread: dict[int, _Pending] = {}
         self._writers: dict[WatchedName, list[_Pending]] = {}  # who has each file open for writing
-        self._altered: set[WatchedName] = (
-            set()
-        )  # by calls whose merged or repeated events may still be on their way
+        # By calls whose merged or repeated events may still be on their way.
+        self._altered: set[WatchedName] = set()
         self._unfinished: list[tuple[WatchedName, int]] = []
         self._last_unclaimed: dict[WatchedName, str] = {}
         self._moving: tuple[int, WatchedName, bool] | None = None

@@ -134,9 +134,6 @@ class ExecTree:
             "chosen": self._origin[index] == _ASKED,
         }
 
-    def is_folded(self, process: int) -> bool:
-        return self._rank[self._index(process)] == FOLDED
-
     def nodes(self, limit: int) -> tuple[list[dict[str, Any]], int]:
         """At most `limit` processes, depth first, and the number left out with no ancestor to count them."""
         candidates = (i for i, rank in enumerate(self._rank) if rank != FOLDED)

@@ -13,7 +13,6 @@ from sandbox.changes.versions.state import (
     displaced_id,
     is_file,
     is_folder,
-    same_type,
 )
 from sandbox.changes.versions.transactions import RestoreStep
 from sandbox.changes.versions.tree import TOP, join, split
@@ -223,13 +222,6 @@ def is_in_place(request: RestoreRequest, comparer: StateComparer) -> bool:
         request.is_index
         and comparer.is_refreshed(path, wanted)
         and not comparer.holds(path, expected, wanted)
-    )
-
-
-def replaces_in_one_go(step: RestoreStep) -> bool:
-    """A rename can put anything but a folder in the place of anything but a folder."""
-    return same_type(step.current, step.wanted) or not (
-        step.wanted is None or is_folder(step.current) or is_folder(step.wanted)
     )
 
 

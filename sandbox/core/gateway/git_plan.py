@@ -185,9 +185,7 @@ def files_inside(plan: GitPlan, home: str) -> dict[str, bytes]:
             lines = read_rules(home + signers[1:] if signers.startswith("~/") else signers).splitlines(
                 keepends=True
             )
-            files[_SIGNERS] = b"".join(
-                line for line in lines if b" AAAA" in line
-            )  # public keys, and nothing else
+            files[_SIGNERS] = b"".join(line for line in lines if b" AAAA" in line)  # public keys alone
     return files
 
 

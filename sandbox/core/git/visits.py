@@ -32,9 +32,7 @@ class Visit(msgspec.Struct):
     version: int
     lock: bytes  # held for as long as it lasts
     roots: list[bytes]  # the held paths, from the top of a work tree
-    files: dict[
-        bytes, bytes
-    ]  # that held its branches and remotes at its start, by their paths in the repository
+    files: dict[bytes, bytes]  # that held its branches and remotes at its start, by path in the repository
     found_none: bool  # there was no repository, so all of it is the sandbox's, however old its files are
 
 

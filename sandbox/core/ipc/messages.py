@@ -264,9 +264,7 @@ class TreeEnded(_Message):
 class RecordClosed(_Message):
     summary: str
     env_files: list[str]  # that the closing pass saw
-    written_env_files: list[
-        tuple[str, str, bool]
-    ]  # by the session alone: path, digest, and whether it is new
+    written_env_files: list[tuple[str, str, bool]]  # by the session alone: path, digest, whether it is new
 
 
 class Failed(_Message):

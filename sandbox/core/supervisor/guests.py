@@ -65,24 +65,35 @@ class Guests:
             run.workers["observer"].send(Joining(joined.pid, joined.listener, OWN_EXECS))
         self._loop.watch(guest.pidfd, partial(self._end, peer))
 
+    def obey(self, peer: ControlPeer, message: messages.FromClient) -> bool:
+        """False for a message that is meant for the session itself."""
+        guest = self.by_peer.get(peer)
+        if guest and isinstance(message, messages.SendSignal):
+            self._send_signal(guest, message.number)
+        elif guest and guest.console and isinstance(message, messages.FromTerminal):
+            guest.console.handle(peer, message)
+        else:
+            return False
+        return True
+
     def any_starting(self) -> bool:
         return any(not guest.inside() for guest in self.by_peer.values())
 
-    def send_signal(self, guest: GuestCommand, number: int) -> None:
+    def _send_signal(self, guest: GuestCommand, number: int) -> None:
         """To its group. The process outside is never signalled: it must be there to reap its child."""
         if pid := guest.inside():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(-pid if os.getpgid(pid) == pid else pid, signal.Signals(number))
         elif not guest.has_ended:
-            self._loop.later(0.01, partial(self.send_signal, guest, number))
+            self._loop.later(0.01, partial(self._send_signal, guest, number))
 
     def hang_up(self, peer: ControlPeer, grace: float) -> None:
         guest = self.by_peer[peer]
         if guest.console:
             guest.console.detach(peer)
         for number in (signal.SIGHUP, signal.SIGCONT):
-            self.send_signal(guest, number)
-        self._loop.later(grace, partial(self.send_signal, guest, signal.SIGKILL))
+            self._send_signal(guest, number)
+        self._loop.later(grace, partial(self._send_signal, guest, signal.SIGKILL))
 
     def abandon(self) -> None:
         """The tree is ending, and the clients will hear of that."""

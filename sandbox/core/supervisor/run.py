@@ -151,9 +151,8 @@ class Run:
         from_gateway, gateway_out = socket_pair()
         to_gateway, to_observer = socket_pair()
         pending.collect(self.workers)
-        self.workers["recorder"].send(
-            briefing.for_recorder(), [from_observer, from_gateway]
-        )  # the slowest first
+        # The slowest first.
+        self.workers["recorder"].send(briefing.for_recorder(), [from_observer, from_gateway])
         to_door, at_door = socket_pair() if is_late else (None, None)
         if listener:
             ends = [listener, observer_out, to_gateway, *filter(None, [to_door])]

@@ -30,6 +30,7 @@ from sandbox.core.policy.model import Rule
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
+from sandbox.core.supervisor.job_control import JobControl
 from sandbox.core.supervisor.lifetime import Lifetime
 from sandbox.core.supervisor.live_policy import LivePolicy
 from sandbox.core.supervisor.live_ports import describe_port
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
     from sandbox.core.supervisor.steering import Steering
 
 TICK_SECONDS = 1.0
-COMMAND_CHECK_SECONDS = 0.25
 FAREWELL_SECONDS = 2.0
 _CTRL_Z = b"\x1a"
 _REWIND_CUT_SHORT = "The user took some files back to an earlier state. Read a file again before you edit it."
@@ -59,9 +59,8 @@ class Caller(NamedTuple):
 
     connection: socket.socket
     may_leave: bool  # else the session ends with it
-    heard_kinds: tuple[
-        About, ...
-    ]  # a request of any other kind is refused at once, unless a plugin may answer
+    # A request of any other kind is refused at once, unless a plugin may answer.
+    heard_kinds: tuple[About, ...]
 
 
 class Supervisor:
@@ -78,10 +77,11 @@ class Supervisor:
         self._guests: Guests | None = None
         self._loop, self._run, self._ties = loop, run, caller
         self._console, self._plugins = console, plugins
-        self._released = self._stopped = self._was_stopped = False
+        self._released = False
         self._pause: SandboxPause | None = None
         self._sealing: list[ControlPeer] = []  # the observer answers in order
         self._lifetime = Lifetime(loop, run, run.launch.policy)
+        self._job = JobControl(loop, self._lifetime, console)
         self._control = Control(loop, run.files, self._on_message, self._on_departure)
         self._policy = LivePolicy(
             run, lambda text, problem: self._control.announce(messages.Notice(text, problem)), self._steer
@@ -134,18 +134,14 @@ class Supervisor:
         except SandboxError as error:
             peer.refuse(error)
             if isinstance(message, messages.AnswerRequest) and peer.watches:
-                self._approvals.show(
-                    peer.send, peer.watches
-                )  # its prompt is gone, and the request may still wait
+                self._watch(peer, peer.watches)  # its prompt is gone, and the request may still wait
         except (ValueError, OverflowError) as error:
             peer.refuse(SandboxError(f"bad control message: {error!r}"))
 
     def _obey(self, peer: ControlPeer, message: messages.FromClient) -> None:
-        if (
-            self._guests
-            and peer in self._guests.by_peer
-            and self._obey_for_guest(self._guests, peer, message)
-        ):
+        if self._guests and self._guests.obey(peer, message):
+            if isinstance(message, messages.Attach):
+                self._watch(peer, EVERY_KIND)
             return
         match message:
             case messages.RunInside():
@@ -153,12 +149,11 @@ class Supervisor:
             case messages.Release():
                 self._release(peer)
             case messages.SendSignal(number):
-                self._pass_signal(number)
+                self._job.pass_signal(number)
             case messages.Stop():
                 self._lifetime.ask_to_end(Cause("stopped", "it was stopped on request"))
             case messages.Watch(kinds):
-                peer.watches = kinds
-                self._approvals.show(peer.send, kinds)
+                self._watch(peer, kinds)
             case messages.ListPending(kinds):
                 self._approvals.show(peer.send, kinds, as_list=True)
                 peer.send(messages.Done())
@@ -194,6 +189,10 @@ class Supervisor:
                 peer.send(messages.Done())
             case _:
                 self._obey_terminal(peer, message)
+
+    def _watch(self, peer: ControlPeer, kinds: tuple[About, ...]) -> None:
+        peer.watches = kinds
+        self._approvals.show(peer.send, kinds)
 
     @cached_property
     def _steering(self) -> "Steering":
@@ -258,31 +257,17 @@ class Supervisor:
         self._guests.start(peer, wanted, self._lifetime.cgroup)
         peer.send(messages.Done())
 
-    def _obey_for_guest(self, guests: "Guests", peer: ControlPeer, message: messages.FromClient) -> bool:
-        guest = guests.by_peer[peer]
-        if isinstance(message, messages.SendSignal):
-            guests.send_signal(guest, message.number)
-        elif isinstance(message, messages.FromTerminal) and guest.console:
-            guest.console.handle(peer, message)
-            if isinstance(message, messages.Attach):
-                peer.watches = EVERY_KIND
-                self._approvals.show(peer.send, EVERY_KIND)
-        else:
-            return False
-        return True
-
     def _obey_terminal(self, peer: ControlPeer, message: messages.FromTerminal) -> None:
         if not self._console:
             raise SandboxError("this session has no terminal")
         self._console.handle(peer, message)
         if isinstance(message, messages.Attach):
-            peer.watches = EVERY_KIND
-            self._approvals.show(peer.send, EVERY_KIND)
-            if not message.read_only and self._is_stopped():
-                self._pass_signal(signal.SIGCONT)
-            self._check_command_soon()
+            self._watch(peer, EVERY_KIND)
+            if not message.read_only and self._job.is_stopped():
+                self._job.pass_signal(signal.SIGCONT)
+            self._job.check_soon()
         elif isinstance(message, messages.Input) and _CTRL_Z in message.data:
-            self._check_command_soon()
+            self._job.check_soon()
 
     def _release(self, peer: ControlPeer) -> None:
         """The caller asks for this once it can pass on signals and keys."""
@@ -311,8 +296,12 @@ class Supervisor:
         self._require_running()
         if self._guests and self._guests.any_starting():
             raise SandboxError("a command of `exec` is just starting; try again")
-        self._was_stopped = self._lifetime.is_stopped()
-        self._pause = SandboxPause(self._loop, self._run, self._repairs, peer, self._forget_pause)
+        self._job.begin_pause()
+        try:
+            self._pause = SandboxPause(self._loop, self._run, self._repairs, peer, self._forget_pause)
+        finally:
+            if not self._pause:
+                self._job.end_pause()
 
     def _end_pause(self, peer: ControlPeer) -> bool:
         """False if `peer` holds none."""
@@ -334,11 +323,7 @@ class Supervisor:
 
     def _forget_pause(self) -> None:
         self._pause = None
-        self._check_command_soon()
-
-    def _is_stopped(self) -> bool:
-        """By a signal. During a pause, /proc does not tell."""
-        return self._was_stopped if self._pause else self._lifetime.is_stopped()
+        self._job.end_pause()
 
     def _on_departure(self, peer: ControlPeer) -> None:
         was_last = self._console and self._console.detach(peer)
@@ -353,27 +338,6 @@ class Supervisor:
             self._lifetime.end_now(Cause("hangup", "its caller went away"))
         elif was_last and self._policy.current.session.end_with_last_client:
             self._lifetime.ask_to_end(Cause("hangup", "its last terminal went away"), signal.SIGHUP)
-
-    def _check_command_soon(self) -> None:
-        if self._console:
-            self._loop.later(0.02, self._check_command)
-
-    def _check_command(self) -> None:
-        """Neither a stop nor a wait for keys wakes us, so we look, for as long as a terminal is attached."""
-        assert self._console
-        self._console.check_mode()
-        stopped = self._is_stopped()
-        if stopped and not self._stopped:
-            self._console.announce_stop()
-        self._stopped = stopped
-        if self._console.is_attached():
-            self._loop.later(COMMAND_CHECK_SECONDS, self._check_command)
-
-    def _pass_signal(self, number: int) -> None:
-        self._lifetime.send_signal(number)
-        if number == signal.SIGCONT:
-            self._stopped = self._was_stopped = False
-        self._check_command_soon()
 
     def _tick(self) -> None:
         self._run.tick()

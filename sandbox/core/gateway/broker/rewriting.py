@@ -41,10 +41,6 @@ class Rejected(Exception):
         self.is_unheard = False  # it is a question that nobody answered
 
 
-def path_of(request: h11.Request) -> str:
-    return re.split(rb"[?#]", request.target)[0].decode()
-
-
 def loosely(path: str) -> str:
     """As the most lenient server might read it."""
     return re.sub(r";[^/]*", "", re.sub(r"[/\\]+", "/", unquote(unquote(path)).lower()))
