@@ -38,6 +38,11 @@ def undo(
     session = review.folder.id
     if not finish_earlier(review, dry_run, as_json):
         return 0
+    options = options_of(review, paths, force, process, only)
+    is_partial = (process, only) != (None, None)
+    if is_partial and not as_json and _is_undone(review, options):
+        print(f"Nothing to undo in {review.title}: that is already undone.")
+        return 0
     strangers: list[RestoreRefusal] = []
     reverses = None
     if redo:
@@ -68,7 +73,7 @@ def undo(
     if any(refusal.forceable for refusal in plan.refusals):
         kept = "`sandbox versions`" if redo else "`undo --redo`"
         print(f"--force overwrites what has changed, and keeps it for {kept}.")
-    if (process, only) != (None, None) and plan.refusals:
+    if is_partial and plan.refusals:
         part = f"command {process}" if only is None else f"what came after checkpoint {only}"
         raise SandboxError(f"{part} cannot be undone exactly, so nothing was changed", INCOMPLETE)
     left = plan.refusals
@@ -78,6 +83,11 @@ def undo(
         undone = not redo and (is_joint or (latest is not None and latest.kind == "undo"))
         if process is not None and not any(is_chosen(entry.path) for entry in review.entries):
             print(f"Command {process} left no change. A redirection, as in `cmd > file`, is its shell's.")
+            return 0
+        if only is not None and not strangers:
+            print(
+                f"What came after checkpoint {only} left no file to take back. Git's history stays as it is."
+            )
             return 0
         if left or strangers:
             print(f"Nothing can be undone in {review.title}.")
@@ -91,9 +101,7 @@ def undo(
         failed = (
             restorer.redo(plan, reverses)
             if reverses
-            else restorer.undo(
-                plan, options_of(review, paths, force, process, only) + ["--applied"] * applied
-            )
+            else restorer.undo(plan, options + ["--applied"] * applied)
         )
         show_left("Could not be changed:", failed)
         back = f"sandbox undo {_way_back(review, reverses)}"
@@ -105,6 +113,14 @@ def undo(
         print(f"Still held: {plural(len(held), 'change')}. To drop them: sandbox discard {session}")
     saved_nothing = strangers and review.info.observe in ("basic", "light")
     return INCOMPLETE if left or saved_nothing else 0
+
+
+def _is_undone(review: SessionReview, options: list[str]) -> bool:
+    """By that very command. Its lines are gone, so a second try would blame whatever came after them."""
+    standing = transactions.without_round_trips(transactions.every(review.folder))
+    return any(
+        t.kind == "undo" and t.finished and not t.partial and list(t.options) == options for t in standing
+    )
 
 
 def _heading(review: SessionReview, redo: bool, only: int | None) -> str:

@@ -25,6 +25,7 @@ KINDS = (
     "mask",
     "push",
     "blocked",
+    "protected",
     "gap",
     "overwrote",
     "instructions",
@@ -72,6 +73,14 @@ _BUILD = re.compile(
     )$""",
     re.IGNORECASE | re.VERBOSE | re.DOTALL,
 )
+
+_WHY_UNSAVED = {
+    "no known process changed it": "perhaps you did, and undo leaves it alone",
+    **{
+        f"the level {level} pauses no file calls": "--observe full saves originals"
+        for level in ("basic", "light")
+    },
+}
 
 Item = dict[str, Any]
 
@@ -185,6 +194,20 @@ class Attention:
             held=True,
         )
 
+    def add_staged(self, change: Change, rule: Reason, session: str) -> None:
+        """A stage's counterpart of a held change."""
+        hint = f"it stays in the stage without: sandbox apply --protected {session}"
+        self._add_path(
+            "protected",
+            (str(rule),),
+            change.path,
+            change.process,
+            action=change.change,
+            rule=str(rule),
+            hint=hint,
+        )
+        self.found.add("held")
+
     def add_outside(self, record: Record) -> None:
         """A change to a path that was granted with --write. Each granted folder is one item."""
         path, hint = record["path"], "outside the project"
@@ -208,7 +231,14 @@ class Attention:
             key = (top if rest or kind != "deleted" else "", change.process, change.change)
             self._add_path(kind, key, change.path, change.process, action=change.change)
         if change.unsaved:
-            self._add_path("unsaved", (change.unsaved,), change.path, None, rule=change.unsaved)
+            self._add_path(
+                "unsaved",
+                (change.unsaved,),
+                change.path,
+                None,
+                rule=change.unsaved,
+                hint=_WHY_UNSAVED.get(change.unsaved),
+            )
         return bool(kinds)
 
     def _add_path(

@@ -23,6 +23,8 @@ def markdown_report(report: Report) -> Iterator[str]:
     ]
     yield from _fitting(items, "attention", omitted["attention"], f"report {name} --all")
     yield from [] if items else [f"{phrases.NOTHING.capitalize()}."]
+    if walked := phrases.walked(report):
+        yield from ("", f"{phrases.WALKED}: {_code(wording.listed(walked, 3), 400)}")
     if unwatched := phrases.unwatched(report):
         yield from ("", unwatched)
 

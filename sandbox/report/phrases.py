@@ -13,7 +13,7 @@ from sandbox.report.wording import NO_PROCESS
 Part = Mapping[str, Any]
 
 LABELS = {"mask": "hidden file", "gap": "missed", "build": "build or CI", "unsaved": "no original"}
-GRAVE = ("damaged", "ended", "secret", "quarantined", "mask", "push", "blocked")
+GRAVE = ("damaged", "ended", "secret", "quarantined", "mask", "push", "blocked", "protected")
 NOTHING = "nothing, in what was watched"
 WALKED = "Hidden files that a walk of the tree opened in passing"
 _WHY_FOLDED = {
@@ -207,5 +207,5 @@ def sum_of_changes(report: Report) -> str:
 
 
 def stretch_summary(files: list[Change], folded: int) -> str:
-    names = [f"{shorten(printable(c.path), 60)} {changed_lines(c._asdict())}".strip() for c in files]
+    names = [f"{shorten(changed_path(c._asdict()), 80)} {changed_lines(c._asdict())}".strip() for c in files]
     return ", ".join(filter(None, (wording.listed(names, 3), plural(folded, "folded file") * bool(folded))))

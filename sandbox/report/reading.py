@@ -10,6 +10,8 @@ from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.guards.holding.waiting import WaitingChanges
+from sandbox.core.policy.protection import Protection
+from sandbox.core.policy.reasons import Reason
 from sandbox.record.rows import Change, Record
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import DamagedError, Store
@@ -49,6 +51,7 @@ class Reading:
         self.store: Store | None = None
         self.damage: DamagedError | None = None
         self.digest = EventDigest(self.info.project, self._event)
+        self.staged_protected: set[str] = set()
         self._totals, self._counts = ChangeTotals(), {"changes": 0, "sources": 0}
         with self.noting_damage():
             self.store = Store(folder)
@@ -157,6 +160,9 @@ class Reading:
             for change in self.store.changes() if self.store else ():
                 self._counts["changes"] += 1
                 self._totals.add(change)
+                if rule := self._protecting(change):
+                    self.staged_protected.add(change.path)
+                    self.attention.add_staged(change, rule, self.info.id)
                 if self.attention.add_change(change) and not change.ignored:
                     self.digest.tree.show(change.process, processes.CHOSEN)
                 elif not is_gits(change.path):
@@ -164,6 +170,16 @@ class Reading:
                 tree = self.generated.add(change)
                 self._counts["sources"] += tree is None and change.type != "folder"
                 yield change, tree
+
+    def _protecting(self, change: Change) -> Reason | None:
+        if not self.info.stage or change.type == "folder" or change.path.startswith("../"):
+            return None
+        return self._protection.reason_for(f"{self.info.project}/{change.path}")
+
+    @functools.cached_property
+    def _protection(self) -> Protection:
+        plan = self.digest.start.get("plan", {})
+        return Protection(plan.get("protect", []), plan.get("unprotect", []))
 
     def _note_held(self, folder: SessionFolder) -> None:
         """A write that was held and then taken back, as by `git stash`, is not among them."""

@@ -7,7 +7,9 @@ from sandbox.report.phrases import Part
 
 
 def of_session(session: Part) -> str:
-    return f"sandbox {'discard' if session['stage'] else 'undo'} {session['id']}"
+    if session["stage"]:
+        return command("discard", session)
+    return command("undo", session, *["--to 0"] * (session["state"] == "running"))
 
 
 def command(verb: str, session: Part, *words: object, path: str | None = None) -> str:

@@ -86,6 +86,7 @@ def test_it_fits_a_pull_request_and_its_counts_add_up(host):
         ("echo > Makefile", (), "attention"),
         ("touch /usr/x", (), "attention blocked"),
         ("echo > .envrc", (), "attention blocked held"),
+        ("echo > .envrc", ("--stage",), "attention held"),
         ("cat ~/.aws/credentials", (), "attention secret"),
         ("true", ("--observe", "light"), "attention gap"),
     ],

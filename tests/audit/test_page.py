@@ -240,3 +240,12 @@ def test_the_page_is_never_written_through_a_planted_link_or_into_a_fifo(host):
         == 125
     )
     assert canary.read_text() == "alive"
+
+
+def test_a_stages_lines_apply_each_file(host, visit):
+    host.run("echo a > a; echo e > .envrc", "--stage", check=True)
+    page = visit()
+    expect(page.locator(".worry", has_text="protected")).to_contain_text(".envrc")
+    for line in page.locator("#changes .file .undo code").all_text_contents():
+        host.sandbox(*line.split()[1:], "--yes", check=True)
+    assert sorted(os.listdir(host.project)) == [".envrc", "a"]

@@ -35,8 +35,13 @@ def test_a_prompts_whole_turn_goes_and_the_later_work_stays(host, worked):
     assert "only what came after checkpoint 2 (prompt: bad)" in said
     assert state(host) == {"f": "abCxd", "g": "g", "old": "old", "new/kept": "", "out": "2"}
     assert host.git("log", "--oneline") == commits
+    assert "already undone" in host.sandbox("undo", "--only", "bad", "--yes", check=True).stdout
+    said = host.sandbox("undo", "--only", "0", "--yes", check=True).stdout
+    assert "left no file" in said and "--redo" not in said
     host.sandbox("undo", "--redo", "--yes", check=True)
     assert snapshot(host.project) == before
+    (host.project / "new/bad").chmod(0o755)
+    assert "To take back only" in host.sandbox("undo", "--only", "bad", "-n", "--force", check=True).stdout
 
 
 def test_one_commands_edit_of_one_file(host, worked):

@@ -21,7 +21,7 @@ from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.timeline.journal import Step
 from sandbox.changes.timeline.tail import look
 from sandbox.changes.versions.ledger import LedgerEntry
-from sandbox.changes.versions.state import FileState, found_id, is_file, same_essence
+from sandbox.changes.versions.state import FileState, found_id, is_file, same_content, same_essence, same_type
 
 
 class InseparableError(Exception):
@@ -95,6 +95,8 @@ class Excision:
             return before
         if not later:
             raise InseparableError("it was removed or moved afterwards")
+        if after and not before and same_type(after, later) and same_content(after, later):
+            return None  # only its mode has changed since
         if not before or not after:
             raise InseparableError(f"it was {'made' if after else 'removed'} then, and written afterwards")
         if named_repository(path):

@@ -57,7 +57,7 @@ def changes_after(review: SessionReview, number: int, paths: Sequence[str]) -> C
             *obstacles[:_SHOWN],
             *more,
         ]
-        advice = f"name the other files with --path, or take back all that came later too: undo --to {number}"
+        advice = f"choose files with --path, or take back all that came later too: undo --to {number}"
         raise SandboxError("\n".join([*lines, advice]), 1)
     return CommandChanges(chosen.__contains__, excised)
 

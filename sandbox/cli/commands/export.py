@@ -9,6 +9,7 @@ import typer
 from sandbox.cli.arguments import OwingArgument, find_session
 from sandbox.cli.progress import progress
 from sandbox.cli.streams import require_output
+from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.text import plural, printable
 
@@ -39,6 +40,10 @@ def export(
     require_output()
     with progress("Sending events") as show:
         results = export_sessions(Folders.of(), named, os.environ, again, redirect, show)
+    if again and not (named or results):
+        raise SandboxError(
+            "nothing waits to be sent; to send a session again, name it: export SESSION --again"
+        )
     if as_json:
         print(json.dumps(results, indent=1))
     else:

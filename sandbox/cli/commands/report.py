@@ -59,6 +59,8 @@ def report(
             from sandbox.changes.diff.patch import StretchPatches
             from sandbox.report.page.rendering import render_page
 
+            if session is None and re.fullmatch("[0-9a-f]{12}", html):
+                print(f"sandbox: {html} is taken as the page's file, and not as a session", file=sys.stderr)
             page = render_page(reading, StretchPatches(folder))
             write_page(html, {reading.info.project, find_project(os.getcwd())}, [page])
         elif as_json:

@@ -64,6 +64,7 @@ def render_page(reading: Reading, patches: Patches) -> str:
         files=files,
         diffs=diffs,
         obstacle=obstacle,
+        staged_protected=reading.staged_protected,
         activity=activity,
         is_machine_written=is_machine_written,
         wording=wording,

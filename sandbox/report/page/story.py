@@ -61,6 +61,16 @@ class Story:
             self.turns[-1].steps.append(stretch)
         self.by_number[stretch.number], self.turn_of[stretch.number] = stretch, self.turns[-1]
 
+    def turn_behind(self, item: dict[str, Any]) -> Stretch | None:
+        """Of an attention item. A change goes by the last turn to make it, or else by its command's start."""
+        if item["checkpoint"] is not None:
+            return self.turn_of.get(item["checkpoint"])
+        if turns := self.turns_by_path.get(item["subject"]):
+            return turns[-1]
+        started = {"action": "exec", "seq": item["process"]}
+        number = item["process"] and self._reading.digest.checkpoint_of(started)
+        return self.turn_of.get(number) if number else None
+
     def compare(self, patches: Patches) -> None:
         """A command gets a diff of its own where its turn changed that file more than once."""
         room, left = Room("diffs in turns"), MOST_COMPARED
