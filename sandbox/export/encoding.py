@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -64,16 +64,23 @@ class LogEncoder:
         self._most_attributes, self._longest_text = limit("COUNT", 128), limit("VALUE_LENGTH", LONGEST_TEXT)
 
     def request(self, batch: EventBatch, resource: dict[str, Any], project: str) -> bytes:
+        return self.request_of(zip(parse_lines(batch.lines), batch.hashes, strict=True), resource, project)
+
+    def request_of(
+        self, events: Iterable[tuple[Record, bytes]], resource: dict[str, Any], project: str
+    ) -> bytes:
+        """Each with the chain's head after it, if that is known."""
         request, now = ExportLogsServiceRequest(), _nanoseconds(datetime.now(UTC))
         logs = request.resource_logs.add()
         for name, value in resource.items():
             _assign(logs.resource.attributes.add(key=_utf8(name)).value, value, LONGEST_TEXT)
         scope = logs.scope_logs.add()
         scope.scope.name = "sandbox"
-        for event, head in zip(parse_lines(batch.lines), batch.hashes, strict=True):
+        for event, head in events:
             record = scope.log_records.add(observed_time_unix_nano=now)
             self._fill(record, event, project)
-            record.attributes.add(key="sandbox.head").value.string_value = head.hex()
+            if head:
+                record.attributes.add(key="sandbox.head").value.string_value = head.hex()
         return bytes(request.SerializeToString())
 
     def _fill(self, record: LogRecord, event: Record, project: str) -> None:

@@ -52,7 +52,7 @@ class Runner:
             plugin = kind(self.folder.info())
             if answers:
                 threading.Thread(target=self._answer_requests, args=[plugin], daemon=True).start()
-            if isinstance(plugin, StoreReader):
+            if isinstance(plugin, StoreReader) and plugin.reads_the_store():
                 self._let_read(plugin)
             else:
                 self._pass_events(plugin)

@@ -10,6 +10,9 @@ from sandbox.record.sessions import SessionFolder
 
 class StoreReader(Plugin, ABC):
     @abstractmethod
+    def reads_the_store(self) -> bool: ...
+
+    @abstractmethod
     def read(
         self, folder: SessionFolder, closed: threading.Event, show_life: Callable[[], None]
     ) -> list[str]:

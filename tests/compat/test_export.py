@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from tests.plugins.collector import Collector, attributes
+from tests.support.host import PYTHON
 
 # Replays a stored session through the installed version's plugin, as its runner would.
 REPLAY = """
@@ -33,7 +34,8 @@ def test_records_are_as_they_were(host, release):
     release.run(": > \"$(printf 'caf\\351')\"; mkdir d; mv d e; /bin/rm x", "--deny", "rm", "--name", "n")
     env = {"OTEL_RESOURCE_ATTRIBUTES": "team=a%20b,host.name=ci", "OTEL_SERVICE_NAME": "agents"}
     python = Path(release.program).with_name("python")
-    with Collector() as before, Collector() as now:
+    with Collector() as before, Collector() as now, Collector() as replayed:
         host.outside(python, "-I", "-c", REPLAY, env=env | before.env, check=True)
         host.sandbox("export", "n", env=env | now.env, check=True)
-    assert received(now) == received(before) != []
+        host.outside(PYTHON, "-c", REPLAY, env=env | replayed.env, check=True)
+    assert received(now) == received(replayed) == received(before) != []

@@ -151,7 +151,7 @@ def test_a_mask_is_never_committed(host, layout, recent_git, flags):
         host.sandbox("apply", "--yes", check=True)
     assert host.git("show", "--name-status", "--format=") == "M\tREADME\n" and host.git("status", "-s") == ""
     assert sorted(path.name for path in host.project.glob(".git/info/*")) == before
-    assert not host.report()["attention"]
+    assert {item["command"] for item in host.report()["attention"]} == {"cat .env secrets/key"}
 
 
 def test_a_commit_that_drops_a_hidden_file_all_the_same_needs_attention(host):

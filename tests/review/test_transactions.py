@@ -137,7 +137,9 @@ def test_an_apply_that_was_killed_and_discarded_is_taken_back(host):
 
     def apply_all(folder, progress):
         with SessionReview(folder, progress) as review:
-            return apply(review, ApplyOptions([], False, False, False, False, yes=True, dry_run=False))
+            return apply(
+                review, ApplyOptions([], False, False, False, False, yes=True, dry_run=False, as_json=False)
+            )
 
     write(host.project / "a", "old\n")
     before = exactly(host.project)

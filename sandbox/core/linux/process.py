@@ -17,6 +17,7 @@ _PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
 _SET_SECCOMP, _SECCOMP_MODE_FILTER, _BPF_INSTRUCTION_SIZE = 22, 2, 8
 _MFD_CLOEXEC = 1
 _SURELY_THE_LAST = 2048  # bytes in one read
+_PF_EXITING = 4
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _NS_GET_PID_IN_PIDNS = 0x8004B708
 
@@ -102,6 +103,14 @@ def children(pid: int, proc: int | None = None) -> list[int]:
     except (FileNotFoundError, ProcessLookupError):
         return []
     return list(map(int, listed.split()))
+
+
+def is_exiting(pid: int) -> bool:
+    """Or gone. A namespace's init is so from before it kills the others until they are reaped."""
+    try:
+        return bool(int(read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[6]) & _PF_EXITING)
+    except (OSError, IndexError):
+        return True
 
 
 def read_proc(name: str | bytes, dir_fd: int | None = None) -> bytes:

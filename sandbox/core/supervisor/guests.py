@@ -6,10 +6,10 @@ import signal
 from collections.abc import Callable
 from functools import partial
 
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc.messages import Joining
-from sandbox.core.linux.process import children, pidfd_open
+from sandbox.core.linux.process import children, is_exiting, pidfd_open
 from sandbox.core.supervisor.interfaces import SharedTerminal
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
@@ -17,6 +17,7 @@ from sandbox.core.supervisor.run import Run
 from sandbox.core.walls.joining import OWN_EXECS, join
 
 MOST_GUESTS = 32
+CUT_SHORT = messages.SessionEnded(REFUSED, "stopped", "the session ended before the command did", "")
 
 
 class GuestCommand:
@@ -105,6 +106,9 @@ class Guests:
             os.waitpid(guest.pid, 0)
         self._reap_orphans()
 
+    def say_farewell(self, peer: ControlPeer) -> None:
+        peer.send(CUT_SHORT)
+
     def _end(self, peer: ControlPeer) -> None:
         guest = self.by_peer.pop(peer)
         guest.has_ended = True
@@ -116,7 +120,9 @@ class Guests:
         if guest.console:
             guest.console.drain()
             guest.console.close()
-        peer.send(messages.SessionEnded(status if status >= 0 else 128 - status, "exited", None, ""))
+        status = status if status >= 0 else 128 - status
+        is_cut_short = status == 128 + signal.SIGKILL and is_exiting(self._run.tree.init_pid)
+        peer.send(CUT_SHORT if is_cut_short else messages.SessionEnded(status, "exited", None, ""))
 
     def _reap_orphans(self) -> None:
         """The child of one that was killed comes to us. Unreaped, it would keep the sandbox from ending."""

@@ -399,9 +399,7 @@ class Supervisor:
         # A plugin finishes when it hears of the end, and the caller is told what became of the plugins.
         for peer in self._control.peers:
             if self._guests and peer in self._guests.by_peer:
-                peer.send(
-                    messages.SessionEnded(REFUSED, "stopped", "the session ended before the command did", "")
-                )
+                self._guests.say_farewell(peer)
             elif peer is not self._caller:
                 peer.send(messages.SessionEnded(*ending))
         notes = self._plugins.close() if self._plugins else []
