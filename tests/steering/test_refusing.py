@@ -19,6 +19,7 @@ def test_a_no_lasts_for_the_session_until_a_grant(host, shell):
     assert "refused for this session" in output_of(session, "touch b")
     ask(session, "mkdir c")
     session.reject()
+    output_of(session, "true")  # its search along PATH is over, or the new rules would have it ask again
     session.grant(commands=["touch"])
     assert output_of(session, "touch d; ls") == "d\n"
     ask(shell(ask_rules=["touch"]), "touch e")
