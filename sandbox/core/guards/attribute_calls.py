@@ -41,12 +41,8 @@ def carry_out(name: str, call: Call, memory: Memory, fd: int) -> bool:
         elif (size := arguments[3]) > _LONGEST_VALUE:
             return False
         else:
-            os.setxattr(
-                fd,
-                key,
-                _whole(memory.read(thread, arguments[2], size) if size else b"", size),
-                arguments[4] & 3,
-            )
+            value = _whole(memory.read(thread, arguments[2], size) if size else b"", size)
+            os.setxattr(fd, key, value, arguments[4] & (os.XATTR_CREATE | os.XATTR_REPLACE))
     else:
         return False
     return True

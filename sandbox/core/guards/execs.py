@@ -1,4 +1,13 @@
-"""Execs: judged while paused, confirmed afterwards, and followed to their exit."""
+"""Execs: judged while paused, confirmed afterwards, and followed to their exit. This is a guard.
+
+The kernel reads the path and the arguments again after our answer, and the exec may fail. So an exec that
+went ahead is only `starting`. It is settled at the process's next paused call, or at the next tick:
+
+    /proc shows the program and arguments that were judged    done
+    its memory lies elsewhere than before                     done, and what really runs is judged again
+    the same thread calls again from the same memory          failed
+    it has ended unseen                                       unconfirmed
+"""
 
 import contextlib
 import errno
@@ -144,18 +153,9 @@ class Execs:
         self.asking[number] = wanted, judgement
         digest = sha256(os.fsencode("\0".join(wanted.argv))).hexdigest()
         self._context.flush()
+        verdict, grant = judgement.verdict, judgement.grant
         self._tell(
-            Question(
-                number,
-                "command",
-                subject,
-                judgement.verdict,
-                judgement.grant,
-                actor,
-                wanted.cwd,
-                wanted.program,
-                digest,
-            )
+            Question(number, "command", subject, verdict, grant, actor, wanted.cwd, wanted.program, digest)
         )
         return None
 

@@ -18,12 +18,11 @@ from time import monotonic_ns
 from sandbox.core.guards.context import Call
 from sandbox.core.guards.tasks import Task
 from sandbox.core.linux.notify import Listener
-from sandbox.core.linux.process import pidfd_open, read_proc
+from sandbox.core.linux.process import Stat, pidfd_open, read_proc, stat_fields
 
 _ACTIVE_NS = 200_000_000  # since its last paused call
 _PATIENCE_NS = 50_000_000
 _MOMENT_NS = 5_000_000
-_CAUGHT_SIGNALS = 31  # among the fields of /proc/PID/stat that follow the name
 
 
 class ExitGate:
@@ -65,8 +64,8 @@ class ExitGate:
 
     def _is_exposed(self, parent: Task) -> bool:
         try:
-            fields = read_proc(b"stat", parent.proc).rpartition(b") ")[2].split()
-            if not int(fields[_CAUGHT_SIGNALS]) & 1 << signal.SIGCHLD - 1:
+            fields = stat_fields(b"stat", parent.proc)
+            if not int(fields[Stat.SIGCATCH]) & 1 << signal.SIGCHLD - 1:
                 return False
             # Between two calls, an interpreter's thread may wait a moment for the lock that all share.
             if monotonic_ns() - parent.called < _MOMENT_NS and b"futex" in read_proc(b"wchan", parent.proc):
@@ -74,4 +73,4 @@ class ExitGate:
         except OSError:
             return False
         self._listener.receive_waiting()
-        return fields[0] in b"RD" or any(call[1] == parent.tid for call in self._listener.received)
+        return fields[Stat.STATE] in b"RD" or any(call[1] == parent.tid for call in self._listener.received)

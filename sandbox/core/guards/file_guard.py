@@ -40,7 +40,7 @@ class FileGuard:
     def is_plain(self, folder: str) -> bool:
         mount = self._view.at(folder)
         sensitive = mount.is_host and (self._protection.concerns(folder) or self._hidden.concerns(folder))
-        return mount.writable and not (sensitive or mount.is_private_folder or folder in self._with_mounts)
+        return mount.writable and not sensitive and folder not in self._with_mounts
 
     def is_like_parent(self, folder: str) -> bool:
         """For a folder whose parent is plain."""
@@ -49,9 +49,7 @@ class FileGuard:
     def judge(
         self, act: Act, path: str, exists: bool, likely: bool, target: Target | None
     ) -> FileRefusal | None:
-        for each in (
-            (path, *([target.path] if target and not target.symbolic else ())) if self._revoked else ()
-        ):
+        for each in paths_named(path, target) if self._revoked else ():
             # A process that is still in the covered tree finds files there that we do not.
             if (mount := self._view.at(each)).path in self._revoked and not (exists and act == "mkdir"):
                 return FileRefusal(mount.reason)
@@ -176,6 +174,11 @@ class FileGuard:
         if act == "mkdir" or self._paths.exists(os.fsencode(parent)):
             return None
         return self._missing(act, parent + "/")
+
+
+def paths_named(path: str, target: Target | None) -> tuple[str, ...]:
+    """Those that a call looks up. A symbolic link's target is only text."""
+    return (path, target.path) if target and not target.symbolic else (path,)
 
 
 def _everything_in(folder: str) -> list[str] | None:

@@ -20,7 +20,7 @@ from sandbox.core.guards import attribute_calls
 from sandbox.core.guards.context import CallContext
 from sandbox.core.guards.file_guard import FileGuard, FileRefusal
 from sandbox.core.guards.inode_index import InodeIndex
-from sandbox.core.guards.saving import Place, Saving, cannot_save
+from sandbox.core.guards.saving import Place, Saving, failing_to_save
 from sandbox.core.guards.tasks import Task
 from sandbox.core.guards.watches import Watches
 from sandbox.core.ipc.events import FileEvent, Gap
@@ -58,11 +58,8 @@ class HardLinks:
     ) -> LinkVerdict:
         """`file` has several names, or is what a descriptor holds after `path` got its copy."""
         # An overlay copies by itself. What gets here from a read-only mount is our own write to git's config.
-        if (
-            not stat.S_ISREG(file.st_mode)
-            or not self._view.shows(path)
-            or self._view.at(path).kind == "overlay"
-        ):
+        mount = self._view.at(path)
+        if not stat.S_ISREG(file.st_mode) or not mount.is_host or mount.kind == "overlay":
             return None
         if by_descriptor and (copy := self._copy_at(path, file)):
             return self.before_change(task, act, path, copy, True) or self._in_its_place(path, copy)
@@ -76,7 +73,7 @@ class HardLinks:
         others = sorted(filter(self._may_change, self.index.names_of(path, file) - {path}))
         verdict = None
         if 1 + len(others) < file.st_nlink:
-            verdict = self._part(task, act, [path, *others], file, by_descriptor)
+            verdict = self._unshare(task, act, [path, *others], file, by_descriptor)
         if not isinstance(verdict, FileRefusal):
             self._save_other_names(task, act, others)
         return verdict
@@ -87,7 +84,7 @@ class HardLinks:
     def _may_change(self, path: str) -> bool:
         return self._view.lets_write(path) and not self._guard.judge("write", path, True, True, None)
 
-    def _part(
+    def _unshare(
         self, task: Task, act: Act, names: list[str], file: os.stat_result, by_descriptor: bool
     ) -> LinkVerdict:
         if self._is_being_written(names[0], file):
@@ -127,10 +124,8 @@ class HardLinks:
 
     def _save_other_names(self, task: Task, act: Act, names: list[str]) -> None:
         for name in filter(self._is_saved, names):
-            try:
+            with failing_to_save(f"the original of {name}"):
                 self._saving.saver.before_other_name(act, self._place(name), _number_of(task))
-            except OSError as error:
-                raise cannot_save(f"the original of {name}", error) from None
 
     def _is_saved(self, path: str) -> bool:
         return self._context.plan.area_of(path) in self._saved_areas

@@ -10,14 +10,16 @@ import resource
 import select
 import signal
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic_ns
+from typing import TYPE_CHECKING
 
 from sandbox.core.guards.command_guard import CommandGuard
 from sandbox.core.guards.context import Call, CallContext, CallHandler
 from sandbox.core.guards.execs import CheckpointMarker, Execs
 from sandbox.core.guards.exit_gate import ExitGate
 from sandbox.core.guards.file_calls import file_handlers
+from sandbox.core.guards.file_steps import FileSteps
 from sandbox.core.guards.files import Files
 from sandbox.core.guards.git_config import GitConfigs
 from sandbox.core.guards.holding.mirrors import Mirrors
@@ -54,6 +56,9 @@ from sandbox.core.linux.process import ask_for_short_slices
 from sandbox.core.redact import Redactor
 from sandbox.core.walls.confinement import confine
 
+if TYPE_CHECKING:
+    from sandbox.core.guards.private_folders import PrivateFolders
+
 TICK_NS = 10_000_000  # the most that an event waits for the recorder
 _MOST_WATCHES = 4096
 _MOST_SERVED_FIRST = 16
@@ -79,87 +84,80 @@ class Observer:
         listener, recorder, network, *door = supervisor.descriptors
         self._supervisor, self._listener = supervisor, Listener(listener)
         self._recorder: Channel[None] = Channel(recorder, None)
+        self._from_supervisor = select.poll()
+        self._from_supervisor.register(supervisor, select.POLLIN)
+        self._unheard: deque[ToObserver] = deque()
         self._batch: list[Note] = []
         self._of_call: list[Note] = []
-        self._execve, self._exit_group = start.numbers["execve"], start.numbers["exit_group"]
+        self._joining: list[Joining] = []
         self._exiting: list[int] = []
+        self._execve, self._exit_group = start.numbers["execve"], start.numbers["exit_group"]
         self._next_tidy = 0
         self._finished = False
 
-        root, reads = os.open(f"/proc/{start.init_pid}/root", os.O_PATH), start.level == "reads"
+        root, note = os.open(f"/proc/{start.init_pid}/root", os.O_PATH), self._batch.append
+        self._plan, redactor = start.plan.as_plan(), Redactor(start.secrets)
         context = CallContext(
-            start.plan.as_plan(),
-            self._listener,
-            Memory(),
-            PathResolver(root),
-            self._batch,
-            self._of_call,
-            self._flush,
+            self._plan, self._listener, Memory(), PathResolver(root), self._batch, self._of_call, self._flush
         )
-        self._watches = Watches(
-            root,
-            inotify.CHANGES | inotify.MOVE_SELF | (inotify.OPEN * reads),
-            _MOST_WATCHES,
-            self._batch.append,
-        )
-        self._masks = MaskWatches(root, context.plan.view, self._batch.append)
-        redactor = Redactor(start.secrets)
+        events = inotify.CHANGES | inotify.MOVE_SELF | (inotify.OPEN if start.level == "reads" else 0)
+        self._watches = Watches(root, events, _MOST_WATCHES, note)
+        self._masks = MaskWatches(root, self._plan.view, note)
         self._saving = Saving(
-            saver,
-            self._watches,
-            redactor,
-            self._batch.append,
-            lambda: self._execs.tasks.may_be_changing_files(),
+            saver, self._watches, redactor, note, lambda: self._execs.tasks.may_be_changing_files()
         )
-        self._marker: CheckpointMarker | None = None
-        if start.agent or start.is_plain_shell:
-            from sandbox.core.guards.marking.marker import Marker
-
-            self._marker = Marker(start, context, self._saving if start.saved_areas else None)
-        self._execs = Execs(
-            context,
-            start.init_pid,
-            CommandGuard(start.commands, start.brokered_remotes),
-            redactor,
-            supervisor.send,
-            self._marker,
-        )
-        self._sockets = Sockets(context, start, network, door, supervisor.send)
-        self._plan = context.plan
-        self._configs = configs = GitConfigs(context.plan)
-        self._joining: list[Joining] = []
-        self._files = Files(
-            context, self._watches, self._saving, start.saved_areas, start.numbers, reads, configs
-        )
-        self._unheard: deque[ToObserver] = deque()
-        self._from_supervisor = select.poll()
-        self._from_supervisor.register(supervisor, select.POLLIN)
-        self._mirrors = Mirrors(context, self._saving, configs, start.session, self._have_mounted)
-        self._saving.before_checkpoint = self._mirrors.settle_touched
-        private = None
-        if any(mount.is_private_folder for mount in context.plan.view.mounts.values()):
-            from sandbox.core.guards.private_folders import PrivateFolders
-
-            private = PrivateFolders(context, self._mirrors.side, self._have_mounted)
-        self._files.hold_with(self._mirrors, private)
+        self._marker = self._marker_for(start, context)
+        commands = CommandGuard(start.commands, start.brokered_remotes)
+        self._execs = Execs(context, start.init_pid, commands, redactor, supervisor.send, self._marker)
         self._known = self._execs.tasks.known
-        handlers = file_handlers(context, self._files)
+        self._sockets = Sockets(context, start, network, door, supervisor.send)
+        self._configs = GitConfigs(self._plan)
+        self._mirrors = Mirrors(context, self._saving, self._configs, start.session, self._have_mounted)
+        self._saving.before_checkpoint = self._mirrors.settle_touched
+        self._file_steps = FileSteps(
+            start, context, self._watches, self._saving, self._mirrors, self._private_folders(context)
+        )
         self._gate = ExitGate(self._listener, self._known, lambda call: self._handle(call, may_wait=False))
         self._is_gated = start.level != "light" and is_exposed_until_received(start.numbers["seccomp"])
-        self._file_calls = {start.numbers.get(name) for name in handlers}
-        handlers |= self._execs.handlers()
-        for name in ("execve", "execveat"):
-            handlers[name] = _in_turn(self._catch_up, handlers[name])
-        handlers["exit_group"] = _in_turn(self._look_at_masks, handlers["exit_group"])
+        self._file_calls, self._handlers = self._handlers_by_number(start, context)
+
+    def _marker_for(self, start: ObserverStart, context: CallContext) -> CheckpointMarker | None:
+        if not (start.agent or start.is_plain_shell):
+            return None
+        from sandbox.core.guards.marking.marker import Marker
+
+        return Marker(start, context, self._saving if start.saved_areas else None)
+
+    def _private_folders(self, context: CallContext) -> "PrivateFolders | None":
+        if not any(mount.is_private_folder for mount in self._plan.view.mounts.values()):
+            return None
+        from sandbox.core.guards.private_folders import PrivateFolders
+
+        return PrivateFolders(context, self._mirrors.side, self._have_mounted)
+
+    def _handlers_by_number(
+        self, start: ObserverStart, context: CallContext
+    ) -> tuple[set[int], dict[int, CallHandler]]:
+        """The file calls, and every call's handlers, which are asked in turn until one objects."""
+        reads, numbers = start.level == "reads", start.numbers
+        files = Files(
+            context, self._file_steps, self._watches, self._saving, self._configs, self._mirrors, reads
+        )
+        of_files = file_handlers(context, files)
         if start.level == "light":
-            handlers["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
-        for name, handler in self._sockets.handlers().items():
-            handlers[name] = _in_turn(handlers[name], handler) if name in handlers else handler
-        for name, handler in self._marker.handlers().items() if self._marker else ():
-            handlers[name] = _in_turn(handler, handlers[name])
-        self._handlers = {
-            start.numbers[name]: each for name, each in handlers.items() if name in start.numbers
-        }
+            of_files["bind"] = lambda task, call: CONTINUE  # paused for the network's sake alone
+        tables: list[Mapping[str, CallHandler]] = [
+            self._marker.handlers() if self._marker else {},
+            {"execve": self._catch_up, "execveat": self._catch_up, "exit_group": self._look_at_masks},
+            self._execs.handlers(),
+            of_files,
+            self._sockets.handlers(),
+        ]
+        handlers: dict[int, CallHandler] = {}
+        for name, handler in (pair for table in tables for pair in table.items()):
+            if (number := numbers.get(name)) is not None:  # not every architecture has `open`
+                handlers[number] = _in_turn(handlers[number], handler) if number in handlers else handler
+        return {numbers[name] for name in of_files if name in numbers}, handlers
 
     def serve(self, own_execs: int) -> None:
         signal.signal(signal.SIGALRM, lambda *_: None)
@@ -222,11 +220,8 @@ class Observer:
         """Sleeps until there is work, and serves calls one at a time while another process owes a reply."""
         execs, deadline = self._execs, monotonic_ns() + TICK_NS
         while not self._finished:
-            unsettled = self._batch or self._joining or execs.starting or execs.exits.ended
-            patience = self._mirrors.patience()
-            soon = TICK_NS / 1e6 if unsettled else 200 if execs.asking else patience and patience * 1e3
             call = self._listener.receive() if self._listener.received else None
-            ready = poller.poll(0 if call else 1 if self._gate.waiting else soon)
+            ready = poller.poll(0 if call else self._milliseconds_to_sleep())
             for fd, happened in ready:
                 if fd == self._listener.fd and happened & select.POLLIN:
                     call = call or self._listener.receive()
@@ -246,30 +241,41 @@ class Observer:
             if (call or woken_by_files) and not (execs.asking or self._sockets.waiting or self._gate.waiting):
                 return
 
+    def _milliseconds_to_sleep(self) -> float | None:
+        """None where nothing needs a tick."""
+        if self._gate.waiting:
+            return 1
+        if self._batch or self._joining or self._execs.starting or self._execs.exits.ended:
+            return TICK_NS / 1e6
+        if self._execs.asking:
+            return 200
+        return (seconds := self._mirrors.patience()) and seconds * 1e3
+
     def _handle(self, call: Call, may_wait: bool = True) -> int:
-        now, tid, task = monotonic_ns(), call[1], self._known.get(call[1])
-        if tid != (last := self._listener.in_hand)[1] and last[2] != self._exit_group:
-            self._listener.receive_waiting()  # several threads are at work
+        now, tid, number, listener = monotonic_ns(), call[1], call[2], self._listener
+        if tid != (last := listener.in_hand)[1] and last[2] != self._exit_group:
+            listener.receive_waiting()  # several threads are at work
+        task, is_exit = self._known.get(tid), number == self._exit_group
         try:
             if task is None or now - task.seen > FRESH_NS:
                 task = self._execs.tasks.find(tid)
             task.seen = task.called = now
             task.is_changing = False
-            if call[2] == self._exit_group:
+            if is_exit:
                 if may_wait and self._is_gated and self._gate.holds(task, call):
                     return now
-            elif task in self._gate.waiting and call[2] in self._file_calls:
+            elif task in self._gate.waiting and number in self._file_calls:
                 self._gate.release_under(task)
-            self._listener.in_hand = call
+            listener.in_hand = call
             if task.process.starting:
                 self._execs.settle(task.process, tid)
-            answer = self._handlers[call[2]](task, call)
+            answer = self._handlers[number](task, call)
         except OSError as error:
             answer = self._undecoded(call, error)
-        if call[2] == self._exit_group:
+        if is_exit:
             self._let_exit(call[0])
         elif answer is not None:
-            if self._listener.answer(call[0], answer):
+            if listener.answer(call[0], answer):
                 self._batch += self._of_call
             elif task:
                 self._execs.interrupted(task.process, call[0])
@@ -303,7 +309,7 @@ class Observer:
         return errno.EACCES if error.errno == errno.EACCES else errno.EPERM
 
     def _have_mounted(self, request: Cover) -> bool:
-        """Waits for the supervisor. What else it says meanwhile is heard afterwards."""
+        """Asks the supervisor, and waits. What else it says meanwhile is heard afterwards."""
         with contextlib.suppress(EOFError, ConnectionError):
             if not (self._finished or any(isinstance(message, Finish) for message in self._unheard)):
                 self._supervisor.send(request)
@@ -347,14 +353,14 @@ class Observer:
             self._plan.take(change)
             self._configs.follow(change)
             self._mirrors.follow(change)
-        self._files.follow_plan()
+        self._file_steps.follow_plan()
         self._masks.follow_plan()
         self._forget_paths()
 
     def _forget_paths(self) -> None:
         self._watches.by_path.clear()
-        if self._files.hard_links:
-            self._files.hard_links.index.expire()
+        if hard_links := self._file_steps.hard_links:
+            hard_links.index.expire()
 
     def _seal(self, label: str | None) -> None:
         self._forget_paths()  # a restore may follow
@@ -382,7 +388,7 @@ class Observer:
             guest = self._joining.pop()
             with contextlib.suppress(ProcessLookupError):
                 self._listener.join(guest.pid, guest.listener, self._execve, guest.own_execs)
-        self._files.tick()
+        self._file_steps.tick()
         self._saving.tick()
         self._masks.look()
         self._execs.tick()

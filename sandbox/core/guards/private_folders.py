@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 
 from sandbox.core.guards.context import CallContext
+from sandbox.core.guards.file_guard import paths_named
 from sandbox.core.guards.holding.calls import FileCall
 from sandbox.core.guards.holding.host_side import HostSide
 from sandbox.core.ipc.messages import Cover
@@ -19,13 +20,19 @@ class PrivateFolders:
         self._sources = {mount.path: os.stat(mount.source) for mount in mounts if mount.is_private_folder}
         self._removed: set[str] = set()  # inside, where each still shows as an empty folder
 
+    def is_in_use(self, mount_point: str) -> bool:
+        """For a call on something inside it. False if the host has detached it: `answer` puts it back."""
+        if is_in_place := self._is_in_place(mount_point):
+            self._removed.discard(mount_point)
+        return is_in_place
+
     def answer(self, call: FileCall) -> int | None:
         """None lets the call take its usual way."""
         view = self._context.plan.view
-        for path in (call.path, *([call.second.path] if call.second and not call.second.symbolic else ())):
+        for path in paths_named(call.path, call.second):
             if not (mount := view.at(path)).is_private_folder:
                 continue
-            if not self._is_in_place(mount) and not self._put_back(mount):
+            if not self._is_in_place(mount.path) and not self._put_back(mount):
                 return errno.EROFS
             if path == mount.path and (answer := self._on_root(call, mount)) is not None:
                 return answer
@@ -45,9 +52,9 @@ class PrivateFolders:
             return 0
         return None
 
-    def _is_in_place(self, mount: Mount) -> bool:
-        inside = self._context.paths.status(os.fsencode(mount.path))
-        return inside is not None and os.path.samestat(inside, self._sources[mount.path])
+    def _is_in_place(self, mount_point: str) -> bool:
+        inside = self._context.paths.status(os.fsencode(mount_point))
+        return inside is not None and os.path.samestat(inside, self._sources[mount_point])
 
     def _put_back(self, mount: Mount) -> bool:
         """As after a `git clean` on the host."""

@@ -88,17 +88,13 @@ class Saving:
         That is no change, so neither the saver nor the recorder hears of their events.
         """
         own_names: set[bytes] = set()
-        try:
+        with failing_to_save("a hard-linked file"):
             self.saver.before_replacing(places, process)
-        except OSError as error:
-            raise cannot_save("a hard-linked file", error) from None
         try:
             yield own_names
         finally:
-            try:
+            with failing_to_save("a hard-linked file"):
                 self.saver.after_replacing(places)
-            except OSError as error:
-                raise cannot_save("a hard-linked file", error) from None
             self.catch_up(own_names)
 
     @contextmanager
@@ -126,41 +122,31 @@ class Saving:
     def seal(self, last: bool = False) -> Collection[object]:
         """Puts all that has happened into the journal. Returns the watches that the saver still needs."""
         are_calls_over = self._wait_for_calls()
-        try:
+        with failing_to_save("an open file"):
             return self.saver.seal(last, are_calls_over)
-        except OSError as error:
-            raise cannot_save("an open file", error) from None
 
     def checkpoint(self, kind: CheckpointKind, label: str) -> int:
         self.before_checkpoint()
         self.seal()
-        try:
+        with failing_to_save("a checkpoint"):
             number = self.saver.checkpoint(kind, label := self._cleaned(label))
-        except OSError as error:
-            raise cannot_save("a checkpoint", error) from None
         self._note(CheckpointEvent(number, kind, label))
         return number
 
     def relabel(self, number: int, label: str) -> None:
-        try:
+        with failing_to_save("a checkpoint"):
             self.saver.relabel(number, self._cleaned(label))
-        except OSError as error:
-            raise cannot_save("a checkpoint", error) from None
 
     def tick(self) -> None:
         self.catch_up()
         if self.saver.is_full():
             self.seal()
-        try:
+        with failing_to_save("a changed file"):
             self.saver.flush()
-        except OSError as error:
-            raise cannot_save("a changed file", error) from None
 
     def rest(self) -> None:
-        try:
+        with failing_to_save("a changed file"):
             self.saver.rest()
-        except OSError as error:
-            raise cannot_save("a changed file", error) from None
 
     def _wait_for_calls(self) -> bool:
         """A call acts a moment after its answer. Its effect must not be met before its event is."""
@@ -179,3 +165,12 @@ class Saving:
 
 def cannot_save(what: str, error: OSError) -> SandboxError:
     return SandboxError(f"cannot save {what}: {error.strerror}")
+
+
+@contextmanager
+def failing_to_save(what: str) -> Iterator[None]:
+    """Ends the session. An OSError would only fail the call in hand."""
+    try:
+        yield
+    except OSError as error:
+        raise cannot_save(what, error) from None

@@ -7,8 +7,18 @@ import re
 from collections.abc import Callable, Hashable
 from time import monotonic_ns
 
+from msgspec import Struct
+
 from sandbox.core.ipc.events import Actor
-from sandbox.core.linux.process import children, parent_of, pid_within, pidfd_open, read_proc
+from sandbox.core.linux.process import (
+    Stat,
+    children,
+    parent_of,
+    pid_within,
+    pidfd_open,
+    read_proc,
+    stat_fields,
+)
 
 COMMAND_PID = 2  # inside
 
@@ -17,8 +27,8 @@ FRESH_NS = 20_000_000
 
 # Changes with every exec: the flag that a fork has until its first, and where its memory lies.
 Image = tuple[int, ...]
-_FORKED_NOT_EXECUTED = 0x40
-FORKED: Image = (_FORKED_NOT_EXECUTED,)
+_PF_FORKNOEXEC = 0x40
+FORKED: Image = (_PF_FORKNOEXEC,)
 
 _STATUS = re.compile(rb"\nTgid:\t(\d+).*?\nPPid:\t(\d+).*?\nNStgid:([^\n]*)", re.DOTALL)
 
@@ -76,8 +86,8 @@ class Task:
     def is_at_work(self) -> bool:
         """Neither asleep, stopped nor dead."""
         try:
-            return read_proc(b"stat", self.proc).rpartition(b") ")[2][:1] in b"RD"
-        except OSError:
+            return stat_fields(b"stat", self.proc)[Stat.STATE] in b"RD"
+        except (OSError, IndexError):
             return False
 
     def running(self) -> tuple[str, list[str]] | None:
@@ -89,16 +99,26 @@ class Task:
         return program, os.fsdecode(arguments).split("\0")[:-1]
 
     def leads_its_group(self) -> bool:
-        return int(read_proc(b"stat", self.proc).rpartition(b") ")[2].split()[2]) == self.process.pid
+        return int(stat_fields(b"stat", self.proc)[Stat.PGRP]) == self.process.pid
 
     def image(self) -> Image:
         try:
-            fields = read_proc(b"stat", self.proc).rpartition(b") ")[2].split()
-            flag, code, addresses = int(fields[6]) & _FORKED_NOT_EXECUTED, fields[24], (25, 45, 48)
-            # An exec sets the addresses one by one, and the code's last.
-            return (flag,) if code in (b"0", b"1") else (flag, *(int(fields[index]) for index in addresses))
+            fields = stat_fields(b"stat", self.proc)
+            flag = int(fields[Stat.FLAGS]) & _PF_FORKNOEXEC
+            if fields[Stat.ENDCODE] in (b"0", b"1"):  # an exec sets the addresses one by one, and this last
+                return (flag,)
+            return flag, int(fields[Stat.STARTSTACK]), int(fields[Stat.ARG_START]), int(fields[Stat.ENV_END])
         except (OSError, IndexError):
             return ()
+
+
+class _ThreadFacts(Struct, gc=False):
+    tid: int
+    proc: int  # its open folder in /proc
+    pidfd: int  # -1 unless it is a main thread
+    pid: int  # of its process, as are the rest
+    parent_pid: int
+    inner_pid: int
 
 
 class Tasks:
@@ -112,26 +132,26 @@ class Tasks:
 
     def find(self, tid: int) -> Task:
         """Raises OSError if the thread is gone."""
-        unknown: list[tuple[int, int, int, int, int]] = []
-        task, wanted = self._alive(tid), tid
+        unknown: list[_ThreadFacts] = []  # from that thread up to the nearest ancestor that we know
+        task = self._alive(tid)
         while task is None:
             try:
-                proc, pidfd, pid, parent, inner_pid = self._open(tid)
+                unknown.append(thread := self._open(tid))
             except OSError:
-                if tid == wanted:
+                if not unknown:
                     raise
                 break
-            unknown.append((tid, proc, pidfd, pid, inner_pid))
-            tid = parent if tid == pid else pid
-            if inner_pid <= 1 or tid == self._init_pid:
+            tid = thread.parent_pid if tid == thread.pid else thread.pid
+            if thread.inner_pid <= 1 or tid == self._init_pid:
                 break
             task = self._alive(tid)
-        for tid, proc, pidfd, pid, inner_pid in reversed(unknown):
-            above = task.process if task else None
-            if above and above.starting and above.pid != pid:
-                self._settle(above)
-            process = above if above and above.pid == pid else Process(pid, inner_pid, pidfd, above)
-            task = self.known[tid] = Task(tid, proc, process)
+        for thread in reversed(unknown):
+            process = task.process if task else None
+            if not process or process.pid != thread.pid:
+                if process and process.starting:
+                    self._settle(process)
+                process = Process(thread.pid, thread.inner_pid, thread.pidfd, parent=process)
+            task = self.known[thread.tid] = Task(thread.tid, thread.proc, process)
         assert task is not None
         return task
 
@@ -170,12 +190,11 @@ class Tasks:
         self.forget(task)
         return None
 
-    def _open(self, tid: int) -> tuple[int, int, int, int, int]:
-        """Its folder in /proc, a main thread's pidfd, and its process's pid, parent and inner pid."""
+    def _open(self, tid: int) -> _ThreadFacts:
         proc, pidfd = os.open(b"%d" % tid, os.O_PATH, dir_fd=self._proc), -1
         try:
             pidfd = pidfd_open(tid)
-            return proc, pidfd, tid, parent_of(pidfd), pid_within(self._namespace, tid)
+            return _ThreadFacts(tid, proc, pidfd, tid, parent_of(pidfd), pid_within(self._namespace, tid))
         except OSError:
             pass  # another thread, or an older kernel: `status` tells the same, at several times the cost
         try:
@@ -188,4 +207,5 @@ class Tasks:
             raise
         numbers = status[3].split()
         # With one number, it is bubblewrap itself, outside the namespace.
-        return proc, pidfd, int(status[1]), int(status[2]), int(numbers[-1]) if len(numbers) > 1 else 0
+        inner_pid = int(numbers[-1]) if len(numbers) > 1 else 0
+        return _ThreadFacts(tid, proc, pidfd, int(status[1]), int(status[2]), inner_pid)

@@ -3,7 +3,7 @@
 import ctypes
 import errno
 
-from sandbox.core.linux.libc import last_error, libc
+from sandbox.core.linux.libc import last_error, libc, plain_libc
 
 _PAGE = 4096  # the smallest there is
 _PATH_MAX = 4096
@@ -24,7 +24,7 @@ class Memory:
         # Converted here, which ctypes would otherwise do at each call.
         one, zero = map(ctypes.c_ulong.from_param, (1, 0))
         self._arguments = (ctypes.byref(self._local), one, ctypes.byref(self._remote), one, zero)
-        self._call = libc.process_vm_readv
+        self._call, self._call_without_errno = libc.process_vm_readv, plain_libc.process_vm_readv
 
     def read(self, pid: int, address: int, size: int) -> bytes:
         """Up to a page. The result is short where the mapping ends."""
@@ -36,9 +36,13 @@ class Memory:
         return self._view[:count].tobytes()
 
     def string(self, pid: int, address: int, limit: int = _PATH_MAX) -> bytes:
-        text, end, _ = self.read(pid, address, _USUAL_PATH).partition(b"\0")
-        if end:
+        remote = self._wanted
+        remote[0], remote[1] = address, _USUAL_PATH
+        count = self._call_without_errno(pid, *self._arguments)
+        text: bytes = self._buffer.value  # up to the first NUL
+        if len(text) < count:
             return text
+        text = end = b""
         while not end and len(text) < limit:
             more, end, _ = self.read(pid, address + len(text), _PAGE).partition(b"\0")
             text += more

@@ -16,15 +16,17 @@ from sandbox.core.linux.process import SockFprog, pidfd_getfd, pidfd_open
 
 CONTINUE = -1  # as an answer; 0 reports success without running the call, and an errno fails it
 
-_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV, _RESTART_BEFORE_RECV = 1, 8, 32, 64
-RECV, SEND, _ID_VALID, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40082104
-_ADDFD = 0x40182103
-_SYNC_WAKE_UP = 1
+_SECCOMP_SET_MODE_FILTER = 1
+_NEW_LISTENER, _WAIT_KILLABLE_RECV, _RESTART_BEFORE_RECV = 8, 32, 64  # SECCOMP_FILTER_FLAG_*
+RECV, SEND, _ID_VALID = 0xC0502100, 0xC0182101, 0x40082102  # SECCOMP_IOCTL_NOTIF_*
+_ADDFD, _SET_FLAGS = 0x40182103, 0x40082104
+_FD_SYNC_WAKE_UP, _FLAG_CONTINUE = 1, 1  # SECCOMP_USER_NOTIF_*
 _MOST_RECEIVED = 256
 _GUESTS_WAIT_MS = 10  # no signal ends a poll
 
-_unpack_call = struct.Struct("QI4xi12x6Q").unpack
-_pack_answer = struct.Struct("QqiI").pack
+_unpack_call = struct.Struct("QI4xi12x6Q").unpack  # seccomp_notif: id, pid, nr, args
+_pack_answer = struct.Struct("QqiI").pack  # seccomp_notif_resp: id, val, error, flags
+_pack_addfd = struct.Struct("Q4xI4xI").pack  # seccomp_notif_addfd: id, srcfd, newfd_flags
 _BLANK = bytes(80)
 
 
@@ -33,7 +35,7 @@ def install(seccomp: int, program: bytes) -> int:
     header = ctypes.byref(SockFprog(program))
     # With these, no signal fails a call once it is received (Linux 5.19), or before that (7.4).
     for flags in (_WAIT_KILLABLE_RECV | _RESTART_BEFORE_RECV, _WAIT_KILLABLE_RECV, 0):
-        listener: int = libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | flags, header)
+        listener: int = libc.syscall(seccomp, _SECCOMP_SET_MODE_FILTER, _NEW_LISTENER | flags, header)
         if listener >= 0 or ctypes.get_errno() != errno.EINVAL:
             break
     return checked(listener)
@@ -43,14 +45,20 @@ def is_exposed_until_received(seccomp: int) -> bool:
     """A signal can fail a call before it is received, and not afterwards."""
 
     def is_known(flag: int) -> bool:
-        libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | flag, None)
+        libc.syscall(seccomp, _SECCOMP_SET_MODE_FILTER, _NEW_LISTENER | flag, None)
         return ctypes.get_errno() == errno.EFAULT
 
     return is_known(_WAIT_KILLABLE_RECV) and not is_known(_RESTART_BEFORE_RECV)
 
 
+def _wake_on_one_core(listener: int) -> None:
+    """The caller and we take turns, so a second core would only add latency."""
+    with contextlib.suppress(OSError):  # before Linux 6.6
+        fcntl.ioctl(listener, _SET_FLAGS, _FD_SYNC_WAKE_UP)
+
+
 class _Guest:
-    """A further filter's. No call is judged before the command's exec, nor any of the process outside."""
+    """A `sandbox exec`. No call is judged before its command's exec, nor any of its process outside."""
 
     def __init__(self, outsider: int, execve: int, own_execs: int) -> None:
         self.pidfd = pidfd_open(outsider)
@@ -80,16 +88,14 @@ class Listener:
         self._poller = select.poll()
         for source in (fd, self.of_guests):
             self._poller.register(source, select.POLLIN)
-        with contextlib.suppress(OSError):  # before Linux 6.6
-            fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
+        _wake_on_one_core(fd)
 
     def join(self, pid: int, its_listener: int, execve: int, own_execs: int) -> None:
         """Takes the calls of another filter too, from the process that holds its listener."""
         fd = pidfd_getfd(pid, its_listener)
         self._guests[fd] = _Guest(pid, execve, own_execs)
         self.of_guests.register(fd, select.EPOLLIN)
-        with contextlib.suppress(OSError):
-            fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
+        _wake_on_one_core(fd)
 
     def has_call(self) -> bool:
         return bool(self.received) or any(happened & select.POLLIN for _, happened in self._poller.poll(0))
@@ -139,7 +145,7 @@ class Listener:
 
     def answer(self, call: int, answer: int) -> bool:
         """False if the call no longer waits: it was killed or, before Linux 5.19, interrupted."""
-        packed = _pack_answer(call, 0, 0, 1) if answer < 0 else _pack_answer(call, 0, -answer, 0)
+        packed = _pack_answer(call, 0, 0, _FLAG_CONTINUE) if answer < 0 else _pack_answer(call, 0, -answer, 0)
         return self._send(self._came_by.pop(call, self.fd), packed)
 
     def _send(self, listener: int, packed: bytes) -> bool:
@@ -155,7 +161,7 @@ class Listener:
         """The call in hand returns a copy of `fd`, as if it had opened that file."""
         call = self.in_hand[0]
         listener = self._came_by.get(call, self.fd)
-        request = bytearray(struct.pack("QIIII", call, 0, fd, 0, os.O_CLOEXEC * cloexec))
+        request = bytearray(_pack_addfd(call, fd, os.O_CLOEXEC * cloexec))
         while True:
             with contextlib.suppress(InterruptedError):
                 theirs = fcntl.ioctl(listener, _ADDFD, request)

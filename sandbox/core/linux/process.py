@@ -1,4 +1,4 @@
-"""Calls about processes: prctl, pidfds and scheduling."""
+"""Calls about processes: prctl, pidfds, /proc and scheduling."""
 
 import contextlib
 import ctypes
@@ -12,18 +12,27 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sandbox.core.linux.libc import checked, libc
 
-_SET_PDEATHSIG, _SET_NAME, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 1, 15, 36, 38
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN, _PIDFD_GETFD = 424, 434, 438
-_SET_SECCOMP, _SECCOMP_MODE_FILTER, _BPF_INSTRUCTION_SIZE = 22, 2, 8
+_PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_SECCOMP, _PR_CAPBSET_DROP = 1, 15, 22, 24
+_PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN, _SYS_PIDFD_GETFD = 424, 434, 438
+_SECCOMP_MODE_FILTER, _BPF_INSTRUCTION_SIZE = 2, 8
 _MFD_CLOEXEC = 1
 _SURELY_THE_LAST = 2048  # bytes in one read
 _PF_EXITING = 4
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 _NS_GET_PID_IN_PIDNS = 0x8004B708
 
-_ASK_NOTHING_MORE = bytes(64)
-_unpack_parent = struct.Struct("24xI36x").unpack
-_PR_CAPBSET_DROP = 24
+_PIDFD_INFO = struct.Struct("Q16xI32xi")  # mask, ppid, exit_code
+_ASK_NOTHING_MORE = bytes(_PIDFD_INFO.size)
+_SCHED_ATTR = struct.Struct("II8xi4xQ16x")  # size, sched_policy, sched_nice, sched_runtime
+_SHORTEST_SLICE_NS = 100_000
+
+
+class Stat:
+    """Indexes into `stat_fields`, named as in proc_pid_stat(5)."""
+
+    STATE, PGRP, FLAGS, UTIME, STIME, ENDCODE, STARTSTACK, SIGCATCH = 0, 2, 6, 11, 12, 24, 25, 31
+    ARG_START, ENV_START, ENV_END = 45, 47, 48
 
 
 def _prctl(option: int, value: object) -> None:
@@ -32,7 +41,7 @@ def _prctl(option: int, value: object) -> None:
 
 
 def die_with_parent() -> None:
-    _prctl(_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def drop_bounding_set() -> None:
@@ -47,7 +56,7 @@ def drop_bounding_set() -> None:
 
 
 def set_no_new_privs() -> None:
-    _prctl(_SET_NO_NEW_PRIVS, ctypes.c_ulong(1))
+    _prctl(_PR_SET_NO_NEW_PRIVS, ctypes.c_ulong(1))
 
 
 class SockFprog(ctypes.Structure):
@@ -62,15 +71,15 @@ class SockFprog(ctypes.Structure):
 def install_filter(program: bytes) -> None:
     """For this thread, and all that it starts."""
     mode = ctypes.c_ulong(_SECCOMP_MODE_FILTER)
-    checked(libc.prctl(_SET_SECCOMP, mode, ctypes.byref(SockFprog(program))))
+    checked(libc.prctl(_PR_SET_SECCOMP, mode, ctypes.byref(SockFprog(program))))
 
 
 def become_subreaper() -> None:
-    _prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+    _prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def set_name(name: str) -> None:
-    _prctl(_SET_NAME, name.encode())
+    _prctl(_PR_SET_NAME, name.encode())
 
 
 def take_controlling_terminal(fd: int) -> None:
@@ -85,7 +94,7 @@ def erase_environment() -> None:
     for value in values:
         if len(value) > 1:  # Python shares the shorter ones
             ctypes.memset(value, 0, len(value))  # type: ignore[arg-type]
-    env_start, env_end = map(int, read_proc("/proc/self/stat").rpartition(b") ")[2].split()[47:49])
+    env_start, env_end = map(int, stat_fields("/proc/self/stat")[Stat.ENV_START : Stat.ENV_END + 1])
     ctypes.memset(env_start, 0, env_end - env_start)
 
 
@@ -108,9 +117,14 @@ def children(pid: int, proc: int | None = None) -> list[int]:
 def is_exiting(pid: int) -> bool:
     """Or gone. A namespace's init is so from before it kills the others until they are reaped."""
     try:
-        return bool(int(read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[6]) & _PF_EXITING)
+        return bool(int(stat_fields(f"/proc/{pid}/stat")[Stat.FLAGS]) & _PF_EXITING)
     except (OSError, IndexError):
         return True
+
+
+def stat_fields(name: str | bytes, dir_fd: int | None = None) -> list[bytes]:
+    """Those that follow the process's name, which may hold anything."""
+    return read_proc(name, dir_fd).rpartition(b") ")[2].split()
 
 
 def read_proc(name: str | bytes, dir_fd: int | None = None) -> bytes:
@@ -127,7 +141,7 @@ def read_proc(name: str | bytes, dir_fd: int | None = None) -> bytes:
 
 # The Pythons of conda and uv are built for old systems, and lack these in `os`.
 def pidfd_open(pid: int) -> int:
-    return checked(libc.syscall(_PIDFD_OPEN, pid, 0))
+    return checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
 
 
 def memfd_create(name: str) -> int:
@@ -138,14 +152,14 @@ def pidfd_getfd(pid: int, fd: int) -> int:
     """A copy of another process's descriptor."""
     pidfd = pidfd_open(pid)
     try:
-        return checked(libc.syscall(_PIDFD_GETFD, pidfd, fd, 0))
+        return checked(libc.syscall(_SYS_PIDFD_GETFD, pidfd, fd, 0))
     finally:
         os.close(pidfd)
 
 
 def kill(pidfd: int) -> None:
     with contextlib.suppress(ProcessLookupError):
-        checked(libc.syscall(_PIDFD_SEND_SIGNAL, pidfd, int(signal.SIGKILL), None, 0))
+        checked(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, int(signal.SIGKILL), None, 0))
 
 
 def kill_tree(bubblewrap: int, pidfd: int) -> None:
@@ -157,7 +171,7 @@ def kill_tree(bubblewrap: int, pidfd: int) -> None:
 
 def parent_of(pidfd: int) -> int:
     """From Linux 6.13 on."""
-    parent: int = _unpack_parent(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _ASK_NOTHING_MORE))[0]
+    parent: int = _PIDFD_INFO.unpack(fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _ASK_NOTHING_MORE))[1]
     return parent
 
 
@@ -168,12 +182,11 @@ def pid_within(namespace: int, pid: int) -> int:
 
 def wait_status(pidfd: int) -> int | None:
     """Linux tells it from 6.15 on, once the parent has reaped the process."""
-    info = bytearray(struct.pack("Q56x", _PIDFD_INFO_EXIT))
     try:
-        fcntl.ioctl(pidfd, _PIDFD_GET_INFO, info)
+        info = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0, 0))
     except OSError:
         return None
-    mask, status = struct.unpack("Q52xi", info)
+    mask, _, status = _PIDFD_INFO.unpack(info)
     return status if mask & _PIDFD_INFO_EXIT else None
 
 
@@ -184,7 +197,7 @@ def write_once(fd: int, data: bytes) -> int:
 
 def ask_for_short_slices(sched_setattr: int) -> None:
     """From Linux 6.12 on, a task with a short slice runs sooner after it wakes. It gets no more CPU."""
-    attributes = struct.pack("IIQiIQQQ", 48, os.sched_getscheduler(0), 0, os.nice(0), 0, 100_000, 0, 0)
+    attributes = _SCHED_ATTR.pack(_SCHED_ATTR.size, os.sched_getscheduler(0), os.nice(0), _SHORTEST_SLICE_NS)
     libc.syscall(sched_setattr, 0, attributes, 0)
 
 
