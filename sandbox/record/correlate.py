@@ -132,10 +132,8 @@ class Correlator:
         if outcome is None:
             # An open for writing may have its effect much later, or through mmap. Setting the
             # access time alone has none that we watch for.
-            unknown = (
-                slow or attempt.key[0] in self._unwatched or attempt.act in ("write", "attributes", "read")
-            )
-            unknown = unknown or attempt.key[0] == _OVERFLOWED
+            is_unheard = attempt.key[0] in self._unwatched or attempt.key[0] == _OVERFLOWED
+            unknown = slow or is_unheard or attempt.act in ("write", "attributes", "read")
             outcome = "unconfirmed" if attempt.likely and unknown else "failed"
             if attempt.likely and attempt.key[0] in self._unwatched:
                 # The sandbox's own folders are neither compared nor undone, so nothing is lost there.

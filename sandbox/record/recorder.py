@@ -5,9 +5,9 @@ import os
 import select
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from sandbox.core.git import visits
 from sandbox.core.guards.quarantine import Quarantine
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.events import CheckpointEvent, Event, Exec, Exit, FileEvent, Gap, SessionEnd
@@ -16,15 +16,13 @@ from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux import detours, process
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.linux.process import pidfd_open
-from sandbox.core.linux.statx import birth_time_ns
 from sandbox.core.policy.model import Level
 from sandbox.core.redact import Redactor
 from sandbox.core.walls.plan import MountPlan
-from sandbox.core.walls.search import is_env_file
 from sandbox.record.correlate import Correlator
 from sandbox.record.secrets import SecretWatch
 from sandbox.record.sessions import SessionFolder
-from sandbox.record.sweep import sweep
+from sandbox.record.sweep import ClosingPass
 from sandbox.record.touched import Touched
 from sandbox.record.writer import Writer
 
@@ -36,6 +34,7 @@ _FIRST_SAMPLE = 0.25  # seconds; a shorter session is spared the import of psuti
 _PILING_MS = 25
 _SMALL_BATCH = 48_000  # bytes; the few more like it that pile up fit in the socket, and block nobody
 _SHARE_OF_A_CORE = 1 / 300
+_EVENTS_A_COMMIT = 5000
 _MISSED = {
     "light": "the light level misses who changed each file, refused writes, and files outside the project",
     "basic": "the basic level misses short processes, connections, refused writes, and who changed each file",
@@ -204,52 +203,20 @@ class Recorder:
         self.add(self._tree_watch.finish(now) if self._tree_watch else ())
         self.add(self._sampler.changes() if self._sampler and self._level == "basic" else ())
         self.writer.commit()
+        closing = ClosingPass(plan, self._since_ns, self.env_files)
         try:
-            self.add(self._sweep())
+            self._add_in_batches(closing.unexplained_changes(self._touched))
         except OSError as error:
             self.add([Gap(f"the closing pass could not read {plan.project}: {error.strerror}", None)])
         self.add(self._quarantine.act(final=True))
         with contextlib.suppress(OSError):
-            self.add(self._committed_masks())
+            self.add(closing.committed_masks())
         cpu, peak = round(max(self._cpu, ended.cpu), 3), max(self._peak_memory, ended.peak_memory)
         self.add([SessionEnd(ended.status, ended.reason or "interrupted", ended.message, cpu, peak)])
         self.writer.commit()
 
-    def _sweep(self) -> Iterator[Event]:
-        plan = self._plan
-        top = plan.project.rstrip("/") + "/"
-        elsewhere = [m.path for m in plan.view.mounts.values() if not m.is_host and m.path.startswith(top)]
-        unreadable, found = set(), plan.env_files_found and frozenset(plan.env_files_found)
-
-        def is_known(path: str) -> bool:
-            return self._touched.has_lately(top + path)
-
-        for count, (action, path) in enumerate(
-            sweep(top, self._since_ns, frozenset(p[len(top) :] for p in elsewhere), is_known)
-        ):
-            if action == "unreadable":
-                unreadable.add(path)
-            elif action == "env":
-                self.env_files += [path] * is_env_file(path)
-                if found is not None and top + path not in found and self._is_old_env_file(top, path):
-                    yield Gap(f"the launch searched only a part of this large project, and missed {path}", 1)
-            elif not plan.overlay and not self._touched.explains(top + path):
-                yield FileEvent(action, top + path, "project", found="closing pass")
-            if count % 5000 == 0:
-                self.writer.commit()
-        if unreadable:
-            self.env_files += filter(None, unreadable)  # the next launch searches them if it can
-            yield Gap("the closing pass could not look into some of the project's folders", len(unreadable))
-
-    def _committed_masks(self) -> Iterator[Event]:
-        plan = self._plan
-        masks = [m for m in plan.view.mounts.values() if m.hidden and m.path.startswith(plan.project + "/")]
-        own = [each.common_dir for each in plan.checkouts if each.work_tree == plan.project]
-        for common_dir in (*own, f"{plan.project}/.jj/repo/store/git") if masks else ():
-            if any(visits.new_object_folders(common_dir, self._since_ns)):
-                from sandbox.record.committed_masks import committed_masks
-
-                yield from committed_masks(common_dir, plan.project, masks, self._since_ns)
-
-    def _is_old_env_file(self, top: str, path: str) -> bool:
-        return is_env_file(path) and (birth_time_ns(-1, top + path) or 0) < self._since_ns
+    def _add_in_batches(self, events: Iterator[Event]) -> None:
+        """The writer holds what is not committed in memory."""
+        for first in events:
+            self.add(chain([first], islice(events, _EVENTS_A_COMMIT)))
+            self.writer.commit()

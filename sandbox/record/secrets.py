@@ -151,18 +151,16 @@ class SecretWatch:
         for command in running:
             if command.number not in parents and command.walks(is_tracked):  # not git that waits for a hook
                 words = secret_names.operands(command.started.argv[:_MOST_OPERANDS])
-                return (
-                    "opened" if any(os.path.basename(path) in w for w in words) else "walked",
-                    command,
-                    True,
-                )
+                is_sought = any(os.path.basename(path) in word for word in words)
+                return "opened" if is_sought else "walked", command, True
         later = (c for c in self._commands.values() if c.started.time_ns > time_ns)
         following = next((c for c in later if c.name != "git" or c.stores_a_list()), None)
         if following is None and may_wait:
             return None
         # An agent that keeps snapshots of the work tree looks at each file, and then hands git the list.
-        for command in running if following and following.stores_a_list() else ():
-            if following and command.number == following.started.parent:
+        lister = following.started.parent if following and following.stores_a_list() else None
+        for command in running:
+            if command.number == lister:
                 return "walked", command, True
         others = (command for command in running if command.name != "git")
         return "opened", next(others, running[0] if running else None), True

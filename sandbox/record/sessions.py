@@ -50,7 +50,7 @@ class SessionFolder(NamedTuple):
     @property
     def shared_store(self) -> str:
         """The saved content of all sessions, by digest."""
-        return f"{os.path.dirname(os.path.dirname(self.path))}/store"
+        return f"{self.state_folder}/store"
 
     @property
     def lock(self) -> str:
@@ -66,6 +66,9 @@ class SessionFolder(NamedTuple):
     def restoring(self) -> str:
         """There from the start of an undo or apply until it is settled."""
         return f"{self.state_folder}/restoring/{self.id}"
+
+    def sibling(self, session_id: str) -> "SessionFolder":
+        return SessionFolder(f"{os.path.dirname(self.path)}/{session_id}")
 
     def info(self) -> Info:
         return versioned.load(f"{self.path}/session.json", INFO_VERSION, Info)
@@ -103,12 +106,8 @@ def project_at(folders: Folders, cwd: str) -> str:
 
 
 def choose(folders: Folders, wanted: str | None, cwd: str, prefer_running: bool) -> SessionFolder:
-    if (
-        wanted
-        and wanted.isalnum()
-        and os.path.exists(f"{(folder := folder_of(folders, wanted)).path}/session.json")
-    ):
-        return folder
+    if wanted and wanted.isalnum() and os.path.exists(f"{folder_of(folders, wanted).path}/session.json"):
+        return folder_of(folders, wanted)
     project = project_at(folders, cwd)
     if wanted is None and prefer_running:
         for folder, info in every(folders):

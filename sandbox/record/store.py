@@ -232,13 +232,13 @@ def start_event(folder: SessionFolder) -> Record:
     return start
 
 
-def parse_lines(lines: Sequence[bytes]) -> list[Record]:
+def parse_lines(lines: Sequence[bytes], schema: Any = list) -> list[Any]:
     """In one call, which takes less than half as long as a call for each."""
     array = b"[%b]" % b",".join(lines)
     try:
-        records: list[Record] = msgspec.json.decode(array)
+        records: list[Any] = msgspec.json.decode(array, type=schema)
     except ValueError:  # it refuses the lone surrogates that stand for the bytes of a name that is not UTF-8
-        records = json.loads(array)
+        records = msgspec.convert(json.loads(array), schema)
     return records
 
 

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from json.encoder import encode_basestring_ascii as _quote
 
-import msgspec
-
+from sandbox.core.ipc.codec import to_json
 from sandbox.core.ipc.events import Actor, Event, Exec, Exit, FileEvent
 from sandbox.record.rows import Change, OverwrittenEdit, Sample
 
@@ -45,12 +44,11 @@ def replace_changes(database: sqlite3.Connection, changes: Iterable[Change | Ove
 
     def lines() -> Iterator[tuple[str]]:
         for change in changes:
-            if isinstance(change, Change) and change.path.isascii() and not change.origin:
-                yield (msgspec.json.encode(change._asdict()).decode(),)  # in a fifth of the time
-            elif isinstance(change, Change):
-                yield (_encode(change._asdict()),)
+            row = (to_json(change._asdict()).decode(),)
+            if isinstance(change, Change):
+                yield row
             else:
-                edits.append((_encode(change._asdict()),))
+                edits.append(row)
 
     with database:
         database.execute("DELETE FROM changes")

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from sandbox.changes.diff.keeper import CheckpointKeeper
+from sandbox.changes.diff.following import CheckpointFollower
 from sandbox.changes.timeline.resting import resting_since
 from sandbox.changes.timeline.timeline import Timeline
 from tests.review.driven import DrivenSession
@@ -169,7 +169,7 @@ def test_a_late_copy_does_not_take_a_forged_file_for_the_checkpoints(host, monke
         )
     )
     os.utime(file, ns=(0, stamp.st_mtime_ns))
-    CheckpointKeeper(session.folder, b"", 1 << 30).catch_up(1)
+    CheckpointFollower(session.folder, b"", 1 << 30).catch_up(1)
     session.end()
     assert not list(host.state.glob("sessions/*/contents/*"))
 

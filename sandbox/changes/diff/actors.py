@@ -1,6 +1,5 @@
 """Who changed which path, from the session's events."""
 
-import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import is_file
 from sandbox.changes.versions.tree import parents, split
 from sandbox.record.sessions import SessionFolder
-from sandbox.record.store import DamagedError, Store
+from sandbox.record.store import DamagedError, Store, parse_lines
 
 
 class _EventFields(msgspec.Struct, gc=False):
@@ -33,9 +32,6 @@ class _EventFields(msgspec.Struct, gc=False):
     exchange: Any = None
     found: Any = None
     replaced: Any = None
-
-
-_decode_events = msgspec.json.Decoder(list[_EventFields]).decode
 
 
 class FileOperation(NamedTuple):
@@ -110,22 +106,18 @@ def file_operations(
                 target = relative(event.target) if event.target and not event.symbolic else None
                 moves = event.action == "rename" and bool(event.folder or event.exchange)
                 late = event.found is not None
-                facts = (path, target, moves, late, bool(event.replaced))
-                yield FileOperation._make((event.seq, event.action, event.process, *facts))
+                yield FileOperation(
+                    event.seq, event.action, event.process, path, target, moves, late, bool(event.replaced)
+                )
 
 
 def _changes(store: Store, unexplained: bool) -> Iterator[_EventFields]:
     rows = store.query("SELECT CAST(line AS BLOB) FROM events ORDER BY seq")
     while lines := [line for (line,) in islice(rows, 500)]:
-        batch = b"[%s]" % b",".join(lines)
         try:
-            events = _decode_events(batch)
-        except msgspec.DecodeError:
-            # A name that is not UTF-8 is stored with lone surrogates, which only Python's decoder takes.
-            try:
-                events = msgspec.convert(json.loads(batch), list[_EventFields])
-            except (ValueError, msgspec.ValidationError):
-                raise DamagedError(store.folder, "an event cannot be read") from None
+            events: list[_EventFields] = parse_lines(lines, list[_EventFields])
+        except ValueError:
+            raise DamagedError(store.folder, "an event cannot be read") from None
         yield from [
             event
             for event in events

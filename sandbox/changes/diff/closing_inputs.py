@@ -37,7 +37,7 @@ def _staged_earlier(folder: SessionFolder, stage_name: str) -> dict[str, LedgerE
         return {}
     session_ids = stage.history().sessions
     for session_id in reversed(session_ids[: session_ids.index(folder.id)]):
-        earlier = stages.sibling(folder, session_id)
+        earlier = folder.sibling(session_id)
         if os.path.exists(ledger.location(earlier)):
             entries = {entry.path: entry for entry in ledger.read(earlier)}
             level = (e for e in standing(earlier) if _is_level(entries.get(e.path), e.after))

@@ -23,14 +23,11 @@ _SHARE_OF_A_CORE = 1 / 20
 _SHARE_OF_THE_BUDGET = 8
 
 
-class CheckpointKeeper:
+class CheckpointFollower:
     def __init__(self, folder: SessionFolder, global_excludes: bytes, budget: int) -> None:
         self.spent = 0
-        self._folder, self._excludes, self._allowance = (
-            folder,
-            global_excludes,
-            budget // _SHARE_OF_THE_BUDGET,
-        )
+        self._folder, self._excludes = folder, global_excludes
+        self._allowance = budget // _SHARE_OF_THE_BUDGET
         self._done = 0
         self._not_before = 0.0
 

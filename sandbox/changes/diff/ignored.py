@@ -15,12 +15,8 @@ class IgnoredPaths:
     def __init__(
         self, folder: SessionFolder, read: Callable[[str, int], bytes | None], excludes: bytes
     ) -> None:
-        self._folder, self._project, self._read, self._excludes = (
-            folder,
-            folder.info().project,
-            read,
-            excludes,
-        )
+        self._folder, self._project = folder, folder.info().project
+        self._read, self._excludes = read, excludes
         self._in_project = Ignores(read, self._project, excludes)
 
     def covers(self, path: str, is_folder: bool) -> bool:

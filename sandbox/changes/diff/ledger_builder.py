@@ -3,7 +3,8 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
-from stat import S_ISLNK
+from operator import attrgetter
+from stat import S_ISLNK, S_ISREG
 
 from sandbox.changes.diff import actors, lines, renames
 from sandbox.changes.diff.closing_inputs import ClosingInputs
@@ -33,7 +34,7 @@ BATCH = 40_000
 WRITTEN_UNSEEN = "it was written in a way that no paused call showed"
 COULD_NOT_LOOK = "it could not be read afterwards, so what it holds is not known"
 
-_LARGEST_IGNORED_COPY = 1 << 20
+_LARGEST_EXTRA_COPY = 1 << 20  # of a file that is ignored, or was only moved
 _MANY = 100
 _MOVES_KEPT = 200
 
@@ -105,7 +106,7 @@ class LedgerBuilder:
             if entry.before and entry.owner != "unknown":
                 self._check_original(entry, entry.before, intact, contents)
                 entry.same_bytes = is_same(entry, contents)
-        entries = [entry for entry in entries if self._matters(entry)]
+        entries = [entry for entry in entries if not entry.same_bytes or self._matters(entry)]
         if not entries:
             return entries
         self._source.attribute(entries)
@@ -122,10 +123,13 @@ class LedgerBuilder:
             is_new_and_ignored = entry.ignored and not entry.before and not is_git_metadata(entry.path)
             if entry.owner == "unknown" or is_new_and_ignored:
                 continue
-            self._separate(entry)
+            if entry.before and is_file(entry.before):
+                self._separate(entry, entry.before)
             if entry.changed and not entry.moved_to:
-                self._count_and_keep(entry, origins[entry.origin] if entry.origin else entry, contents)
-        return sorted(entries, key=lambda entry: entry.path)
+                self._count_and_keep(
+                    entry, (origins[entry.origin] if entry.origin else entry).before, contents
+                )
+        return sorted(entries, key=attrgetter("path"))
 
     def _read_rules(self, path: str, limit: int) -> bytes | None:
         """As the file is now or, if the session deleted it, as it was."""
@@ -151,8 +155,8 @@ class LedgerBuilder:
             entry.unsaved = self._source.failure_of(before.content_id) or WRITTEN_UNSEEN
 
     def _matters(self, entry: LedgerEntry) -> bool:
-        if entry.same_bytes:
-            entry.unsaved = None
+        """Of a path that holds the same bytes as before."""
+        entry.unsaved = None
         if entry.changed or entry.overwrote or self._upper:
             return True
         before, after = entry.before, entry.after
@@ -161,10 +165,9 @@ class LedgerBuilder:
         # Its new time must not pass for the user's work.
         return max(before.links, after.links) > 1 or not same_stamp(before, after)
 
-    def _separate(self, entry: LedgerEntry) -> None:
+    def _separate(self, entry: LedgerEntry, before: FileState) -> None:
         """Replaces our link to a file that lives on by a copy, which no later edit can reach."""
-        before = entry.before
-        if not before or not is_file(before) or self._upper or self._pack.budget < 0:
+        if self._upper or self._pack.budget < 0:
             return
         if entry.ignored and before.links > 1:
             return  # a package manager's store: too much to copy, and checked when it is used
@@ -182,29 +185,23 @@ class LedgerBuilder:
             elif not entry.changed and before.links == 1:
                 os.unlink(before.content_id, dir_fd=session.folder("originals"))
 
-    def _count_and_keep(self, entry: LedgerEntry, origin: LedgerEntry, contents: ContentFinder) -> None:
-        """Keeps what `diff` will need and the user may overwrite."""
-        before, after = origin.before, entry.after
-        if entry.same_bytes or (before and after and entry.origin and same_content(before, after)):
-            if is_file(after) and not entry.ignored:
+    def _count_and_keep(self, entry: LedgerEntry, before: FileState | None, contents: ContentFinder) -> None:
+        """Keeps what `diff` will need and the user may overwrite. `before` follows a rename."""
+        after = entry.after
+        if entry.same_bytes or (entry.origin and before and after and same_content(before, after)):
+            if after and is_file(after) and not entry.ignored:
                 entry.added = entry.removed = 0
-                if (
-                    entry.origin
-                    and after
-                    and after.size <= _LARGEST_IGNORED_COPY
-                    and self._moves < _MOVES_KEPT
-                ):
+                if entry.origin and after.size <= _LARGEST_EXTRA_COPY and self._moves < _MOVES_KEPT:
                     self._moves += 1
                     self._keep(after, contents)  # or the user's next edit would destroy the only copy
         elif entry.ignored:
-            is_small_edit = before and after and after.size <= _LARGEST_IGNORED_COPY
-            is_small_metadata = after and after.size <= _LARGEST_IGNORED_COPY and is_git_metadata(entry.path)
-            if is_small_edit or is_small_metadata or is_git_index(entry.path):
+            is_small, is_metadata = after and after.size <= _LARGEST_EXTRA_COPY, is_git_metadata(entry.path)
+            if (is_small and (before or is_metadata)) or is_git_index(entry.path):
                 self._keep(after, contents)
-            if self._upper and is_git_metadata(entry.path):
+            if self._upper and is_metadata:
                 self._keep(before, contents)
-        elif any(state and (is_file(state) or S_ISLNK(state.mode)) for state in (before, after)):
-            old = self._keep(before, contents)
+        elif _has_text(after) or _has_text(before):
+            old = self._keep(before, contents) if before else b""
             earlier = before.content_id if before and not self._upper else None
             if entry.previous and contents.store.has(entry.previous):
                 earlier = entry.previous  # or all that was appended since `before` is stored again
@@ -230,6 +227,11 @@ class LedgerBuilder:
                 if self._kept_names is not None:
                     self._kept_names.add(state.content_id)
         return data
+
+
+def _has_text(state: FileState | None) -> bool:
+    """Git shows a link as a file that holds its target."""
+    return state is not None and (S_ISREG(state.mode) or S_ISLNK(state.mode))
 
 
 def is_same(entry: LedgerEntry, contents: ContentFinder) -> bool:

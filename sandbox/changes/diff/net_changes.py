@@ -15,7 +15,7 @@ from sandbox.changes.timeline.tail import look
 from sandbox.changes.timeline.timeline import Timeline
 from sandbox.changes.versions import spill
 from sandbox.changes.versions.contents import ContentFinder
-from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
+from sandbox.changes.versions.ledger import ChangeOwner, LedgerEntry, git_folder_of
 from sandbox.changes.versions.spill import SpillMap
 from sandbox.changes.versions.state import (
     UNREADABLE,
@@ -62,30 +62,22 @@ class NetChanges:
         """Each path once. Where they are many, the path that a file came from follows the one it went to."""
         origins = self._origins() if self._count > spill.IN_MEMORY // 4 else {}
         last_folder = ""
-        for key in self._changes.keys_in_order():
-            if (path := os.fsdecode(key)) in self._listed or not (entry := self._entry(path)):
+        for key, change in self._changes.items_in_order():
+            if (path := os.fsdecode(key)) in self._listed or not (entry := self._entry(path, change)):
                 continue
-            if (
-                origins
-                and entry.after is None
-                and entry.before
-                and origins.get(entry.before.content_id) == path
-            ):
-                continue
-            if entry.before and not entry.after and last_folder != (last_folder := split(path)[0]):
-                yield from self._lost_folders(path)
+            before, after = entry.before, entry.after
+            if before and not after:
+                if origins.get(before.content_id) == path:
+                    continue
+                if last_folder != (last_folder := split(path)[0]):
+                    yield from self._lost_folders(path)
             yield entry
-            if (
-                origins
-                and entry.after
-                and (origin := origins.get(entry.after.content_id))
-                and origin not in self._listed
-            ):
+            if after and (origin := origins.get(after.content_id)) and origin not in self._listed:
                 self._listed.add(origin)
-                yield from filter(None, [self._entry(origin)])
+                yield from self._entry_out_of_turn(origin)
         for origin in origins.values():
             if origin not in self._listed:
-                yield from filter(None, [self._entry(origin)])
+                yield from self._entry_out_of_turn(origin)
         for action, path in strays:
             yield from filter(None, [self._stray(action, path)])
 
@@ -105,34 +97,36 @@ class NetChanges:
 
     def _add(self, step: Step) -> None:
         change, before = self._changes.get(step.path), step.before
-        if change is None:
-            self._count += 1
-            change = NetChange(before, before)
-        elif not same_essence(change.after, before):
-            self._contents.learn_place(self._project, os.fsdecode(step.path), before)
         if before and before.links > 1 and is_file(before) and len(self._linked) < _MOST_LINKED:
             self._linked.setdefault(before.inode, (before, step.process))
-        change.add(step, self._comparer)
+        if change is None:
+            self._count += 1
+            change = NetChange.begun_by(step, self._comparer)
+        else:
+            if not same_essence(change.after, before):
+                self._contents.learn_place(self._project, os.fsdecode(step.path), before)
+            change.add(step, self._comparer)
         self._changes.put(step.path, change)
 
     def _origins(self) -> dict[ContentId, str]:
         found = {}
-        for key in self._changes.keys_in_order():
-            change = self._changes.get(key)
-            if change and change.moved and change.before and is_file(change.before):
+        for key, change in self._changes.items_in_order():
+            if change.moved and change.before and is_file(change.before):
                 found[change.before.content_id] = os.fsdecode(key)
         return found
 
-    def _entry(self, path: str) -> LedgerEntry | None:
-        change = self._changes.get(os.fsencode(path))
-        assert change
+    def _entry_out_of_turn(self, path: str) -> Iterator[LedgerEntry]:
+        if (change := self._changes.get(os.fsencode(path))) and (entry := self._entry(path, change)):
+            yield entry
+
+    def _entry(self, path: str, change: NetChange) -> LedgerEntry | None:
         may_be_stale = self._until_now and not change.final and (change.before or change.after)
         if may_be_stale and not self._is_current(path, change.after):
             if not change.mixed and same_essence(change.before, change.after):
                 return self._unknown("write" if change.after else "create", path)
             change.add_outside_edit(self._named(look(self._project, path)), self._comparer)
-        entry = LedgerEntry(path, change.before, change.after)
-        entry.process, entry.owner = change.process, "both" if change.mixed else "session"
+        owner: ChangeOwner = "both" if change.mixed else "session"
+        entry = LedgerEntry(path, change.before, change.after, False, owner, change.process)
         if change.writers:
             entry.previous = next(reversed(change.writers))
         if (change.theirs or change.overwrote) and not git_folder_of(path):
@@ -185,11 +179,8 @@ class NetChanges:
         for folder, change in zip(above[: made[-1] + 1] if made else (), changes, strict=False):
             if folder not in self._listed and not (change and (change.before or change.after)):
                 self._listed.add(folder)
-                entry = LedgerEntry(
-                    folder, FileState(S_IFDIR | 0o755, 0, 0, 0, 2, os.geteuid(), os.getegid()), None
-                )
-                entry.process = change.process if change else None
-                yield entry
+                guessed = FileState(S_IFDIR | 0o755, 0, 0, 0, 2, os.geteuid(), os.getegid())
+                yield LedgerEntry(folder, guessed, None, process=change.process if change else None)
 
     def _stray(self, action: str, path: str) -> LedgerEntry | None:
         if path in self._listed or os.fsencode(path) in self._changes:
@@ -198,14 +189,12 @@ class NetChanges:
         now = look(self._project, path)
         if now and is_file(now) and now.inode in self._linked:  # it changed through another of its names
             before, process = self._linked[now.inode]
-            entry = LedgerEntry(path, before, self._through_link(now, before))
-            entry.process = process
-            return entry
+            return LedgerEntry(path, before, self._through_link(now), process=process)
         if now is None and any(map(self._was_replaced, parents(path))):
             return None
         return unexplained.entry_for(action, path, self._named(now))
 
-    def _through_link(self, now: FileState, before: FileState) -> FileState:
+    def _through_link(self, now: FileState) -> FileState:
         """With the name that the file's other paths give its content."""
         return now.holding(self._last_names.get((now.inode, now.size, now.mtime)) or found_id(now))
 

@@ -1,7 +1,7 @@
 """The net change of each path over several sessions of one project.
 
-Each session's ledger is one stage of the chain, and so is each `apply`, `undo` and redo, in the order of
-their times. Where a path does not begin a stage as the last one left it, the user changed it in between.
+Each session's ledger is one link of the chain, and so is each `apply`, `undo` and redo, in the order of
+their times. Where a path does not begin a link as the last one left it, the user changed it in between.
 """
 
 import os
@@ -66,9 +66,8 @@ def links_of(folders: list[SessionFolder]) -> list[ChainLink]:
 
 def _entries_of(transaction: Transaction, ledger: dict[str, LedgerEntry]) -> Iterator[LedgerEntry]:
     for step in transaction.steps if transaction.finished else ():
-        entry = LedgerEntry(step.path, step.current, step.wanted)
-        entry.process = ledger[step.path].process if step.path in ledger else None
-        yield entry
+        process = ledger[step.path].process if step.path in ledger else None
+        yield LedgerEntry(step.path, step.current, step.wanted, process=process)
 
 
 def _qualified(entries: Iterable[LedgerEntry], folder: SessionFolder) -> list[LedgerEntry]:
@@ -100,12 +99,8 @@ def unify_versions(links: list[ChainLink]) -> dict[ContentId, list[ContentId]]:
             last, found = left.get(entry.path), entry.before
             if last and found and is_file(found) and is_file(last) and same_stamp(last, found):
                 name = found.content_id
-                if (
-                    name
-                    and last.content_id not in ("", name)
-                    and name not in first_name
-                    and name not in others
-                ):
+                is_unmet = name not in first_name and name not in others
+                if name and is_unmet and last.content_id not in ("", name):
                     first_name[name] = last.content_id
                     others.setdefault(last.content_id, []).append(name)
         for entry in link.entries:
@@ -136,17 +131,20 @@ def fold(
                     change.before = entry.before  # the sessions have left no mark on it so far
                 else:
                     change.mixed, change.edited_before = True, number
-                    change.theirs.add(entry.before.content_id if entry.before else ContentId("none"))
+                    change.theirs.add(_version_of(entry.before))
             change.after = entry.after
             if not link.restores:
                 change.mixed |= entry.owner == "both"
-                change.last, change.session = (
-                    (entry, link.folder) if entry.changed else (change.last, change.session)
-                )
+                if entry.changed:
+                    change.last, change.session = entry, link.folder
                 if change.mixed:
-                    change.theirs.add(entry.after.content_id if entry.after else ContentId("none"))
+                    change.theirs.add(_version_of(entry.after))
             elif alike(change.before, change.after):
                 change.mixed = False
             elif not is_merge(entry.after):
-                change.mixed = (entry.after.content_id if entry.after else "none") in change.theirs
+                change.mixed = _version_of(entry.after) in change.theirs
     return changes
+
+
+def _version_of(state: FileState | None) -> ContentId:
+    return state.content_id if state else ContentId("none")

@@ -15,7 +15,7 @@ from sandbox.changes.timeline.timeline import WHOLE, Timeline
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.contents import ContentFinder
 from sandbox.changes.versions.file_slice import Content
-from sandbox.changes.versions.ledger import LedgerEntry, is_git_index
+from sandbox.changes.versions.ledger import ChangeOwner, LedgerEntry, is_git_index
 from sandbox.changes.versions.state import ContentId, FileState, is_folder, split_id
 from sandbox.changes.versions.tree import READ, FileTree, parents
 from sandbox.core.errors import SandboxError
@@ -70,7 +70,7 @@ class _ChainFinder(ContentFinder):
 
     def _finder(self, session: str) -> ContentFinder | None:
         if session not in self._finders:
-            folder = stages.sibling(self._latest, session)
+            folder = self._latest.sibling(session)
             if not os.path.isdir(folder.path):
                 return None
             if len(self._finders) >= _MOST_FINDERS:
@@ -101,9 +101,8 @@ class _ChainedChanges:
             # The sessions may have made and removed a folder in which a file of the user's lay meanwhile.
             before = change.before or (folders.get(path) if path in needed and not change.after else None)
             if before or change.after:
-                entry = LedgerEntry(path, before, change.after)
-                entry.owner, entry.process = "both" if change.mixed else "session", change.last.process
-                yield entry
+                owner: ChangeOwner = "both" if change.mixed else "session"
+                yield LedgerEntry(path, before, change.after, owner=owner, process=change.last.process)
         yield from {e.path: e for e in every if e.owner == "unknown" and e.path not in self._changes}.values()
 
     def before(self, path: str) -> FileState | None:

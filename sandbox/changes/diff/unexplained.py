@@ -16,9 +16,7 @@ def entry_for(action: str, path: str, now: FileState | None) -> LedgerEntry | No
     is_new = action in ("create", "mkdir", "link")
     if (now is None and is_new) or (is_folder(now) and action == "write"):
         return None
-    entry = LedgerEntry(path, None if is_new else now or _UNKNOWN_FILE, now)
-    entry.owner = "unknown"
-    return entry
+    return LedgerEntry(path, None if is_new else now or _UNKNOWN_FILE, now, owner="unknown")
 
 
 def reason_for(folder: SessionFolder) -> str:

@@ -5,7 +5,7 @@ A version is known by its inode, so it keeps its name when it is moved or linked
 
 import os
 from contextlib import suppress
-from stat import S_ISLNK, S_ISREG
+from stat import S_ISREG
 from typing import Literal
 
 from msgspec import Struct
@@ -54,7 +54,7 @@ class FileVersions:
 
     def before(self, path: str) -> FileState | None:
         """At a path's first touch since it was last sealed."""
-        state, ctime = self._look(path)
+        state, ctime = self._tree.full_state(path)
         if state is None or not S_ISREG(state.mode):
             return state
         version = self._by_inode.get(state.inode)
@@ -68,7 +68,7 @@ class FileVersions:
         `held` is the inode of the version that the path held or was given. `named` gathers the inodes that
         got a new name in this pass, which their other hard links then share.
         """
-        state, ctime = self._look(path)
+        state, ctime = self._tree.full_state(path)
         if state is None or not S_ISREG(state.mode):
             return state, False
         version = self._by_inode.get(state.inode)
@@ -85,7 +85,7 @@ class FileVersions:
 
     def pass_on(self, inode: int, path: str) -> None:
         """`path` now holds a copy of that inode, which is the same version."""
-        state, ctime = self._look(path)
+        state, ctime = self._tree.full_state(path)
         if state and (version := self._by_inode.get(inode)):
             self._by_inode.put(state.inode, replace(version, ctime=ctime, links=state.links))
 
@@ -149,16 +149,6 @@ class FileVersions:
         self._store.close()
         if self._links_fd >= 0:
             os.close(self._links_fd)
-
-    def _look(self, path: str) -> tuple[FileState | None, int]:
-        status = self._tree.status(path)
-        state = status and self._tree.state_of(path, status)
-        if status is None or state is None:
-            return None, 0
-        with suppress(PermissionError):
-            if not S_ISLNK(state.mode) and (attributes := self._tree.attributes(path)):
-                state = replace(state, attributes=attributes)
-        return state, status.st_ctime_ns
 
     def _name(self, state: FileState, ctime: int, by_session: bool, last: _Version | None) -> _Version:
         self._serial += 1

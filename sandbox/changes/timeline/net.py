@@ -8,7 +8,7 @@ restore puts back one from before.
     session: A -> B    restore: B -> A       (the user: A -> C)    session: C -> D        net C -> D
 """
 
-from typing import Protocol
+from typing import Protocol, Self
 
 from msgspec import Struct
 
@@ -36,6 +36,14 @@ class NetChange(Struct, array_like=True, gc=False):
     overwrote: bool = False  # an earlier edit of theirs
     mixed_versions: list[ContentId] = []
     writers: dict[ContentId, int] | None = None  # of earlier versions, which a restore may bring back
+
+    @classmethod
+    def begun_by(cls, step: Step, comparer: VersionComparer) -> Self:
+        if step.author == "session":  # most paths have no other step
+            return cls(step.before, step.after, step.process, moved=step.moved, final=step.final)
+        change = cls(step.before, step.before)
+        change.add(step, comparer)
+        return change
 
     def add(self, step: Step, comparer: VersionComparer) -> None:
         if self.restored and step.author != "restore" and self._only_shows_the_restore(step):
@@ -86,12 +94,8 @@ class NetChange(Struct, array_like=True, gc=False):
 
     def _arrive(self, state: FileState | None) -> None:
         self.after = state
-        if (
-            self.mixed
-            and state
-            and not same_essence(state, self.before)
-            and _name(state) not in self.mixed_versions[-1:]
-        ):
+        is_mixed = self.mixed and not same_essence(state, self.before)
+        if state and is_mixed and _name(state) not in self.mixed_versions[-1:]:
             self.mixed_versions.append(_name(state))
 
 

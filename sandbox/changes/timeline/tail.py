@@ -6,9 +6,6 @@ The journal says what each such path held before. The project says what it holds
 import os
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import closing, suppress
-from stat import S_ISLNK
-
-from msgspec.structs import replace
 
 from sandbox.changes.timeline import journal
 from sandbox.changes.timeline.file_versions import LARGEST_COMPARED
@@ -65,13 +62,9 @@ def steps(
 
 def look(tree: FileTree, path: str) -> FileState | None:
     try:
-        state = tree.state(path)
+        return tree.full_state(path)[0]
     except PermissionError:
         return UNREADABLE
-    with suppress(PermissionError):
-        if state and not S_ISLNK(state.mode) and (attributes := tree.attributes(path)):
-            state = replace(state, attributes=attributes)
-    return state
 
 
 class _OpenSteps:
@@ -117,12 +110,8 @@ class _OpenSteps:
         self, path: bytes, before: FileState | None, now: FileState | None, process: int | None
     ) -> Step:
         author: Author = "session"
-        if (
-            now
-            and self._ended
-            and not is_folder(now)
-            and self._tree.changed_since(os.fsdecode(path), self._ended)
-        ):
+        may_be_newer = now and not is_folder(now)
+        if may_be_newer and self._ended and self._tree.changed_since(os.fsdecode(path), self._ended):
             author = "shared"
         if not now or not is_file(now) or now is UNREADABLE:
             return Step(path, before, now, process, author)

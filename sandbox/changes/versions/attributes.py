@@ -14,8 +14,9 @@ _LENGTHS = struct.Struct("<BI")  # of the name and the value that follow
 
 def read_attributes(path: str, follow: bool = False) -> bytes:
     """One system call if there are none. PermissionError if the file's mode keeps us from their values."""
-    found = _read(path, follow)
-    return b"".join(_pack(os.fsencode(name), found[name]) for name in sorted(found)) if found else b""
+    if not (names := _names(path, follow)):
+        return b""
+    return b"".join(_pack(os.fsencode(name), value) for name, value in _read(path, names, follow).items())
 
 
 def unpack(packed: bytes) -> dict[str, bytes]:
@@ -53,7 +54,7 @@ def set_attributes_and_mode(fd: int, packed: bytes, mode: int) -> None:
 
 
 def _replace(path: str, wanted: dict[str, bytes]) -> None:
-    present = _read(path, True)
+    present = _read(path, _names(path, True), True)
     # ACLs last: one can take away our own right to write the others.
     for name in sorted(present.keys() | wanted.keys(), key=_ACLS.__contains__):
         try:
@@ -66,9 +67,9 @@ def _replace(path: str, wanted: dict[str, bytes]) -> None:
                 raise
 
 
-def _read(path: str, follow: bool) -> dict[str, bytes]:
+def _read(path: str, names: list[str], follow: bool) -> dict[str, bytes]:
     found = {}
-    for name in _names(path, follow):
+    for name in sorted(names):
         try:
             found[name] = os.getxattr(path, name, follow_symlinks=follow)
         except OSError as error:
@@ -79,11 +80,12 @@ def _read(path: str, follow: bool) -> dict[str, bytes]:
 
 def _names(path: str, follow: bool) -> list[str]:
     try:
-        return list(filter(_is_kept, os.listxattr(path, follow_symlinks=follow)))
+        names = os.listxattr(path, follow_symlinks=follow)
     except OSError as error:
         if error.errno != errno.EOPNOTSUPP:
             raise
         return []
+    return names and list(filter(_is_kept, names))
 
 
 def _is_kept(name: str) -> bool:

@@ -132,10 +132,9 @@ class ContentFinder:
 
 def open_unchanged(tree: FileTree, path: str, state: FileState) -> FileSlice | None:
     try:
-        fd = tree.open(path)
+        fd, status = tree.open_with_status(path)
     except OSError:
         return None
-    status = os.fstat(fd)
     if (tree.inode(status), status.st_size, mtime_of(status)) == (state.inode, state.size, state.mtime):
         return FileSlice(fd, state.size)
     os.close(fd)

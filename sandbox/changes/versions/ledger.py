@@ -6,8 +6,12 @@ from collections.abc import Iterable, Iterator
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, Literal
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from sandbox.changes.versions.state import ContentId, FileState, from_stored, is_file, to_stored
 from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.codec import to_json
 from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import SessionFolder
 
@@ -17,33 +21,27 @@ VERSION = 2
 ChangeOwner = Literal["session", "both", "unknown"]
 
 _ENTRIES_A_LINE = 500
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_SHORT_ROW = 12  # fields, without `overwrote` and `theirs`
 
 
-class LedgerEntry:
-    """Mutable, because the closing step fills it in by stages."""
+class LedgerEntry(Struct, eq=False, gc=False):
+    """The closing step fills it in by stages. The fields are in the order of a stored row."""
 
-    __slots__ = (
-        *("path", "before", "after", "same_bytes", "owner", "process"),
-        *("unsaved", "ignored", "origin", "moved_to", "added", "removed", "overwrote", "theirs", "previous"),
-    )
-
-    def __init__(self, path: str, before: FileState | None, after: FileState | None) -> None:
-        self.path = path
-        self.before = before
-        self.after = after
-        self.same_bytes = False  # of the same type, and equal but perhaps for the mode
-        self.owner: ChangeOwner = "session"
-        self.process: int | None = None
-        self.unsaved: str | None = None
-        self.ignored = False
-        self.origin: str | None = None  # the two ends of a rename point at each other
-        self.moved_to: str | None = None
-        self.added: int | None = None
-        self.removed: int | None = None
-        self.overwrote = False  # an edit that someone else made during the session
-        self.theirs: FileState | None = None  # their version of a file that the session then took away
-        self.previous: ContentId | None = None  # the last version between the two; not stored
+    path: str
+    before: FileState | None
+    after: FileState | None
+    same_bytes: bool = False  # of the same type, and equal but perhaps for the mode
+    owner: ChangeOwner = "session"
+    process: int | None = None
+    unsaved: str | None = None
+    ignored: bool = False
+    origin: str | None = None  # the two ends of a rename point at each other
+    moved_to: str | None = None
+    added: int | None = None
+    removed: int | None = None
+    overwrote: bool = False  # an edit that someone else made during the session
+    theirs: FileState | None = None  # their version of a file that the session then took away
+    previous: ContentId | None = None  # the last version between the two; not stored
 
     @property
     def changed(self) -> bool:
@@ -93,7 +91,7 @@ def is_git_index(path: str) -> bool:
 
 def is_git_metadata(path: str) -> bool:
     """A reference, a log, the index and the like: all in a `.git` folder but its objects."""
-    return git_folder_of(path) is not None and "/objects/" not in path
+    return "/objects/" not in path and git_folder_of(path) is not None
 
 
 def changes(batch: list[LedgerEntry]) -> Iterator[Change | OverwrittenEdit]:
@@ -116,24 +114,24 @@ def write(folder: SessionFolder, batches: Iterable[list[LedgerEntry]]) -> None:
 
 def writing(folder: SessionFolder, batches: Iterable[list[LedgerEntry]]) -> Iterator[list[LedgerEntry]]:
     """Passes each batch on. The two ends of a rename are in one batch, and an empty line ends it."""
-    with open(location(folder) + ".tmp", "w") as file:
-        file.write(_encode({"version": VERSION}) + "\n")
+    with open(location(folder) + ".tmp", "wb") as file:
+        file.write(to_json({"version": VERSION}) + b"\n")
         for batch in batches:
             for start in range(0, len(batch), _ENTRIES_A_LINE):
-                file.write(_encode([_row(entry) for entry in batch[start : start + _ENTRIES_A_LINE]]) + "\n")
-            file.write("\n")
+                file.write(to_json(list(map(_row, batch[start : start + _ENTRIES_A_LINE]))) + b"\n")
+            file.write(b"\n")
             yield batch
     os.rename(location(folder) + ".tmp", location(folder))
 
 
 def read_batches(folder: SessionFolder) -> Iterator[list[LedgerEntry]]:
     try:
-        with open(location(folder)) as file:
+        with open(location(folder), "rb") as file:
             if json.loads(file.readline())["version"] > VERSION:
                 raise SandboxError(f"{file.name} was written by a newer sandbox; upgrade to read it")
             batch: list[LedgerEntry] = []
             for line in file:
-                if line == "\n":
+                if line == b"\n":
                     yield batch
                     batch = []
                 else:
@@ -153,21 +151,18 @@ def read(folder: SessionFolder) -> list[LedgerEntry]:
     return [entry for batch in read_batches(folder) for entry in batch]
 
 
-def _row(e: LedgerEntry) -> tuple[Any, ...]:
-    return (
-        *(e.path, to_stored(e.before), to_stored(e.after), e.same_bytes, e.owner, e.process),
-        *(e.unsaved, e.ignored, e.origin, e.moved_to, e.added, e.removed),
-        *((e.overwrote, to_stored(e.theirs)) if e.overwrote or e.theirs else ()),
-    )
+def _row(entry: LedgerEntry) -> tuple[Any, ...]:
+    row = (entry.path, to_stored(entry.before), to_stored(entry.after), *astuple(entry)[3:_SHORT_ROW])
+    return (*row, entry.overwrote, to_stored(entry.theirs)) if entry.overwrote or entry.theirs else row
 
 
 def _entry(row: list[Any]) -> LedgerEntry:
-    path, before, after, *rest = row
-    entry = LedgerEntry(path, from_stored(before), from_stored(after))
-    for name, value in zip(LedgerEntry.__slots__[3:12], rest[:9], strict=True):
-        setattr(entry, name, value)
-    if len(rest) > 9:
-        entry.overwrote, entry.theirs = rest[9], from_stored(rest[10])
+    if len(row) < _SHORT_ROW:
+        raise ValueError("an entry is cut short")
+    entry = LedgerEntry(row[0], from_stored(row[1]), from_stored(row[2]), *row[3:_SHORT_ROW])
+    if rest := row[_SHORT_ROW:]:
+        overwrote, theirs = rest
+        entry.overwrote, entry.theirs = overwrote, from_stored(theirs)
     return entry
 
 
@@ -176,4 +171,4 @@ def _has_same_rights(one: FileState, other: FileState) -> bool:
 
 
 def _is_executable(state: FileState | None) -> bool:
-    return state is not None and is_file(state) and bool(state.mode & 0o111)
+    return state is not None and state.mode & 0o111 != 0 and is_file(state)

@@ -1,7 +1,7 @@
 """The versions that are kept at the end of a session, so that its diff outlasts later edits.
 
 They go to the content store. But creating files is what costs, so a session that leaves thousands of small
-ones has them joined into bundles, which are blobs too. A bundle ends where a file's checksum says so: two
+ones has them joined into bundles, which are blobs too. A bundle ends where a file's digest says so: two
 sessions that leave nearly the same files make nearly the same bundles.
 
 `results` lists them all: `NAME` for one that is stored by itself, `NAME SIZE BUNDLE OFFSET` for the others.
@@ -10,10 +10,10 @@ In version 1, a line `NAME SIZE` was followed by the bytes themselves.
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
-from zlib import crc32
+
+from msgspec import Struct
 
 from sandbox.changes.versions.blobs import digest_of
 from sandbox.changes.versions.file_slice import CHUNK, FileSlice
@@ -26,8 +26,14 @@ _HEADER, _FIRST_HEADER = b"sandbox results 2\n", b"sandbox results 1\n"
 
 _LARGEST_BUNDLED = 16 << 10
 _FIRST_UNBUNDLED = 64  # small files, which is all that most sessions leave
-_FILES_A_BUNDLE = 128  # on average
+_ENDS_A_BUNDLE = "02"  # a digest below this, which is one in 128
 _MOST_REMEMBERED = 50_000
+
+
+class _BundleMember(Struct, gc=False):
+    data: bytes
+    offset: int
+    names: list[ContentId]
 
 
 class PackWriter:
@@ -40,8 +46,8 @@ class PackWriter:
         self._is_second_attempt = os.path.exists(self._path)
         self._file: BinaryIO | None = None
         self._small = 0
-        self._bundle = bytearray()
-        self._members: dict[str, tuple[int, int, list[ContentId]]] = {}  # of the bundle: size, offset, names
+        self._bundle_size = 0
+        self._members: dict[str, _BundleMember] = {}  # of the bundle in hand, by digest
         self._placed: dict[str, bytes] = {}  # in earlier bundles, by digest: the end of its line
 
     def add(
@@ -54,7 +60,7 @@ class PackWriter:
         """`data` is the source's, if it has been read. `earlier` is the file's last saved version."""
         if not self._is_on:
             return
-        with self._unless_full():
+        try:
             if self._file is None:
                 self._file = open(self._path, "wb")  # noqa: SIM115 (open until `close`)
                 self._file.write(_HEADER)
@@ -67,50 +73,50 @@ class PackWriter:
             elif (taken := self._store.save(content, source, self.budget, earlier)) is not None:
                 self.budget -= taken
                 self._list(content)
+        except OSError as error:
+            _raise_unless_full(error)
 
     def close(self) -> None:
-        with self._unless_full():
-            self._end_bundle()
-        with self._unless_full():
-            if self._file:
-                self._file.close()
+        for finish in (self._end_bundle, self._file.close) if self._file else ():
+            try:
+                finish()
+            except OSError as error:
+                _raise_unless_full(error)
 
     def _add_to_bundle(self, content: ContentId, data: bytes) -> None:
         if member := self._members.get(digest := digest_of(data)):
-            member[2].append(content)
+            member.names.append(content)
         elif place := self._placed.get(digest):
             self._list(content, place)
-        elif len(self._bundle) + len(data) <= self.budget:
-            self._members[digest] = (len(data), len(self._bundle), [content])
-            self._bundle += data
-            if crc32(data) % _FILES_A_BUNDLE == 1 or len(self._bundle) > CHUNK - _LARGEST_BUNDLED:
+        elif self._bundle_size + len(data) <= self.budget:
+            self._members[digest] = _BundleMember(data, self._bundle_size, [content])
+            self._bundle_size += len(data)
+            if digest[:2] < _ENDS_A_BUNDLE or self._bundle_size > CHUNK - _LARGEST_BUNDLED:
                 self._end_bundle()
 
     def _end_bundle(self) -> None:
-        members, bundle = self._members, bytes(self._bundle)
-        self._members, self._bundle = {}, bytearray()
-        name = ContentId(f"b{digest_of(''.join(members).encode())[:24]}")
-        if not members or (taken := self._store.save_bytes(name, bundle, self.budget)) is None:
+        members, self._members, self._bundle_size = self._members, {}, 0
+        # Its members' digests stand for its own, which would take as long again.
+        digest = digest_of("".join(members).encode())
+        name, bundle = ContentId(f"b{digest[:24]}"), b"".join(member.data for member in members.values())
+        if not members or (taken := self._store.save_bytes(name, bundle, self.budget, digest)) is None:
             return
         self.budget -= taken
         if len(self._placed) > _MOST_REMEMBERED:
             self._placed.clear()
-        for digest, (size, offset, names) in members.items():
-            place = self._placed[digest] = b" %d %s %d" % (size, name.encode(), offset)
-            for content in names:
+        for digest, member in members.items():
+            place = self._placed[digest] = b" %d %s %d" % (len(member.data), name.encode(), member.offset)
+            for content in member.names:
                 self._list(content, place)
 
     def _list(self, content: ContentId, place: bytes = b"") -> None:
         assert self._file
         self._file.write(content.encode() + place + b"\n")
 
-    @contextmanager
-    def _unless_full(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-                raise
+
+def _raise_unless_full(error: OSError) -> None:
+    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        raise error
 
 
 class _PackedAt(NamedTuple):

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from msgspec import msgpack
@@ -45,12 +46,16 @@ class SpillMap(Generic[KeyT, ValueT]):
         if self._database:
             self._run("DELETE FROM map WHERE k = ?", key)
 
-    def keys_in_order(self) -> Iterator[KeyT]:
+    def items_in_order(self) -> Iterator[tuple[KeyT, ValueT]]:
         """Nothing may be put in meanwhile."""
         if not self._database:
-            return iter(sorted(self._recent))
+            return iter(sorted(self._recent.items(), key=itemgetter(0)))
         self._spill()
-        return (key for (key,) in self._database.execute("SELECT k FROM map ORDER BY k"))
+        rows = self._database.execute("SELECT k, v FROM map ORDER BY k")
+        return ((key, self._decode(packed)) for key, packed in rows)
+
+    def keys_in_order(self) -> Iterator[KeyT]:
+        return map(itemgetter(0), self.items_in_order())
 
     def _run(self, statement: str, key: KeyT) -> list[Any]:
         assert self._database

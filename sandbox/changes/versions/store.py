@@ -51,10 +51,10 @@ class ContentStore:
                 return self.save_bytes(name, data, room)
         return self._save_in_pieces(name, source, room, earlier)
 
-    def save_bytes(self, name: ContentId, data: bytes, room: int) -> int | None:
-        """Like `save`, as one blob."""
+    def save_bytes(self, name: ContentId, data: bytes, room: int, digest: str = "") -> int | None:
+        """Like `save`, as one blob. Sessions that give it the same `digest` share it."""
         path = f"{self._contents}/{name}"
-        return 0 if os.access(path + LISTED, os.F_OK) else self._put(path, data, room)
+        return 0 if os.access(path + LISTED, os.F_OK) else self._put(path, data, room, digest)
 
     def settle(self, name: ContentId) -> None:
         """Moves `originals/<name>` into the store. It is left alone while it has another name or a writer.
@@ -128,9 +128,9 @@ class ContentStore:
                 os.mkdir(folder, 0o700)
         self._has_folders = True
 
-    def _put(self, path: str, data: bytes, room: int) -> int | None:
+    def _put(self, path: str, data: bytes, room: int, digest: str = "") -> int | None:
         self._make_folders()
-        digest = digest_of(data)
+        digest = digest or digest_of(data)
         if self._blobs.link(digest, data, path):
             return 0
         if len(data) > room:

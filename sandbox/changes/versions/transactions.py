@@ -109,9 +109,8 @@ def unfinished(folder: SessionFolder) -> Transaction | None:
 
 def in_force(transactions: list[Transaction]) -> list[Transaction]:
     """Without each redo and the undo that it took back."""
-    return [transaction for parts in _commands_in_force(reversed(transactions)) for transaction in parts][
-        ::-1
-    ]
+    commands = _commands_in_force(reversed(transactions))
+    return [transaction for parts in commands for transaction in parts][::-1]
 
 
 def without_round_trips(transactions: list[Transaction]) -> list[Transaction]:
@@ -149,7 +148,7 @@ def holder_of_joint_undo(folder: SessionFolder) -> SessionFolder | None:
             name = file.read(64)
     except FileNotFoundError:
         return None
-    return SessionFolder(f"{os.path.dirname(folder.path)}/{name}") if name.isalnum() else None
+    return folder.sibling(name) if name.isalnum() else None
 
 
 def joint_undos(folder: SessionFolder) -> list[Transaction]:
@@ -166,7 +165,7 @@ def is_wholly_undone_with_others(folder: SessionFolder) -> bool:
 
 
 def _reaches_back_to(joint: Transaction, folder: SessionFolder) -> bool:
-    first = SessionFolder(f"{os.path.dirname(folder.path)}/{joint.since}")
+    first = folder.sibling(joint.since or "")
     return not os.path.isdir(first.path) or first.info().started <= folder.info().started
 
 

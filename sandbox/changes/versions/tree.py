@@ -7,6 +7,8 @@ from contextlib import suppress
 from stat import S_IMODE, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Self
 
+from msgspec.structs import replace
+
 from sandbox.changes.versions.attributes import read_attributes
 from sandbox.changes.versions.state import NO_CONTENT, FileState, mtime_of
 from sandbox.core.linux import detours
@@ -112,10 +114,11 @@ class FileTree:
         return self._keep(path, open_beneath(self.folder(up), rest, _FOLDER & ~os.O_NOFOLLOW))
 
     def place(self, path: str) -> tuple[int, str]:
+        """Its open folder, and its name there."""
+        folder, _, name = path.rpartition("/")
         if detour := detours.are_in_use() and is_outside(path) and detours.at(self._real(path)):
             return detour
-        folder, name = split(path)
-        return self.folder(folder), name
+        return self._open.get(folder) or self.folder(folder or TOP), name
 
     def _real(self, path: str) -> str:
         return os.path.normpath(f"{os.readlink(f'/proc/self/fd/{self._root}')}/{path}")
@@ -157,6 +160,17 @@ class FileTree:
         if device != self._device or inode >> 63:
             inode = self.inode(status)
         return FileState(mode, size, mtime_of(status), inode, links, uid, gid, NO_CONTENT, target)
+
+    def full_state(self, path: str) -> tuple[FileState | None, int]:
+        """With its attributes, unless its mode keeps us from them; and its ctime."""
+        status = self.status(path)
+        if not (status and (state := self.state_of(path, status))):
+            return None, 0
+        try:
+            attributes = b"" if state.target else self.attributes(path)
+        except PermissionError:
+            attributes = b""
+        return replace(state, attributes=attributes) if attributes else state, status.st_ctime_ns
 
     def attributes(self, path: str) -> bytes:
         """Packed, for `FileState.attributes`. Empty for what is gone. PermissionError if we are kept out."""
@@ -234,6 +248,9 @@ class FileTree:
 
     def open(self, path: str) -> int:
         """Opens a regular file for reading, and never anything else."""
+        return self.open_with_status(path)[0]
+
+    def open_with_status(self, path: str) -> tuple[int, os.stat_result]:
         fd, name = self.place(path)
         handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=fd)
         again = f"/proc/self/fd/{handle}"
@@ -242,10 +259,10 @@ class FileTree:
             if not S_ISREG(status.st_mode):
                 raise OSError(errno.EINVAL, "not a regular file", path)
             if status.st_mode & 0o400 or not self._needed or status.st_uid != os.geteuid():
-                return os.open(again, os.O_RDONLY | os.O_NONBLOCK)
+                return os.open(again, os.O_RDONLY | os.O_NONBLOCK), status
             os.chmod(again, S_IMODE(status.st_mode) | 0o400)
             try:
-                return os.open(again, os.O_RDONLY | os.O_NONBLOCK)
+                return os.open(again, os.O_RDONLY | os.O_NONBLOCK), status
             finally:
                 os.chmod(again, S_IMODE(status.st_mode))
         finally:

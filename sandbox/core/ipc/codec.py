@@ -24,12 +24,15 @@ class BadMessage(SandboxError):
     """Nothing that follows it on the same connection can be trusted."""
 
 
-def encode(message: msgspec.Struct, limit: int) -> bytes:
+def to_json(value: object) -> bytes:
     try:
-        line = msgspec.json.encode(message)  # ten times as fast, and paused calls wait for it
+        return msgspec.json.encode(value)  # ten times as fast, and paused calls wait for it
     except UnicodeEncodeError:
-        line = _dumps(msgspec.to_builtins(message)).encode()
-    if len(line) > limit:
+        return _dumps(msgspec.to_builtins(value)).encode()
+
+
+def encode(message: msgspec.Struct, limit: int) -> bytes:
+    if len(line := to_json(message)) > limit:
         raise BadMessage(f"a message is longer than {limit:,} bytes")
     return line + b"\n"
 

@@ -7,10 +7,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from sandbox.changes.timeline.journal import FIRST_HEADER
 from sandbox.changes.versions.state import ContentId, FileState, from_stored
 from sandbox.core.errors import SandboxError
-
-HEADER = b"sandbox journal 1\n"
 
 # A tag, the numbers of a state, and the lengths of the name and the text that follow.
 _RECORD = struct.Struct("<cIQqQIIIII")
@@ -53,7 +52,7 @@ def read(path: str) -> Iterator[JournalRecord]:
     if not os.path.exists(path):
         return
     with open(path, "rb") as file:
-        if not HEADER.startswith(file.readline(len(HEADER))):
+        if not FIRST_HEADER.startswith(file.readline(len(FIRST_HEADER))):
             raise SandboxError(f"{path} is damaged, or was written by a newer sandbox")
         while len(head := file.read(_RECORD.size)) == _RECORD.size:
             tag, mode, size, mtime, inode, links, uid, gid, name_size, text_size = _RECORD.unpack(head)
