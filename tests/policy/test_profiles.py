@@ -1,4 +1,5 @@
 import os
+import time
 import tomllib
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, shipped
 from sandbox.core.policy.layers import load_policy
 from sandbox.core.policy.options import Options
+from sandbox.core.policy.shapes import check_pattern
 from sandbox.core.policy.trust import trust
 from sandbox.core.supervisor.standing_answers import remember
 from tests.support.host import write
@@ -274,3 +276,13 @@ def test_an_agents_setting_may_be_replaced_by_one_of_another_type(host, value):
 def test_one_string_is_not_taken_for_a_list_of_letters(host, field):
     with pytest.raises(SandboxError, match=f"Options.{field} takes a list"):
         policy(host, **{field: "EDITOR"})
+
+
+def test_a_name_full_of_braces_is_checked_at_once():
+    """`learn` checks each path that a sandbox tried to write."""
+    start = time.process_time()
+    check_pattern("{" * 1400 + "," * 2600)
+    assert time.process_time() - start < 0.5
+    for text in ("{a,b}", "{{a},b}", "{a}b,{c}", "{,{}"):
+        with pytest.raises(ValueError, match="braces"):
+            check_pattern(text)

@@ -12,7 +12,7 @@ def check_pattern(text: str) -> None:
         raise ValueError("a path needs 1 to 4,096 characters, none of them NUL")
     if text.startswith("!"):
         raise ValueError(f"{text!r}: a rule cannot be negated; for a name that starts with !, write ./{text}")
-    if re.search(r"\{.*,.*\}", text):
+    if re.search(r"\{[^{,\n]*+,[^}\n]*+\}", text):
         raise ValueError(f"{text!r}: braces are not expanded; write one rule for each")
     if re.match(r"\$|~[^/]", text):
         raise ValueError(f"{text!r}: only ~/ is expanded; write the path out")
