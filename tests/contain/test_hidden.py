@@ -140,3 +140,16 @@ def test_a_pattern_from_the_top_is_followed_only_into_what_is_shown(host, monkey
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
     assert search.expand(["/**/*.pem"], view, lambda mount: mount.is_host)["/**/*.pem"].paths == [str(secret)]
     assert len(listed) == len(secret.parents)
+
+
+@pytest.mark.parametrize("name", [".config/git/ignore", ".config/git/attributes", ".jjconfig.toml"])
+def test_a_link_planted_among_the_users_dotfiles_brings_in_no_other_file(host, name):
+    """These settings are copied in at each launch. Here they are links into the project, as stow makes."""
+    secret = write(host.home / "secret", "[user]\nname = 'canary'\n")
+    (host.project / ".jj").mkdir()
+    (host.home / ".config/git").mkdir(parents=True)
+    (host.home / name).symlink_to(write(host.project / "dotfile", "[user]\nname = 'mine'\n"))
+    show = "cat /run/sandbox/git/* /run/sandbox/jj/*"
+    assert "mine" in host.run(f"{show}; ln -sf {secret} dotfile").stdout
+    assert (host.home / name).read_text() == secret.read_text()
+    assert "canary" not in host.run(show).stdout

@@ -8,8 +8,8 @@ from sandbox.core.linux.links import real_path
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.walls.mounts import View
 from sandbox.core.walls.plan_inputs import Need, PlanInputs
-from sandbox.core.walls.terminal_description import add_description
 from sandbox.core.walls.toolchains import Toolchains
+from sandbox.core.walls.user_files import add_terminfo
 
 
 def add_belongings(
@@ -27,7 +27,7 @@ def add_belongings(
     toolchains.add_program(real_path(sys.executable))  # for a terminal, `exec`, and the clients of our doors
     for path in request.also_read:
         toolchains.show(path)
-    variables, notes = add_description(view, environ, folders.home), toolchains.notes
+    variables, notes = add_terminfo(view, environ, folders.home), toolchains.notes
     wanted = {rule.text: rule.source for rule in request.policy.filesystem.caches}
     unasked = (name for file, name in table["caches"].items() if os.path.exists(f"{project}/{file}"))
     if wanted := dict.fromkeys(unasked, "") | wanted:

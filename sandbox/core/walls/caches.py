@@ -43,7 +43,7 @@ class Caches:
         trail = follow_if_reachable(named)
         if not trail or not os.path.isdir(source := trail.real):
             return False
-        if view.is_plantable(source) or any(view.is_plantable(link) for link, _ in trail.links):
+        if view.may_be_planted(trail):
             return True  # a grant shows it, or a sandbox could have chosen it
         if any(within(kept, source) for kept in (home, self._folders.state, self._folders.config)):
             raise SandboxError(

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from sandbox.core.git.config import spelled
 from sandbox.core.git.repository import GitSettings, Repository
 from sandbox.core.git.signing import SWITCHES
-from sandbox.core.git.user import config_files, config_folder, is_true, read_rules
+from sandbox.core.git.user import config_files, config_folder, is_true
 from sandbox.core.globs import absolute
 from sandbox.core.linux.barriers import entries_of
 from sandbox.core.linux.links import follow_partly
@@ -19,6 +19,7 @@ from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.git_masks import FILTER_SETTINGS, MaskRules
 from sandbox.core.walls.mounts import OURS, Mount, View
 from sandbox.core.walls.plan_inputs import Need
+from sandbox.core.walls.user_files import read_user_file
 
 CONFIG = f"{OURS}/git/config"
 
@@ -105,8 +106,7 @@ class GitInside:
     def _setting(self, key: str, value: str | None) -> bytes:
         """Each of the user's rule files gets the rules for masks at its end."""
         if key in _RULES:
-            path = absolute(value or "/dev/null", "/", self._home)
-            own = b"" if self._view.is_plantable(path) else read_rules(path)
+            own = read_user_file(self._view, absolute(value or "/dev/null", "/", self._home))
             rules = own + b"\n" + (self._masks.ignore if _RULES[key] == "ignore" else self._masks.attributes)
             value = self._generate(rules) if rules.strip() else "/dev/null"
         return spelled({key: [value]})

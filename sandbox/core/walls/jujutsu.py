@@ -15,6 +15,7 @@ from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.cache import remembered
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 from sandbox.core.walls.mounts import OURS, Mount, View
+from sandbox.core.walls.user_files import read_user_file
 
 _LARGEST = 1 << 20
 _CARRIED = (
@@ -79,7 +80,7 @@ def add_settings(view: View, project: str, folders: Folders, environ: Mapping[st
     """Returns the variables that lead to them. Keys come along by an allowlist, as git's do."""
 
     def add(source: str, path: str) -> None:
-        if (data := _read(source)) and not view.is_plantable(source):
+        if data := read_user_file(view, source):
             if path.endswith(".toml"):
                 data = remembered(folders, b"jj settings" + data, lambda: _filtered(data)).encode()
             view.add(Mount(path, "data", OUTSIDE, data=data))

@@ -79,6 +79,14 @@ class View:
             (mount := self.mounts.get(folder)) and mount.area == "project" for folder in lineage(path)
         )
 
+    def has_planted_link(self, trail: ResolvedPath) -> bool:
+        """True if a sandbox could have chosen where the path leads."""
+        return any(self.is_plantable(link) for link, _ in trail.links)
+
+    def may_be_planted(self, trail: ResolvedPath) -> bool:
+        """True if a sandbox could have written a link on the way, or the file at its end."""
+        return self.has_planted_link(trail) or self.is_plantable(trail.real)
+
     def add_links(self, trail: ResolvedPath) -> None:
         for path, target in trail.links:
             self.mounts.setdefault(path, Mount(path, "link", Reason("link", trail.real), target))

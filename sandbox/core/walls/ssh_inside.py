@@ -4,11 +4,11 @@ import glob
 import re
 from collections.abc import Iterator
 
-from sandbox.core.git.user import read_rules
 from sandbox.core.globs import absolute
 from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.mounts import OURS, Mount, View
+from sandbox.core.walls.user_files import read_user_file
 
 _SYSTEM_CONFIG = "/etc/ssh/ssh_config"
 _KNOWN_HOSTS = f"{OURS}/known_hosts"
@@ -20,7 +20,7 @@ def add_ssh_settings(view: View, home: str) -> None:
     """In the system's file, so that the private home's own still comes first."""
 
     def read(path: str) -> bytes:
-        return b"" if view.is_plantable(follow_partly(path)[0].real) else read_rules(path)
+        return b"" if view.is_plantable(follow_partly(path)[0].real) else read_user_file(view, path)
 
     def carried(path: str, block: bytes, depth: int) -> Iterator[bytes]:
         for word, value in re.findall(rb"(?m)^[ \t]*+(\w++)[ \t=]++([^\r\n]*)", read(path)):

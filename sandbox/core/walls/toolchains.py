@@ -11,7 +11,7 @@ from typing import Any
 
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, lineage, within
-from sandbox.core.linux.links import ResolvedPath, follow_if_reachable, real_path
+from sandbox.core.linux.links import follow_if_reachable, real_path
 from sandbox.core.policy.credential_names import names_credentials
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
@@ -41,7 +41,7 @@ class Toolchains:
             trail = follow_if_reachable(entry) if entry.startswith("/") else None
             if not trail or not os.path.isdir(trail.real):
                 continue
-            if self._view.is_plantable(trail.real) or self._is_planted(trail):
+            if self._view.may_be_planted(trail):
                 self.add_program(f"{entry}/python")
                 continue
             was_shown = self._view.shows(trail.real)
@@ -51,7 +51,7 @@ class Toolchains:
                 self._add_linked_programs(trail.real)
         for top in filter(None, map(self._environ.get, self._table["variables"])):
             trail = follow_if_reachable(top) if top.startswith("/") else None
-            if trail and not (self._is_planted(trail) or self._view.is_plantable(trail.real)):
+            if trail and not self._view.may_be_planted(trail):
                 self._view.add_links(trail)
                 if not (self._view.shows(trail.real) or self._add_distribution(trail.real)):
                     self._add_folder_of_programs(f"{trail.real}/bin")
@@ -74,7 +74,7 @@ class Toolchains:
         if not trail or not os.path.isfile(trail.real) or not os.access(trail.real, os.X_OK):
             return
         self._seen.add(path)
-        if self._is_planted(trail) or self._view.is_plantable(trail.real):
+        if self._view.may_be_planted(trail):
             self._add_if_recognised(real_path(os.path.dirname(path)))
             if self._add_manager(trail.real) or self._add_if_recognised(os.path.dirname(trail.real)):
                 self._view.add_links(trail)
@@ -143,9 +143,6 @@ class Toolchains:
             return []
         return [name for name in names if not name.startswith(".") and not names_credentials(name)][:100]
 
-    def _is_planted(self, trail: ResolvedPath) -> bool:
-        return any(self._view.is_plantable(link) for link, _ in trail.links)
-
     def _add_folder_of_programs(self, folder: str) -> None:
         if self._view.shows(folder) or self._view.is_plantable(folder):
             return
@@ -192,7 +189,7 @@ class Toolchains:
             or any(within(real, ours) for ours in (folders.state, folders.config, "/proc", "/dev"))
             or any(m.area == "project" and within(m.path, real) for m in self._view.mounts.values())
         )
-        if exposes_too_much or self._is_planted(trail):
+        if exposes_too_much or self._view.has_planted_link(trail):
             return
         self._view.add_links(trail)
         if not self._view.shows(real):

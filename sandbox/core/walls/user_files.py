@@ -1,0 +1,44 @@
+"""Reads the user's own files, of which the sandbox gets a copy."""
+
+import contextlib
+from collections.abc import Mapping
+
+from sandbox.core.linux.beneath import folder_on_host, read_file, read_regular
+from sandbox.core.linux.links import follow, real_path
+from sandbox.core.policy.reasons import OUTSIDE
+from sandbox.core.walls.mounts import OURS, Mount, View
+
+_LARGEST_FILE = 1 << 20
+_TERMINFO_MAGIC = (b"\x1a\x01", b"\x1e\x02")
+_LARGEST_TERMINFO = 1 << 16
+
+
+def read_user_file(view: View, path: str) -> bytes:
+    """Empty if it cannot be read, or if a sandbox could have chosen which file it is.
+
+    Say ~/.config/git/ignore is a link into the project. The sandbox can replace its target with a link to
+    ~/.ssh/id_rsa, which the next launch must not copy in.
+    """
+    with contextlib.suppress(OSError), folder_on_host("/") as root:
+        trail = follow(path)
+        if not (view.is_plantable(path) or view.has_planted_link(trail)):
+            return read_regular(root, trail.real[1:], _LARGEST_FILE)  # fails at a link that is newer
+    return b""
+
+
+def add_terminfo(view: View, environ: Mapping[str, str], home: str) -> dict[str, str]:
+    """For a terminal that brings its own entry, as kitty and Ghostty do. Returns the variable for the copy.
+
+    Looks where ncurses does, before the system's folders.
+    """
+    folders = [environ.get("TERMINFO", ""), f"{home}/.terminfo", *environ.get("TERMINFO_DIRS", "").split(":")]
+    if not (name := environ.get("TERM", ""))[:1].isalnum() or "/" in name:
+        return {}
+    for folder in (folder for folder in folders if folder.startswith("/")):
+        for initial in (name[0], f"{ord(name[0]):02x}"):
+            with contextlib.suppress(OSError):
+                entry = read_file(real_path(f"{folder}/{initial}/{name}"), _LARGEST_TERMINFO)
+                if entry.startswith(_TERMINFO_MAGIC):
+                    view.add(Mount(f"{OURS}/terminfo/{name[0]}/{name}", "data", OUTSIDE, data=entry))
+                    return {"TERMINFO": f"{OURS}/terminfo"}
+    return {}
