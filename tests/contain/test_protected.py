@@ -199,3 +199,10 @@ def test_a_profile_in_the_project_cannot_be_edited(host):
     profile = write(host.project / "policy.toml", "")
     assert host.run("echo '[network]' > policy.toml", "-p", "./policy.toml").returncode == 2
     assert profile.read_text() == ""
+
+
+def test_more_protected_files_than_half_the_limit_on_descriptors(host):
+    for number in range(150):
+        write(host.project / f"{number}.conf", "")
+    profile = write(host.home / "p.toml", "[filesystem]\nprotect = ['*.conf']")
+    host.run("! echo x > 149.conf", "-p", profile, under=["prlimit", "--nofile=256:"], check=True)

@@ -92,21 +92,24 @@ def check_stage(plan: MountPlan) -> None:
 
 def verify(plan: MountPlan, root: int) -> None:
     """Checks the built sandbox, in case another session swapped a path while bubblewrap worked."""
-    with folder_on_host("/") as host, contextlib.ExitStack() as descriptors:
-
-        def status(folder: int, path: str) -> os.stat_result:
-            descriptors.callback(os.close, fd := open_beneath(folder, path[1:], os.O_PATH))
-            return os.fstat(fd)
-
+    with folder_on_host("/") as host:
         for mount in plan.view.ordered():
+            if mount.kind == "link":
+                continue
             try:
-                if mount.kind == "link":
-                    continue
-                inside = status(root, mount.path)
+                inside = _stat_beneath(root, mount.path)
                 is_bound = mount.kind in ("read", "write", "held")
-                if is_bound and not os.path.samestat(inside, status(host, plan.source_of(mount))):
+                if is_bound and not os.path.samestat(inside, _stat_beneath(host, plan.source_of(mount))):
                     raise OSError(errno.ESTALE, "it is not the file that was planned")
             except OSError as error:
                 raise SandboxError(
                     f"{mount.path} changed during the launch ({error.strerror}); try again"
                 ) from None
+
+
+def _stat_beneath(root: int, path: str) -> os.stat_result:
+    fd = open_beneath(root, path[1:], os.O_PATH)
+    try:
+        return os.fstat(fd)
+    finally:
+        os.close(fd)
