@@ -25,14 +25,10 @@ class Folders(NamedTuple):
         home = environ.get("HOME") or os.path.expanduser("~")
         if not os.path.isabs(home):
             raise SandboxError(f"HOME is {home!r}; set it to an absolute path")
-
-        def xdg(variable: str, default: str) -> str:
-            base = environ.get(variable, "")
-            path = f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandbox"
+        config, state = unresolved_folders(environ, home)
+        for path in (config, state):
             refuse_broken_link(path)
-            return real_path(path)
-
-        return cls(real_path(home), xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state"))
+        return cls(real_path(home), real_path(config), real_path(state))
 
     @classmethod
     def at(cls, state: str) -> "Folders":
@@ -55,6 +51,16 @@ class Folders(NamedTuple):
     def of_project(self, project: str) -> str:
         """Holds a project's private home, its trust record and its standing answers."""
         return f"{self.state}/projects/{project_key(project)}"
+
+
+def unresolved_folders(environ: Mapping[str, str], home: str) -> tuple[str, str]:
+    """The config and state folders, before links are followed. As XDG says, a relative path is ignored."""
+
+    def xdg(variable: str, default: str) -> str:
+        base = environ.get(variable, "")
+        return f"{base if os.path.isabs(base) else f'{home}/{default}'}/sandbox"
+
+    return xdg("XDG_CONFIG_HOME", ".config"), xdg("XDG_STATE_HOME", ".local/state")
 
 
 def project_key(project: str) -> str:

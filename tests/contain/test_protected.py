@@ -206,3 +206,14 @@ def test_more_protected_files_than_half_the_limit_on_descriptors(host):
         write(host.project / f"{number}.conf", "")
     profile = write(host.home / "p.toml", "[filesystem]\nprotect = ['*.conf']")
     host.run("! echo x > 149.conf", "-p", profile, under=["prlimit", "--nofile=256:"], check=True)
+
+
+@pytest.mark.parametrize("variable", ["", "relative"])
+def test_a_link_on_the_way_to_our_config_folder_cannot_be_swapped(host, variable):
+    """A relative XDG_CONFIG_HOME counts as unset."""
+    (real := host.home / "profiles").mkdir()
+    (host.project / "link").symlink_to(real)
+    host.config.parent.mkdir()
+    host.config.symlink_to(host.project / "link")
+    host.run("mkdir other; ln -sfn other link", env={"XDG_CONFIG_HOME": variable})
+    assert host.config.resolve() == real

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from sandbox.core import globs
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders
+from sandbox.core.folders import Folders, unresolved_folders
 from sandbox.core.git.repository import find_repository
 from sandbox.core.git.user import user_settings
 from sandbox.core.linux.barriers import remedy
@@ -245,9 +245,7 @@ def _with_desktop(view: View, request: PlanInputs, environment: dict[str, str]) 
 
 def _links_to_our_folders(environ: Mapping[str, str], home: str) -> list[str]:
     """A swapped link would give the next launch other profiles or other trust records."""
-    config = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
-    state = environ.get("XDG_STATE_HOME") or f"{home}/.local/state"
-    return [link for base in (config, state) for link, _ in follow(f"{base}/sandbox").links]
+    return [link for path in unresolved_folders(environ, home) for link, _ in follow(path).links]
 
 
 def _add_masks(
