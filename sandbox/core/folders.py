@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sandbox.core.digests import sha256
+from sandbox.core.digests import path_digest
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.links import real_path
 
@@ -65,7 +65,7 @@ def unresolved_folders(environ: Mapping[str, str], home: str) -> tuple[str, str]
 
 def project_key(project: str) -> str:
     name = "".join(c for c in os.path.basename(project) if c.isascii() and c.isalnum())[:24]
-    return f"{name}-{sha256(os.fsencode(project)).hexdigest()[:20]}"
+    return f"{name}-{path_digest(project, 20)}"
 
 
 def shipped(name: str) -> str:

@@ -70,7 +70,7 @@ class Reason(NamedTuple):
 
     def __str__(self) -> str:
         is_refused_by_floor = self.is_floor and self.kind in ("hidden", "protected", "denied")
-        names_source = is_refused_by_floor or self.kind in ("read grant", "write grant")
+        names_source = is_refused_by_floor or self.is_grant
         return self.with_source if names_source else self.without_source
 
     @property
@@ -96,6 +96,10 @@ class Reason(NamedTuple):
     @property
     def is_floor(self) -> bool:
         return self.source == FLOOR_FILE
+
+    @property
+    def is_grant(self) -> bool:
+        return self.kind in ("read grant", "write grant")
 
     @property
     def is_protection(self) -> bool:

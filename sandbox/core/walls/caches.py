@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from sandbox.core.digests import sha256
+from sandbox.core.digests import path_digest
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, within
@@ -72,7 +72,7 @@ def open_layers(mount: Mount, project: str, folders: Folders, passing: str) -> t
         if index := shipped_table(folders, "caches.toml")[mount.reason.pattern].get("index"):
             _drop_if_behind(stored, f"{mount.source}/{index}")
     except BlockingIOError:
-        stored = f"{passing}/{sha256(os.fsencode(mount.path)).hexdigest()[:16]}"
+        stored = f"{passing}/{path_digest(mount.path)}"
     layers = f"{stored}/files", f"{stored}/work"
     for folder in layers:
         os.makedirs(folder, exist_ok=True)

@@ -1,6 +1,7 @@
 """The project, the private home, and the paths that the user grants."""
 
 import os
+from collections.abc import Sequence
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -20,14 +21,18 @@ def add_project(view: View, project: str, repository: Repository | None, kind: M
     view.add(Mount(project, kind, reason, project, "project"))
     # A `.git` that is a link has nothing pointing back at it, so it could name any repository.
     if repository and not within(repository.common_dir, project) and not os.path.islink(f"{project}/.git"):
-        shared = repository.common_dir
-        if kind == "write":
-            view.add(Mount(shared, "write", Reason("repository"), shared, "granted"))
-        else:
-            view.add(Mount(shared, "read", Reason("read-only", "the project's repository"), shared))
+        add_repository(view, repository.common_dir, writable=kind == "write")
 
 
-def close_neighbourhood(view: View, project: str) -> None:
+def add_repository(view: View, folder: str, writable: bool) -> None:
+    """The project's repository, where that lies outside the project."""
+    if writable:
+        view.add(Mount(folder, "write", Reason("repository"), folder, "granted"))
+    else:
+        view.add(Mount(folder, "read", Reason("read-only", "the project's repository"), folder))
+
+
+def make_parent_read_only(view: View, project: str) -> None:
     """Makes a write to `../file` fail, instead of landing in a private folder where nobody looks."""
     parent = os.path.dirname(project)
     holder = view.at(parent)
@@ -48,16 +53,11 @@ def add_grants(view: View, rules: FilesystemSettings, project: str, folders: Fol
             refuse_ours(real, name, folders)
             for link, _ in trail.links:
                 holders = [folder for folder in (project, *written) if link.startswith(folder + "/")]
-                if holders and not any(within(real, folder) for folder in holders):
-                    raise SandboxError(
-                        f"{name}: {link} is a link that a sandbox could have planted. "
-                        f"If you mean {real}, grant that path"
-                    )
+                refuse_link_out_of(holders, link, real, name)
             if error or not lookup.exists(real):
-                problem = f"cannot be reached ({error.strerror})" if error else "does not exist"
-                if rule.source.startswith("--"):
-                    raise SandboxError(f"{name} {problem}")
-                notes.append(f"{name} {problem}, so it is not granted")
+                if rule.origin == "flag":
+                    raise SandboxError(f"{name} {why_missing(error)}")
+                notes.append(f"{name} {why_missing(error)}, so it is not granted")
                 continue
             if real in view.mounts and view.mounts[real].kind == "scratch":
                 raise SandboxError(
@@ -70,6 +70,18 @@ def add_grants(view: View, rules: FilesystemSettings, project: str, folders: Fol
             elif kind == "write" and not view.lets_write(real) and not (staged and area == "project"):
                 view.add(Mount(real, "write", Reason("write grant", rule.text, rule.source), real, area))
     return notes
+
+
+def why_missing(error: OSError | None) -> str:
+    return f"cannot be reached ({error.strerror})" if error else "does not exist"
+
+
+def refuse_link_out_of(holders: Sequence[str], link: str, real: str, name: str) -> None:
+    """`holders` are the folders above the link that a sandbox can write, or once could."""
+    if holders and not any(within(real, folder) for folder in holders):
+        raise SandboxError(
+            f"{name}: {link} is a link that a sandbox could have planted. If you mean {real}, grant that path"
+        )
 
 
 def refuse_ours(real: str, name: str, folders: Folders) -> None:
@@ -87,12 +99,5 @@ def refuse_ours(real: str, name: str, folders: Folders) -> None:
 def add_ssh_agent(view: View, socket: str | None) -> None:
     if not socket or not os.path.exists(socket):
         raise SandboxError("filesystem.ssh_agent is set, but SSH_AUTH_SOCK names no running agent")
-    view.add(
-        Mount(
-            SSH_AGENT,
-            "read",
-            Reason("read-only", "filesystem.ssh_agent"),
-            real_path(socket),
-            "granted",
-        )
-    )
+    reason = Reason("read-only", "filesystem.ssh_agent")
+    view.add(Mount(SSH_AGENT, "read", reason, real_path(socket), "granted"))

@@ -13,7 +13,8 @@ from sandbox.core.globs import absolute, within
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.cache import remembered
-from sandbox.core.policy.reasons import OUTSIDE, Reason
+from sandbox.core.policy.reasons import OUTSIDE
+from sandbox.core.walls.grants import add_repository
 from sandbox.core.walls.mounts import OURS, Mount, View
 from sandbox.core.walls.user_files import read_user_file
 
@@ -48,10 +49,7 @@ def add_shared_repository(view: View, project: str, folders: Folders) -> SharedR
     if follow_partly(git_dir)[0].links or not os.path.isdir(git_dir):
         return SharedRepository(notes=[f"the git folder of {shared} is elsewhere; {advice}, for each"])
     for folder in (shared, *[git_dir] * is_colocated):
-        if view.at(project).kind == "write":
-            view.add(Mount(folder, "write", Reason("repository"), folder, "granted"))
-        else:
-            view.add(Mount(folder, "read", Reason("read-only", "the project's repository"), folder))
+        add_repository(view, folder, writable=view.at(project).kind == "write")
     return SharedRepository(
         Repository(git_dir, git_dir), [f"{shared}/config.toml", f"{shared}/store/git_target"]
     )
@@ -60,9 +58,8 @@ def add_shared_repository(view: View, project: str, folders: Folders) -> SharedR
 def _repository_of(workspace: str) -> str:
     if not os.path.isfile(place := f"{workspace}/.jj/repo"):
         return place
-    return follow_partly(absolute(os.fsdecode(_read(place)).replace("\0", ""), f"{workspace}/.jj", "/"))[
-        0
-    ].real
+    named = os.fsdecode(_read(place)).replace("\0", "")
+    return follow_partly(absolute(named, f"{workspace}/.jj", "/"))[0].real
 
 
 def _lists(shared: str, workspace: str) -> bool:
@@ -126,7 +123,7 @@ def mask_notes(view: View, project: str) -> list[str]:
     masks = [m for m in view.mounts.values() if m.hidden and within(m.path, project)]
     exposed = [os.path.relpath(m.path, project) for m in masks if m.data or m.reason.source]
     note = "jj would commit the mask of {} if it tracks that; the summary will say so if it does"
-    return [note.format(", ".join(exposed[:3]))] * bool(exposed)
+    return [note.format(", ".join(exposed[:3]))] if exposed else []
 
 
 def _read(path: str) -> bytes:

@@ -25,7 +25,7 @@ def make_in_private_home(plan: MountPlan, placeholders: Placeholders) -> None:
         if mount.path == plan.home or plan.view.at(os.path.dirname(mount.path)).source != plan.private_home:
             continue
         *folders, name = (relative := os.path.relpath(mount.path, plan.home)).split("/")
-        if mount.reason.kind in ("read grant", "write grant", "set-up"):
+        if mount.reason.is_grant or mount.reason.kind == "set-up":
             with contextlib.suppress(OSError):  # something is in the way
                 placeholders.provide(f"{plan.private_home}/{relative}", os.path.isdir(mount.source))
         with contextlib.ExitStack() as descriptors:

@@ -1,5 +1,6 @@
 """The file system as the sandbox will see it."""
 
+import stat
 from typing import Literal, NamedTuple
 
 from sandbox.core.globs import lineage
@@ -13,7 +14,7 @@ MountKind = Literal[
 
 OURS = "/run/sandbox"  # generated files, inside
 DESKTOP = f"{OURS}/desktop"  # it holds the socket of the doors
-HELD_FOLDER = 0o40755  # as the mode of a `held` mount
+HELD_FOLDER = stat.S_IFDIR | 0o755  # the mode of a `held` mount that is a folder
 
 
 class Mount(NamedTuple):
@@ -47,6 +48,10 @@ class Mount(NamedTuple):
     @property
     def hidden(self) -> bool:
         return self.reason.kind == "hidden"
+
+    def without_content(self) -> "Mount":
+        """For workers: a generated file may hold a secret."""
+        return self._replace(data=b"", files=())
 
     def for_record(self) -> dict[str, str]:
         return {"kind": self.kind, "path": self.path, "rule": str(self.reason)}
@@ -93,11 +98,9 @@ class View:
 
     def ordered(self) -> list[Mount]:
         """Parents first, without the links that the host's own folders bring along."""
-        return sorted(
-            (
-                m
-                for m in self.mounts.values()
-                if not (m.is_deferred or (m.kind == "link" and self.shows(m.path)))
-            ),
-            key=lambda mount: mount.path.split("/"),
+        needed = (
+            mount
+            for mount in self.mounts.values()
+            if not (mount.is_deferred or (mount.kind == "link" and self.shows(mount.path)))
         )
+        return sorted(needed, key=lambda mount: mount.path.split("/"))

@@ -8,7 +8,7 @@ import contextlib
 import os
 import stat
 
-from sandbox.core.digests import sha256
+from sandbox.core.digests import path_digest
 from sandbox.core.globs import lineage
 from sandbox.core.linux import locks, lookup
 from sandbox.core.linux.barriers import entries_of
@@ -89,7 +89,7 @@ class Placeholders:
                     os.unlink(name)
 
     def _note_of(self, path: str) -> str:
-        return f"{self._folder}/{sha256(os.fsencode(path)).hexdigest()[:32]}"
+        return f"{self._folder}/{path_digest(path, 32)}"
 
     def _lock(self, path: str, flags: int) -> bool:
         if path not in self._locks:

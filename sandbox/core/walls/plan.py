@@ -3,12 +3,11 @@
 Only `take` changes it, for a grant or a revocation, and that lifts no protection.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 from sandbox.core import globs
-from sandbox.core.digests import sha256
+from sandbox.core.digests import path_digest
 from sandbox.core.git.visits import Checkout
 from sandbox.core.policy.protection import FloorPaths, HeldPaths, Protection
 from sandbox.core.policy.reasons import FLOOR_FILE, Reason
@@ -34,7 +33,7 @@ class PlanChange(NamedTuple):
     floor: FloorPaths
 
     def outline(self) -> "PlanChange":
-        return self._replace(mounts=[mount._replace(data=b"", files=()) for mount in self.mounts])
+        return self._replace(mounts=[mount.without_content() for mount in self.mounts])
 
 
 class PlanOutline(NamedTuple):
@@ -112,7 +111,7 @@ class MountPlan(NamedTuple):
 
     def copy_of(self, root: str, is_folder: bool) -> str:
         """The host path of what is mounted over a held path."""
-        return f"{self.copies}/{sha256(os.fsencode(root)).hexdigest()[:16]}{'.d' * is_folder}"
+        return f"{self.copies}/{path_digest(root)}{'.d' * is_folder}"
 
     def source_of(self, mount: Mount) -> str:
         return self.copy_of(mount.path, mount.mode == HELD_FOLDER) if mount.kind == "held" else mount.source
@@ -123,7 +122,7 @@ class MountPlan(NamedTuple):
         return "project" if in_project and (mount.is_host or not mount.writable) else mount.area
 
     def outline(self) -> PlanOutline:
-        mounts = [mount._replace(data=b"", files=()) for mount in self.view.mounts.values()]
+        mounts = [mount.without_content() for mount in self.view.mounts.values()]
         shared = {name: getattr(self, name) for name in PlanOutline._fields if name != "mounts"}
         return PlanOutline(mounts=mounts, **shared)
 

@@ -86,7 +86,7 @@ def _plan(request: PlanInputs) -> MountPlan:
     warnings = git_inside.signing_notes(git_settings) if repository and not policy.git.sign else []
     brought, left = add_belongings(view, request, environment["PATH"], env_files.environments, needs)
     environment, notes = variables | brought | environment, notes + left
-    grants.close_neighbourhood(view, project)
+    grants.make_parent_read_only(view, project)
     system.add_generated(view, table, home)
     trust_stores = add_for_broker(view, request.for_broker, request.trust_folder)
     if rules.ssh_agent:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from sandbox.core import versioned
-from sandbox.core.digests import sha256
+from sandbox.core.digests import path_digest
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.git import index
@@ -59,7 +59,7 @@ def _is_tracked(name: str, repository: Repository) -> bool:
 
 
 def stored_at(folders: Folders, project: str, path: str) -> str:
-    return f"{folders.of_project(project)}/private/{sha256(os.fsencode(path)).hexdigest()[:16]}"
+    return f"{folders.of_project(project)}/private/{path_digest(path)}"
 
 
 def open_stored(stored: str, project: str, path: str, alone: bool) -> None:

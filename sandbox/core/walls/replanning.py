@@ -49,20 +49,14 @@ class Replanner:
         (real, links), error = follow_partly(absolute(rule.text, live.project, self._folders.home))
         grants.refuse_ours(real, name, self._folders)
         if error or not os.path.lexists(real):
-            raise SandboxError(
-                f"{name} {f'cannot be reached ({error.strerror})' if error else 'does not exist'}"
-            )
+            raise SandboxError(f"{name} {grants.why_missing(error)}")
         for link, _ in links:
             holders = [
                 top
                 for top in lineage(link)
                 if top == live.project or os.path.exists(self._folders.of_grant(top))
             ]
-            if holders and not any(within(real, top) for top in holders):
-                raise SandboxError(
-                    f"{name}: {link} is a link that a sandbox could have planted. "
-                    f"If you mean {real}, grant that path"
-                )
+            grants.refuse_link_out_of(holders, link, real, name)
         if (mount := live.view.at(real)).hidden:
             raise SandboxError(f"{name} is {mount.reason}, and no mask is lifted while a session runs")
         if not (os.path.isdir(real) or os.path.isfile(real)):

@@ -1,7 +1,6 @@
 """Finds the files that globs name, and the project's `.env` files. It also says where it could not look."""
 
 import contextlib
-import json
 import os
 import re
 import stat
@@ -9,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sandbox.core import globs
+from sandbox.core import globs, versioned
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, project_key, write_atomically
 from sandbox.core.linux import lookup
@@ -20,6 +19,7 @@ from sandbox.core.walls.mounts import Mount, View
 MOST_MATCHES = 1000
 QUICK_LOOK = 5000  # folder entries
 
+_LIST_VERSION = 1
 _MOST_ENVIRONMENTS = 50
 _MOST_IN_A_GRANT = 500_000
 _NOT_SEARCHED = frozenset({".git", "node_modules", "site-packages", "__pycache__"})
@@ -32,6 +32,10 @@ class SearchResult(NamedTuple):
     is_partial: bool = False  # it stopped at QUICK_LOOK
     work_trees: Sequence[str] = ()  # the folders with a `.git` that it passed
     environments: Sequence[str] = ()  # and those with a `pyvenv.cfg`
+
+
+class _EnvFileList(NamedTuple):
+    paths: list[str]  # relative to the project
 
 
 def expand(
@@ -78,8 +82,8 @@ def expand(
                     raise SandboxError(
                         f"{pattern} matches over {MOST_MATCHES:,} paths; name their folder instead"
                     )
-            if is_folder and path.count("/") < deepest:
-                pending += [path] * (is_whole or path in ways)
+            if is_folder and path.count("/") < deepest and (is_whole or path in ways):
+                pending.append(path)
     return found
 
 
@@ -200,7 +204,8 @@ def every_env_file(folders: Folders, top: str) -> SearchResult:
                     )
                 path = f"{folder}/{entry.name}"
                 if entry.is_dir(follow_symlinks=False):
-                    pending += [path] * (entry.name not in _NOT_SEARCHED and path != folders.state)
+                    if entry.name not in _NOT_SEARCHED and path != folders.state:
+                        pending.append(path)
                 elif entry.name[0] == "." and is_env_file(entry.name) and _may_be_file(path):
                     found.paths.append(path)
         except OSError as error:
@@ -232,14 +237,16 @@ def note_on_quick_look(folders: Folders, project: str) -> list[str]:
 
 def _store(folders: Folders, project: str, paths: Iterable[str], known: list[str] | None) -> None:
     if (paths := sorted(path for path in paths if _may_exist(os.path.join(project, path)))) != known:
-        folder = folders.made("projects", project_key(project))
-        write_atomically(f"{folder}/env-files.json", json.dumps({"version": 1, "paths": paths}).encode())
+        folders.made("projects", project_key(project))
+        versioned.save(_list_path(folders, project), _LIST_VERSION, _EnvFileList(paths)._asdict())
 
 
 def _recall(folders: Folders, project: str) -> list[str] | None:
     try:
-        with open(f"{folders.of_project(project)}/env-files.json", "rb") as file:
-            paths = json.load(file)["paths"]
-    except (OSError, ValueError, KeyError, TypeError):
+        return versioned.load(_list_path(folders, project), _LIST_VERSION, _EnvFileList).paths
+    except SandboxError:  # then the whole project is searched
         return None
-    return paths if isinstance(paths, list) and all(isinstance(path, str) for path in paths) else None
+
+
+def _list_path(folders: Folders, project: str) -> str:
+    return f"{folders.of_project(project)}/env-files.json"
