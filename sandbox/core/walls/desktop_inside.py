@@ -1,4 +1,4 @@
-"""What a terminal's programs get in place of a desktop: an editor, and the clients of our doors."""
+"""What a terminal's programs get in place of a desktop: an editor, and stand-ins for xdg-open and xclip."""
 
 import os
 import sys
@@ -26,8 +26,8 @@ def editor_variables(view: View, environ: Mapping[str, str], search_path: str) -
     return {}
 
 
-def add_doors(view: View, settings: DesktopSettings, folder: str, search_path: str) -> dict[str, str]:
-    """`folder` is to hold their socket. Returns variables."""
+def add_clients(view: View, settings: DesktopSettings, folder: str, search_path: str) -> dict[str, str]:
+    """desktop_client.py under each of its names. `folder` will hold its socket. Returns variables."""
     with open(f"{os.path.dirname(__file__)}/desktop_client.py", "rb") as source:
         # To a shell the second line is a command, and to Python a few strings.
         start = f'#!/bin/sh\n"exec" "{real_path(sys.executable)}" "-IS" "$0" "{DESKTOP}/door" "$@"\n'
@@ -36,6 +36,7 @@ def add_doors(view: View, settings: DesktopSettings, folder: str, search_path: s
     files = tuple(Mount(f"{_PROGRAMS}/{name}", "data", OUTSIDE, data=program, mode=0o755) for name in names)
     view.add(Mount(_PROGRAMS, "empty", OUTSIDE, mode=0o755, files=files))
     view.add(Mount(DESKTOP, "read", OUTSIDE, folder))
-    return {"PATH": f"{_PROGRAMS}:{search_path}"} | (
-        {"BROWSER": f"{_PROGRAMS}/xdg-open"} if settings.links else {}
-    )
+    variables = {"PATH": f"{_PROGRAMS}:{search_path}"}
+    if settings.links:
+        variables["BROWSER"] = f"{_PROGRAMS}/xdg-open"
+    return variables

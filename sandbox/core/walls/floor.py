@@ -25,15 +25,15 @@ _GIVEN = ("read grant", "write grant", "repository")
 
 
 class FloorWalls:
-    def __init__(self, view: View, request: PlanInputs, work_trees: Sequence[str]) -> None:
-        self._view, self._request, self._rules = view, request, request.policy.filesystem
-        self._homes = [request.folders.home]
+    def __init__(self, view: View, inputs: PlanInputs, work_trees: Sequence[str]) -> None:
+        self._view, self._inputs, self._rules = view, inputs, inputs.policy.filesystem
+        self._homes = [inputs.folders.home]
         with contextlib.suppress(KeyError):
             self._homes.append(pwd.getpwuid(os.getuid()).pw_dir)
-        tops = [request.project, *(m.path for m in view.mounts.values() if m.reason.kind in _GIVEN)]
-        around = [find_project(top, request.folders.home) for top in (request.cwd, *tops)]
+        tops = [inputs.project, *(m.path for m in view.mounts.values() if m.reason.kind in _GIVEN)]
+        around = [find_project(top, inputs.folders.home) for top in (inputs.cwd, *tops)]
         self._tops = list(dict.fromkeys([*tops, *filter(view.shows, around[:1]), *around[1:], *work_trees]))
-        own = [FLOOR_FOLDER, *(request.policy.floor.files if request.policy.floor else ())]
+        own = [FLOOR_FOLDER, *(inputs.policy.floor.files if inputs.policy.floor else ())]
         self.paths = FloorPaths(
             list(dict.fromkeys([*self._patterns(self._rules.protect), *filter(self._is_in_reach, own)])),
             self._patterns(self._rules.unprotect),
@@ -61,9 +61,8 @@ class FloorWalls:
     def protect(self) -> list[str]:
         """Puts up the walls, and returns notes. What links lead to is added to `paths`."""
         view, patterns = self._view, self.paths.protect
-        matches = search.expand(patterns, view, lambda mount: mount.is_host and mount.writable)
-        protecting.require_search(view, (error for found in matches.values() for error in found.errors))
-        named = [path for pattern, found in matches.items() for path in found.paths or [pattern]]
+        matches = protecting.matches_of(patterns, view)
+        named = [path for pattern, paths in matches.items() for path in paths or [pattern]]
         patterns += [real for path in named if (real := _real(path)) != path]
         protection, notes = Protection((), (), floor=self.paths), []
         for mount in list(view.mounts.values()):
@@ -81,7 +80,7 @@ class FloorWalls:
             below = (path for path in view.mounts if globs.is_glob(pattern) and globs.within(path, top))
             if any(map(view.lets_write, (top, *below))):
                 raise SandboxError(
-                    f"--observe {self._request.policy.session.observe} has no guard for {pattern}, which "
+                    f"--observe {self._inputs.policy.session.observe} has no guard for {pattern}, which "
                     f"{FLOOR_FILE} protects and which could be created. Use --observe full"
                 )
 
@@ -90,13 +89,12 @@ class FloorWalls:
         reals = [_real(path) for rule, found in hidden.items() if rule.is_floor for path in found.paths]
         for mount in list(self._view.mounts.values()):
             is_inside = any(globs.within(mount.source, real) for real in reals) and mount.kind != "link"
-            if is_inside and mount.path == self._request.project:
+            if is_inside and mount.path == self._inputs.project:
                 raise SandboxError(f"{mount.path} cannot be the project: {FLOOR_FILE} hides it")
             if is_inside and mount.reason.kind in _GIVEN:
                 yield f"{mount.source} is not shown: {FLOOR_FILE} hides it"
-            if _is_shown_elsewhere(mount) and (
-                is_inside or any(globs.within(r, mount.source) for r in reals)
-            ):
+            overlaps = is_inside or any(globs.within(real, mount.source) for real in reals)
+            if overlaps and _is_shown_elsewhere(mount):
                 del self._view.mounts[mount.path]
                 yield f"{mount.source} is not shown: {FLOOR_FILE} hides it, or a part of it"
 

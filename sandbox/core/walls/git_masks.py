@@ -29,10 +29,8 @@ class MaskRules(NamedTuple):
 def rules_for(view: View, project: str) -> MaskRules:
     masks = [m for m in view.mounts.values() if m.hidden and m.path.startswith(project + "/")]
     ignore = attributes = ""
-    for mount in (
-        *masks,
-        *(m for m in view.mounts.values() if m.is_private_folder and within(m.path, project)),
-    ):
+    private = [m for m in view.mounts.values() if m.is_private_folder and within(m.path, project)]
+    for mount in (*masks, *private):
         pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", mount.path[len(project) :]).replace("\n", "?")
         ignore += f"{pattern}\n"
         if mount.hidden:
@@ -40,7 +38,7 @@ def rules_for(view: View, project: str) -> MaskRules:
     return MaskRules(masks, os.fsencode(ignore), os.fsencode(attributes))
 
 
-def outrank_the_project(
+def override_attributes(
     view: View, rules: MaskRules, project: str, repository: Repository, home: str
 ) -> list[str]:
     """A filter in `.gitattributes`, as git-crypt sets, yields only to `info/attributes`.
@@ -63,7 +61,7 @@ def outrank_the_project(
 
 
 def _may_have_a_filter(path: str, project: str, repositorys_rules: bytes) -> bool:
-    """In doubt it has: this knows less of patterns than git does."""
+    """True when in doubt, since this understands fewer patterns than git does."""
     folders = (folder for folder in lineage(os.path.dirname(path)) if within(folder, project))
     texts = [repositorys_rules, *(read_rules(f"{folder}/.gitattributes") for folder in folders)]
     lines = [os.fsdecode(line) for text in texts for line in text.splitlines() if b"filter" in line]
@@ -73,6 +71,5 @@ def _may_have_a_filter(path: str, project: str, repositorys_rules: bytes) -> boo
 
     patterns = (line.split()[0].lstrip("\ufeff").rpartition("/")[2].lower() for line in lines)
     name = os.path.basename(path).lower()
-    return any(re.search(r'[\[\\"]', pattern) or fnmatch(name, pattern) for pattern in patterns) or any(
-        line.lstrip().startswith('"') for line in lines
-    )
+    has_quoted_pattern = any(line.lstrip().startswith('"') for line in lines)
+    return has_quoted_pattern or any(re.search(r'[\[\\"]', each) or fnmatch(name, each) for each in patterns)

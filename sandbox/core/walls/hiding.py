@@ -3,26 +3,79 @@
 import errno
 import itertools
 import os
+from collections.abc import Mapping
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.git import index as gitindex
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.git.repository import find_repository, read_indexes
-from sandbox.core.globs import lineage, within
+from sandbox.core.globs import absolute, lineage, within
 from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import barrier_behind, is_closed_for_good, remedy
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import follow_partly, real_path
+from sandbox.core.policy.model import Rule
 from sandbox.core.policy.project import find_project
-from sandbox.core.policy.reasons import Reason
+from sandbox.core.policy.reasons import FLOOR_FILE, ROOTS_SECRETS, UNTRACKED_ENV_FILES, Reason
+from sandbox.core.walls import search, system
 from sandbox.core.walls.mounts import Mount, View
+from sandbox.core.walls.plan_inputs import PlanInputs
 
 _PADDING_LIMIT = 1 << 20
 _MOST_STAND_INS = 200
 _NO_INDEX = (OSError, GitFormatError, SandboxError)  # the index shapes a mask, but never lifts one
 
 
-class Masks:
+def add_masks(
+    view: View, inputs: PlanInputs, hidden: Mapping[Rule, search.SearchResult], env_files: search.SearchResult
+) -> list[str]:
+    """Hides our own folders, what the rules match, `.env` files and root's secrets. Returns notes."""
+    folders, project, rules = inputs.folders, inputs.project, inputs.policy.filesystem
+    masks = _Masks(view, project)
+    for ours in (folders.state, folders.config):
+        if view.shows(ours):
+            os.makedirs(ours, 0o700, exist_ok=True)
+            masks.hide(ours, Reason("hidden", "the sandbox's own folders"))
+    for rule, found in hidden.items():
+        for path in found.paths:
+            masks.hide(path, Reason("hidden", rule.text, rule.source))
+    unsearched = [error for found in hidden.values() for error in found.errors]
+    if rules.hide_env_files:
+        granted = {absolute(rule.text, project, folders.home) for rule in (*rules.read, *rules.write)}
+        reason = _env_files_reason(inputs)
+        unsearched += env_files.errors
+        if env_files.is_partial:
+            masks.notes += search.note_on_quick_look(folders, project)
+        for path in env_files.paths:
+            if (reason.is_floor or path not in granted) and not masks.is_in_git(path):
+                masks.hide(path, reason)
+    for error in unsearched:
+        masks.cover_unsearched(error)
+    if os.geteuid() == 0:
+        for path in system.root_secrets():
+            masks.hide(path, ROOTS_SECRETS)
+    if rules.hide_env_files:
+        for top in inputs.searched_grants:
+            masks.notes += _hide_env_files_in(view, inputs, top)
+    return masks.notes
+
+
+def _hide_env_files_in(view: View, inputs: PlanInputs, top: str) -> list[str]:
+    masks, found = _Masks(view, top), search.every_env_file(inputs.folders, top)
+    for path in found.paths:
+        if not (view.at(path).area == "project" or masks.is_in_git(path)):
+            masks.hide(path, _env_files_reason(inputs))
+    for error in found.errors:
+        masks.cover_unsearched(error)
+    return masks.notes
+
+
+def _env_files_reason(inputs: PlanInputs) -> Reason:
+    is_floors = (floor := inputs.policy.floor) and floor.value("filesystem", "hide_env_files")
+    return UNTRACKED_ENV_FILES._replace(source=FLOOR_FILE if is_floors else "")
+
+
+class _Masks:
     def __init__(self, view: View, project: str) -> None:
         self._view, self._project = view, project
         self._indexes: dict[str, list[bytes]] = {}
@@ -77,9 +130,8 @@ class Masks:
             listed = (path for index in indexes for path in gitindex.paths_in(index, name))
             paths = dict.fromkeys(itertools.islice(listed, _MOST_STAND_INS + 1))
             tracked = [folder + os.fsdecode(path[len(name) :]) for path in paths]
-            if len(tracked) <= _MOST_STAND_INS and all(
-                os.path.isfile(f) and real_path(f) == f for f in tracked
-            ):
+            are_plain = (os.path.isfile(file) and real_path(file) == file for file in tracked)
+            if len(tracked) <= _MOST_STAND_INS and all(are_plain):
                 return tuple(_file_mask(file, reason, tracked=True) for file in tracked)
         except _NO_INDEX:
             pass

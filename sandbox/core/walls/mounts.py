@@ -13,7 +13,7 @@ MountKind = Literal[
 ]
 
 OURS = "/run/sandbox"  # generated files, inside
-DESKTOP = f"{OURS}/desktop"  # it holds the socket of the doors
+DESKTOP = f"{OURS}/desktop"  # holds the socket for opening links and for pasting
 HELD_FOLDER = stat.S_IFDIR | 0o755  # the mode of a `held` mount that is a folder
 
 

@@ -1,10 +1,11 @@
 """All that a plan is made from, beside the state of the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from sandbox.core.folders import Folders
-from sandbox.core.policy.model import Policy
+from sandbox.core.globs import absolute_pattern
+from sandbox.core.policy.model import Policy, Rule
 from sandbox.core.walls.generated import BrokerInside
 
 
@@ -15,9 +16,8 @@ class Need(NamedTuple):
     kind: Literal["command", "hooks", "file", "path"]
     text: str  # a command line, or an absolute path
     named_by: str
-    is_users_own: bool = (
-        True  # else a sandbox or a repository could have chosen it, so it is only pointed out
-    )
+    # If not, a sandbox or a repository could have chosen it, so it is only pointed out.
+    is_users_own: bool = True
 
 
 class PlanInputs(NamedTuple):
@@ -32,10 +32,13 @@ class PlanInputs(NamedTuple):
     terminal: bool = False
     also_read: Sequence[str] = ()
     also_set: Mapping[str, str] = {}
-    copies: str = ""  # a folder for those of held paths
+    copies: str = ""  # the folder for the copies of held paths
     needs: Sequence[Need] = ()  # of an agent's settings
     copied: Sequence[str] = ()  # the settings that the private home gets a copy of
     for_broker: BrokerInside = BrokerInside()
     searched_grants: Sequence[str] = ()  # their `.env` files are hidden, as the project's are
-    desktop_folder: str = ""  # for the socket of the doors
+    desktop_folder: str = ""  # for the socket that desktop_client.py connects to
     trust_folder: str = ""  # for the copies of trust stores
+
+    def patterns_of(self, rules: Iterable[Rule]) -> list[str]:
+        return [absolute_pattern(rule.text, self.project, self.folders.home) for rule in rules]

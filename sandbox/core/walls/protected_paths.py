@@ -1,4 +1,12 @@
-"""Gathers all that a run protects, in each place where a file takes effect, and puts up the walls."""
+"""Gathers all that a run protects, in each place where a file takes effect, and puts up the walls.
+
+A protected path is of one of two kinds:
+
+- fixed: a user or a team names it, or it is our own. It stays read-only.
+- held: the shipped list or git's config names it. A write goes to a copy, and waits for a yes.
+
+What a link leads to is protected as the link is. So if `.envrc` is a link to `tools/rc`, both are held.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,6 +14,7 @@ from typing import Any, NamedTuple
 
 from sandbox.core import globs
 from sandbox.core.errors import SandboxError
+from sandbox.core.folders import unresolved_folders
 from sandbox.core.git.repository import (
     GitSettings,
     Repository,
@@ -17,114 +26,168 @@ from sandbox.core.git.repository import (
 from sandbox.core.git.visits import Checkout
 from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import entries_of
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import follow, follow_partly
 from sandbox.core.policy.model import Rule
 from sandbox.core.policy.protection import FloorPaths, HeldPaths, Protection
 from sandbox.core.walls import holding, protecting
 from sandbox.core.walls.mounts import View
+from sandbox.core.walls.plan_inputs import PlanInputs
 
 MOST_NESTED = 50
 
 
 class ProtectedPaths(NamedTuple):
     protect: list[str]
+    unprotect: list[str]
     git_dirs: list[str]
-    held: HeldPaths
+    held: HeldPaths | None
+    floor: FloorPaths
     checkouts: list[Checkout]
     notes: list[str]
 
+    def protection(self) -> Protection:
+        return Protection(self.protect, self.unprotect, self.git_dirs, self.held, self.floor)
+
+
+class _GitPaths(NamedTuple):
+    dirs: list[str]  # git folders that no name shows to be one
+    disguises: list[str]
+    hooks: list[str]
+    files: set[str]  # config files and pointers
+
 
 class ProtectionPlanner:
-    """What a user or a team names is `fixed`, and stays read-only. The shipped list can be held."""
-
-    def __init__(self, view: View, project: str, home: str, table: Mapping[str, Any]) -> None:
-        self._view, self._project, self._home, self._table = view, project, home, table
-        self._tops: dict[str, Repository | None] = {}
+    def __init__(
+        self,
+        view: View,
+        inputs: PlanInputs,
+        table: Mapping[str, Any],
+        repository: Repository | None,
+        work_trees: Sequence[str],
+    ) -> None:
+        """`work_trees` are the nested ones that a search of the project has found."""
+        self._view, self._inputs, self._table = view, inputs, table
+        self._project, self._home = inputs.project, inputs.folders.home
+        self._can_hold = not inputs.overlay and inputs.policy.session.observe in ("full", "reads")
+        self._worktree_folders: list[str] = table["worktrees"] if self._can_hold else []
         self._notes: list[str] = []
-
-    def add_places(self, repository: Repository | None, cwd: str, found: Sequence[str]) -> None:
-        """The project, the granted folders, the repositories in them, and the way down to `cwd`."""
-        view = self._view
-        self._tops[self._project] = repository
-        for mount in list(view.mounts.values()):
+        self._granted = {self._project: repository}
+        for mount in view.mounts.values():
             if mount.reason.kind == "write grant" and lookup.is_folder(mount.path):
-                self._tops[mount.path] = find_repository(mount.path)
-        self._granted = dict(self._tops)
-        named = [tree for each in self._granted.values() if each for tree in _work_trees_of(each)]
-        nested = [tree for tree in dict.fromkeys([*named, *found]) if tree not in self._tops]
+                self._granted[mount.path] = find_repository(mount.path)
+        self._tops = self._find_tops(work_trees)
+
+    def _find_tops(self, found: Sequence[str]) -> dict[str, Repository | None]:
+        """The project, the granted folders, the repositories in them, and the way down to `cwd`."""
+        view, tops = self._view, dict(self._granted)
+        named = [tree for each in tops.values() if each for tree in _work_trees_of(each)]
+        nested = [tree for tree in dict.fromkeys([*named, *found]) if tree not in tops]
         nested = [tree for tree in nested if view.is_plantable(tree) and view.shows(tree)]
         for tree in nested[:MOST_NESTED]:
-            self._tops[tree] = _nested_repository(tree)
+            tops[tree] = _nested_repository(tree)
         if nested[MOST_NESTED:]:
             self._notes.append(
                 f"editors' and agents' settings are protected in the first {MOST_NESTED} nested repositories "
                 f"only, and not in {nested[MOST_NESTED]} or {len(nested) - MOST_NESTED - 1:,} others"
             )
-        for folder in globs.lineage(cwd):
+        for folder in globs.lineage(self._inputs.cwd):
             if view.is_plantable(folder) and view.shows(folder):
-                self._tops.setdefault(folder, None)
+                tops.setdefault(folder, None)
+        return tops
 
-    def build(
-        self,
-        rules: Sequence[Rule],
-        fixed: Mapping[str, Sequence[str]],
-        ours: Sequence[str],
-        unprotect: Sequence[str],
-        user: GitSettings,
-        holds: bool,
-        floor: FloorPaths,
-    ) -> ProtectedPaths:
-        """`rules` are the shipped, relative ones. `fixed` has the matches of each absolute pattern."""
-        view, tops, shipped = self._view, self._tops, [rule.text for rule in rules]
-        of_agents = [rule.text for rule in rules if rule.source == "agent-settings"]
-        roots = [f"{top.rstrip('/')}/{name}" for top in tops for name in shipped]
-        by_git = self._reachable(
+    def build(self, user: GitSettings, floor: FloorPaths, also_fixed: Sequence[str]) -> ProtectedPaths:
+        view, rules = self._view, self._inputs.policy.filesystem
+        unprotect = list(dict.fromkeys([*self._inputs.patterns_of(rules.unprotect), *floor.unprotect]))
+        shipped = [rule for rule in rules.protect if rule.origin == "shipped"]
+        fixed, by_git, git = self._fixed_matches(floor), self._named_by_git(user), self._git_paths()
+        roots = self._in_every_top(shipped)
+        # The project's own profile is among ours too, and git must be able to switch it.
+        ours = self._reachable([*also_fixed, *self._own_paths(), *user.files])
+        ours = [path for path in ours if path not in roots]
+        roots = [root for root in dict.fromkeys([*roots, *by_git]) if root not in fixed and root not in ours]
+        protect = [*roots, *fixed, *ours, *git.disguises]
+
+        def protection_with(worktrees: list[tuple[str, str]]) -> Protection:
+            return Protection(protect, unprotect, git.dirs, HeldPaths(roots, [], worktrees), floor)
+
+        granted = [top for top in self._granted if top != "/" and not follow_partly(top)[1]]
+        wanted = [(f"{top}/{name}", top) for top in granted for name in self._worktree_folders]
+        protection = protection_with(wanted)
+        holding.open_worktrees(view, protection, (folder for folder, _ in wanted))
+        if (worktrees := [pair for pair in wanted if pair[0] in view.mounts]) != wanted:
+            protection = protection_with(worktrees)
+
+        named = [path for pattern, paths in fixed.items() for path in paths or [pattern]]
+        agents = set(self._in_every_top([rule for rule in shipped if rule.source == "agent-settings"]))
+        present = list(_under_present_names(self._tops, [rule.text for rule in shipped]))
+        not_agents = [path for path in present if path not in agents]
+        fixed_links = protecting.add_walls(view, protection, [*named, *ours, *sorted(git.files)])
+        held_links = protecting.add_walls(view, protection, [*git.hooks, *by_git, *not_agents])
+        agent_links = protecting.add_walls(view, protection, [path for path in present if path in agents])
+
+        held = [
+            root for root in dict.fromkeys([*roots, *held_links, *agent_links]) if root not in fixed_links
+        ]
+        return ProtectedPaths(
+            protect=list(dict.fromkeys([*protect, *fixed_links, *held_links, *agent_links])),
+            unprotect=unprotect,
+            git_dirs=git.dirs,
+            held=HeldPaths(held, sorted({*agents, *agent_links}), worktrees) if self._can_hold else None,
+            floor=floor,
+            checkouts=self._checkouts(),
+            notes=self._notes,
+        )
+
+    def _fixed_matches(self, floor: FloorPaths) -> dict[str, list[str]]:
+        """By absolute pattern. The floor has put up its own walls, so its patterns get no matches."""
+        rules = self._inputs.policy.filesystem.protect
+        patterns = self._inputs.patterns_of(r for r in rules if r.origin != "shipped" and not r.is_floor)
+        return {pattern: [] for pattern in floor.protect} | protecting.matches_of(patterns, self._view)
+
+    def _in_every_top(self, rules: Sequence[Rule]) -> list[str]:
+        return [f"{top.rstrip('/')}/{rule.text}" for top in self._tops for rule in rules]
+
+    def _own_paths(self) -> Iterator[str]:
+        """Our installation, what decides the next launch's policy, and the user's own settings."""
+        yield from protecting.our_installation()
+        yield from self._inputs.policy.files
+        # A swapped link would give the next launch other profiles or other trust records.
+        for folder in unresolved_folders(self._inputs.environ, self._home):
+            yield from (link for link, _ in follow(folder).links)
+        yield from protecting.user_settings(self._table["user_settings"], self._home)
+
+    def _named_by_git(self, user: GitSettings) -> list[str]:
+        return self._reachable(
             path
-            for top, repository in tops.items()
+            for top, repository in self._tops.items()
             if repository or top == self._project
             for path in protecting.named_by_git(repository, user, top, self._home)
         )
-        # The project's own profile is among ours too, and git must be able to switch it.
-        ours = [path for path in self._reachable([*ours, *user.files]) if path not in roots]
-        roots = [root for root in dict.fromkeys([*roots, *by_git]) if root not in fixed and root not in ours]
-        protect, git_dirs, git_files = [*roots, *fixed, *ours], list[str](), list[str]()
+
+    def _git_paths(self) -> _GitPaths:
+        found = _GitPaths([], [], [], set())
         for top, repository in self._granted.items():
-            if repository:
-                git_dirs += [repository.common_dir] * (not repository.common_dir.endswith("/.git"))
-                for git_dir in protecting.disguised_git_dirs(repository):
-                    git_dirs.append(git_dir)
-                    protect += protecting.disguises_of(git_dir, repository)
-                git_files += protecting.git_files(repository, top, self._table["worktrees"] * holds)
-            elif top == self._project:
-                git_files.append(f"{top}/.git")
+            if not repository:
+                if top == self._project:
+                    found.files.add(f"{top}/.git")
+                continue
+            if not repository.common_dir.endswith("/.git"):
+                found.dirs.append(repository.common_dir)
+            for git_dir in protecting.disguised_git_dirs(repository):
+                found.dirs.append(git_dir)
+                found.disguises.extend(protecting.disguises_of(git_dir, repository))
+            for path in protecting.git_files(repository, top, self._worktree_folders):
+                if path.endswith("/hooks"):
+                    found.hooks.append(path)
+                else:
+                    found.files.add(path)
+        return found
 
-        granted = [top for top in self._granted if top != "/" and not follow_partly(top)[1]]
-        worktrees = [(f"{top}/{name}", top) for top in granted for name in self._table["worktrees"] if holds]
-        protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees), floor)
-        holding.open_worktrees(view, protection, (folder for folder, _ in worktrees))
-        if (opened := [pair for pair in worktrees if pair[0] in view.mounts]) != worktrees:
-            worktrees = opened
-            protection = Protection(protect, unprotect, git_dirs, HeldPaths(roots, [], worktrees), floor)
-
-        git_hooks = [path for path in git_files if path.endswith("/hooks")]
-        named = [path for pattern, paths in fixed.items() for path in paths or [pattern]]
-        further = protecting.add_walls(
-            view, protection, [*named, *ours, *sorted({*git_files} - {*git_hooks})]
-        )
-        agents = {f"{top.rstrip('/')}/{name}" for top in tops for name in of_agents}
-        present = list(_under_present_names(tops, shipped))
-        linked = protecting.add_walls(
-            view, protection, [*git_hooks, *by_git, *(p for p in present if p not in agents)]
-        )
-        agents.update(
-            to_agents := protecting.add_walls(view, protection, filter(agents.__contains__, present))
-        )
-        roots = list(dict.fromkeys([*roots, *linked, *to_agents]))
-        held = HeldPaths([root for root in roots if root not in further], sorted(agents), worktrees)
-        checkouts = [Checkout(top, each.common_dir) for top, each in tops.items() if each]
-        checkouts += (Checkout(top, f"{top}/.git", False) for top, each in tops.items() if not each)
-        protect = list(dict.fromkeys([*protect, *further, *linked, *to_agents]))
-        return ProtectedPaths(protect, git_dirs, held, checkouts, self._notes)
+    def _checkouts(self) -> list[Checkout]:
+        checkouts = [Checkout(top, each.common_dir) for top, each in self._tops.items() if each]
+        return checkouts + [
+            Checkout(top, f"{top}/.git", False) for top, each in self._tops.items() if not each
+        ]
 
     def _reachable(self, paths: Iterable[str]) -> list[str]:
         view = self._view

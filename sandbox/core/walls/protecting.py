@@ -21,23 +21,21 @@ from sandbox.core.linux.barriers import barrier_behind, entries_of, is_closed_fo
 from sandbox.core.linux.links import follow, follow_partly
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import FLOOR_FILE, Reason
+from sandbox.core.walls import search
 from sandbox.core.walls.mounts import Mount, View
 
 
-def git_files(repository: Repository, project: str, passing: Sequence[str]) -> Iterator[str]:
-    """Those that git itself names. `Protection.git_role` guards them without being told.
+def git_files(repository: Repository, project: str, worktree_folders: Sequence[str]) -> Iterator[str]:
+    """The repository's hooks, config files and pointers, which `Protection.git_role` knows by name.
 
-    The worktrees in the `passing` folders are left to that guard: an agent must be able to remove its own.
+    Those of work trees in `worktree_folders` are left to the guard: an agent must be able to remove its own.
     """
-    agents_own = tuple(f"{project}/{folder}/" for folder in passing)
+    agents_own = tuple(f"{project}/{folder}/" for folder in worktree_folders)
     if not os.path.isdir(f"{project}/.git") or os.path.islink(f"{project}/.git"):
         yield f"{project}/.git"
     for git_dir in git_dirs_under(repository.common_dir):
-        if (
-            (pointer := pointed_at(f"{git_dir}/gitdir"))
-            and pointer.startswith(agents_own)
-            and git_dir != repository.common_dir
-        ):
+        pointer = pointed_at(f"{git_dir}/gitdir")
+        if pointer and pointer.startswith(agents_own) and git_dir != repository.common_dir:
             continue
         yield from (f"{git_dir}/{name}" for name in layout.WITH_A_ROLE)
         if pointer:
@@ -105,11 +103,12 @@ def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[
         further += [link for link, _ in links if view.is_plantable(link)]
         if not view.is_plantable(real):
             continue
-        further += [real] if links else []
+        if links:
+            further.append(real)
         if error and error.errno == errno.ELOOP:
             pending.append((real, reason))  # on from the last link, until the chain ends or repeats
         elif error:
-            require_search(view, [error])
+            _require_search(view, [error])
         elif lookup.exists(real):
             if view.lets_write(real) and view.at(real).path != real:
                 view.add(Mount(real, "read", reason, real, view.at(real).area))
@@ -117,7 +116,14 @@ def add_walls(view: View, protection: Protection, paths: Iterable[str]) -> list[
     return further
 
 
-def require_search(view: View, errors: Iterable[OSError]) -> None:
+def matches_of(patterns: Iterable[str], view: View) -> dict[str, list[str]]:
+    """What each protected pattern matches where the sandbox can write."""
+    matches = search.expand(patterns, view, lambda mount: mount.is_host and mount.writable)
+    _require_search(view, (error for found in matches.values() for error in found.errors))
+    return {pattern: found.paths for pattern, found in matches.items()}
+
+
+def _require_search(view: View, errors: Iterable[OSError]) -> None:
     """Covering a locked folder would not do: a protected link in it may lead anywhere in the project."""
     for error in errors:
         if not is_closed_for_good(error) and view.is_plantable(barrier_behind(error)):

@@ -29,7 +29,7 @@ _PROSE = (".md", ".mdc", ".markdown", ".rst")
 _CODE_FOLDERS = ("lib", "src", "dist", "node_modules")
 
 
-class SetUp:
+class NamedScripts:
     def __init__(self, view: View, toolchains: Toolchains, home: str, copied: Sequence[str]) -> None:
         """`copied` are the paths that the private home has a copy of."""
         self._view, self._toolchains, self._home, self._copied = view, toolchains, home, copied
@@ -65,11 +65,12 @@ class SetUp:
         with contextlib.suppress(ValueError):
             for word in shlex.split(command):
                 word = re.sub(r"^\$(HOME\b|\{HOME\})", "~", word)
-                yield from [absolute(word, "/", self._home)] * word.startswith(("/", "~/"))
+                if word.startswith(("/", "~/")):
+                    yield absolute(word, "/", self._home)
         yield from paths_named_in(command, self._home)
 
     def _bring(self, path: str, need: Need) -> None:
-        if path in self._seen or "\0" in path or not os.path.exists(path) or self._is_beside_the_point(path):
+        if path in self._seen or "\0" in path or not os.path.exists(path) or self._is_never_shown(path):
             return
         self._seen.add(path)
         is_wanted = need.is_users_own and self._is_code_or_prose(path) and len(self._seen) <= MOST_SCRIPTS
@@ -129,8 +130,8 @@ class SetUp:
             return not any(names_credentials(part) for part in name.split("/")[:-1] if part.startswith("."))
         return real.lower().endswith((*_CODE, *_PROSE)) and not names_credentials(name)
 
-    def _is_beside_the_point(self, path: str) -> bool:
-        """Inside there is one of its own, or no grant could show it."""
+    def _is_never_shown(self, path: str) -> bool:
+        """The sandbox has its own version of the path, or no grant could show it."""
         mount = self._view.at(path)
         is_ours = mount.kind in ("proc", "dev", "data") or (mount.kind == "scratch" and mount.path == path)
         return is_ours or within(self._home, path) or within(path, "/sys")
