@@ -27,16 +27,7 @@ class Bubblewrap(NamedTuple):
 
 
 def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str]) -> Bubblewrap:
-    for folder in environ.get("PATH", DEFAULT_PATH).split(":"):
-        if not (folder.startswith("/") and os.access(f"{folder}/bwrap", os.X_OK)):
-            continue
-        path = real_path(f"{folder}/bwrap")
-        # It runs on the host, so a copy that a sandbox could have written is never used.
-        planted = plan.view.is_plantable(path) or plan.view.is_plantable(real_path(folder))
-        if not (planted and plan.project != "/"):
-            break
-    else:
-        raise SandboxError(f"bubblewrap (bwrap) is not on PATH. Install it: {INSTALL}")
+    path = _first_safe_on_path(plan, environ)
     status = os.stat(path)
     given = repr(("bwrap", path, status.st_ino, status.st_ctime_ns)).encode()
     options = frozenset(remembered(folders, given, lambda: _probe(path)))
@@ -51,6 +42,17 @@ def find_bubblewrap(plan: MountPlan, folders: Folders, environ: Mapping[str, str
                 f"Upgrade it, or show the cache read-only: --read {mount.source}"
             )
     return Bubblewrap(path, options)
+
+
+def _first_safe_on_path(plan: MountPlan, environ: Mapping[str, str]) -> str:
+    """It runs on the host, so a copy that a sandbox could have written is never used."""
+    for folder in environ.get("PATH", DEFAULT_PATH).split(":"):
+        if folder.startswith("/") and os.access(f"{folder}/bwrap", os.X_OK):
+            path = real_path(f"{folder}/bwrap")
+            is_planted = plan.view.is_plantable(path) or plan.view.is_plantable(real_path(folder))
+            if not is_planted or plan.project == "/":
+                return path
+    raise SandboxError(f"bubblewrap (bwrap) is not on PATH. Install it: {INSTALL}")
 
 
 def left_to_graft(plan: MountPlan, bubblewrap: Bubblewrap) -> list[Mount]:
@@ -80,7 +82,8 @@ def arguments(
     words = [f"--unshare-{name}" for name in _NAMESPACES]
     words += ["--die-with-parent", "--cap-drop", "ALL", "--chdir", plan.cwd]
     # The seccomp table refuses new user namespaces too, so older versions lose nothing.
-    words += ["--disable-userns"] * ("--disable-userns" in bubblewrap.options)
+    if "--disable-userns" in bubblewrap.options:
+        words.append("--disable-userns")
     mounts = plan.view.ordered()
     if left := left_to_graft(plan, bubblewrap):
         mounts = [each for each in mounts if not within(each.path, plan.project)]
@@ -93,7 +96,8 @@ def arguments(
         else:
             words += ["--ro-bind", mount.source, mount.path]
     for mount in mounts:
-        words += ["--remount-ro", mount.path] * (mount.kind == "empty")
+        if mount.kind == "empty":
+            words += ["--remount-ro", mount.path]
     for name, value in plan.environment.items():
         words += ["--setenv", name, value]
     if len(words) > _MOST_ARGUMENTS:

@@ -26,7 +26,7 @@ def diagnose(plan: MountPlan, bubblewrap: Bubblewrap, filters: Filters) -> str:
         stdio = (nothing.fileno(), complaint.fileno(), complaint.fileno())
         tree = ProcessTree(plan, bubblewrap, filters._replace(pause=b""), stdio, None)
         with contextlib.suppress(BuildError):
-            os.close(tree.build(None))
+            tree.let_bubblewrap_build()
         tree.wait()
         complaint.seek(0)
         said = complaint.read(2000).strip() or "it ended without a reason"

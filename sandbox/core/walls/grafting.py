@@ -11,7 +11,7 @@ import os
 import socket
 import stat
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.globs import within
@@ -47,23 +47,25 @@ def graft(init_pid: int, workbench: str, wanted: Graft) -> Grafted:
     with ours:
         with theirs:
             if not (helper := os.fork()):
-                _help(theirs, lambda on_attached: _graft(init_pid, workbench, wanted, on_attached))
-        is_attached, (said, descriptors, _, _) = False, socket.recv_fds(ours, 4096, 3)
-        if said == b"attached":
-            is_attached, (said, descriptors, _, _) = True, socket.recv_fds(ours, 4096, 3)
+                _become_helper(theirs, init_pid, workbench, wanted)
+        said, descriptors, _, _ = socket.recv_fds(ours, 4096, 3)
+        if is_attached := said == b"attached":
+            said, descriptors, _, _ = socket.recv_fds(ours, 4096, 3)
         os.waitpid(helper, 0)
     if said != b"done":
         problem = f"cannot mount {wanted.mounts[0].path}: {os.fsdecode(said) or 'our helper was killed'}"
-        problem += "" if has_overlayfs() or not wanted.overlay else f". {NO_OVERLAYFS}"
+        if wanted.overlay and not has_overlayfs():
+            problem += f". {NO_OVERLAYFS}"
         raise HalfGrafted(problem) if is_attached else SandboxError(problem)
     for fd in descriptors:
         os.set_inheritable(fd, False)
     return Grafted(descriptors[0], descriptors[1:])
 
 
-def _help(line: socket.socket, work: Callable[[Callable[[], object]], list[int]]) -> None:
+def _become_helper(line: socket.socket, init_pid: int, workbench: str, wanted: Graft) -> NoReturn:
     try:
-        socket.send_fds(line, [b"done"], work(lambda: line.send(b"attached")))
+        descriptors = _graft(init_pid, workbench, wanted, lambda: line.send(b"attached"))
+        socket.send_fds(line, [b"done"], descriptors)
     except OSError as error:
         line.send(os.fsencode(f"{error.strerror}{f' at {error.filename}' if error.filename else ''}")[:4000])
     finally:
@@ -76,15 +78,16 @@ def _graft(init_pid: int, workbench: str, wanted: Graft, on_attached: Callable[[
     sandbox = enter_owner_of(init_pid, "mnt")
     unshare_mounts()
     own_namespace, bench = os.open("/proc/self/ns/mnt", os.O_RDONLY), _Workbench(workbench)
-    top = bench.place(bench.overlay(base, wanted.overlay) if wanted.overlay else bench.tree_for(base, wanted))
+    if wanted.overlay:
+        top = bench.place(bench.overlay(base, wanted.overlay))
+    else:
+        moved = [Mount(path, "read", base.reason, path) for path in wanted.moved]
+        top = bench.place(bench.tree_for(base, to_hold=[*below, *moved]))
     for mount in below:
-        attach(bench.tree_for(mount, Graft(())), _below(top, base.path, mount.path))
+        attach(bench.tree_for(mount), _below(top, base.path, mount.path))
     for path in wanted.moved:  # nothing may show through where one is moved away again
         target = _below(top, base.path, path)
-        attach(
-            bench.tree_for(Mount(path, "empty" if _is_folder(target) else "data", base.reason), Graft(())),
-            target,
-        )
+        attach(bench.tree_for(Mount(path, "empty" if _is_folder(target) else "data", base.reason)), target)
     tree = clone_writable(top)
     detour = [bench.holder_of(base.path), own_namespace] if base.kind == "write" else []
 
@@ -110,7 +113,8 @@ class _Workbench:
         attach(self._scratch, os.open(f"{folder}/here", os.O_PATH))
         os.umask(0)
 
-    def tree_for(self, mount: Mount, of: Graft) -> int:
+    def tree_for(self, mount: Mount, to_hold: Sequence[Mount] = ()) -> int:
+        """A detached mount. An empty folder gets a mount point for each of `to_hold`."""
         if mount.kind == "data":
             return clone_read_only(_new_file(self._scratch, next(self._names), mount))
         if mount.kind != "empty":
@@ -118,7 +122,7 @@ class _Workbench:
             # The observer has a held path's copy mounted on top, at the first write.
             return clone_writable(source) if mount.kind == "write" else clone_read_only(source)
         folder = make_folders(self._scratch, next(self._names), 0o755)
-        for each in (*mount.files, *of.mounts[1:], *(Mount(p, "read", mount.reason, p) for p in of.moved)):
+        for each in (*mount.files, *to_hold):
             above, name = os.path.split(os.path.relpath(each.path, mount.path))
             if os.path.isdir(each.path):
                 make_folders(folder, f"{above}/{name}", 0o755)

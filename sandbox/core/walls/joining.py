@@ -7,7 +7,6 @@ nothing that a sandbox could have written: it starts in /, and no variable keeps
 """
 
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
@@ -16,6 +15,7 @@ from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.linux import notify, process
 from sandbox.core.linux.links import real_path
 from sandbox.core.linux.namespaces import enter, enter_owner_of
+from sandbox.core.walls.launch import prepare_for_exec
 from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.seccomp import Filters
 
@@ -24,6 +24,7 @@ _NAMESPACES = ("net", "ipc", "uts", "cgroup", "pid", "mnt")
 # The parentheses make it fork: with vfork, its memory could be written from inside. It reports no signal.
 _STAY_OUTSIDE = 'exec 3>&2 2>/dev/null; (exec "$@" 2>&3 3>&-); exit $?'
 # The arguments are the folder, the stream that is its terminal or nothing, and then the command.
+# Errors go by number: 8 is ENOEXEC, and 1 is EPERM.
 _GO_INSIDE = """
 import posix as os, _signal as signal, sys
 os.setsid()
@@ -58,7 +59,7 @@ os._exit(status)
 
 class Joined(NamedTuple):
     pid: int  # of the process that stays outside. It ends as its child does
-    listener: int | None  # its descriptor. It waits in its exec until the observer has taken that
+    listener: int | None  # as numbered in that process, whose exec waits until the observer has a copy
 
 
 def join(
@@ -73,10 +74,10 @@ def join(
     """`terminal` is the number of a stream that is one. The caller must have one thread."""
     argv = ["/bin/sh", "-c", _STAY_OUTSIDE, "sh", real_path(sys.executable), "-ISc", _GO_INSIDE, plan.cwd]
     argv += ["" if terminal is None else str(terminal), *command]
-    reading, telling = os.pipe2(os.O_CLOEXEC)
+    reading, report = os.pipe2(os.O_CLOEXEC)
     if not (pid := os.fork()):
-        _become_outsider(init_pid, plan, filters, argv, stdio, cgroup, telling)
-    os.close(telling)
+        _become_outsider(init_pid, plan, filters, argv, stdio, cgroup, report)
+    os.close(report)
     with open(reading, "rb", buffering=0) as pipe:
         said = os.fsdecode(pipe.read(4096))
     if said.removeprefix("-").isdecimal():
@@ -92,16 +93,11 @@ def _become_outsider(
     argv: list[str],
     stdio: Sequence[int],
     cgroup: str | None,
-    telling: int,
+    report: int,
 ) -> NoReturn:
     try:
         os.setsid()
-        signal.set_wakeup_fd(-1)
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_DFL)
-        for target, fd in enumerate([os.dup(fd) for fd in stdio]):
-            os.dup2(fd, target)
-        process.close_all_but([telling])
+        prepare_for_exec(stdio, keep=[report])
         if cgroup:
             with open(f"{cgroup}/cgroup.procs", "w") as members:
                 members.write("0")
@@ -111,10 +107,10 @@ def _become_outsider(
         process.set_no_new_privs()
         listener = notify.install(filters.numbers["seccomp"], filters.pause) if filters.pause else -1
         process.install_filter(filters.deny)
-        os.write(telling, b"%d" % listener)
+        os.write(report, b"%d" % listener)
         os.execve(argv[0], argv, environment)
     except OSError as error:
-        os.write(telling, os.fsencode(str(error.strerror)))
+        os.write(report, os.fsencode(str(error.strerror)))
     finally:
         os._exit(REFUSED)
 
@@ -126,5 +122,7 @@ def _enter_all(init_pid: int) -> None:
     )
     enter_owner_of(init_pid, "mnt")
     is_nested = not os.path.samestat(os.fstat(users), os.stat("/proc/self/ns/user"))
-    for namespace in (*namespaces, *[users] * is_nested):
+    for namespace in namespaces:
         enter(namespace)
+    if is_nested:
+        enter(users)

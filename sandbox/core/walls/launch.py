@@ -25,6 +25,7 @@ from sandbox.core.walls.system import EMPTY_FILE
 
 # In bubblewrap's own process group, Ctrl-C would kill bubblewrap and Ctrl-Z would be ignored. Only the
 # command can leave that group, so with a terminal these lines run inside first and then become it.
+# They import only built-in modules, so errors go by number: 8 is ENOEXEC, and 1 is EPERM.
 _TAKE_FOREGROUND = """
 import posix as os, _signal as signal, sys
 os.setpgid(0, 0)
@@ -85,7 +86,8 @@ class ProcessTree:
 
         status, status_end = os.pipe()
         self._status = open(status, "rb")  # noqa: SIM115
-        # Bubblewrap goes on at the end of this pipe too. Its own end can write, so that never comes.
+        # Bubblewrap would take EOF on this pipe for the release, and run the command if we died.
+        # So its own end is open for writing too, and there is never an EOF.
         reading, self._release = os.pipe()
         held = os.open(f"/proc/self/fd/{reading}", os.O_RDWR)
         os.close(reading)
@@ -129,28 +131,27 @@ class ProcessTree:
         """Readable once the command has ended."""
         return self._pidfd
 
-    def build(self, workbench: Callable[[], str] | None) -> int:
-        """Lets bubblewrap set the sandbox up, and returns a descriptor of its root.
-
-        With no `workbench`, it only tries bubblewrap out.
-        """
+    def let_bubblewrap_build(self) -> None:
+        """Returns once it has switched to the new root. Raises BuildError."""
         with self._gate, contextlib.suppress(ConnectionError):
             self._gate.send(b"go")
         self._pass_calls_until(lambda: is_readable(self._status))
         with contextlib.suppress(ValueError, ProcessLookupError):
             self.init_pid = json.loads(self._status.readline())["child-pid"]
             self._init = pidfd_open(self.init_pid)
-        # Bubblewrap gives no sign when it has switched to the new root.
-        root = f"/proc/{self.init_pid}/root"
-        self._pass_calls_until(lambda: self._init is not None and _is_built(root))
-        if self._to_graft and workbench:
+        # Bubblewrap gives no sign of the switch, so this polls.
+        self._pass_calls_until(lambda: self._init is not None and _is_built(f"/proc/{self.init_pid}/root"))
+
+    def build(self, workbench: Callable[[], str]) -> int:
+        """Sets the sandbox up, checks its mounts, and returns a descriptor of its root."""
+        self.let_bubblewrap_build()
+        if self._to_graft:
             from sandbox.core.walls.grafting import Graft, graft
 
             os.close(graft(self.init_pid, workbench(), Graft(self._to_graft, overlay=self._plan.overlay)).top)
-        fd = os.open(root, os.O_PATH)
-        if workbench:
-            mount_points.verify(self._plan, fd)
-        return fd
+        root = os.open(f"/proc/{self.init_pid}/root", os.O_PATH)
+        mount_points.verify(self._plan, root)
+        return root
 
     def _pass_calls_until(self, is_done: Callable[[], bool]) -> None:
         """Bubblewrap's own calls are paused too. Nothing else runs before the release."""
@@ -227,6 +228,17 @@ def _hand_over_listener(filters: Filters, gate: socket.socket) -> None:
     installed.release()
 
 
+def prepare_for_exec(stdio: Sequence[int], keep: Sequence[int]) -> None:
+    """In a fork of the supervisor: drops its signal settings, and its descriptors other than `keep`."""
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    for target, fd in enumerate([os.dup(fd) for fd in stdio]):
+        os.dup2(fd, target)
+    process.close_all_but(keep)
+
+
 def _become_bubblewrap(
     argv: list[str],
     filters: Filters,
@@ -243,13 +255,7 @@ def _become_bubblewrap(
         os.setsid()
         if terminal is not None:
             process.take_controlling_terminal(terminal)
-        signal.set_wakeup_fd(-1)
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        for target, fd in enumerate([os.dup(fd) for fd in stdio]):
-            os.dup2(fd, target)
-        process.close_all_but([*inherited, gate.fileno()])
+        prepare_for_exec(stdio, keep=[*inherited, gate.fileno()])
         for fd in inherited:
             os.set_inheritable(fd, True)
         process.set_no_new_privs()

@@ -17,9 +17,9 @@ from sandbox.core.walls.plan import MountPlan
 
 
 def make_in_private_home(plan: MountPlan, placeholders: Placeholders) -> None:
-    """Makes them before bubblewrap would. Whatever is in the way is renamed, not lost.
+    """Makes the mount points before bubblewrap would. Whatever is in the way is renamed, not lost.
 
-    A grant's goes again, or a later run would find an empty file where it should find none.
+    That of a grant is removed afterwards, or a later run would find an empty file where it should find none.
     """
     for mount in plan.view.ordered():
         if mount.path == plan.home or plan.view.at(os.path.dirname(mount.path)).source != plan.private_home:
@@ -50,7 +50,10 @@ def make_copies(plan: MountPlan) -> None:
 def make_copy(path: str, is_folder: bool) -> None:
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     with contextlib.suppress(FileExistsError):
-        os.mkdir(path) if is_folder else os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
+        if is_folder:
+            os.mkdir(path)
+        else:
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666))
 
 
 def _type_for(mount: Mount) -> int:

@@ -11,7 +11,7 @@ from sandbox.core.linux.process import memfd_create
 from sandbox.core.policy.cache import remembered, shipped_table
 from sandbox.core.policy.model import Level
 
-_USER_NOTIF = 0x7FC00000
+_SECCOMP_RET_USER_NOTIF = 0x7FC00000
 
 
 class Filters(NamedTuple):
@@ -22,9 +22,8 @@ class Filters(NamedTuple):
 
 
 def filters(folders: Folders, level: Level) -> Filters:
-    table = shipped_table(folders, "seccomp.toml") | {
-        "allow": shipped_table(folders, "workers.toml")["allow"]
-    }
+    table = shipped_table(folders, "seccomp.toml")
+    table["allow"] = shipped_table(folders, "workers.toml")["allow"]
     given = repr(("filters", table, level, os.uname().machine)).encode()
     deny, pause, numbers, workers = remembered(folders, given, lambda: _compile(table, level))
     return Filters(
@@ -88,6 +87,7 @@ def _compile(table: Mapping[str, Any], level: Level) -> tuple[str, str, dict[str
     try:
         unknown = pyseccomp.ERRNO(errno.ENOSYS)
         workers = {worker: program(rows, pyseccomp.ALLOW, unknown) for worker, rows in allowed.items()}
-        return program(table["deny"], None), program(paused, _USER_NOTIF) if paused else "", numbers, workers
+        pause = program(paused, _SECCOMP_RET_USER_NOTIF) if paused else ""
+        return program(table["deny"], None), pause, numbers, workers
     except OSError as error:
         raise SandboxError(f"this kernel or libseccomp cannot build the seccomp filters: {error}") from None
