@@ -1,4 +1,9 @@
-"""Which of the command rules decides, and what a lasting yes adds to them."""
+"""Which of the command rules decides, and what a lasting yes adds to them.
+
+A matching deny always wins. An ask wins over an allow, unless the allow is more specific, or is equal and
+of a stronger origin: with `git push` asking, an allowed `git push origin dev` runs. If none matches,
+`commands.default` decides.
+"""
 
 import os
 import shlex
@@ -27,7 +32,7 @@ class RuleEntry(NamedTuple):
     decision: Decision
     rule: Rule
     pattern: CommandPattern
-    vouches: bool = False
+    vouches: bool = False  # what the command starts is allowed too, unless a rule names it
     lifts: Rule | None = None  # an equal rule that asked. This stands in for it, and matches all that it did
 
     @property
@@ -47,8 +52,8 @@ class Ruling(NamedTuple):
     allows: list[Match]  # the most specific first
 
 
-def _standing(rule: Rule) -> int:
-    """An allow lifts an equal ask only from higher up. Between two of the user's profiles, a tie asks."""
+def _origin_rank(rule: Rule) -> int:
+    """An allow lifts an equal ask only if it ranks higher. Between two of the user's profiles, a tie asks."""
     return get_args(RuleOrigin).index(rule.origin)
 
 
@@ -60,11 +65,11 @@ class RuleBook:
             self._add(RuleEntry("deny", rule, parse_command_rule(rule.text)))
         allows = [RuleEntry("allow", rule, parse_command_rule(rule.text), True) for rule in commands.allow]
         allows += [RuleEntry("allow", rule, parse_command_rule(rule.text)) for rule in commands.shallow]
-        highest = {entry.pattern: entry for entry in sorted(allows, key=lambda e: _standing(e.rule))}
+        highest = {entry.pattern: entry for entry in sorted(allows, key=lambda e: _origin_rank(e.rule))}
         for rule in commands.ask:
             pattern = parse_command_rule(rule.text)
             equal = highest.get(pattern)
-            lifted = equal and not rule.is_floor and _standing(equal.rule) > _standing(rule)
+            lifted = equal and not rule.is_floor and _origin_rank(equal.rule) > _origin_rank(rule)
             self._add(equal._replace(lifts=rule) if equal and lifted else RuleEntry("ask", rule, pattern))
         for entry in allows:
             self._add(entry)
@@ -119,8 +124,9 @@ def _fitting(entry: RuleEntry, reading: Invocation) -> RuleEntry | None:
         return entry if may_match(pattern, reading) else None
     if is_push(pattern.name, pattern.words) and is_push(reading.program.name, reading.texts):
         if "--dry-run" not in pattern.flags and not reaches(pattern, entry.rule.origin == "answer", reading):
-            is_asked = entry.lifts and may_match(pattern, reading)
-            return RuleEntry("ask", entry.lifts, pattern) if entry.lifts and is_asked else None
+            if entry.lifts and may_match(pattern, reading):
+                return RuleEntry("ask", entry.lifts, pattern)
+            return None
         reading = reading._replace(flags=reading.flags | drastic_flags(reading) & pattern.flags)
     return entry if (may_match if entry.lifts else surely_matches)(pattern, reading) else None
 

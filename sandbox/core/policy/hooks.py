@@ -1,6 +1,6 @@
 """The hooks that we give to an agent or a shell, so that it says when a prompt or a command line begins.
 
-A hook speaks by trying to execute `DOOR`, which does not exist. The observer reads the arguments of that
+A hook reports by trying to execute `DOOR`, which does not exist. The observer reads the arguments of that
 paused call, and lets it fail. So there is no socket, and with no observer a hook does nothing.
 """
 

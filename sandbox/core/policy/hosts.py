@@ -25,7 +25,6 @@ Host = str | Address  # a str is a canonical name
 WEB_PORTS = (80, 443)
 EVERY_PORT = range(1, 65536)
 
-
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _LABEL = re.compile(r"[a-z0-9_-]{1,63}")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
@@ -247,8 +246,7 @@ def parse_target(target: str) -> tuple[Host, int]:
 def judge_host(network: NetworkSettings, target: str) -> Verdict:
     """The verdict on a target, without resolving it."""
     host, port = parse_target(target)
+    rules = HostRules(network)
     if apparent_scope(host) == "loopback" and port in network.host_ports:
-        return HostRules(network).denial_of_host_port(port) or Verdict(
-            "allow", Reason("host port", str(port))
-        )
-    return HostRules(network).judge(host, port)
+        return rules.denial_of_host_port(port) or Verdict("allow", Reason("host port", str(port)))
+    return rules.judge(host, port)

@@ -16,6 +16,7 @@ from sandbox.core.policy.settings import SECTIONS, settings_of
 __all__ = ["check_profile", "load_policy", "read_floor", "require_enforceable"]
 
 _DEEPEST_EXTENDS = 16
+_HISTORY_LIMITS = {"max_age", "max_size", "min_age"}
 
 
 def load_policy(
@@ -34,20 +35,12 @@ def load_policy(
         if path == project_file:
             trust.require_trust(folders, project, data)
         if data is not None:
-            chosen.append(profiles.parse_layer(folders, os.path.basename(path), path, data))
-            limits = {"max_age", "max_size", "min_age"} & chosen[-1].table.get("history", {}).keys()
-            if path == project_file and limits:
+            layer = profiles.parse_layer(folders, os.path.basename(path), path, data)
+            if path == project_file and _HISTORY_LIMITS & layer.table.get("history", {}).keys():
                 raise SandboxError(f"{path}: history limits act on every project, so set them in {user_file}")
+            chosen.append(layer)
     chosen += [profiles.load(folders, wanted, cwd) for wanted in options.profile]
-
-    layers: dict[str | None, Layer] = {}
-    for layer in chosen:
-        *bases, _ = _with_bases(layer, folders, project_file, ())
-        # A base that is in already keeps its place, so that `extends` never undoes a later layer.
-        for base in bases:
-            layers.setdefault(base.path, base)
-        layers.pop(layer.path, None)
-        layers[layer.path] = layer
+    layers = _in_order(chosen, folders, project_file)
 
     policy = _merge([*layers.values(), *flags], options)
     if floor:
@@ -65,6 +58,19 @@ def load_policy(
     return policy._replace(
         layers=tuple(layer.name for layer in layers.values()), files=tuple(dict.fromkeys(watched))
     )
+
+
+def _in_order(chosen: Sequence[Layer], folders: Folders, project_file: str) -> dict[str | None, Layer]:
+    """By path, each after those that it extends."""
+    layers: dict[str | None, Layer] = {}
+    for layer in chosen:
+        *bases, _ = _with_bases(layer, folders, project_file, ())
+        # A base that is in already keeps its place, so that `extends` never undoes a later layer.
+        for base in bases:
+            layers.setdefault(base.path, base)
+        layers.pop(layer.path, None)
+        layers[layer.path] = layer
+    return layers
 
 
 def read_floor(folders: Folders) -> model.Floor | None:

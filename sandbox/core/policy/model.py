@@ -243,9 +243,10 @@ class Options(NamedTuple):
         Level | None, Flag("Policy", "How much is recorded. Default: {default}.", sets="session.observe")
     ] = None
     stage: Annotated[bool, Flag("Files", "Hold the project's changes until `sandbox apply`.")] = False
-    in_stage: Annotated[str | None, Flag("Files", "Go on in the stage of an earlier session.", "SESSION")] = (
-        None
-    )
+    in_stage: Annotated[
+        str | None,
+        Flag("Files", "Go on in the stage of an earlier session.", "SESSION"),
+    ] = None
     auto: Annotated[bool, Flag("Policy", "Add the agent's own flag for working without its prompts.")] = False
     fresh_home: Annotated[bool, Flag("Files", "Use a throw-away home.")] = False
     timeout: Annotated[

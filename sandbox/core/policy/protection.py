@@ -1,4 +1,9 @@
-"""Which paths are protected, because they can run code on the host later."""
+"""Which paths are protected, because they can run code on the host later.
+
+A path is protected if it is, or lies beneath, a match of a pattern, or if its name shows it to be git's
+hooks, config or pointer. `unprotect` lifts both, but none of the floor's patterns. Paths are compared with
+their spelling folded, so that `/p/.Envrc` is refused as `/p/.envrc` is.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,10 +19,9 @@ class HeldPaths(NamedTuple):
     """The protected paths whose writes succeed inside and wait for a yes, beside git's own files."""
 
     roots: Sequence[str] = ()
-    of_agents: Sequence[str] = ()  # those of them whose held changes no later session gets
-    worktrees: Sequence[
-        tuple[str, str]
-    ] = ()  # a folder of further work trees, and the one that they are like
+    of_agents: Sequence[str] = ()  # the roots whose held changes no later session gets
+    # Each folder in which an agent makes work trees, with the main work tree that they are copies of.
+    worktrees: Sequence[tuple[str, str]] = ()
 
 
 class FloorPaths(NamedTuple):
@@ -85,7 +89,8 @@ class Protection:
         held: HeldPaths | None,
         floor: FloorPaths,
     ) -> None:
-        self._holds, held = held is not None, held or HeldPaths()
+        self._holds = held is not None
+        held = held or HeldPaths()
         self._roots = set(held.roots)
         self._fixed = _Patterns([*(each for each in protect if each not in self._roots), *floor.protect])
         self._floor = (_Patterns(floor.protect), _Patterns(floor.unprotect)) if floor.protect else None

@@ -79,13 +79,11 @@ def _parse(text: str) -> dict[str, Any]:
 def _describe(error: ErrorDetails) -> str:
     location = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
     key = ".".join(location)
+    if error["type"] == "value_error":
+        return f"{key}: {error['msg'].removeprefix('Value error, ')}"
     if error["type"] != "extra_forbidden":
-        reason = re.sub("^Value error, ", "", error["msg"])
-        if error["type"] == "model_type":
-            reason = "Input should be a table"
-        return f"{key}: {reason}" + (
-            "" if error["type"] == "value_error" else f", not {error['input']!r:.60}"
-        )
+        reason = "Input should be a table" if error["type"] == "model_type" else error["msg"]
+        return f"{key}: {reason}, not {error['input']!r:.60}"
     wrong = location[-1].lower()
     valid = _keys_at(Profile, location[:-1])
     if nearest := difflib.get_close_matches(wrong, valid, 1, 0.5):

@@ -1,4 +1,4 @@
-"""Refuses rules whose shape cannot be enforced, in profiles and flags alike."""
+"""Checks of single values, for profiles and flags alike. Each raises ValueError."""
 
 import re
 

@@ -56,7 +56,7 @@ def needs_of(user: GitSettings, home: str) -> Iterator[Need]:
 
 
 def hooks_out_of_view(view: View, repository: Repository, project: str, home: str) -> Iterator[Need]:
-    """The repository's own. Git would skip them without a word."""
+    """The repository's hooks that the sandbox cannot see. Git would skip them silently."""
     named = repository.settings(home).values.get("core.hookspath")
     folder = absolute(named, project, home) if named else f"{repository.common_dir}/hooks"
     is_shown = view.shows(follow_partly(folder)[0].real) and os.access(folder, os.R_OK)
@@ -70,9 +70,8 @@ def signing_notes(user: GitSettings) -> list[str]:
         key for each in user.entries.values() for key, value in each if key in SWITCHES and is_true(value)
     }
     what = " and ".join(sorted({f"{key.partition('.')[0]}s" for key in switches}))
-    return [f"your git config signs {what}, but those made here are unsigned; to sign them: --sign"] * bool(
-        what
-    )
+    note = f"your git config signs {what}, but those made here are unsigned; to sign them: --sign"
+    return [note] if what else []
 
 
 class GitInside:

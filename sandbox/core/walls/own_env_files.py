@@ -18,12 +18,16 @@ def still_own(folders: Folders, project: str, paths: Iterable[str]) -> list[str]
     digests, found = _recall(folders, project), []
     for path in filter(digests.__contains__, paths):
         with contextlib.suppress(OSError):
-            found += [path] * (sha256(read_file(path, LARGEST)).hexdigest() == digests[path])
+            if sha256(read_file(path, LARGEST)).hexdigest() == digests[path]:
+                found.append(path)
     return found
 
 
 def remember_own(folders: Folders, plan: MountPlan, written: Sequence[tuple[str, str, bool]]) -> None:
-    """One of the user's, which --read showed and the session edited, stays theirs."""
+    """`written` has each file's path, its digest, and whether the session created it.
+
+    A file of the user's, which --read showed and the session edited, stays theirs.
+    """
     digests = _recall(folders, plan.project)
     digests = {path: digests[path] for path in still_own(folders, plan.project, digests)}
     digests |= {path: digest for path, digest, is_new in written if is_new or path in plan.own_env_files}

@@ -23,7 +23,7 @@ class PlanChange(NamedTuple):
     top: str
     mounts: list[Mount]  # parents first, and then any new walls elsewhere
     kept: list[str]
-    # All else is added.
+    # The fields below are added to those of the plan.
     pins: list[str]
     protect: list[str]
     git_dirs: list[str]
@@ -91,7 +91,7 @@ class MountPlan(NamedTuple):
     warnings: Sequence[str] = ()  # those of the notes that no flag silences
 
     def take(self, change: PlanChange) -> None:
-        """In place, since many hold the plan."""
+        """In place, since many objects refer to the plan."""
         for path in [path for path in self.view.mounts if globs.within(path, change.top)]:
             if not any(globs.within(path, kept) for kept in change.kept):
                 del self.view.mounts[path]

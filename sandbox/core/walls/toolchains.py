@@ -17,6 +17,7 @@ from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
 
 _TOOLCHAIN = Reason("toolchain")
+_MOST_PARTS = 100  # of one unpacked release
 _MOST_WRAPPERS = 300
 _LONGEST_WRAPPER = 4096
 
@@ -82,10 +83,8 @@ class Toolchains:
         self._view.add_links(trail)
         if os.path.exists(f"{os.path.dirname(path)}/../pyvenv.cfg"):  # its python is a link out of it
             self._add_folder_of_programs(real_path(os.path.dirname(path)))
-        if self._view.shows(trail.real) and self._view.at(trail.real).reason.kind not in (
-            "toolchain",
-            "set-up",
-        ):
+        shown_as = self._view.at(trail.real)
+        if shown_as.is_host and shown_as.reason.kind not in ("toolchain", "set-up"):
             return
         before, found, _ = trail.real.partition("/node_modules/")
         if found:  # packages need their siblings
@@ -95,7 +94,10 @@ class Toolchains:
         elif not self._view.shows(trail.real):
             self._add_distribution(folder)
         self.show(trail.real)
-        script = _start_of_script(trail.real)
+        self._add_what_script_runs(_start_of_script(trail.real))
+
+    def _add_what_script_runs(self, script: str) -> None:
+        """Its interpreter and, if it is a short wrapper, the programs that it names."""
         interpreter = next(iter(script[2:].partition("\n")[0].split()), "")
         if interpreter.startswith("/") and (beside := follow_if_reachable(os.path.dirname(interpreter))):
             self._add_folder_of_programs(beside.real)
@@ -128,7 +130,7 @@ class Toolchains:
         return bool(parts)
 
     def _parts_if_distribution(self, top: str) -> list[str]:
-        """An unpacked release is all tool. Dot-files are the user's, and so is a dot-folder in the home."""
+        """What to show of an unpacked release. Never dot-files, nor a dot-folder in the home: the user's."""
         home, table = self._folders.home, self._table
         is_users = (
             top in self._shared or within(home, top) or re.fullmatch(r"/\.[^/]*", top.removeprefix(home))
@@ -137,11 +139,11 @@ class Toolchains:
             return []
         names = os.listdir(top)
         has_sign = any(name.partition(".")[0].lower() in table["release_files"] for name in names)
-        if not (has_sign or re.search(r"\d\.\d", os.path.basename(top))) or {*names} & {
-            *table["never_whole"]
-        }:
+        is_release = has_sign or re.search(r"\d\.\d", os.path.basename(top))
+        if not is_release or set(names) & set(table["never_whole"]):
             return []
-        return [name for name in names if not name.startswith(".") and not names_credentials(name)][:100]
+        parts = [name for name in names if not name.startswith(".") and not names_credentials(name)]
+        return parts[:_MOST_PARTS]
 
     def _add_folder_of_programs(self, folder: str) -> None:
         if self._view.shows(folder) or self._view.is_plantable(folder):
@@ -161,7 +163,7 @@ class Toolchains:
         self.show(parent if folder.endswith("/node_modules/.bin") else folder)
 
     def _add_linked_programs(self, folder: str) -> None:
-        """In the user's own `bin`, a small script may stand for a link."""
+        """Follows the links in a folder on PATH, and in the user's own `bin` the wrapper scripts too."""
         room = _MOST_WRAPPERS if os.path.dirname(folder) in self._shared else 0
         for entry in os.scandir(folder) if os.access(folder, os.R_OK) else ():
             if not entry.is_symlink():
