@@ -16,6 +16,7 @@ DROPPED = "Not carried over"
 STRICTER = "Stricter than the source"
 MAX_RULES = 2000
 
+_LAUNCHERS_HINT = 'Shells may start; what they run is judged. "strict" would let more read-only commands run.'
 _OPERATOR = re.compile(r"[|&;<>`\n]|\$\(")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\\.""")
 
@@ -38,55 +39,78 @@ def carry_commands(
     """The last rule that matches decides, and `default` if none does. The source runs `built_in` unasked."""
     if len(rules) > MAX_RULES:
         raise SandboxError(f"more than {MAX_RULES:,} command rules")
-    carried: list[_CarriedRule] = []
-
-    def drop(doomed: list[_CarriedRule], reason: str) -> None:
-        for each in doomed:
-            carried.remove(each)
-            draft.note(DROPPED, f"{each.source.origin}: {reason}")
-
+    importer = _CommandImporter(draft, default, built_in)
     for rule in rules:
-        glob = rule.glob.replace("\N{NO-BREAK SPACE}", " ").strip()
-        overridden = f"{rule.origin} overrides it"
-        if not glob.strip("* "):
-            default, built_in = rule.decision, ()
-            drop([each for each in carried if each.source.decision != default], overridden)
-        elif rule.decision == "allow":
-            try:
-                allowed = _carry(rule, _allowing(glob))
-            except ValueError as error:
-                draft.note(DROPPED, f"{rule.origin}: {error}")
-                continue
-            restrictions = [each for each in carried if each.source.decision != "allow"]
-            drop([each for each in restrictions if fits(glob, each.source.glob)], overridden)
-            denials = [each for each in carried if each.source.decision == "deny"]
-            if any(covers(each.pattern, allowed.pattern) for each in denials):
-                draft.note(DROPPED, f"{rule.origin}: a deny rule has no exceptions here")
-            else:
-                carried.append(allowed)
-        else:
-            restrictions = list(_restricting(draft, rule, glob))
-            allows = [each for each in carried if each.source.decision == "allow"]
-            drop([a for a in allows if any(covers(r.pattern, a.pattern) for r in restrictions)], overridden)
-            if (start := _unnamed_start(glob, bool(restrictions))) is not None:
-                allows = [each for each in carried if each.source.decision == "allow"]
-                drop([a for a in allows if a.text.startswith(start)], f"{rule.origin} may override it")
-                default = "deny" if default == "deny" else "ask"
-                built_in = [text for text in built_in if not text.startswith(start)]
-                draft.note(DROPPED, f"{rule.origin}: a rule names one program; others it may match now ask")
-            carried += restrictions
+        importer.add(rule)
+    importer.write()
 
-    if default != "allow":
-        hint = 'Shells may start; what they run is judged. "strict" would let more read-only commands run.'
-        draft.add("extends", "launchers", hint)
-        draft.set("commands.default", default)
-        for text in built_in:
-            if not any(covers(each.pattern, parse_command_rule(text)) for each in carried):
-                draft.add("commands.shallow", text)
-                if text == "find":
-                    draft.add(f"commands.{default}", "find -delete")
-    for each in sorted(carried, key=lambda each: each.source.decision):
-        draft.add(f"commands.{each.source.decision}", each.text)
+
+class _CommandImporter:
+    """In the source a later rule overrides an earlier one. In a profile order counts for nothing.
+
+    So each rule that is added drops the earlier ones that it would have overridden.
+    """
+
+    def __init__(self, draft: Draft, default: Decision, built_in: Sequence[str]) -> None:
+        self._draft, self._default, self._built_in = draft, default, built_in
+        self._carried: list[_CarriedRule] = []
+
+    def add(self, rule: TextRule) -> None:
+        glob = rule.glob.replace("\N{NO-BREAK SPACE}", " ").strip()
+        if not glob.strip("* "):
+            self._default, self._built_in = rule.decision, ()
+            others = [each for each in self._carried if each.source.decision != rule.decision]
+            self._drop(others, f"{rule.origin} overrides it")
+        elif rule.decision == "allow":
+            self._add_allow(rule, glob)
+        else:
+            self._add_restriction(rule, glob)
+
+    def _add_allow(self, rule: TextRule, glob: str) -> None:
+        try:
+            allowed = _carry(rule, _allowing(glob))
+        except ValueError as error:
+            self._draft.note(DROPPED, f"{rule.origin}: {error}")
+            return
+        overridden = [each for each in self._with("ask", "deny") if fits(glob, each.source.glob)]
+        self._drop(overridden, f"{rule.origin} overrides it")
+        if any(covers(each.pattern, allowed.pattern) for each in self._with("deny")):
+            self._draft.note(DROPPED, f"{rule.origin}: a deny rule has no exceptions here")
+        else:
+            self._carried.append(allowed)
+
+    def _add_restriction(self, rule: TextRule, glob: str) -> None:
+        restrictions = list(_restricting(self._draft, rule, glob))
+        covered = [a for a in self._with("allow") if any(covers(r.pattern, a.pattern) for r in restrictions)]
+        self._drop(covered, f"{rule.origin} overrides it")
+        if (start := _unnamed_start(glob, bool(restrictions))) is not None:
+            in_doubt = [each for each in self._with("allow") if each.text.startswith(start)]
+            self._drop(in_doubt, f"{rule.origin} may override it")
+            self._default = "deny" if self._default == "deny" else "ask"
+            self._built_in = [text for text in self._built_in if not text.startswith(start)]
+            self._draft.note(DROPPED, f"{rule.origin}: a rule names one program; others it may match now ask")
+        self._carried += restrictions
+
+    def _with(self, *decisions: Decision) -> list[_CarriedRule]:
+        return [each for each in self._carried if each.source.decision in decisions]
+
+    def _drop(self, rules: list[_CarriedRule], reason: str) -> None:
+        for each in rules:
+            self._carried.remove(each)
+            self._draft.note(DROPPED, f"{each.source.origin}: {reason}")
+
+    def write(self) -> None:
+        draft, default = self._draft, self._default
+        if default != "allow":
+            draft.add("extends", "launchers", _LAUNCHERS_HINT)
+            draft.set("commands.default", default)
+            for text in self._built_in:
+                if not any(covers(each.pattern, parse_command_rule(text)) for each in self._carried):
+                    draft.add("commands.shallow", text)
+                    if text == "find":
+                        draft.add(f"commands.{default}", "find -delete")
+        for each in sorted(self._carried, key=lambda each: each.source.decision):
+            draft.add(f"commands.{each.source.decision}", each.text)
 
 
 def _carry(rule: TextRule, text: str) -> _CarriedRule:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import ImportedValue, PathImporter, carry_hosts
@@ -13,22 +13,10 @@ from sandbox.drafts.settings_json import strings, table
 _DEFAULTS: dict[str, Decision] = {"bypasspermissions": "allow", "auto": "allow", "dontask": "deny"}
 _MODES = ("default", "acceptedits", "plan", *_DEFAULTS)
 # It runs these without a prompt in every mode.
-_READ_ONLY: tuple[str, ...] = (
-    "cat",
-    "diff",
-    "du",
-    "echo",
-    "find",
-    "grep",
-    "head",
-    "ls",
-    "pwd",
-    "stat",
-    "tail",
-    "wc",
-    "which",
-)
-_READ_ONLY += ("git diff", "git log", "git show", "git status")
+_READ_ONLY = (
+    "cat", "diff", "du", "echo", "find", "grep", "head", "ls", "pwd", "stat", "tail", "wc", "which",
+    "git diff", "git log", "git show", "git status",
+)  # fmt: skip
 _READERS = ("read", "grep", "glob")
 _WRITERS = ("edit", "write", "multiedit", "notebookedit")
 
@@ -60,12 +48,8 @@ def convert(settings: dict[str, Any], paths: PathImporter, file: str) -> None:
     ]
     sandbox = table(settings.get("sandbox"), "sandbox")
     is_unprompted = sandbox.get("enabled") is True and sandbox.get("autoAllowBashIfSandboxed") is True
-    carry_commands(
-        draft,
-        commands,
-        "allow" if is_unprompted and mode != "plan" else _DEFAULTS.get(mode, "ask"),
-        _READ_ONLY,
-    )
+    default = "allow" if is_unprompted and mode != "plan" else _DEFAULTS.get(mode, "ask")
+    carry_commands(draft, commands, default, _READ_ONLY)
 
     if mode == "auto":
         draft.note(
@@ -124,7 +108,6 @@ def _carry_path(rule: _ClaudeRule, paths: PathImporter, root: str) -> None:
         else:
             paths.draft.note(DROPPED, f"{rule.origin}: another rule forbids every edit")
         return
-    key: Literal["hide", "protect"] = "hide" if reads else "protect"
-    paths.restrict(key, path, rule.origin)
+    paths.restrict("hide" if reads else "protect", path, rule.origin)
     if rule.decision == "ask":
         paths.draft.note(STRICTER, f"{rule.origin}: refused, since the sandbox does not ask about files")

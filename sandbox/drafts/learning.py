@@ -34,8 +34,6 @@ LONGEST_EXACT_RULE = 120
 UNHELPED = "Nothing to add for these"
 
 _WRITABLE_MOUNTS = ("write", "overlay", "scratch")
-
-
 _BROKER_KEYS = {"--remote": "git.remotes", "--push": "git.push", "--allow-request": "network.requests"}
 
 

@@ -40,10 +40,7 @@ def caution_for_command(argv: list[str]) -> str | None:
 
 
 def caution_for_host(host: str, reason: Reason) -> str | None:
-    if apparent_scope(parse_host(host)) != "public" or reason.kind in (
-        "address",
-        "private address",
-        "own address",
-    ):
+    was_refused_as_private = reason.kind in ("address", "private address", "own address")
+    if apparent_scope(parse_host(host)) != "public" or was_refused_as_private:
         return "an address in a private network, where services may hand out credentials"
     return None
