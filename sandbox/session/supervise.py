@@ -47,6 +47,7 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
         try:
             files = StoredSession(prepared, undo)
             run = Run(
+                loop,
                 _plan(prepared, files, bool(console))._replace(pipes=ties.pipes),
                 files,
                 spawner,

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from sandbox.core.errands.forks import detach
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, write_atomically
 from sandbox.core.gateway.plan import NetworkPlan
@@ -16,56 +17,56 @@ from sandbox.core.git.config import Entries
 from sandbox.core.ipc import errands
 from sandbox.core.ipc.channel import Channel
 from sandbox.core.ipc.errands import LONGEST_ERRAND, Errand, ErrandDone, ErrandFailed, ErrandReply
-from sandbox.core.linux import locks, process
+from sandbox.core.linux import locks
 from sandbox.core.linux.polling import poll_one
 from sandbox.core.walls.plan import MountPlan
 
 if TYPE_CHECKING:
     from sandbox.core.errands.programs import HostPrograms
 
+_HTTP = ("https", "http")
+_NOT_NEEDED = "this session has no use for that errand"
 
-class ErrandGround(NamedTuple):
-    """All that an errand goes by. It is fixed at the launch."""
+
+class ErrandContext(NamedTuple):
+    """All that an errand knows of its session. It is fixed at the launch."""
 
     network: NetworkPlan
     mounts: MountPlan
     folders: Folders
     environ: Mapping[str, str]
-    seconds: float
+    timeout: float  # in seconds, for each host program
     init_pid: int
 
 
-def run_errand(ground: ErrandGround, descriptors: Sequence[int]) -> NoReturn:
-    """In a new fork of the supervisor. The first descriptor leads to the gateway."""
+def run_errand(context: ErrandContext, descriptors: Sequence[int]) -> NoReturn:
+    """In a new fork of the supervisor. The descriptors are the gateway's socket and, for ssh, its stream."""
     try:
-        os.setsid()
-        process.set_name("sandbox-errand")
-        signal.set_wakeup_fd(-1)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-        process.close_all_but(descriptors)
+        detach("sandbox-errand", descriptors)
         for fd in descriptors:
             os.set_inheritable(fd, False)
-        threading.Thread(target=_end_with, args=[descriptors[0]], daemon=True).start()
-        gateway, runner = (
-            Channel[Errand](descriptors[0], Errand, LONGEST_ERRAND),
-            _ErrandRunner(ground, descriptors[1:]),
-        )
+        line, *streams = descriptors
+        threading.Thread(target=_end_at_hangup, args=[line], daemon=True).start()
+        gateway, runner = Channel[Errand](line, Errand, LONGEST_ERRAND), _ErrandRunner(context, streams)
         while True:
             errand = gateway.wait()
             try:
                 gateway.send(runner.run(errand))
             except (SandboxError, OSError) as error:
                 gateway.send(ErrandFailed(str(error)))
-            if descriptors[1:]:
+            if streams:
                 break  # the stream's reader waits for its end
     finally:
-        _end_with(None)
+        _end_group()
 
 
-def _end_with(gateway: int | None) -> NoReturn:
-    if gateway is not None:
-        poll_one(gateway, select.POLLRDHUP, None)
+def _end_at_hangup(gateway: int) -> NoReturn:
+    poll_one(gateway, select.POLLRDHUP, None)
+    _end_group()
+
+
+def _end_group() -> NoReturn:
+    """This process, and the programs that it has started."""
     try:
         os.killpg(os.getpid(), signal.SIGKILL)
     finally:
@@ -73,24 +74,24 @@ def _end_with(gateway: int | None) -> NoReturn:
 
 
 class _ErrandRunner:
-    def __init__(self, ground: ErrandGround, streams: Sequence[int]) -> None:
-        self._ground, self._streams = ground, streams
+    def __init__(self, context: ErrandContext, streams: Sequence[int]) -> None:
+        self._context, self._streams = context, streams
         self._locked: str | None = None
 
     @cached_property
     def _programs(self) -> "HostPrograms":
         from sandbox.core.errands.programs import HostPrograms
 
-        ground = self._ground
-        return HostPrograms(ground.mounts.view, ground.folders, ground.environ, ground.seconds)
+        context = self._context
+        return HostPrograms(context.mounts.view, context.folders, context.environ, context.timeout)
 
     def run(self, errand: Errand) -> ErrandReply:
-        ground, network = self._ground, self._ground.network
+        context, network = self._context, self._context.network
         match errand:
             case errands.PublishAuthority(certificate):
                 from sandbox.core.errands.trust import publish
 
-                publish(ground.mounts.trust_stores, ground.mounts.trust_folder, certificate)
+                publish(context.mounts.trust_stores, context.mounts.trust_folder, certificate)
             case errands.LockVault() if network.sign_ins:
                 locks.hold(f"{network.sign_ins.vault}.lock")
                 self._locked = network.sign_ins.vault
@@ -101,26 +102,23 @@ class _ErrandRunner:
             case errands.ReadAncestry(updates):
                 from sandbox.core.errands.histories import read_ancestries
 
-                return errands.Ancestries(read_ancestries(ground.init_pid, ground.mounts.project, updates))
+                return errands.Ancestries(read_ancestries(context.init_pid, context.mounts.project, updates))
             case errands.SignObject(payload) if network.git and network.git.door.signs:
                 from sandbox.core.errands.signing import sign
                 from sandbox.core.git.signing import SigningSettings
 
                 return sign(self._programs, SigningSettings.of(network.git.user), payload)
-            case errands.FetchGitLogin() | errands.ReadHttpSettings() if errand.address.scheme in (
-                "https",
-                "http",
-            ):
+            case errands.FetchGitLogin() | errands.ReadHttpSettings() if errand.address.scheme in _HTTP:
                 return self._ask_git(errand)
             case errands.ResolveSsh() | errands.RunSsh() if errand.address.scheme == "ssh":
                 return self._use_ssh(errand)
             case _:
-                raise SandboxError("this session has no use for that errand")
+                raise SandboxError(_NOT_NEEDED)
         return ErrandDone()
 
     def _fetch_secret(self, name: str) -> errands.FetchedSecret:
         what = f"credentials.{name}.from_command"
-        brokered = self._ground.network.brokered
+        brokered = self._context.network.brokered
         if not (argv := next((each.settings.from_command for each in brokered if each.name == name), ())):
             raise SandboxError(f"{what} is not set")
         self._programs.check_paths_in(" ".join(argv[1:]), what)
@@ -154,10 +152,10 @@ class _ErrandRunner:
         return ErrandDone()
 
     def _settings_for(self, address: RemoteAddress) -> tuple[Entries, str]:
-        """The user's as of the launch, and the address as the project spells it, with any user's name."""
-        git = self._ground.network.git
+        """The user's git config as of the launch, and the URL as the project has it, with any user name."""
+        git = self._context.network.git
         if not (git and git.door.carries_ssh and checked(address) == address):
-            raise SandboxError("this session has no use for that errand")
+            raise SandboxError(_NOT_NEEDED)
         return git.user, next(
             (each.url for each in git.named if each.address.key == address.key), str(address)
         )

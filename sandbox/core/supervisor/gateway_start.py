@@ -1,123 +1,147 @@
-"""The gateway's start, which with no network waits until something needs it, and the gateway's errands."""
+"""Connects the gateway to the other processes, and briefs it.
+
+With no network, the gateway starts *late*: when git first connects to the broker's port (its door), or a
+port is granted. Until then the supervisor holds the gateway's ends of its sockets, and makes the two sockets
+that the observer may ask for: the door, and one to hear name lookups on.
+"""
 
 import os
-import select
-import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
-from sandbox.core.ipc.channel import socket_pair
+from sandbox.core.errors import SandboxError
+from sandbox.core.ipc.channel import Channel, socket_pair
+from sandbox.core.ipc.messages import LookupSocket, OpenDoor
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.workers import Worker
+from sandbox.core.walls.launch import ProcessTree
+from sandbox.core.walls.seccomp import Filters
 
-_MOST_ERRANDS = 256  # the gateway keeps to far fewer
+if TYPE_CHECKING:
+    from sandbox.core.supervisor.errand_server import ErrandServer
+
+_SocketRequests = Channel[LookupSocket | OpenDoor]
 
 
 class GatewayLinks:
-    """Holds the gateway's ends of its sockets until it has started."""
-
     def __init__(
-        self, launch: LaunchPlan, briefing: Briefing, init_pid: int, recorder: int, observer: int | None
+        self, loop: Loop, launch: LaunchPlan, tree: ProcessTree, filters: Filters, start: Callable[[], None]
     ) -> None:
-        self._launch, self._briefing, self._init_pid = launch, briefing, init_pid
-        self._errands, theirs = socket_pair()
-        self._held = [recorder, theirs, *([] if observer is None else [observer])]
+        """`start` starts a late gateway, and must call `brief`."""
+        self._loop, self._launch, self._tree, self._filters, self._start = loop, launch, tree, filters, start
+        self._is_late = not launch.network.needs_gateway
+        # The gateway's descriptors, until it is briefed.
+        self._to_recorder: int | None = None
+        self._to_observer: int | None = None
         self._door: int | None = None
-        self._watch_door: Callable[[], None] = lambda: None  # until there is a loop
-        self._unwatch_door: Callable[[], None] = lambda: None
-        self._running: list[int] = []  # each errand's process leads a group
+        self._socket_requests: _SocketRequests | None = None
+        self._errands: ErrandServer | None = None  # once it is briefed
 
-    def open_door(self, inside: socket.socket) -> None:
-        """Raises OSError, as when a program inside has taken the port."""
-        assert self._launch.network.git
-        with inside:
-            inside.bind(("127.0.0.1", self._launch.network.git.door.port))
-            inside.listen(socket.SOMAXCONN)
-            self._door = inside.detach()
-        self._held.insert(2, self._door)
-        self._watch_door()
+    def connect_recorder(self) -> int:
+        """Returns the recorder's end."""
+        theirs, self._to_recorder = socket_pair()
+        return theirs
 
-    @property
-    def has_open_door(self) -> bool:
-        return self._door is not None
+    def connect_observer(self) -> list[int]:
+        """Returns the observer's ends: to us if the gateway is late, and to the gateway."""
+        to_gateway, self._to_observer = socket_pair()
+        if not self._is_late:
+            return [to_gateway]
+        to_us, ours = socket_pair()
+        self._socket_requests = requests = _SocketRequests(ours, LookupSocket | OpenDoor, limit=100)
+        self._loop.watch(ours, partial(self._make_sockets, requests, {LookupSocket, OpenDoor}))
+        return [to_us, to_gateway]
 
-    def brief(self, gateway: Worker) -> None:
-        self._unwatch_door()
-        self._held.insert(0, self._briefing.secrets_for_gateway())
-        gateway.send(self._briefing.for_gateway(self._door is not None), self._held)
-        self.let_go()
+    def open_door_at_launch(self) -> None:
+        """Where no observer will ask for it in time."""
+        if self._is_late and (self._launch.network.trusts_at_once or self._to_observer is None):
+            try:
+                self._open_door()
+            except OSError as error:
+                raise SandboxError(
+                    f"cannot open git's door ({error.strerror}); --net none needs none"
+                ) from None
 
-    def let_go(self) -> None:
-        """The recorder waits for the end of each socket."""
-        while self._held:
-            os.close(self._held.pop())
-        self._door = None
+    def start_now(self) -> None:
+        with suppress(OSError):  # a port can be granted without the door
+            self._open_door()
+        self._start()
 
-    def serve_until_ready(self, gateway: Worker) -> None:
-        poller = select.poll()
-        for fd in (self._errands, gateway.fileno()):
-            poller.register(fd, select.POLLIN)
-        gateway.send_backlog()
-        while gateway.fileno() not in dict(poller.poll()) and self._start_errand():
-            pass
+    def brief(self, gateway: Worker, briefing: Briefing) -> None:
+        from sandbox.core.supervisor.errand_server import ErrandServer
 
-    def watch(self, loop: Loop, start: Callable[[], None]) -> None:
-        def hear() -> None:
-            if not self._start_errand():
-                loop.watch(self._errands)
+        ours, to_errands = socket_pair()
+        self._errands = ErrandServer(self._loop, ours, self._launch, self._tree.init_pid)
+        secrets = briefing.secrets_for_gateway()
+        ends = [secrets, self._to_recorder, to_errands, self._door, self._to_observer]
+        gateway.send(briefing.for_gateway(self._door is not None), [fd for fd in ends if fd is not None])
+        os.close(secrets)
+        os.close(to_errands)
+        self._close_held()
 
-        def watch_door() -> None:
-            if door := self._door:
-                loop.watch(door, start)
-                self._unwatch_door = partial(loop.watch, door)
+    def serve_errands_until_ready(self, gateway: Worker) -> None:
+        assert self._errands
+        self._errands.serve_until_ready(gateway)
 
-        loop.watch(self._errands, hear)
-        self._watch_door = watch_door
-        watch_door()
+    def reap_errands(self) -> None:
+        if self._errands:
+            self._errands.reap()
 
-    def _start_errand(self) -> bool:
-        """False once the gateway is gone. Nothing that it says is read here."""
-        with closing(socket.socket(fileno=os.dup(self._errands))) as errands:
-            data, descriptors, _, _ = socket.recv_fds(errands, 1, 2)
-        self.reap()
-        if descriptors and len(self._running) < _MOST_ERRANDS:
-            with suppress(OSError):  # the gateway takes the closed socket for a failure
-                self._running.append(os.fork() or self._become_errand(descriptors))
-        for fd in descriptors:
-            os.close(fd)
-        return bool(data)
-
-    def _become_errand(self, descriptors: list[int]) -> int:
-        try:
-            from sandbox.core.errands.runner import ErrandGround, run_errand
-
-            policy, mounts, network, _, folders, environ, *_ = self._launch
-            seconds = policy.session.helper_timeout
-            run_errand(ErrandGround(network, mounts, folders, environ, seconds, self._init_pid), descriptors)
-        finally:
-            os._exit(1)
-
-    def reap(self) -> None:
-        for pid in list(self._running):
-            if os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                self._end(pid)
+    def stop_making_sockets(self) -> None:
+        if self._socket_requests:
+            self._socket_requests.close()
 
     def close(self) -> None:
-        self.let_go()
-        for pid in list(self._running):
-            self._end(pid)
+        self._close_held()
+        if self._errands:
+            self._errands.close()
 
-    def _end(self, pid: int) -> None:
-        """What it started is ours too, once it has gone."""
-        self._running.remove(pid)
-        os.kill(pid, signal.SIGKILL)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-        with suppress(ChildProcessError):
-            while os.waitpid(-pid, os.WNOHANG)[0]:
-                pass
+    def _close_held(self) -> None:
+        """The recorder waits for the end of each socket."""
+        if self._door is not None:
+            self._loop.watch(self._door)
+        for fd in (self._to_recorder, self._to_observer, self._door):
+            if fd is not None:
+                os.close(fd)
+        self._to_recorder = self._to_observer = self._door = None
+
+    def _open_door(self) -> None:
+        """Unless it is open or not needed. Raises OSError, as when a program inside has taken the port."""
+        git, is_briefed = self._launch.network.git, self._errands is not None
+        if not git or is_briefed or self._door is not None:
+            return
+        with self._socket_inside(socket.SOCK_STREAM) as door:
+            door.bind(("127.0.0.1", git.door.port))
+            door.listen(socket.SOMAXCONN)
+            self._door = door.detach()
+        self._loop.watch(self._door, self._start)
+
+    def _make_sockets(self, observer: _SocketRequests, unmade: set[type]) -> None:
+        """Each once. The observer can make no socket itself, and goes on without one that we cannot make."""
+        try:
+            requests = observer.receive()
+        except EOFError:
+            return self._loop.watch(observer.fileno())
+        for request in (each for each in requests if type(each) in unmade):
+            unmade.remove(type(request))
+            with ExitStack() as made, suppress(ConnectionError):
+                descriptors = []
+                with suppress(OSError):
+                    if isinstance(request, OpenDoor):
+                        self._open_door()
+                    else:
+                        lookups = made.enter_context(self._socket_inside(socket.SOCK_DGRAM))
+                        descriptors.append(lookups.fileno())
+                observer.post(request, descriptors)
+
+    def _socket_inside(self, kind: int) -> socket.socket:
+        from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
+
+        maker = SocketMaker(self._tree.init_pid, self._filters.workers["socket maker"], False)
+        with closing(maker):
+            return maker.make(NamespaceSide.SANDBOX, socket.AF_INET, kind)

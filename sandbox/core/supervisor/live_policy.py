@@ -306,7 +306,9 @@ class LivePolicy:
             )
             plan = plan._replace(access=access._replace(remotes=tuple(remotes)))
         network = plan.with_registries(self.current.network)._replace(host_ports=self._host_ports)
-        self._run.broadcast(RulesChanged(self.current.commands, network, plan.access, plan.brokered_remotes))
+        self._run.change_rules(
+            RulesChanged(self.current.commands, network, plan.access, plan.brokered_remotes)
+        )
 
 
 def _parse(about: About, text: str, denying: bool = False) -> object:

@@ -4,29 +4,17 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable
-from functools import partial
-from socket import AF_INET, SOCK_DGRAM, SOCK_STREAM, socket
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
 from sandbox.core.folders import WORKBENCH
-from sandbox.core.ipc.channel import Channel, socket_pair
+from sandbox.core.ipc.channel import socket_pair
 from sandbox.core.ipc.control_messages import Ending
 from sandbox.core.ipc.events import Event
-from sandbox.core.ipc.messages import (
-    Finish,
-    LookupSocket,
-    OpenDoor,
-    PortPair,
-    Ready,
-    RecordClosed,
-    Role,
-    RulesChanged,
-    TreeEnded,
-)
+from sandbox.core.ipc.messages import Finish, PortPair, Ready, RecordClosed, Role, RulesChanged, TreeEnded
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.beneath import open_in_root
-from sandbox.core.linux.network_namespace import NamespaceSide, SocketMaker
 from sandbox.core.policy.layers import require_enforceable
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.gateway_start import GatewayLinks
@@ -60,6 +48,7 @@ class Cause(NamedTuple):
 class Run:
     def __init__(
         self,
+        loop: Loop,
         launch: LaunchPlan,
         files: SessionFiles,
         spawner: Spawner,
@@ -73,15 +62,12 @@ class Run:
         """
         require_kernel_features()
         require_enforceable(launch.policy)
-        self.launch, self.files = launch, files
+        self._loop, self.launch, self.files = loop, launch, files
         self.workers: dict[Role, Worker] = {}
         self.closing_notes: list[str] = []
-        self._socket_requests: Channel[LookupSocket | OpenDoor] | None = None
         self.published: tuple[PortPair, ...] = ()  # at the launch
-        self._gateway: GatewayLinks | None = None
-        self._start_late: Callable[[], None] = lambda: None  # until there is a loop
         self._workers_module = spawner.module
-        self._rules: RulesChanged | None = None  # the latest
+        self._rules: RulesChanged | None = None  # the latest, for a gateway that starts late
         self.filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
         self.traces = HostTraces(launch.mounts, launch.folders, files.path)
@@ -93,34 +79,29 @@ class Run:
         except BaseException:
             self.traces.remove_mount_points()
             raise
-        wanted: dict[Role, bool] = {
-            "gateway": launch.network.needs_gateway or launch.network.trusts_at_once,
-            "observer": tree.listener is not None,
-            "recorder": True,
-        }
+        self._links = GatewayLinks(loop, launch, tree, self.filters, self._start_late_gateway)
         pending = None
         try:
-            roles = [role for role in wanted if wanted[role]]
-            pending = PendingWorkers(spawner, roles, files.lock, (tree.pid, tree.fileno()))
+            pending = PendingWorkers(spawner, self._first_roles(), files.lock, tree)
             self._build(pending)
-            self._brief(pending)
+            pending.collect(self.workers)
+            self._brief()
             self.traces.begin_visits()
             meanwhile()
             self._await_workers()
             self._program = _find_command(launch.mounts, tree.init_pid)  # it may be in a held path's copy
         except BaseException:
-            tree.wait()
-            with contextlib.suppress(SandboxError):
-                if pending:
-                    pending.collect(self.workers)
-            for worker in self.workers.values():
-                worker.end(patience=0)
-                worker.reap()
-            if self._gateway:
-                self._gateway.close()
-            self.traces.end_visits()
-            self.traces.remove_mount_points()
+            self._abandon(pending)
             raise
+
+    def _first_roles(self) -> list[Role]:
+        network = self.launch.network
+        wanted: dict[Role, bool] = {
+            "gateway": network.needs_gateway or network.trusts_at_once,
+            "observer": self.tree.listener is not None,
+            "recorder": True,
+        }
+        return [role for role in wanted if wanted[role]]
 
     def _build(self, pending: PendingWorkers) -> None:
         plan, tree = self.launch.mounts, self.tree
@@ -134,107 +115,66 @@ class Run:
         if self.filters.pause:
             require_readable_memory(tree.init_pid)
 
+    @cached_property
+    def _briefing(self) -> Briefing:
+        return Briefing(self.launch, self.files, self.filters, self.tree)
+
+    def _brief(self) -> None:
+        """Each worker gets its settings, and its ends of the sockets between them. The slowest goes first."""
+        from_observer, to_recorder = socket_pair()
+        of_recorder, of_observer = [from_observer, self._links.connect_recorder()], [to_recorder]
+        self.workers["recorder"].send(self._briefing.for_recorder(), of_recorder)
+        if self.tree.listener is not None:
+            of_observer = [self.tree.listener, to_recorder, *self._links.connect_observer()]
+            self.workers["observer"].send(self._briefing.for_observer(), of_observer)
+        for fd in (*of_recorder, *of_observer):
+            os.close(fd)
+        self._links.open_door_at_launch()
+        if gateway := self.workers.get("gateway"):
+            self._links.brief(gateway, self._briefing)
+
     def _await_workers(self) -> None:
-        if self._gateway and self.launch.network.trusts_at_once:
-            self._gateway.serve_until_ready(self.workers["gateway"])
+        if self.launch.network.trusts_at_once:  # an errand must first add its certificate authority
+            self._links.serve_errands_until_ready(self.workers["gateway"])
         for worker in self.workers.values():
             if not isinstance(ready := next(worker.listen(None), None), Ready):
                 raise SandboxError(self._complaint() or f"the {worker.role} died")
             self.published += ready.published
 
-    def _brief(self, pending: PendingWorkers) -> None:
-        """Each worker gets its orders, and its ends of the sockets between them."""
-        briefing, listener = Briefing(self.launch, self.files, self.filters, self.tree), self.tree.listener
-        network = self.launch.network
-        is_late = not network.needs_gateway
-        from_observer, observer_out = socket_pair()
-        from_gateway, gateway_out = socket_pair()
-        to_gateway, to_observer = socket_pair()
-        pending.collect(self.workers)
-        # The slowest first.
-        self.workers["recorder"].send(briefing.for_recorder(), [from_observer, from_gateway])
-        to_door, at_door = socket_pair() if is_late else (None, None)
-        if listener:
-            ends = [listener, observer_out, to_gateway, *filter(None, [to_door])]
-            self.workers["observer"].send(briefing.for_observer(), ends)
-        observer = os.dup(at_door or to_observer) if listener else None
-        self._gateway = GatewayLinks(self.launch, briefing, self.tree.init_pid, os.dup(gateway_out), observer)
-        if is_late and network.git and (network.trusts_at_once or not listener):  # else the observer asks
-            try:
-                self._gateway.open_door(self._socket_inside(SOCK_STREAM))
-            except OSError as error:
-                raise SandboxError(
-                    f"cannot open git's door ({error.strerror}); --net none needs none"
-                ) from None
-        if gateway := self.workers.get("gateway"):
-            self._gateway.brief(gateway)
-        if is_late:
-            self._socket_requests = Channel(os.dup(to_observer), LookupSocket | OpenDoor, limit=100)
-        used = (
-            from_observer,
-            observer_out,
-            from_gateway,
-            gateway_out,
-            to_gateway,
-            to_observer,
-            to_door,
-            at_door,
-        )
-        for fd in filter(None, (listener, *used)):
-            os.close(fd)
-
-    def watch(self, loop: Loop, hear: Callable[[Worker], None]) -> None:
+    def _abandon(self, pending: PendingWorkers | None) -> None:
+        """After a launch that failed."""
+        self.tree.wait()
+        if pending:
+            with contextlib.suppress(SandboxError):
+                pending.collect(self.workers)
         for worker in self.workers.values():
-            worker.watch(loop, partial(hear, worker))
-        assert self._gateway
-        self._start_late = partial(self._start_gateway, loop, hear, self._gateway)
-        self._gateway.watch(loop, self._start_late)
-        if observer := self._socket_requests:
-            loop.watch(
-                observer.fileno(), partial(self._make_sockets, loop, observer, {LookupSocket, OpenDoor})
-            )
+            worker.end(patience=0)
+            worker.reap()
+        self._links.close()
+        self.traces.end_visits()
+        self.traces.remove_mount_points()
+
+    def watch(self, hear: Callable[[Worker], None]) -> None:
+        """Before the loop's first turn. `hear` is called for each worker that has something to say."""
+        self._hear = hear
+        for worker in self.workers.values():
+            worker.watch(self._loop, partial(hear, worker))
 
     def gateway(self) -> Worker:
+        """Starts it, if it has not been needed so far."""
         if "gateway" not in self.workers:
-            assert self._gateway
-            if self.launch.network.git and not self._gateway.has_open_door:
-                with contextlib.suppress(OSError):
-                    self._gateway.open_door(self._socket_inside(SOCK_STREAM))
-            self._start_late()
+            self._links.start_now()
         return self.workers["gateway"]
 
-    def _start_gateway(self, loop: Loop, hear: Callable[[Worker], None], links: "GatewayLinks") -> None:
+    def _start_late_gateway(self) -> None:
         """From a new interpreter, since this process holds the user's keys by now."""
-        spawner, tree = start_spawner(self._workers_module, may_hold_keys=True), self.tree
-        PendingWorkers(spawner, ["gateway"], self.files.lock, (tree.pid, tree.fileno())).collect(self.workers)
-        links.brief(gateway := self.workers["gateway"])
-        gateway.watch(loop, partial(hear, gateway))
+        spawner = start_spawner(self._workers_module, may_hold_keys=True)
+        PendingWorkers(spawner, ["gateway"], self.files.lock, self.tree).collect(self.workers)
+        gateway = self.workers["gateway"]
+        self._links.brief(gateway, self._briefing)
+        gateway.watch(self._loop, partial(self._hear, gateway))
         if self._rules:
             gateway.send(self._rules)
-
-    def _make_sockets(
-        self, loop: Loop, observer: Channel[LookupSocket | OpenDoor], unmade: set[type]
-    ) -> None:
-        """Each once. The observer can make no socket itself, and goes on without one that we cannot make."""
-        try:
-            requests = observer.receive()
-        except EOFError:
-            return loop.watch(observer.fileno())
-        for request in (each for each in requests if type(each) in unmade):
-            unmade.remove(type(request))
-            with contextlib.ExitStack() as made, contextlib.suppress(ConnectionError):
-                descriptors = []
-                with contextlib.suppress(OSError):
-                    if isinstance(request, LookupSocket):
-                        descriptors.append(made.enter_context(self._socket_inside(SOCK_DGRAM)).fileno())
-                    elif self._gateway and "gateway" not in self.workers:
-                        self._gateway.open_door(self._socket_inside(SOCK_STREAM))
-                observer.post(request, descriptors)
-
-    def _socket_inside(self, kind: int) -> socket:
-        maker = SocketMaker(self.tree.init_pid, self.filters.workers["socket maker"], False)
-        with contextlib.closing(maker):
-            return maker.make(NamespaceSide.SANDBOX, AF_INET, kind)
 
     def paused_calls(self) -> dict[str, int]:
         return dict(self.filters.numbers) if self.filters.pause else {}
@@ -245,10 +185,10 @@ class Run:
     def record(self, happened: Event) -> None:
         self.workers["recorder"].send(Batch([happened]))
 
-    def broadcast(self, message: RulesChanged | Finish) -> None:
-        self._rules = message if isinstance(message, RulesChanged) else self._rules
+    def change_rules(self, rules: RulesChanged) -> None:
+        self._rules = rules
         for worker in self._guards():
-            worker.send(message)
+            worker.send(rules)
 
     def _guards(self) -> list[Worker]:
         """The workers that judge the tree's acts: all but the recorder."""
@@ -258,18 +198,16 @@ class Run:
         if problem := self.files.store_problem():
             raise SandboxError(problem)
         self.files.tick()
-        if self._gateway:
-            self._gateway.reap()
+        self._links.reap_errands()
 
     def finish(self, cause: Cause) -> Ending:
         outcome = self.tree.wait()
-        if self._socket_requests:
-            self._socket_requests.close()  # nobody will answer any more
-        self.broadcast(Finish())
+        self._links.stop_making_sockets()  # or the observer might wait for one
+        for worker in self._guards():
+            worker.send(Finish())
         for worker in self._guards():
             worker.end(_WORKER_PATIENCE)
-        if self._gateway:
-            self._gateway.close()
+        self._links.close()
         self.files.release_home()
         self.traces.remove_mount_points()
         # A failing worker kills the tree, so its failure comes before what became of bubblewrap.

@@ -18,6 +18,7 @@ from sandbox.core.linux.polling import poll_one
 from sandbox.core.linux.process import children, read_proc
 from sandbox.core.supervisor.loop import Callback, Loop
 from sandbox.core.supervisor.spawner import Spawner
+from sandbox.core.walls.launch import ProcessTree
 
 LONGEST_BACKLOG = 16 << 20
 _CATCH_UP_SECONDS = 30
@@ -149,10 +150,7 @@ class Worker:
 class PendingWorkers:
     """Asked for before bubblewrap builds, so that somebody is left to end the tree if we are killed."""
 
-    def __init__(
-        self, spawner: Spawner, roles: Sequence[Role], lock: int, bubblewrap: tuple[int, int]
-    ) -> None:
-        """`bubblewrap` is its pid and its pidfd."""
+    def __init__(self, spawner: Spawner, roles: Sequence[Role], lock: int, tree: ProcessTree) -> None:
         self._spawner = spawner
         self._channel: Channel[Forked] = Channel(spawner.requests, Forked)
         self._asked: list[Worker] = []
@@ -160,7 +158,7 @@ class PendingWorkers:
             ours, theirs = socket_pair()
             self._asked.append(Worker(role, ours))
             with contextlib.suppress(ConnectionError):
-                self._channel.post(Fork(role, bubblewrap[0]), [theirs, lock, bubblewrap[1]])
+                self._channel.post(Fork(role, tree.pid), [theirs, lock, tree.fileno()])
             os.close(theirs)
         self._channel.socket.shutdown(socket.SHUT_WR)
 

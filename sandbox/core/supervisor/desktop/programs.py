@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from sandbox.core.errands.forks import detach
 from sandbox.core.errands.programs import HostPrograms
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux import process
@@ -43,12 +44,7 @@ def in_background(
 
 def _work(launch: LaunchPlan, work: Callable[[HostPrograms], bytes], client: int | None) -> NoReturn:
     try:
-        os.setsid()
-        process.set_name("sandbox-desktop")
-        signal.set_wakeup_fd(-1)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-        process.close_all_but([] if client is None else [client])
+        detach("sandbox-desktop", [] if client is None else [client])
         signal.alarm(_SECONDS)
         try:
             reply = b"0" + work(HostPrograms(launch.mounts.view, launch.folders, launch.environ, _SECONDS))
