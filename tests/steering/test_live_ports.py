@@ -104,6 +104,15 @@ def test_a_port_that_cannot_be_granted_gets_one_line(host, shell):
     assert "nothing to revoke" in host.sandbox("revoke", "--publish", "3000", refused=True).stderr
 
 
+def test_a_gateway_that_cannot_start_refuses_each_grant_and_the_session_goes_on(host, shell):
+    host.env["HTTPS_PROXY"] = "socks5://127.0.0.1:1080"
+    session = shell()
+    for _ in range(2):
+        with pytest.raises(api.SandboxError, match="not http://"):
+            session.grant(publish=[3000])
+    assert status_of(session, "true") == 0
+
+
 def test_a_server_that_starts_is_offered_for_publishing(host):
     with Tmux(host) as tmux, socket.create_server(("127.0.0.1", 3000)):
         tmux.start(SANDBOX, "run", "python3", write(host.project / "server.py", SERVER), "one")

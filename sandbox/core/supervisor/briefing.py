@@ -97,11 +97,19 @@ class Briefing:
             ignore_rules=global_excludes(self._launch.folders.home, self._launch.environ),
         )
 
-    def for_gateway(self, has_open_door: bool) -> GatewayStart:
+    def network_for_gateway(self) -> NetworkPlan:
+        """With the host's proxy and certificates, which a launch with no network has not read.
+
+        Raises SandboxError.
+        """
+        network = self._launch.network
+        is_unread = not (network.needs_gateway or network.network.switched_off)
+        return add_host_settings(network, self._launch.environ) if is_unread else network
+
+    def for_gateway(self, network: NetworkPlan, has_open_door: bool) -> GatewayStart:
         """It writes no file, and reads only what finds names and checks certificates."""
         from sandbox.core.gateway.relay.link import link_requests
 
-        network = self._with_host_settings()
         # A network manager replaces the file that this link leads to.
         resolver = os.path.dirname(follow_partly("/etc/resolv.conf")[0].real)
         certificates = [*network.read, *(path for paths in network.authorities for path in paths.split(":"))]
@@ -124,21 +132,15 @@ class Briefing:
             has_open_door=has_open_door,
         )
 
-    def secrets_for_gateway(self) -> int:
+    def secrets_for_gateway(self, network: NetworkPlan) -> int:
         """A file in memory. With a registry's CA bundle, they would not fit into a socket."""
         from sandbox.core.gateway.proxy_settings import proxy_variables
 
-        network, file = self._with_host_settings(), memfd_create("secrets")
+        file = memfd_create("secrets")
         keys = [credential.for_gateway() for credential in network.brokered]
         proxies = proxy_variables(self._launch.environ) if network.proxies else {}
         os.pwrite(file, encode(GatewaySecrets(keys, proxies, network.logins), LONGEST_MESSAGE), 0)
         return file
-
-    def _with_host_settings(self) -> NetworkPlan:
-        """For git's door alone, the launch has left them unread."""
-        network = self._launch.network
-        is_unread = not (network.needs_gateway or network.network.switched_off)
-        return add_host_settings(network, self._launch.environ) if is_unread else network
 
     def _own_code(self) -> Iterable[str]:
         """Not all of Python's prefix, which may be the user's ~/.local."""

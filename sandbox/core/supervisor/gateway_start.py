@@ -13,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.ipc.channel import Channel, socket_pair
 from sandbox.core.ipc.messages import LookupSocket, OpenDoor
 from sandbox.core.supervisor.briefing import Briefing
@@ -72,14 +73,15 @@ class GatewayLinks:
             self._open_door()
         self._start()
 
-    def brief(self, gateway: Worker, briefing: Briefing) -> None:
+    def brief(self, gateway: Worker, briefing: Briefing, network: NetworkPlan) -> None:
         from sandbox.core.supervisor.errand_server import ErrandServer
 
         ours, to_errands = socket_pair()
         self._errands = ErrandServer(self._loop, ours, self._launch, self._tree.init_pid)
-        secrets = briefing.secrets_for_gateway()
+        start = briefing.for_gateway(network, self._door is not None)
+        secrets = briefing.secrets_for_gateway(network)
         ends = [secrets, self._to_recorder, to_errands, self._door, self._to_observer]
-        gateway.send(briefing.for_gateway(self._door is not None), [fd for fd in ends if fd is not None])
+        gateway.send(start, [fd for fd in ends if fd is not None])
         os.close(secrets)
         os.close(to_errands)
         self._close_held()

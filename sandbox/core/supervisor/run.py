@@ -131,7 +131,7 @@ class Run:
             os.close(fd)
         self._links.open_door_at_launch()
         if gateway := self.workers.get("gateway"):
-            self._links.brief(gateway, self._briefing)
+            self._links.brief(gateway, self._briefing, self._briefing.network_for_gateway())
 
     def _await_workers(self) -> None:
         if self.launch.network.trusts_at_once:  # an errand must first add its certificate authority
@@ -168,10 +168,11 @@ class Run:
 
     def _start_late_gateway(self) -> None:
         """From a new interpreter, since this process holds the user's keys by now."""
+        network = self._briefing.network_for_gateway()  # first, so that its error leaves no idle worker
         spawner = start_spawner(self._workers_module, may_hold_keys=True)
         PendingWorkers(spawner, ["gateway"], self.files.lock, self.tree).collect(self.workers)
         gateway = self.workers["gateway"]
-        self._links.brief(gateway, self._briefing)
+        self._links.brief(gateway, self._briefing, network)
         gateway.watch(self._loop, partial(self._hear, gateway))
         if self._rules:
             gateway.send(self._rules)
