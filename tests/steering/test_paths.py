@@ -1,14 +1,18 @@
 """Paths that are granted to a running session, and taken away again."""
 
+import contextlib
 import os
 import re
+from pathlib import Path
 
+import psutil
 import pytest
 
 from sandbox import api
 from tests.network.inside import fields
 from tests.support.host import eventually, write
-from tests.support.sessions import events, output_of, status_of
+from tests.support.sessions import events, latest, output_of, status_of
+from tests.support.workers import worker
 
 
 def replace(path, text):
@@ -136,6 +140,24 @@ def test_reading_becomes_writing_and_reading_again(host, shell, sibling):
     session.revoke(read=[sibling])
     session.grant(write=[sibling])
     assert output_of(session, "touch ../lib/c; ls ../lib") == "a\nc\ncode.py\n"
+
+
+def test_the_supervisor_keeps_one_descriptor_for_each_revoked_tree(host, sibling):
+    with host.start("run", "sh", "-c", "echo ready; exec sleep 600") as client:
+        client.stdout.readline()
+        supervisor, counts = psutil.Process(worker(client, "recorder").ppid()), []
+        with latest(host) as session:
+            for _ in range(3):
+                session.grant(read=[sibling])
+                session.revoke(read=[sibling])
+                counts.append(sum(not link.startswith("socket:") for link in open_in(supervisor)))
+    assert counts[2] - counts[1] == 1
+
+
+def open_in(process):
+    for fd in Path(f"/proc/{process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            yield os.readlink(fd)
 
 
 @pytest.mark.parametrize("place", ["notes/a.txt", "../elsewhere/deep/a.txt"], ids=["home", "outside"])

@@ -28,7 +28,7 @@ class LiveView:
         self._run, self._repairs, self._plan = run, repairs, launch.mounts
         self._planner = Replanner(launch.mounts, launch.policy.filesystem, launch.folders, launch.plan_with)
         self.grants: PathGrants = grants_in(launch.mounts.view)
-        self._on_lids: set[str] = set()  # mounts that hide nothing, and so may be moved
+        self._movable: set[str] = set()  # mounts on a placeholder of ours, which hide nothing
 
     def check(self, is_grant: bool, access: Access, rule: Rule) -> str:
         """Returns its real path. Raises SandboxError."""
@@ -56,25 +56,39 @@ class LiveView:
 
     def carry_out(self, change: PlanChange) -> list[int]:
         """While the observer is halted. Returns the recorder's detour, if any. Raises SandboxError."""
-        top, view, repairs, base = change.top, self._plan.view, self._repairs, change.mounts[0]
-        is_revocation = base.reason.kind == "revoked"
-        covered = repairs.granted.get(top)
-        if covered is None and view.shows(top):
-            with contextlib.suppress(OSError):
-                covered = repairs.look_at(top)
+        covered = self._open_mount_at(change.top)
+        try:
+            return self._graft(change, covered)
+        finally:
+            if covered is not None:
+                os.close(covered)
+
+    def _open_mount_at(self, top: str) -> int | None:
+        """That of an earlier grant even if the sandbox has moved it."""
+        if top in self._repairs.granted:
+            return os.dup(self._repairs.granted[top])
+        with contextlib.suppress(OSError):
+            return self._repairs.look_at(top) if self._plan.view.shows(top) else None
+        return None
+
+    def _graft(self, change: PlanChange, covered: int | None) -> list[int]:
+        top, view, repairs = change.top, self._plan.view, self._repairs
+        is_revocation = change.mounts[0].reason.kind == "revoked"
         if is_revocation and not (covered and os.fstat(covered).st_nlink):
             self._plan.take(change)  # the host has removed it, and the mount with it
-            repairs.granted.pop(top, None)
+            repairs.forget_grant(top)
             return []
         self._run.traces.prepare_for(change)
         copied = [
-            path for path in change.kept if view.shows(os.path.dirname(path)) and path not in self._on_lids
+            path for path in change.kept if view.shows(os.path.dirname(path)) and path not in self._movable
         ]
         mounts = [each for each in change.mounts if within(each.path, top) and not each.is_deferred]
         wanted = Graft(mounts, change.kept, copied, covered, is_revocation and top in repairs.granted)
         grafted = graft(self._run.tree.init_pid, self._run.launch.folders.made(WORKBENCH), wanted)
-        self._on_lids.update(change.kept)
-        repairs.covered += [(top, covered)] if covered and view.shows(top) else []
+        self._movable.update(change.kept)
+        if covered and view.shows(top):
+            repairs.covered.append((top, os.dup(covered)))
+        repairs.forget_grant(top)
         repairs.granted[top] = grafted.top
         for path in repairs.granted.keys() & copied:
             repairs.covered.append((path, repairs.granted[path]))
@@ -90,10 +104,11 @@ class LiveView:
         root = self._repairs.look_at("/")
         users = [f"{name} (pid {pid})" for pid, name in users_of(root, top, kept)]
         os.close(root)
-        named = ", ".join(users[:_USERS_NAMED]) + f" and {len(users) - _USERS_NAMED} more" * bool(
-            users[_USERS_NAMED:]
-        )
+        if not users:
+            return []
+        more = f" and {len(users) - _USERS_NAMED} more" if len(users) > _USERS_NAMED else ""
         return [
-            f"still in {top}, or with a file of it open: {named}. Until it leaves, such a process can "
-            "read all there that is not hidden, and write to a file that it has open for writing"
-        ] * bool(users)
+            f"still in {top}, or with a file of it open: {', '.join(users[:_USERS_NAMED])}{more}. "
+            "Until it leaves, such a process can read all there that is not hidden, "
+            "and write to a file that it has open for writing"
+        ]

@@ -79,6 +79,10 @@ class Repairs:
         self._take_in(change.mounts, change.pins)
         self.catch_up()
 
+    def forget_grant(self, path: str) -> None:
+        if path in self.granted:
+            os.close(self.granted.pop(path))
+
     def look_at(self, path: str) -> int:
         """A descriptor of what the sandbox has there now."""
         return open_beneath(self._root, path[1:], os.O_PATH)
