@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import socket
+import time
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -19,6 +20,7 @@ from tests.support.model_server import FINAL, ModelServer
 from tests.support.providers import Providers
 from tests.support.servers import Internet
 from tests.support.terminal import Tmux
+from tests.support.workers import altered
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg=="
@@ -74,6 +76,30 @@ def test_a_link_opens_after_a_yes_and_its_callback_comes_inside(host, desktop):
         assert "\n0\n" in tmux.wait_for("Serving HTTP") and desktop.calls("xdg-open") == [link]
         assert "Directory listing" in host.outside("curl", "-s", "http://localhost:4567/").stdout
     assert fields(host.events(action="desktop"), "door", "subject") == [("link", "auth.example.com")]
+
+
+def test_a_lasting_no_covers_every_link_to_that_host(host, desktop):
+    script = "xdg-open 'https://example.com?a'; xdg-open 'https://EXAMPLE.com#b'; echo over; cat"
+    with terminal(host, *desktop.flags, "sh", "-c", script) as tmux:
+        tmux.wait_for("[n] no")
+        tmux.type("d")
+        tmux.wait_for("over")
+    assert fields(host.events(action="answer"), "by") == [("prompt",), ("an earlier answer",)]
+
+
+def test_a_callback_that_could_not_be_published_revokes_nothing_later(host, desktop):
+    link = "https://auth.example.com/a?redirect_uri=http://localhost:4567/"
+    sooner = "from sandbox.core.supervisor.desktop import desktop; desktop.CALLBACK_SECONDS = 2"
+    script = f"xdg-open '{link}'; echo over; cat"
+    with Tmux(host, rows=40, columns=120) as tmux:
+        with socket.create_server(("127.0.0.1", 4567)):
+            tmux.start(*altered(host, "", sooner), SANDBOX, "run", *desktop.flags, "sh", "-c", script)
+            tmux.answer("y")
+            tmux.wait_for("the link was not opened")
+        with api.find(cwd=host.project, env=host.env) as session:
+            session.grant(publish=[4567])
+            time.sleep(2.5)
+            assert session.published() == [(4567, 4567)]
 
 
 @pytest.mark.parametrize(

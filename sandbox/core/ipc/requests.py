@@ -1,5 +1,6 @@
 """What a session asks a person, and the answers that it takes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -9,7 +10,7 @@ from sandbox.core.text import printable, shorten
 
 Scope = Literal["once", "session", "always"]
 
-# A program that was written for these would approve the others unread. It gets them only if it asks.
+# The default for programs: one that knows only these two kinds would approve the others unread.
 FIRST_KINDS: tuple[About, ...] = ("command", "host")
 EVERY_KIND: tuple[About, ...] = get_args(About)
 # The section and the key of a profile to which a lasting yes adds its rule.
@@ -52,7 +53,7 @@ class _RequestTuple(NamedTuple):
 
 
 class Request(_RequestTuple):
-    """Programs unpack it as these nine fields, so what it has gained since are attributes only."""
+    """Programs unpack it as a tuple of nine, so any further field is an attribute only."""
 
     folder: str | None = None  # in which a command would run
     executable: str | None = None  # the file that would really run
@@ -102,7 +103,9 @@ class Request(_RequestTuple):
 
 
 def refusal_of(kind: About, grant: str, subject: str) -> str:
-    return f"{kind} {grant or (subject.split('/', 3)[2] if kind == 'link' else subject)}"
+    if kind == "link":
+        subject = re.split("[/?#]", subject)[2].lower()  # its host
+    return f"{kind} {grant or subject}"
 
 
 def checked_kinds(kinds: Sequence[str]) -> tuple[About, ...]:

@@ -1,6 +1,7 @@
-"""Serves the doors, and tells the user of what waits for them.
+"""Opens links and pastes images for the sandbox, and tells the user of waiting requests and new servers.
 
-A client inside sends one line: `link URL`, `types` or `image TYPE`. It gets 0 and the result, or 1 and why.
+A client inside connects to a unix socket, the door, and sends one line: `link URL`, `types` or `image TYPE`.
+It gets 0 and the result, or 1 and why.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from typing import NamedTuple
 from sandbox.core.errands.programs import HostPrograms
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.control_messages import ControlMessage, Notice
-from sandbox.core.ipc.events import DoorUsed
+from sandbox.core.ipc.events import DoorUsed, Grantable
 from sandbox.core.ipc.messages import Answered, Listening, Question
 from sandbox.core.ipc.requests import Request
 from sandbox.core.policy.model import Rule, Verdict
@@ -35,7 +36,7 @@ MOST_LOOKS = 8  # at the clipboard's types, for one press of the key
 _QUIET_SECONDS = 10  # between notifications
 _OFFER_SECONDS = 1.5  # a test's server is gone by then
 _TCP_LISTEN = "0A"
-_OF_A_DESKTOP = {"DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS"}
+_DESKTOP_VARIABLES = {"DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS"}
 
 
 class DesktopHost(NamedTuple):
@@ -66,7 +67,7 @@ class Desktop:
         self._looks_left = 0
 
     def notify(self, waiting: Sequence[Request]) -> None:
-        has_desktop = _OF_A_DESKTOP & self._run.launch.environ.keys()
+        has_desktop = _DESKTOP_VARIABLES & self._run.launch.environ.keys()
         if self._settings.notify and has_desktop and time.monotonic() - self._notified_at > _QUIET_SECONDS:
             self._notified_at, first = time.monotonic(), waiting[0]
             title = (
@@ -77,17 +78,20 @@ class Desktop:
             programs.in_background(self._loop, self._run.launch, partial(programs.notify, title, body))
 
     def offer_port(self, listening: Listening) -> None:
-        def offer() -> None:
-            port, ports = listening.port, self._host.steering().ports
-            if port not in (each.inside for each in ports.published) and port in _listening_in(
-                self._run.tree.init_pid
-            ):
-                who = os.path.basename((listening.actor and listening.actor.program) or "a program")
-                flag = f"--publish {'0:' * (port < 1024 or port in _listening_in(os.getpid()))}{port}"
-                advice = f"to reach it: sandbox grant {self._run.files.id} {flag}"
-                self._host.announce(Notice(f"{shorten(who, 20)} listens on {port}; {advice}", False, True))
+        self._loop.later(_OFFER_SECONDS, partial(self._offer_port, listening))
 
-        self._loop.later(_OFFER_SECONDS, offer)
+    def _offer_port(self, listening: Listening) -> None:
+        port, published = listening.port, self._host.steering().ports.published
+        if any(each.inside == port for each in published):
+            return
+        if port not in _listening_in(self._run.tree.init_pid):
+            return
+        who = os.path.basename((listening.actor and listening.actor.program) or "a program")
+        is_free_on_host = port >= 1024 and port not in _listening_in(os.getpid())
+        advice = f"sandbox grant {self._run.files.id} --publish {port if is_free_on_host else f'0:{port}'}"
+        self._host.announce(
+            Notice(f"{shorten(who, 20)} listens on {port}; to reach it: {advice}", False, True)
+        )
 
     def serve(self, listener: socket.socket) -> None:
         with contextlib.suppress(BlockingIOError, ConnectionError):
@@ -125,9 +129,10 @@ class Desktop:
         except ValueError as error:
             return self._refuse(client, str(error))
         client.on_answer = partial(self._open_link, client, link)
-        content = [f"host {link.host}"] + [
-            f"for {CALLBACK_SECONDS // 60} minutes, localhost:{link.callback} then leads into the sandbox"
-        ] * bool(link.callback)
+        content = [f"host {link.host}"]
+        if link.callback:
+            minutes = CALLBACK_SECONDS // 60
+            content.append(f"for {minutes} minutes, localhost:{link.callback} then leads into the sandbox")
         verdict = Verdict("ask", Reason("unconfirmed", "a link in your browser"))
         self._host.ask(client, Question(0, "link", link.url, verdict, "", None, content=tuple(content)))
 
@@ -136,23 +141,23 @@ class Desktop:
             return self._refuse(client, f"the link was not opened: {answer.reason}")
         self._loop.watch(client.end.fileno())
         steering, port = self._host.steering(), link.callback
-
-        def go_on(result: list[str] | SandboxError) -> None:
-            if isinstance(result, SandboxError):
-                self._host.announce(
-                    Notice(f"the link was not opened, since it could not return: {result}", True)
-                )
-                return self._refuse(client, f"the link was not opened: {result}")
-            self._run.record(DoorUsed("link", link.host))
-            self._hand_over(client, partial(programs.open_link, link.url))
-
         if not port or (port, port) in steering.ports.published:
-            return go_on([])
-        rule = Rule(str(port), "a link's callback")
-        steering.submit("grant", [("publish", rule)], go_on)
-        self._loop.later(
-            CALLBACK_SECONDS, lambda: steering.submit("revoke", [("publish", rule)], lambda _: None)
-        )
+            return self._start_browser(client, link)
+        callback: list[tuple[Grantable, Rule]] = [("publish", Rule(str(port), "a link's callback"))]
+
+        def on_published(result: list[str] | SandboxError) -> None:
+            if isinstance(result, SandboxError):
+                notice = Notice(f"the link was not opened, since it could not return: {result}", True)
+                self._host.announce(notice)
+                return self._refuse(client, f"the link was not opened: {result}")
+            self._loop.later(CALLBACK_SECONDS, lambda: steering.submit("revoke", callback, lambda _: None))
+            self._start_browser(client, link)
+
+        steering.submit("grant", callback, on_published)
+
+    def _start_browser(self, client: _DoorClient, link: Link) -> None:
+        self._run.record(DoorUsed("link", link.host))
+        self._hand_over(client, partial(programs.open_link, link.url))
 
     def _paste(self, client: _DoorClient, kind: str | None) -> None:
         if (press := self._host.pasted_at()) != self._press:
