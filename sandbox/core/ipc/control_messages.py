@@ -59,6 +59,11 @@ class Grant(ControlMessage, tag="grant"):
     commands: list[str]
     others: tuple[tuple[Grantable, str], ...] = ()
 
+    @property
+    def rules(self) -> list[tuple[Grantable, str]]:
+        hosts: list[tuple[Grantable, str]] = [("host", text) for text in self.hosts]
+        return [*hosts, *(("command", text) for text in self.commands), *self.others]
+
 
 class Revoke(Grant, tag="revoke"):
     pass

@@ -7,7 +7,7 @@ A yes covers what was shown and no more. Askers share a request only if all that
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.control_messages import ControlMessage, RequestSettled, RequestWaits
@@ -15,8 +15,10 @@ from sandbox.core.ipc.events import About, Ask, AskAnswered, Event, Outcome, Rep
 from sandbox.core.ipc.messages import Answered, Question
 from sandbox.core.ipc.requests import REASONS, REFUSALS, Request, Scope
 from sandbox.core.policy.model import Verdict
-from sandbox.core.supervisor.live_policy import LivePolicy
 from sandbox.core.text import duration
+
+if TYPE_CHECKING:
+    from sandbox.core.supervisor.live_policy import LivePolicy
 
 MOST_REQUESTS = 100
 NOBODY = "nobody is attached"
@@ -24,7 +26,7 @@ _EARLIER = "an earlier answer"
 
 
 class AwaitsAnswer(Protocol):
-    """A worker, or a door of the supervisor's own."""
+    """A worker, or a client inside that wants a link opened."""
 
     def send(self, message: Answered) -> None: ...
 
@@ -61,8 +63,12 @@ class _OpenRequest:
 
 class Approvals:
     def __init__(
-        self, policy: LivePolicy, record: Callable[[Event], None], announce: Callable[[ControlMessage], None]
+        self,
+        policy: Callable[[], "LivePolicy"],
+        record: Callable[[Event], None],
+        announce: Callable[[ControlMessage], None],
     ) -> None:
+        """`policy` is called only once there is a request: most sessions never load it."""
         self._policy = policy
         self._record = record
         self._announce = announce
@@ -70,14 +76,15 @@ class Approvals:
         self._numbers = itertools.count(1)
         self._listed: set[int] = set()  # by the last `pending`, and not answered in reply to it
 
-    def show(
-        self, send: Callable[[ControlMessage], None], kinds: Sequence[About], as_list: bool = False
-    ) -> None:
+    def show(self, send: Callable[[ControlMessage], None], kinds: Sequence[About]) -> None:
         for each in self._of(kinds).values():
             each.shown = len(each.askers)
             send(RequestWaits(**each.request().to_json()))
-        if as_list:
-            self._listed = set(self._of(kinds))
+
+    def show_list(self, send: Callable[[ControlMessage], None], kinds: Sequence[About]) -> None:
+        """For `pending`. A yes with no number then holds only for one of these."""
+        self.show(send, kinds)
+        self._listed = set(self._of(kinds))
 
     def _of(self, kinds: Sequence[About]) -> dict[int, _OpenRequest]:
         return {number: each for number, each in self._open.items() if each.question.kind in kinds}
@@ -85,7 +92,7 @@ class Approvals:
     def ask(self, worker: AwaitsAnswer, question: Question, patience: float | None) -> None:
         """`patience` is how long to wait for an answer, if not as long as the policy says."""
         asker = _Asker(worker, question)
-        if self._policy.has_granted(question):  # it was on its way when the grant was made
+        if self._policy().has_granted(question):  # it was on its way when the grant was made
             asker.tell(True, REASONS["session"])
             return
         for each in self._open.values():
@@ -106,7 +113,7 @@ class Approvals:
                 actor=question.actor,
             )
         )
-        if refusal := self._policy.refusal_for(question):
+        if refusal := self._policy().refusal_for(question):
             self._settle(opened, "no", refusal, _EARLIER)
         elif patience == 0:
             self._settle(opened, "no", NOBODY)
@@ -141,11 +148,11 @@ class Approvals:
             )
         reply = request.effect_of(reply)
         if reply in ("session", "always"):
-            self._policy.grant_answer(request.kind, request.grant, always=reply == "always")
+            self._policy().grant_answer(request.kind, request.grant, always=reply == "always")
         elif reply == "no" and refuses != "once":
-            self._policy.refuse(request.refusal, always=refuses == "always")
+            self._policy().refuse(request.refusal, always=refuses == "always")
         elif reply == "once" and request.kind == "host":
-            self._policy.hosts_allowed_once.add(request.subject)
+            self._policy().hosts_allowed_once.add(request.subject)
         covered = chosen.shown if reply == "once" else len(chosen.askers)
         chosen.askers, unshown = chosen.askers[:covered], chosen.askers[covered:]
         self._listed.discard(chosen.number)
@@ -157,10 +164,10 @@ class Approvals:
 
     def settle_granted(self) -> None:
         for each in list(self._open.values()):
-            if self._policy.has_granted(each.question):
+            if self._policy().has_granted(each.question):
                 self._listed.discard(each.number)
                 self._settle(each, "session", REASONS["session"])
-            elif refusal := self._policy.refusal_for(each.question):
+            elif refusal := self._policy().refusal_for(each.question):
                 self._settle(each, "no", refusal, _EARLIER)
 
     def refuse_all(self, reason: str) -> None:
@@ -168,7 +175,7 @@ class Approvals:
             self._settle(each, "no", reason)
 
     def overdue(self) -> list[Request]:
-        """At each tick: those that have waited through a whole one, so for a person. Each comes once."""
+        """Call it at each tick. It gives each request once, after a whole tick in which nobody answered."""
         for each in self._open.values():
             each.ticks += 1
         return [each.request() for each in self._open.values() if each.ticks == 2]
@@ -177,7 +184,7 @@ class Approvals:
         """The wait counts only while no terminal shows the prompt."""
         now = time.monotonic()
         for each in list(self._open.values()):
-            limit = each.patience or self._policy.current.session.ask_timeout
+            limit = each.patience or self._policy().current.session.ask_timeout
             if attended:
                 each.unattended_since = now
             elif now - each.unattended_since >= limit:

@@ -3,14 +3,16 @@
 import contextlib
 import os
 import signal
+from typing import TYPE_CHECKING
 
 from sandbox.core.errors import TIMED_OUT
-from sandbox.core.policy.model import Policy
-from sandbox.core.supervisor import limits
-from sandbox.core.supervisor.cgroup import Cgroup
+from sandbox.core.linux.process import read_proc
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.text import duration
+
+if TYPE_CHECKING:
+    from sandbox.core.supervisor.limits import LimitWatch
 
 KILLED = 128 + signal.SIGKILL
 
@@ -26,28 +28,29 @@ _FOR_THE_JOB = {
 
 
 class Lifetime:
-    def __init__(self, loop: Loop, run: Run, policy: Policy) -> None:
+    def __init__(self, loop: Loop, run: Run) -> None:
         self.cause: Cause | None = None  # the first one stands
         self.over = False
         self._loop = loop
         self._run = run
-        self._policy = policy
-        self._meter: limits.LimitMeter | None = None
+        self._policy = run.launch.policy
+        self._limits: LimitWatch | None = None
         self._undelivered: list[tuple[int, bool]] = []
         loop.watch(run.tree.fileno(), self._on_tree_end)
 
     def release(self) -> None:
         wanted = self._policy.limits
         if wanted.memory or wanted.processes:
-            self._meter = limits.start_meter(wanted, self._run.tree.init_pid)
-            self._loop.later(limits.SAMPLE_SECONDS, self._measure)
+            from sandbox.core.supervisor.limits import LimitWatch
+
+            self._limits = LimitWatch(self._loop, wanted, self._run.tree.init_pid, self._on_exceeded)
         self._run.release()
         if wanted.timeout:
             self._loop.later(wanted.timeout, self._time_out)
 
     @property
     def cgroup(self) -> str | None:
-        return self._meter.folder if isinstance(self._meter, Cgroup) else None
+        return self._limits.cgroup if self._limits else None
 
     def send_signal(self, number: int, whole_job: bool = False) -> None:
         self._undelivered.append((signal.Signals(number), whole_job or number in _FOR_THE_JOB))
@@ -55,9 +58,10 @@ class Lifetime:
 
     def is_stopped(self) -> bool:
         """The command is not our child, so no wait(2) can tell us."""
+        if (pid := self._run.tree.command_pid()) is None:
+            return False
         try:
-            with open(f"/proc/{self._run.tree.command_pid()}/stat", "rb") as file:
-                return file.read().rpartition(b") ")[2].startswith(b"T")
+            return read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
         except OSError:
             return False
 
@@ -75,8 +79,8 @@ class Lifetime:
         self._run.tree.kill()
 
     def close(self) -> None:
-        if self._meter:
-            self._meter.close()
+        if self._limits:
+            self._limits.close()
 
     def _deliver(self) -> None:
         pid = self._run.tree.command_pid()
@@ -94,11 +98,10 @@ class Lifetime:
         message = f"it reached its time limit of {duration(self._policy.limits.timeout or 0)}"
         self.ask_to_end(Cause("timeout", message, TIMED_OUT))
 
-    def _measure(self) -> None:
-        if self._meter and (reason := self._meter.exceeded()):
-            self.end_now(Cause(reason, limits.describe(self._policy.limits, reason), KILLED))
-        self._loop.later(limits.SAMPLE_SECONDS, self._measure)
+    def _on_exceeded(self, reason: str, message: str) -> None:
+        self.end_now(Cause(reason, message, KILLED))
 
     def _on_tree_end(self) -> None:
-        self._measure()  # it may have been the kernel that ended it, at a cgroup's limit
+        if self._limits:
+            self._limits.check()  # it may have been the kernel that ended it, at a cgroup's limit
         self.over = True

@@ -2,22 +2,16 @@
 
 import contextlib
 import os
-from typing import Protocol
+from collections.abc import Callable
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.process import children
 from sandbox.core.policy.model import LimitSettings
 from sandbox.core.supervisor import cgroup
+from sandbox.core.supervisor.loop import Loop
 from sandbox.core.text import size
 
 SAMPLE_SECONDS = 0.2
-
-
-class LimitMeter(Protocol):
-    def exceeded(self) -> str | None:
-        """`memory` or `processes`, once that limit is passed."""
-
-    def close(self) -> None: ...
 
 
 def method() -> str:
@@ -26,21 +20,35 @@ def method() -> str:
     return f"psutil, sampled every {SAMPLE_SECONDS}s (a guard): no cgroup is delegated here"
 
 
-def start_meter(limits: LimitSettings, init_pid: int) -> LimitMeter:
-    """Call it while the command is still held."""
-    try:
-        if parent := cgroup.find_parent():
-            # Bubblewrap's outer process stays outside, and so lives to report a kill at the limit.
-            return cgroup.Cgroup(parent, limits, [init_pid, *children(init_pid)])
-        return _ProcMeter(limits, init_pid)
-    except OSError as error:
-        raise SandboxError(f"cannot set up the limits on memory and processes: {error}") from None
+class LimitWatch:
+    def __init__(
+        self, loop: Loop, limits: LimitSettings, init_pid: int, on_exceeded: Callable[[str, str], None]
+    ) -> None:
+        """Make it while the command is still held. `on_exceeded` gets `memory` or `processes`, and why."""
+        self._loop, self._limits, self._on_exceeded = loop, limits, on_exceeded
+        self._meter: cgroup.Cgroup | _ProcMeter
+        self.cgroup: str | None = None
+        try:
+            if parent := cgroup.find_parent():
+                # Bubblewrap's outer process stays outside, and so lives to report a kill at the limit.
+                self._meter = cgroup.Cgroup(parent, limits, [init_pid, *children(init_pid)])
+                self.cgroup = self._meter.folder
+            else:
+                self._meter = _ProcMeter(limits, init_pid)
+        except OSError as error:
+            raise SandboxError(f"cannot set up the limits on memory and processes: {error}") from None
+        loop.later(SAMPLE_SECONDS, self.check)
 
+    def check(self) -> None:
+        exceeded = self._meter.exceeded()
+        if exceeded == "memory":
+            self._on_exceeded(exceeded, f"it reached its memory limit of {size(self._limits.memory or 0)}")
+        elif exceeded:
+            self._on_exceeded(exceeded, f"it reached its limit of {self._limits.processes} processes")
+        self._loop.later(SAMPLE_SECONDS, self.check)
 
-def describe(limits: LimitSettings, reason: str) -> str:
-    if reason == "memory":
-        return f"it reached its memory limit of {size(limits.memory or 0)}"
-    return f"it reached its limit of {limits.processes} processes"
+    def close(self) -> None:
+        self._meter.close()
 
 
 class _ProcMeter:

@@ -1,52 +1,49 @@
 """The policy of a running session: the files as last loaded, with this session's grants and revocations."""
 
-import os
-import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Literal
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.globs import within
 from sandbox.core.ipc.events import About, Grantable, Reload, RuleChange
 from sandbox.core.ipc.messages import Question, RulesChanged
 from sandbox.core.ipc.requests import GRANTED_IN, REFUSALS, refusal_of
-from sandbox.core.linux.links import real_path
-from sandbox.core.policy.command_pattern import parse_command_rule
+from sandbox.core.policy.command_pattern import CommandPattern, covers, parse_command_rule
 from sandbox.core.policy.commands import GRANTED
+from sandbox.core.policy.hosts import HostRule, judge_host, parse_host_rule
 from sandbox.core.policy.model import Policy, RemoteSettings, Rule, Rules
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.settings import KINDS
-from sandbox.core.policy.trust import PROJECT_FILE
+from sandbox.core.supervisor import reloading
+from sandbox.core.supervisor.policy_files import PolicyFiles
+from sandbox.core.supervisor.reloading import allow_rules
 from sandbox.core.supervisor.run import Run
 
 REVOKED = "revoked in this session"
 
-# Which file a path leads to, and when that last changed. No program can set a change time back.
-Stamp = tuple[int, int, int] | None
+Action = Literal["grant", "revoke"]
 
 
 class LivePolicy:
     def __init__(
         self,
         run: Run,
+        files: PolicyFiles,
         notify: Callable[[str, bool], None],
-        steer: Callable[[Literal["grant", "revoke"], list[tuple[Grantable, Rule]]], None],
+        steer: Callable[[Action, list[tuple[Grantable, Rule]]], None],
     ) -> None:
         """`steer` is given the paths and ports that a reload adds or takes away."""
-        self._steer, self._host_ports = steer, run.launch.network.network.host_ports
-        self._refused: set[str] = set()
-        self._unrefused: set[str] = set()
-        self.current = self._loaded = self._on_disk = run.launch.policy
-        self._launch = run.launch
-        self._run = run
-        self._notify = notify
+        self._run, self._launch, self._files = run, run.launch, files
+        self._notify, self._steer = notify, steer
+        self._on_disk = run.launch.policy  # as last read
+        self._loaded = self._on_disk  # without the edits that need a restart
+        self.current = self._loaded  # with this session's grants and revocations
+        self._host_ports = run.launch.network.network.host_ports
+        self._refused: set[str] = set()  # by an answer in this session
+        self._unrefused: set[str] = set()  # granted since, whatever `session.refuse` lists
         self._granted: dict[About, dict[object, str]] = {about: {} for about in GRANTED_IN}
         self._revoked: dict[About, set[object]] = {about: set() for about in GRANTED_IN}
         self._denied_hosts: dict[object, str] = {}
         self.hosts_allowed_once: set[str] = set()  # HOST:PORT; their connections may still be open
-        self._stamps = {path: _stamp(path) for path in self.current.files}
-        self._exposed = {path: stamp for path, stamp in self._stamps.items() if self._is_exposed(path)}
-        self._unsettled = False
 
     def has_granted(self, question: Question) -> bool:
         return question.grant in self._granted.get(question.kind, {}).values()
@@ -56,20 +53,18 @@ class LivePolicy:
         wanted = refusal_of(question.kind, question.grant, question.subject)
         if wanted in self._refused:
             return REFUSALS["session"]
-        listed = (rule for rule in self._loaded.session.refuse if rule.text == wanted not in self._unrefused)
-        if rule := next(listed, None):
-            return REFUSALS["always"] if rule.origin == "answer" else f"{rule.source} refuses it"
+        for rule in self._loaded.session.refuse:
+            if rule.text == wanted and wanted not in self._unrefused:
+                return REFUSALS["always"] if rule.origin == "answer" else f"{rule.source} refuses it"
         return None
 
     def refuse(self, refusal: str, always: bool) -> None:
         if always:
-            from sandbox.core.supervisor.standing_answers import remember
-
-            remember(self._launch.folders, self._launch.mounts.project, None, refusal)
+            self._remember(None, refusal)
         self._refused.add(refusal)
         self._unrefused.discard(refusal)
 
-    def check(self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]]) -> None:
+    def check(self, action: Action, rules: list[tuple[About, str]]) -> None:
         for about, text in rules:
             if about not in GRANTED_IN:
                 raise SandboxError(f"no rule can allow a {about}")
@@ -78,9 +73,7 @@ class LivePolicy:
             else:
                 self._check_revoke(about, self._as_listed(about, text))
 
-    def change(
-        self, action: Literal["grant", "revoke"], rules: list[tuple[About, str]], host_ports: tuple[int, ...]
-    ) -> None:
+    def change(self, action: Action, rules: list[tuple[About, str]], host_ports: tuple[int, ...]) -> None:
         """After `check`."""
         self._host_ports = host_ports
         for about, text in rules:
@@ -90,77 +83,46 @@ class LivePolicy:
                 self._revoke(about, self._as_listed(about, text))
             self._run.record(RuleChange(action, about, text, Reason("rule", text)))
         self._publish()
-        self._exposed = {
-            path: stamp for path, stamp in self._stamps.items() if self._is_exposed(path)
-        } | self._exposed
+        self._files.note_exposed()
 
     def grant_answer(self, about: About, text: str, always: bool) -> None:
         if always:
-            from sandbox.core.supervisor.standing_answers import remember
-
-            remember(self._launch.folders, self._launch.mounts.project, about, text)
+            self._remember(about, text)
         self._grant(about, text)
         self._publish()
 
-    def reload_if_edited(self) -> None:
-        """Waits until two looks agree, since a file that an editor is still saving may be empty."""
-        stamps = {path: _stamp(path) for path in self._stamps}
-        if stamps != self._stamps:
-            self._stamps, self._unsettled = stamps, True
-        elif self._unsettled:
-            self._unsettled = False
-            try:
-                self._reload()
-            except (SandboxError, OSError) as error:
-                self._report(f"the policy stays as it was: {error}", "failed")
+    def _remember(self, about: About | None, rule: str) -> None:
+        from sandbox.core.supervisor.standing_answers import remember
 
-    def _reload(self) -> None:
-        self._refuse_exposed_edits()
-        edited = self._launch.read_policy()
-        self._refuse_exposed_edits()
-        for path in set(edited.files) - self._stamps.keys():
-            self._stamps[path] = _stamp(path)
-            if self._is_exposed(path):
-                self._exposed[path] = self._stamps[path]
+        remember(self._launch.folders, self._launch.mounts.project, about, rule)
+
+    def reload(self) -> None:
+        try:
+            self._take_edits(self._files.read())
+        except (SandboxError, OSError) as error:
+            self._report(f"the policy stays as it was: {error}", "failed")
+
+    def _take_edits(self, edited: Policy) -> None:
         if edited == self._on_disk:
             self._report("policy reloaded; nothing changed", quietly=True)
             return
         self._on_disk, old = edited, self._loaded
-        new = old._replace(
-            layers=edited.layers,
-            files=edited.files,
-            floor=edited.floor,
-            filesystem=old.filesystem._replace(read=edited.filesystem.read, write=edited.filesystem.write),
-            session=old.session._replace(refuse=edited.session.refuse),
-        )
-        if old.session.observe != "basic":
-            new = new._replace(commands=edited.commands)
-        if self._has_network():
-            live = {
-                key: getattr(edited.network, key) for key in ("mode", "allow", "deny", "unlisted", "requests")
-            }
-            new = new._replace(network=old.network._replace(**live))
-        if self._has_remotes():
-            new = new._replace(git=edited.git._replace(sign=old.git.sign))
-            if not self._has_network():
-                new = new._replace(
-                    network=old.network._replace(deny=edited.network.deny, requests=edited.network.requests)
-                )
-        network = new.network._replace(host_ports=edited.network.host_ports, publish=edited.network.publish)
-        self._loaded = new = new._replace(network=network)
+        self._loaded = new = reloading.with_edits(old, edited, self._has_network(), self._has_remotes())
         self._publish()
-        before, now = _paths_and_ports(old), _paths_and_ports(new)
-        for key in (key for key in before if key not in now):
-            self._steer("revoke", [(key[0], before[key])])
-        for key in (key for key in now if key not in before):
-            self._steer("grant", [(key[0], now[key])])
-        if waiting := _differences(new, edited):
+        before, now = reloading.paths_and_ports(old), reloading.paths_and_ports(new)
+        for (about, text), rule in before.items():
+            if (about, text) not in now:
+                self._steer("revoke", [(about, rule)])
+        for (about, text), rule in now.items():
+            if (about, text) not in before:
+                self._steer("grant", [(about, rule)])
+        if waiting := reloading.differences(new, edited):
             self._report(
                 f"policy reloaded, but a change to {', '.join(waiting)} needs a restart", restart=waiting
             )
         else:
             # Our own record of an "always" answer needs no announcement.
-            self._report("policy reloaded", quietly=_rules_of(new) == _rules_of(old))
+            self._report("policy reloaded", quietly=reloading.rules_of(new) == reloading.rules_of(old))
 
     def _report(
         self,
@@ -172,21 +134,6 @@ class LivePolicy:
         self._run.record(Reload(message, restart or [], outcome=outcome))
         if not quietly:
             self._notify(message, outcome == "failed" or bool(restart))
-
-    def _is_exposed(self, path: str) -> bool:
-        """Whether the sandbox may be able to write a policy file that no trust record vouches for."""
-        plan, folders = self._launch.mounts, self._launch.folders
-        return path != f"{plan.project}/{PROJECT_FILE}" and any(
-            plan.view.is_plantable(each)
-            and not within(each, folders.config)
-            and not within(each, folders.state)
-            for each in (path, real_path(path))
-        )
-
-    def _refuse_exposed_edits(self) -> None:
-        for path, stamp in self._exposed.items():
-            if _stamp(path) != stamp:
-                raise SandboxError(f"{path} changed where the sandbox may write, so using it needs a restart")
 
     def _has_network(self) -> bool:
         return self._launch.network.can_grant_hosts
@@ -224,7 +171,7 @@ class LivePolicy:
 
     def _check_revoke(self, about: About, text: str) -> None:
         if not self._is_listed(about, text) and not (about == "host" and self._is_reached(text)):
-            latest = dict.fromkeys(rule.text for rule in _allow_rules(self.current, about)[-10:])
+            latest = dict.fromkeys(rule.text for rule in allow_rules(self.current, about)[-10:])
             rules = ", ".join(map(repr, latest)) or "none"
             raise SandboxError(f"nothing to revoke: {text!r} is not allowed by a rule (the latest: {rules})")
 
@@ -244,7 +191,7 @@ class LivePolicy:
         return next(listed, text)
 
     def _is_listed(self, about: About, text: str) -> bool:
-        return _parse(about, text) in (_parse(about, rule.text) for rule in _allow_rules(self.current, about))
+        return _parse(about, text) in (_parse(about, rule.text) for rule in allow_rules(self.current, about))
 
     def _is_reached(self, text: str) -> bool:
         revoked = _parse("host", text)
@@ -294,17 +241,16 @@ class LivePolicy:
         self.current = self._effective()
         plan = self._launch.network
         if plan.git and self._has_remotes():
-            access, settings = plan.git.access(self.current.git), self.current.git
             # A rule for pushes confirms its remote, but not against a revocation.
-            revoked = plan.git.access(
-                RemoteSettings(tuple(Rule(str(each), REVOKED) for each in self._revoked["remote"]))
+            revocations = tuple(Rule(str(each), REVOKED) for each in self._revoked["remote"])
+            revoked = dict(plan.git.access(RemoteSettings(revocations)).remotes)
+            access = plan.git.access(self.current.git)
+            remotes = tuple(
+                (remote, rule)
+                for remote, rule in access.remotes
+                if rule in self.current.git.remotes or remote not in revoked
             )
-            remotes = (
-                each
-                for each in access.remotes
-                if each[1] in settings.remotes or each[0] not in dict(revoked.remotes)
-            )
-            plan = plan._replace(access=access._replace(remotes=tuple(remotes)))
+            plan = plan._replace(access=access._replace(remotes=remotes))
         network = plan.with_registries(self.current.network)._replace(host_ports=self._host_ports)
         self._run.change_rules(
             RulesChanged(self.current.commands, network, plan.access, plan.brokered_remotes)
@@ -312,8 +258,6 @@ class LivePolicy:
 
 
 def _parse(about: About, text: str, denying: bool = False) -> object:
-    from sandbox.core.policy.hosts import parse_host_rule
-
     try:
         if about not in ("command", "host"):
             return KINDS[about].checked(text)
@@ -323,9 +267,6 @@ def _parse(about: About, text: str, denying: bool = False) -> object:
 
 
 def _covers(deny: object, grant: object) -> bool:
-    from sandbox.core.policy.command_pattern import CommandPattern, covers
-    from sandbox.core.policy.hosts import HostRule
-
     if isinstance(deny, CommandPattern) and isinstance(grant, CommandPattern):
         return deny.name == grant.name and covers(deny, grant)
     assert isinstance(deny, HostRule) and isinstance(grant, HostRule)
@@ -334,59 +275,7 @@ def _covers(deny: object, grant: object) -> bool:
 
 
 def _reaches(policy: Policy, host: str) -> bool:
-    from sandbox.core.policy.hosts import judge_host
-
     try:
         return judge_host(policy.network, host).decision == "allow"
     except SandboxError:
         return False  # a wildcard or a range, which is revoked only as the rule that it is
-
-
-def _allow_rules(policy: Policy, about: About) -> Rules:
-    section, key = GRANTED_IN[about]
-    rules: Rules = getattr(getattr(policy, section), key)
-    return rules
-
-
-def _paths_and_ports(policy: Policy) -> dict[tuple[Grantable, str], Rule]:
-    """An agent's callback ports are published only if they are free, which at a reload they are not."""
-    network, callbacks = policy.network, policy.agent.get("sign_in", {}).get("ports", ())
-    listed: dict[Grantable, Iterable[Rule]] = {
-        "read": policy.filesystem.read,
-        "write": policy.filesystem.write,
-        "host port": (Rule(str(port), "a profile") for port in network.host_ports),
-        "publish": (Rule(str(port), "a profile") for port in network.publish if port not in callbacks),
-    }
-    return {(about, rule.text): rule for about, rules in listed.items() for rule in rules}
-
-
-def _rules_of(policy: Policy) -> list[object]:
-    def without_answers(rules: Rules) -> list[Rule]:
-        return [rule for rule in rules if rule.origin != "answer"]
-
-    sections = (
-        policy.commands._replace(allow=()),
-        policy.network._replace(allow=(), requests=()),
-        policy.filesystem,
-    )
-    return [*sections, *(without_answers(_allow_rules(policy, about)) for about in GRANTED_IN)]
-
-
-def _differences(applied: Policy, wanted: Policy) -> list[str]:
-    names = []
-    for section, ours, theirs in zip(Policy._fields, applied, wanted, strict=True):
-        if ours and hasattr(ours, "_fields"):
-            names += [
-                f"{section}.{key}" for key in ours._fields if getattr(ours, key) != getattr(theirs, key)
-            ]
-        elif ours != theirs:
-            names.append(section)
-    return names
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_ctime_ns if stat.S_ISREG(status.st_mode) else 0

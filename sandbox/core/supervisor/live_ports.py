@@ -7,7 +7,7 @@ from sandbox.core.ipc.events import Grantable
 from sandbox.core.ipc.messages import PortPair, PortsServed, WantPorts
 from sandbox.core.policy.model import Rule
 from sandbox.core.policy.shapes import port_sides
-from sandbox.core.supervisor.run import Run
+from sandbox.core.supervisor.run import Run, describe_port
 
 MOST_PORTS = 256
 
@@ -27,30 +27,26 @@ class LivePorts:
         return [*(("host port", str(port)) for port in self.wanted.host_ports), *published]
 
     def after(self, is_grant: bool, rules: Sequence[tuple[Grantable, Rule]]) -> WantPorts:
-        """Raises SandboxError."""
+        """What is wanted once these rules are granted or revoked. Raises SandboxError."""
         host_ports, published = list(self.wanted.host_ports), list(self.wanted.published)
         for about, rule in rules:
-            if about not in ("host port", "publish"):
-                continue
-            flag, pair = f"--{about.replace(' ', '-')}", _parsed(about, rule.text)
-            found = [
-                wanted
-                for wanted, real in zip(self.wanted.published, self.published, strict=True)
-                if pair in (wanted, real) or (not is_grant and ":" not in rule.text and pair.host in real)
-            ]
-            if not (is_grant or (found if about == "publish" else pair.host in self.wanted.host_ports)):
-                listed = ", ".join(text for kind, text in self.listed() if kind == about) or "none"
-                raise SandboxError(
-                    f"nothing to revoke: {flag} {rule.text} is not open (this session's: {listed})"
-                )
             if about == "host port":
-                host_ports = (
-                    [*host_ports, pair.host] if is_grant else [p for p in host_ports if p != pair.host]
-                )
-            elif not (is_grant and found):
-                published = (
-                    [*published, pair] if is_grant else [each for each in published if each not in found]
-                )
+                port = _parsed(about, rule.text).host
+                if is_grant:
+                    host_ports.append(port)
+                elif port in self.wanted.host_ports:
+                    host_ports = [each for each in host_ports if each != port]
+                else:
+                    raise self._not_open(about, rule.text)
+            elif about == "publish":
+                pair = _parsed(about, rule.text)
+                found = self._published_as(pair, by_either_side=not is_grant and ":" not in rule.text)
+                if is_grant:
+                    published += [] if found else [pair]
+                elif found:
+                    published = [each for each in published if each not in found]
+                else:
+                    raise self._not_open(about, rule.text)
         wanted = WantPorts(tuple(dict.fromkeys(host_ports)), tuple(dict.fromkeys(published)))
         if is_grant and wanted != self.wanted:
             self._check(wanted)
@@ -64,6 +60,20 @@ class LivePorts:
         self.wanted, self.published = wanted, served.published
         return list(map(describe_port, new))
 
+    def _published_as(self, pair: PortPair, by_either_side: bool) -> list[PortPair]:
+        """The wanted ports that `pair` names, as they were asked for or as they came out."""
+        return [
+            wanted
+            for wanted, real in zip(self.wanted.published, self.published, strict=True)
+            if pair in (wanted, real) or (by_either_side and pair.host in real)
+        ]
+
+    def _not_open(self, about: Grantable, text: str) -> SandboxError:
+        listed = ", ".join(each for kind, each in self.listed() if kind == about) or "none"
+        return SandboxError(
+            f"nothing to revoke: {_flag(about)} {text} is not open (this session's: {listed})"
+        )
+
     def _check(self, wanted: WantPorts) -> None:
         if len(wanted.host_ports) + len(wanted.published) > MOST_PORTS:
             raise SandboxError(f"a session can have {MOST_PORTS} ports open")
@@ -72,8 +82,8 @@ class LivePorts:
         self._plan._replace(network=network).check_ports()
 
 
-def describe_port(published: PortPair) -> str:
-    return f"http://localhost:{published.host} leads to port {published.inside} inside"
+def _flag(about: str) -> str:
+    return f"--{about.replace(' ', '-')}"
 
 
 def _parsed(about: str, text: str) -> PortPair:
@@ -82,4 +92,4 @@ def _parsed(about: str, text: str) -> PortPair:
             raise ValueError(f"{text!r} is not a port from 1 to 65535")
         return PortPair(*port_sides(int(text) if text.isdecimal() else text))
     except ValueError as error:
-        raise SandboxError(f"--{about.replace(' ', '-')}: {error}") from None
+        raise SandboxError(f"{_flag(about)}: {error}") from None

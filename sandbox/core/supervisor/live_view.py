@@ -78,7 +78,7 @@ class LiveView:
             self._plan.take(change)  # the host has removed it, and the mount with it
             repairs.forget_grant(top)
             return []
-        self._run.traces.prepare_for(change)
+        self._run.host_setup.prepare_for(change)
         copied = [
             path for path in change.kept if view.shows(os.path.dirname(path)) and path not in self._movable
         ]
@@ -95,7 +95,7 @@ class LiveView:
             repairs.granted[path] = repairs.look_at(path)
         self._plan.take(change)
         repairs.follow(change)
-        self._run.traces.visit(change)
+        self._run.host_setup.visit(change)
         return grafted.detour
 
     def describe_users(self, top: str) -> list[str]:

@@ -18,10 +18,10 @@ from sandbox.core.linux.beneath import open_in_root
 from sandbox.core.policy.layers import require_enforceable
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.gateway_start import GatewayLinks
+from sandbox.core.supervisor.host_setup import HostSetup
 from sandbox.core.supervisor.interfaces import LaunchPlan, SessionFiles
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.spawner import Spawner, start_spawner
-from sandbox.core.supervisor.traces import HostTraces
 from sandbox.core.supervisor.workers import PendingWorkers, Worker
 from sandbox.core.walls.bubblewrap import find_bubblewrap
 from sandbox.core.walls.kernel import require_kernel_features, require_readable_memory
@@ -70,14 +70,14 @@ class Run:
         self._rules: RulesChanged | None = None  # the latest, for a gateway that starts late
         self.filters = filters(launch.folders, launch.policy.session.observe)
         self._bubblewrap = find_bubblewrap(launch.mounts, launch.folders, launch.environ)
-        self.traces = HostTraces(launch.mounts, launch.folders, files.path)
+        self.host_setup = HostSetup(launch.mounts, launch.folders, files.path)
         try:
-            layers = self.traces.prepare_mounts()
+            layers = self.host_setup.prepare_mounts()
             self.tree = tree = ProcessTree(
                 launch.mounts, self._bubblewrap, self.filters, stdio, terminal, launch.pipes, layers
             )
         except BaseException:
-            self.traces.remove_mount_points()
+            self.host_setup.remove_mount_points()
             raise
         self._links = GatewayLinks(loop, launch, tree, self.filters, self._start_late_gateway)
         pending = None
@@ -86,7 +86,7 @@ class Run:
             self._build(pending)
             pending.collect(self.workers)
             self._brief()
-            self.traces.begin_visits()
+            self.host_setup.begin_visits()
             meanwhile()
             self._await_workers()
             self._program = _find_command(launch.mounts, tree.init_pid)  # it may be in a held path's copy
@@ -151,8 +151,8 @@ class Run:
             worker.end(patience=0)
             worker.reap()
         self._links.close()
-        self.traces.end_visits()
-        self.traces.remove_mount_points()
+        self.host_setup.end_visits()
+        self.host_setup.remove_mount_points()
 
     def watch(self, hear: Callable[[Worker], None]) -> None:
         """Before the loop's first turn. `hear` is called for each worker that has something to say."""
@@ -210,7 +210,7 @@ class Run:
             worker.end(_WORKER_PATIENCE)
         self._links.close()
         self.files.release_home()
-        self.traces.remove_mount_points()
+        self.host_setup.remove_mount_points()
         # A failing worker kills the tree, so its failure comes before what became of bubblewrap.
         interrupted = False
         if culprit := self._culprit():
@@ -230,7 +230,7 @@ class Run:
     def _close_record(self, ended: TreeEnded) -> Ending:
         recorder = self.workers["recorder"]
         recorder.send(ended)
-        self.traces.end_visits()  # while the recorder makes its closing pass
+        self.host_setup.end_visits()  # while the recorder makes its closing pass
         self.files.prepare_to_close()
         for closed in recorder.end(_WORKER_PATIENCE):
             if isinstance(closed, RecordClosed):
@@ -257,6 +257,10 @@ class Run:
             return culprit.failure
         exited = os.waitid(os.P_PID, self.tree.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return "bubblewrap was killed" if exited and exited.si_code == os.CLD_KILLED else None
+
+
+def describe_port(published: PortPair) -> str:
+    return f"http://localhost:{published.host} leads to port {published.inside} inside"
 
 
 def _find_command(plan: MountPlan, init_pid: int) -> str:

@@ -7,7 +7,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.events import Grantable, RuleChange
@@ -15,7 +15,7 @@ from sandbox.core.ipc.messages import Halt, Halted, PlanChanged, PortsServed, Wa
 from sandbox.core.ipc.requests import EVERY_KIND
 from sandbox.core.policy.model import Rule
 from sandbox.core.policy.reasons import Reason
-from sandbox.core.supervisor.live_policy import LivePolicy
+from sandbox.core.supervisor.live_policy import Action, LivePolicy
 from sandbox.core.supervisor.live_ports import LivePorts
 from sandbox.core.supervisor.repair import Repairs
 from sandbox.core.supervisor.run import Run
@@ -51,7 +51,7 @@ class Steering:
         self.ports = LivePorts(run)
         self._queue: deque[tuple[Waiting[list[str]], OnSteered]] = deque()
 
-    def submit(self, action: Literal["grant", "revoke"], rules: _Steered, on_done: OnSteered) -> None:
+    def submit(self, action: Action, rules: _Steered, on_done: OnSteered) -> None:
         self._queue.append((self._change(action, rules), on_done))
         if len(self._queue) == 1:
             self.hear(None)
@@ -79,7 +79,7 @@ class Steering:
 
         return LiveView(self._run, self._repairs)
 
-    def _change(self, action: Literal["grant", "revoke"], rules: _Steered) -> Waiting[list[str]]:
+    def _change(self, action: Action, rules: _Steered) -> Waiting[list[str]]:
         is_grant = action == "grant"
         of_policy = [(kind, rule.text) for about, rule in rules for kind in EVERY_KIND if kind == about]
         self._policy.check(action, of_policy)
@@ -131,7 +131,8 @@ class Steering:
                 elif is_grant or was_there:
                     said.append(f"{step.top} {_AS_BEFORE[is_grant]}")
                 self._view.note(is_grant, *step)
-                done += [step] * (was_there != is_grant)
+                if was_there != is_grant:
+                    done.append(step)
         except SandboxError:
             if done:
                 yield from self._change_paths(not is_grant, done[::-1])
@@ -141,6 +142,7 @@ class Steering:
     def _mount(self, change: "PlanChange") -> Waiting[None]:
         from sandbox.core.walls.grafting import HalfGrafted
 
+        """The observer judges no call from `Halt` until `PlanChanged`, which it gets in any case."""
         observer, taken = self._run.workers.get("observer"), []
         if observer:
             observer.send(Halt())

@@ -1,11 +1,15 @@
-"""The supervisor: one process for one session, there for as long as its tree lives."""
+"""The supervisor: one process for one session, there for as long as its tree lives.
+
+It passes each message of a client or a worker to the part that handles it. A part that most sessions never
+use is imported at its first use.
+"""
 
 import signal
 import socket
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.ipc import control_messages as messages
@@ -32,19 +36,19 @@ from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
 from sandbox.core.supervisor.job_control import JobControl
 from sandbox.core.supervisor.lifetime import Lifetime
-from sandbox.core.supervisor.live_policy import LivePolicy
-from sandbox.core.supervisor.live_ports import describe_port
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.peer import ControlPeer
+from sandbox.core.supervisor.policy_files import PolicyFiles
 from sandbox.core.supervisor.repair import Repairs
-from sandbox.core.supervisor.run import Cause, Run
+from sandbox.core.supervisor.run import Cause, Run, describe_port
 from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.core.supervisor.workers import Worker
 from sandbox.core.walls.mounts import DESKTOP
 
 if TYPE_CHECKING:
     from sandbox.core.supervisor.desktop.desktop import Desktop
-    from sandbox.core.supervisor.guests import Guests
+    from sandbox.core.supervisor.exec_commands import ExecCommands
+    from sandbox.core.supervisor.live_policy import Action, LivePolicy
     from sandbox.core.supervisor.pausing import SandboxPause
     from sandbox.core.supervisor.steering import Steering
 
@@ -74,20 +78,19 @@ class Supervisor:
         new_console: Callable[[tuple[int, ...]], SharedTerminal],
     ) -> None:
         self._new_console = new_console
-        self._guests: Guests | None = None
-        self._loop, self._run, self._ties = loop, run, caller
+        self._execs: ExecCommands | None = None
+        self._loop, self._run, self._caller = loop, run, caller
+        self._settings = run.launch.policy.session  # no reload changes those that are used here
         self._console, self._plugins = console, plugins
         self._released = False
         self._pause: SandboxPause | None = None
         self._sealing: list[ControlPeer] = []  # the observer answers in order
-        self._lifetime = Lifetime(loop, run, run.launch.policy)
+        self._lifetime = Lifetime(loop, run)
         self._job = JobControl(loop, self._lifetime, console)
         self._control = Control(loop, run.files, self._on_message, self._on_departure)
-        self._policy = LivePolicy(
-            run, lambda text, problem: self._control.announce(messages.Notice(text, problem)), self._steer
-        )
-        self._approvals = Approvals(self._policy, run.record, self._control.announce)
-        self._caller = self._control.adopt(caller.connection)
+        self._policy_files = PolicyFiles(run.launch)
+        self._approvals = Approvals(lambda: self._policy, run.record, self._control.announce)
+        self._caller_peer = self._control.adopt(caller.connection)
 
     def serve(self) -> None:
         try:
@@ -100,7 +103,7 @@ class Supervisor:
         self._finish()
 
     def _start(self) -> None:
-        run, settings = self._run, self._policy.current.session
+        run, settings = self._run, self._settings
         self._control.open()
         if self._plugins:
             self._plugins.start()
@@ -115,7 +118,7 @@ class Supervisor:
             for each in run.published
             if each.host not in run.launch.policy.network.publish
         ]
-        self._caller.send(
+        self._caller_peer.send(
             messages.SessionReady(
                 run.files.path,
                 [*run.launch.notes, *free_ports],
@@ -139,7 +142,7 @@ class Supervisor:
             peer.refuse(SandboxError(f"bad control message: {error!r}"))
 
     def _obey(self, peer: ControlPeer, message: messages.FromClient) -> None:
-        if self._guests and self._guests.obey(peer, message):
+        if self._execs and self._execs.obey(peer, message):
             if isinstance(message, messages.Attach):
                 self._watch(peer, EVERY_KIND)
             return
@@ -155,29 +158,22 @@ class Supervisor:
             case messages.Watch(kinds):
                 self._watch(peer, kinds)
             case messages.ListPending(kinds):
-                self._approvals.show(peer.send, kinds, as_list=True)
+                self._approvals.show_list(peer.send, kinds)
                 peer.send(messages.Done())
             case messages.AnswerRequest(number, reply, by, kinds, refuses):
                 answered = self._approvals.answer(number, reply, by, kinds, refuses)
                 peer.send(messages.RequestAnswered(**answered.to_json()))
                 peer.send(messages.Done())
-            case messages.Grant(hosts, commands, others):
-                rules: list[tuple[Grantable, str]] = [("host", text) for text in hosts]
-                rules += [*(("command", text) for text in commands), *others]
-                action: Literal["grant", "revoke"] = (
-                    "revoke" if isinstance(message, messages.Revoke) else "grant"
-                )
-                self._steer(action, [(about, Rule(text, f"--{about}")) for about, text in rules], peer)
+            case messages.Grant():
+                self._steer_for_client(peer, message)
             case messages.Describe():
-                keys = self._policy.current.session
-                published = self._steering.ports.published
+                keys, published = self._settings, self._steering.ports.published
                 peer.send(
                     messages.Description(bool(self._console), keys.detach_key, keys.rewind_key, published)
                 )
                 peer.send(messages.Done())
             case messages.TellAgent(text):
-                if observer := self._run.workers.get("observer"):
-                    observer.send(ModelNotice(text))
+                self._tell_agent(text)
                 peer.send(messages.Done())
             case messages.SealTimeline(label):
                 self._seal(peer, label)
@@ -193,6 +189,19 @@ class Supervisor:
     def _watch(self, peer: ControlPeer, kinds: tuple[About, ...]) -> None:
         peer.watches = kinds
         self._approvals.show(peer.send, kinds)
+
+    def _tell_agent(self, text: str) -> None:
+        if observer := self._run.workers.get("observer"):
+            observer.send(ModelNotice(text))
+
+    def _notify(self, text: str, is_problem: bool) -> None:
+        self._control.announce(messages.Notice(text, is_problem))
+
+    @cached_property
+    def _policy(self) -> "LivePolicy":
+        from sandbox.core.supervisor.live_policy import LivePolicy
+
+        return LivePolicy(self._run, self._policy_files, self._notify, self._steer_for_reload)
 
     @cached_property
     def _steering(self) -> "Steering":
@@ -214,33 +223,31 @@ class Supervisor:
         return Desktop(self._loop, self._run, host)
 
     def _consoles(self) -> list[SharedTerminal]:
-        of_guests = (guest.console for guest in self._guests.by_peer.values()) if self._guests else ()
-        return list(filter(None, (self._console, *of_guests)))
+        of_execs = self._execs.consoles() if self._execs else []
+        return [self._console, *of_execs] if self._console else of_execs
 
-    def _steer(
-        self,
-        action: Literal["grant", "revoke"],
-        rules: list[tuple[Grantable, Rule]],
-        peer: ControlPeer | None = None,
-    ) -> None:
-        """With no `peer`, it comes from a reload."""
-
+    def _steer_for_client(self, peer: ControlPeer, asked: messages.Grant) -> None:
         def on_done(result: list[str] | SandboxError) -> None:
             self._approvals.settle_granted()
-            if not isinstance(result, SandboxError):
-                for line in result:
-                    (peer.send if peer else self._control.announce)(messages.Notice(line, False, True))
-                if peer:
-                    peer.send(messages.Done())
-            elif peer:
-                peer.refuse(result)
-            else:
-                self._run.record(Reload(str(result), [], outcome="failed"))
-                self._control.announce(
-                    messages.Notice(f"the edited profile's {action} failed: {result}", True)
-                )
+            if isinstance(result, SandboxError):
+                return peer.refuse(result)
+            for line in result:
+                peer.send(messages.Notice(line, False, is_offer=True))
+            peer.send(messages.Done())
 
         self._require_running()
+        rules = [(about, Rule(text, f"--{about}")) for about, text in asked.rules]
+        self._steering.submit("revoke" if isinstance(asked, messages.Revoke) else "grant", rules, on_done)
+
+    def _steer_for_reload(self, action: "Action", rules: list[tuple[Grantable, Rule]]) -> None:
+        def on_done(result: list[str] | SandboxError) -> None:
+            self._approvals.settle_granted()
+            if isinstance(result, SandboxError):
+                self._run.record(Reload(str(result), [], outcome="failed"))
+                return self._notify(f"the edited profile's {action} failed: {result}", True)
+            for line in result:
+                self._control.announce(messages.Notice(line, False, is_offer=True))
+
         self._steering.submit(action, rules, on_done)
 
     def _require_running(self) -> None:
@@ -248,13 +255,13 @@ class Supervisor:
             raise SandboxError("the session is still starting; try again")
 
     def _run_inside(self, peer: ControlPeer, wanted: messages.RunInside) -> None:
-        from sandbox.core.supervisor.guests import Guests
+        from sandbox.core.supervisor.exec_commands import ExecCommands
 
         self._require_running()
         if self._pause:
             raise SandboxError("the session is paused for a rewind; try again")
-        self._guests = self._guests or Guests(self._loop, self._run, self._new_console)
-        self._guests.start(peer, wanted, self._lifetime.cgroup)
+        self._execs = self._execs or ExecCommands(self._loop, self._run, self._new_console)
+        self._execs.start(peer, wanted, self._lifetime.cgroup)
         peer.send(messages.Done())
 
     def _obey_terminal(self, peer: ControlPeer, message: messages.FromTerminal) -> None:
@@ -271,7 +278,7 @@ class Supervisor:
 
     def _release(self, peer: ControlPeer) -> None:
         """The caller asks for this once it can pass on signals and keys."""
-        if peer is not self._caller or self._released:
+        if peer is not self._caller_peer or self._released:
             raise SandboxError("the command has started already")
         try:
             self._lifetime.release()
@@ -283,7 +290,7 @@ class Supervisor:
         peer.send(messages.Started())
 
     def _seal(self, peer: ControlPeer, label: str | None) -> None:
-        if (level := self._run.launch.policy.session.observe) in ("basic", "light"):
+        if (level := self._settings.observe) in ("basic", "light"):
             raise SandboxError(f"the level {level} pauses no file calls, so this session has no checkpoints")
         self._sealing.append(peer)
         self._run.workers["observer"].send(Seal(label))
@@ -294,7 +301,7 @@ class Supervisor:
         if self._pause:
             raise SandboxError(f"pid {self._pause.holder.pid} has paused the session; try again later")
         self._require_running()
-        if self._guests and self._guests.any_starting():
+        if self._execs and self._execs.any_starting():
             raise SandboxError("a command of `exec` is just starting; try again")
         self._job.begin_pause()
         try:
@@ -318,8 +325,8 @@ class Supervisor:
     def _settle_restore(self) -> None:
         """The command must not wake up in half a repository."""
         if outcome := self._run.files.settle_restore():
-            self._control.announce(messages.Notice(outcome, True))
-            self._run.workers["observer"].send(ModelNotice(_REWIND_CUT_SHORT))
+            self._notify(outcome, True)
+            self._tell_agent(_REWIND_CUT_SHORT)
 
     def _forget_pause(self) -> None:
         self._pause = None
@@ -329,19 +336,20 @@ class Supervisor:
         was_last = self._console and self._console.detach(peer)
         if self._lifetime.over:
             return
-        if self._guests and peer in self._guests.by_peer:
-            self._guests.hang_up(peer, self._policy.current.session.stop_grace)
+        if self._execs and peer in self._execs.by_peer:
+            self._execs.hang_up(peer, self._settings.stop_grace)
         if self._pause and self._pause.holder is peer:
             self._settle_restore()
             self._end_pause(peer)
-        if peer is self._caller and not (self._released and self._ties.may_leave):
+        if peer is self._caller_peer and not (self._released and self._caller.may_leave):
             self._lifetime.end_now(Cause("hangup", "its caller went away"))
-        elif was_last and self._policy.current.session.end_with_last_client:
+        elif was_last and self._settings.end_with_last_client:
             self._lifetime.ask_to_end(Cause("hangup", "its last terminal went away"), signal.SIGHUP)
 
     def _tick(self) -> None:
         self._run.tick()
-        self._policy.reload_if_edited()
+        if self._policy_files.were_edited():
+            self._policy.reload()
         self._approvals.expire(attended=any(console.has_keyboard() for console in self._consoles()))
         if waiting := self._approvals.overdue():
             self._desktop.notify(waiting)
@@ -353,29 +361,33 @@ class Supervisor:
         except EOFError:
             heard = [Failed(f"the {worker.role} died")]
         for message in heard:
-            if isinstance(message, Question):
-                self._approvals.ask(worker, message, self._patience(message.kind))
-            elif isinstance(message, Withdrawn):
-                self._approvals.withdraw(worker, message.number, message.verdict)
-            elif isinstance(message, Sealed) and worker.role == "observer" and self._sealing:
-                peer = self._sealing.pop(0)
-                if message.checkpoint is not None:
-                    peer.send(messages.CheckpointMarked(message.checkpoint))
-                peer.send(messages.Done())
-            elif isinstance(message, Cover) and worker.role == "observer":
-                worker.send(Covered(self._repairs.cover(message)))
-            elif isinstance(message, Halted | PortsServed):
-                self._steering.hear(message)
-            elif isinstance(message, Listening) and self._console:
-                self._desktop.offer_port(message)
-            elif isinstance(message, Exiting):
-                self._lifetime.end_now(Cause.failure(f"the {worker.role} died"))
-            elif isinstance(message, Failed):
-                self._lifetime.end_now(Cause.failure(message.message))
+            match message, worker.role:
+                case Question() as question, _:
+                    self._approvals.ask(worker, question, self._patience(question.kind))
+                case Withdrawn(number, verdict), _:
+                    self._approvals.withdraw(worker, number, verdict)
+                case Sealed(checkpoint=checkpoint), "observer" if self._sealing:
+                    peer = self._sealing.pop(0)
+                    if checkpoint is not None:
+                        peer.send(messages.CheckpointMarked(checkpoint))
+                    peer.send(messages.Done())
+                case Cover() as cover, "observer":
+                    worker.send(Covered(self._repairs.cover(cover)))
+                case (Halted() as reply, "observer") | (PortsServed() as reply, "gateway"):
+                    self._steering.hear(reply)
+                case Listening() as listening, "observer" if self._console:
+                    self._desktop.offer_port(listening)
+                case Exiting(), _:
+                    self._lifetime.end_now(Cause.failure(f"the {worker.role} died"))
+                case Failed(why), _:
+                    self._lifetime.end_now(Cause.failure(why))
 
     def _patience(self, kind: About) -> float | None:
-        is_guest_there = any(each is not self._console and each.has_keyboard() for each in self._consoles())
-        if kind in self._ties.heard_kinds or is_guest_there:
+        """How long such a request waits. None where a person could answer: then the policy says."""
+        exec_has_keyboard = any(
+            each is not self._console and each.has_keyboard() for each in self._consoles()
+        )
+        if kind in self._caller.heard_kinds or exec_has_keyboard:
             return None
         return self._plugins.patience() if self._plugins else 0
 
@@ -387,8 +399,8 @@ class Supervisor:
         if self._console:
             self._console.drain()
         try:
-            if self._guests:
-                self._guests.abandon()
+            if self._execs:
+                self._execs.abandon()
             ending = self._run.finish(self._lifetime.cause or Cause())
         except Exception as error:
             ending = messages.Ending(REFUSED, "failed", _failure(error).message, "")
@@ -398,12 +410,12 @@ class Supervisor:
         self._loop.clear()
         # A plugin finishes when it hears of the end, and the caller is told what became of the plugins.
         for peer in self._control.peers:
-            if self._guests and peer in self._guests.by_peer:
-                self._guests.say_farewell(peer)
-            elif peer is not self._caller:
+            if self._execs and peer in self._execs.by_peer:
+                self._execs.tell_cut_short(peer)
+            elif peer is not self._caller_peer:
                 peer.send(messages.SessionEnded(*ending))
         notes = self._plugins.close() if self._plugins else []
-        self._caller.send(messages.SessionEnded(*ending, (*notes, *self._run.closing_notes)))
+        self._caller_peer.send(messages.SessionEnded(*ending, (*notes, *self._run.closing_notes)))
         for peer in self._control.peers:
             peer.hand_over_backlog()
         self._flush()

@@ -1,4 +1,4 @@
-"""What a session notes on the host before its command starts, and settles once its tree has ended."""
+"""What a session makes on the host before its command starts, and clears up once its tree has ended."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from sandbox.core.walls.placeholders import Placeholders
 from sandbox.core.walls.plan import LATER_GRANTS, MountPlan, PlanChange
 
 
-class HostTraces:
+class HostSetup:
     def __init__(self, plan: MountPlan, folders: Folders, session: str) -> None:
         self._plan, self._folders, self._session = plan, folders, session
         self._placeholders = Placeholders(folders.state)
@@ -40,8 +40,7 @@ class HostTraces:
 
                 layers[mount.path] = open_layers(mount, plan.project, self._folders, f"{self._session}/fresh")
             elif mount.reason.kind == "write grant":
-                self._folders.made("granted")
-                open(self._folders.of_grant(mount.path), "a").close()
+                self._note_write_grant(mount.path)
             if mount.needs_mount_point:
                 self._placeholders.provide(mount.path, is_folder=mount.kind != "data")
         return layers
@@ -50,8 +49,7 @@ class HostTraces:
         """Before it is mounted."""
         plan, base = self._plan, change.mounts[0]
         if base.kind == "write":
-            self._folders.made("granted")
-            open(self._folders.of_grant(base.path), "a").close()
+            self._note_write_grant(base.path)
         if plan.view.at(base.path).source == plan.private_home:
             with contextlib.suppress(OSError):  # something is in the way, and the mount will say so
                 inside = f"{plan.private_home}/{os.path.relpath(base.path, plan.home)}"
@@ -59,6 +57,11 @@ class HostTraces:
         for mount in change.mounts:
             if mount.needs_mount_point:
                 self._placeholders.provide(mount.path, is_folder=mount.kind != "data")
+
+    def _note_write_grant(self, path: str) -> None:
+        """So that no later session runs a host program from there."""
+        self._folders.made("granted")
+        open(self._folders.of_grant(path), "a").close()
 
     def visit(self, change: PlanChange) -> None:
         """Before the sandbox can use it. Later readers of the record learn of the grant from the file."""
