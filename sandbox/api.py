@@ -47,20 +47,11 @@ if TYPE_CHECKING:
     from sandbox.changes.path_history import SavedVersions
     from sandbox.session.prepare import Prepared
 
-__all__ = ["Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session"]
-__all__ += [
-    "EVERY_KIND",
-    "explain",
-    "export",
-    "find",
-    "read_version",
-    "run",
-    "run_async",
-    "search",
-    "start",
-    "verdicts",
+__all__ = [
+    "EVERY_KIND", "Ending", "Options", "Reply", "Request", "Result", "SandboxError", "Scope", "Session",
+    "explain", "export", "find", "read_version", "run", "run_async", "search", "start", "verdicts",
     "versions",
-]
+]  # fmt: skip
 
 Path = str | os.PathLike[str]
 Handler = Callable[[Request], Reply]
@@ -387,9 +378,10 @@ def start(
     for earlier in list(_started):
         with contextlib.suppress(SandboxError):  # its folder may have been collected since
             earlier.poll()
-    environ = os.environ if env is None else env
-    heard = checked_kinds(kinds) * bool(ask)
-    spawned = spawn(command, options, os.path.abspath(cwd or "."), environ, (stdin, stdout, stderr), heard)
+    heard = checked_kinds(kinds)
+    spawned = spawn(
+        command, options, _absolute(cwd), _environ(env), (stdin, stdout, stderr), heard if ask else ()
+    )
     session = Session(spawned.folder, spawned, kinds)
     _started.add(session)
     return session
@@ -409,7 +401,7 @@ def find(
     kinds: Sequence[str] = FIRST_KINDS,
 ) -> Session:
     """By id, unique prefix or name. With none given, the latest in the project that holds `cwd`."""
-    folders = Folders.of(os.environ if env is None else env)
+    folders = Folders.of(_environ(env))
     return Session(sessions.choose(folders, wanted, os.fspath(cwd or "."), prefer_running), kinds=kinds)
 
 
@@ -451,8 +443,16 @@ def _survey(command: Sequence[str], options: Options, cwd: Path, env: Mapping[st
 
     if not os.path.isdir(cwd or "."):
         raise SandboxError(f"{cwd} is not a folder")
-    environ = dict(os.environ if env is None else env)
-    return survey(_texts("command", command), checked_options(options), os.path.abspath(cwd or "."), environ)
+    environ = dict(_environ(env))
+    return survey(_texts("command", command), checked_options(options), _absolute(cwd), environ)
+
+
+def _environ(env: Mapping[str, str] | None) -> Mapping[str, str]:
+    return os.environ if env is None else env
+
+
+def _absolute(cwd: Path) -> str:
+    return os.path.abspath(cwd or ".")
 
 
 def _texts(name: str, given: object) -> list[str]:
@@ -480,7 +480,7 @@ def search(
     from sandbox.search.filters import EventFilter
     from sandbox.search.history_search import HistorySearch
 
-    folders, here = Folders.of(os.environ if env is None else env), os.path.abspath(cwd or ".")
+    folders, here = Folders.of(_environ(env)), _absolute(cwd)
     wanted = EventFilter.parse(paths, hosts, programs, since, kinds, blocked, here, folders.home)
     only = None if session is None else sessions.choose(folders, session, here, False)
     found = HistorySearch(
@@ -507,7 +507,7 @@ def export(
     require_extra("export")
     from sandbox.export.on_demand import export_sessions
 
-    folders = Folders.of(environ := os.environ if env is None else env)
+    folders = Folders.of(environ := _environ(env))
     named = None if session is None else find(session, cwd=cwd, env=env).folder
     return [dict(result) for result in export_sessions(folders, named, environ, again, redirect)]
 
@@ -527,8 +527,7 @@ def read_version(path: Path, number: int, *, cwd: Path = ".", env: Mapping[str, 
 def _history_of(path: Path, cwd: Path, env: Mapping[str, str] | None) -> "SavedVersions":
     from sandbox.changes.path_history import SavedVersions
 
-    folders = Folders.of(os.environ if env is None else env)
-    history = SavedVersions(folders, os.path.abspath(cwd or "."), os.fspath(path))
+    history = SavedVersions(Folders.of(_environ(env)), _absolute(cwd), os.fspath(path))
     for problem in history.problems:
         warnings.warn(problem, RuntimeWarning, stacklevel=3)
     return history

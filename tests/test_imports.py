@@ -38,6 +38,8 @@ def test_a_warm_run_imports_only_what_it_needs(host, flags):
     assert {"sandbox.core.guards.observer", "sandbox.record.recorder"} <= imported
     assert not {"sandbox.core.guards.marking", "sandbox.core.policy.hooks", "sandbox.acp"} & imported
     assert not {"sandbox.core.policy.floor", "sandbox.core.walls.floor"} & imported
+    on_demand = ("live_policy", "live_ports", "limits", "steering", "exec_commands", "pausing", "desktop")
+    assert not {f"sandbox.core.supervisor.{name}" for name in on_demand} & imported
     imported -= {"subprocess", "shutil"} if "psutil" in imported else set()  # a slow run gets a first sample
     assert imported & TOO_SLOW <= ({"asyncio", "subprocess", "logging", "ssl"} if flags else set())
 

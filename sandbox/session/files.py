@@ -86,6 +86,7 @@ class StoredSession:
                 self._agent_home.close()
 
     def prepare_to_close(self) -> None:
+        """Loads what `close` needs, while the recorder makes its closing pass."""
         import sandbox.session.history  # noqa: F401
 
     def mark_failed(self, message: str) -> None:

@@ -16,14 +16,13 @@ if TYPE_CHECKING:
     from sandbox.terminal.rewinding.source import CheckpointSource
 
 
-def await_ready(connection: ControlConnection, quiet: bool = True) -> SessionReady:
+def await_ready(connection: ControlConnection) -> SessionReady:
     try:
         ready = connection.receive()
     except Disconnected:
         raise SandboxError("the supervisor died while starting") from None
     if not isinstance(ready, SessionReady):
         raise _ended_early(ready)
-    _say_notes(() if quiet else ready.notes)
     return ready
 
 
@@ -32,7 +31,7 @@ def _ended_early(reply: object) -> SandboxError:
     return SandboxError(message or "the session ended before it started", status or REFUSED)
 
 
-def _say_notes(notes: Iterable[str]) -> None:
+def say_notes(notes: Iterable[str]) -> None:
     for note in notes:
         say(f"sandbox: {note}")
 
@@ -68,7 +67,7 @@ def conclude(client: Client, folder: SessionFolder, quiet: bool, supervisor: int
         say(ending.summary)
     elif ending.message:
         say(f"sandbox: session {folder.id} ended: {ending.message}")
-    _say_notes(ending.notes)
+    say_notes(ending.notes)
     return ending.status
 
 

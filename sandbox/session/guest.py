@@ -11,18 +11,20 @@ from sandbox.record.sessions import SessionFolder
 from sandbox.terminal.client import Client, say
 
 
-class _GuestClient(Client):
+class _ExecClient(Client):
     def begin(self) -> None:
-        pass
+        """The command is running already, so there is nothing to release."""
 
 
 def run_inside(folder: SessionFolder, command: Sequence[str]) -> int:
     """Returns its status."""
     open_missing_streams()
     connection = connect(folder)
-    terminals, others = ([fd for fd in range(3) if os.isatty(fd) == each] for each in (True, False))
-    client = _on_terminal(connection, folder, command) if terminals else _GuestClient(connection)
-    if not terminals:
+    others = [fd for fd in range(3) if not os.isatty(fd)]
+    if len(others) < 3:
+        client = _on_terminal(connection, folder, command)
+    else:
+        client = _ExecClient(connection)
         connection.call(RunInside(list(command)), others)
     point_at_nothing(*{0, 1}.intersection(others))
     try:
@@ -39,7 +41,7 @@ def _on_terminal(connection: ControlConnection, folder: SessionFolder, command: 
     from sandbox.terminal.attachment import Attachment, OwnKeys
     from sandbox.terminal.terminal import Terminal
 
-    class GuestAttachment(Attachment):
+    class ExecAttachment(Attachment):
         def _first_word(self) -> ControlMessage:
             return Redraw()
 
@@ -47,6 +49,6 @@ def _on_terminal(connection: ControlConnection, folder: SessionFolder, command: 
     rows, columns, width, height = terminal.window()
     wanted = RunInside(list(command), tuple(terminal.streams), (rows, columns, width, height))
     connection.call(wanted, [fd for fd in range(3) if fd not in terminal.streams])
-    return GuestAttachment(
+    return ExecAttachment(
         connection, terminal, OwnKeys("", "none"), lambda: checkpoints_of(folder), launched=True
     )

@@ -14,7 +14,7 @@ def sessions_holding(state: str, project: str) -> list[tuple[str, list[HeldChang
 
 
 def launch_notes(state: str, plan: MountPlan) -> list[str]:
-    """What is left out is never left out in silence: `git commit -a` would take it back."""
+    """Names the held changes that this session lacks too, since its `git commit -a` would revert them."""
     from sandbox.report import wording
 
     there = [change for change, _ in waiting.lasting_changes(state, plan.project)] if plan.held else []

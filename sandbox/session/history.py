@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.linux import locks
 from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.policy.model import HistorySettings
@@ -241,6 +240,8 @@ def _has_recent_only_copies(entry: HistoryEntry, limits: HistorySettings) -> boo
 
 def _is_in_use(folders: Folders, entry: HistoryEntry) -> bool:
     """It has a restore that is not settled, held changes that later sessions use, or an unapplied stage."""
+    from sandbox.core.guards.holding.waiting import WaitingChanges
+
     if os.path.lexists((folder := sessions.folder_of(folders, entry.id)).restoring):
         return True
     with contextlib.suppress(SandboxError):

@@ -21,7 +21,7 @@ from sandbox.record.sessions import SessionFolder
 from sandbox.session import usage
 from sandbox.session.usage import SharedFiles
 
-INDEX_VERSION = 2  # 1 counted a shared file for each of its names, and knew nothing of only copies
+INDEX_VERSION = 2
 
 
 class HistoryEntry(NamedTuple):
@@ -48,7 +48,7 @@ class HistoryIndex:
     def survey(
         self, afresh: bool = False, tidy: bool = True, progress: Callable[[int], None] = lambda done: None
     ) -> None:
-        """Finds every session that is not running. With `tidy`, it removes the litter that it meets."""
+        """Finds every session that is not running. With `tidy`, it removes their half-written files."""
         found = sessions.folders_of(self._folders)
         for folder in found:
             known = None if afresh else self._stored.get(folder.id)

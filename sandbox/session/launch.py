@@ -16,7 +16,7 @@ from sandbox.core.policy.model import Options
 from sandbox.core.text import duration
 from sandbox.record.sessions import SessionFolder
 from sandbox.session.entry import become_supervisor
-from sandbox.session.order import DETACHED, CallerTies, Order
+from sandbox.session.launch_request import DETACHED, CallerInfo, LaunchRequest
 
 if TYPE_CHECKING:
     from sandbox.terminal.terminal import Terminal
@@ -30,22 +30,24 @@ def run_here(command: Sequence[str], options: Options, has_read_environment: boo
         cwd = os.getcwd()
     except FileNotFoundError:
         raise SandboxError("the current folder has been deleted; change to another") from None
-    terminal, ties = None, DETACHED if options.detach else CallerTies()
+    terminal, caller_info = None, DETACHED if options.detach else CallerInfo()
     if not options.detach and any(map(os.isatty, range(3))):
         from sandbox.terminal.terminal import Terminal
 
         terminal = Terminal()
         settings = terminal.settings_to_inherit()
-        ties = CallerTies(
+        caller_info = CallerInfo(
             tuple(terminal.streams), terminal.window(), settings, terminal.interactive, EVERY_KIND
         )
-    ties = ties._replace(pipes=pipes)
+    caller_info = caller_info._replace(pipes=pipes)
     ours, theirs = socket.socketpair()
     if not (supervisor := os.fork()):
         ours.close()
         may_hold_keys = has_read_environment or any("=" in assignment for assignment in options.env)
         become_supervisor(
-            lambda: Order(list(command), options, cwd, dict(os.environ), ties), theirs, may_hold_keys
+            lambda: LaunchRequest(list(command), options, cwd, dict(os.environ), caller_info),
+            theirs,
+            may_hold_keys,
         )
     theirs.close()
     # The command inherits only the standard streams, so nobody should wait for us to close the others.
@@ -68,33 +70,27 @@ def _follow(
     connection: ControlConnection, options: Options, terminal: "Terminal | None", supervisor: int
 ) -> int:
     """Imports while the supervisor builds the sandbox."""
-    from sandbox.session.following import await_ready, checkpoints_of, conclude, release
+    from sandbox.session.following import await_ready, checkpoints_of, conclude, release, say_notes
     from sandbox.terminal.client import Client, say
 
     if not options.detach:
         point_at_nothing(*{0, 1} - set(terminal.streams if terminal else ()))
     if terminal:
         from sandbox.terminal.attachment import Attachment, OwnKeys
-    ready = await_ready(connection, options.quiet)
-    for warning in ready.warnings if options.quiet else ():
-        say(f"sandbox: {warning}")
+    ready = await_ready(connection)
+    say_notes(ready.warnings if options.quiet else ready.notes)
     folder = SessionFolder(ready.session)
-    if not options.detach:
-        client = (
-            Attachment(
-                connection,
-                terminal,
-                OwnKeys(ready.detach_key, ready.rewind_key),
-                lambda: checkpoints_of(folder),
-                launched=True,
-            )
-            if terminal
-            else Client(connection)
-        )
-        return conclude(client, folder, options.quiet, supervisor)
-    release(connection)
-    os.write(1, f"{folder.id}\n".encode())
-    if not options.quiet:
-        wait = duration(ready.ask_timeout)
-        say(f"sandbox: see it with `sandbox attach {folder.id}`; a request waits {wait} for an answer")
-    return 0
+    if options.detach:
+        release(connection)
+        os.write(1, f"{folder.id}\n".encode())
+        if not options.quiet:
+            wait = duration(ready.ask_timeout)
+            say(f"sandbox: see it with `sandbox attach {folder.id}`; a request waits {wait} for an answer")
+        return 0
+    client: Client
+    if terminal:
+        keys = OwnKeys(ready.detach_key, ready.rewind_key)
+        client = Attachment(connection, terminal, keys, lambda: checkpoints_of(folder), launched=True)
+    else:
+        client = Client(connection)
+    return conclude(client, folder, options.quiet, supervisor)

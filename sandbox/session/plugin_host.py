@@ -26,22 +26,18 @@ PROGRESS = b"."
 HAS_NOTE = b"!"  # the last line of its log is for the user
 
 
-def check_plugins(names: list[str]) -> None:
-    if names != ["otel"]:  # which is ours; looking for others takes a fifth of a launch's time
-        _require_installed(names)
-    if "otel" in names:
+def check_plugin(name: str) -> None:
+    """Raises SandboxError."""
+    if name == "otel":  # which is ours; looking for others takes a fifth of a launch's time
         require_extra("session.plugins: otel")
         if not (settings := OtelSettings(os.environ)).is_disabled:
             settings.endpoint()
-
-
-def _require_installed(names: list[str]) -> None:
+        return
     from importlib.metadata import entry_points
 
-    installed = entry_points(group=GROUP).names
-    if missing := [name for name in names if name not in installed]:
+    if name not in (installed := entry_points(group=GROUP).names):
         known = ", ".join(sorted(installed)) or "none"
-        raise SandboxError(f"session.plugins: no plugin {missing[0]!r} is installed (there are: {known})")
+        raise SandboxError(f"session.plugins: no plugin {name!r} is installed (there are: {known})")
 
 
 class _PluginProcess:
@@ -109,8 +105,8 @@ class PluginHost:
             CursorFile(self._folder, endpoint.key).save(ExportCursor(endpoint.name))
         self._processes = [_PluginProcess(name, self._folder) for name in self._names]
 
-    def patience(self) -> float:
-        """None at all if no plugin may answer a request. One that is still loading may."""
+    def answer_timeout(self) -> float:
+        """Zero if no plugin may answer a request. One that is still loading may."""
         for process in self._processes:
             process.listen(0)
         return 0 if all(process.never_answers for process in self._processes) else ANSWER_SECONDS

@@ -1,6 +1,5 @@
 """From what the caller asked for to a policy and a plan, before anything starts."""
 
-import fnmatch
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -62,11 +61,17 @@ def survey(command: Sequence[str], options: Options, cwd: str, environ: Mapping[
         network = plan_network(policy, environ, folders, project)
     variables, notes = network.environment | variables, [*network.notes, *notes]
     notes += policy.floor.notes if policy.floor else ()
-    unset = (name for name in options.env if "=" not in name and not fnmatch.filter(environ, name))
-    notes += [f"--env {name} passes nothing: it is not set here" for name in unset]
+    notes += _unset_variables(options.env, environ) if options.env else ()
     return Prepared(
         options, list(command), cwd, environ, folders, project, policy, network, launched, variables, notes
     )
+
+
+def _unset_variables(passed: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    import fnmatch
+
+    unset = (name for name in passed if "=" not in name and not fnmatch.filter(environ, name))
+    return [f"--env {name} passes nothing: it is not set here" for name in unset]
 
 
 def current_policy(prepared: Prepared) -> Policy:
@@ -93,13 +98,15 @@ def _policy(
 
 
 def require_plugins(policy: Policy) -> None:
-    from sandbox.session.plugin_host import check_plugins
+    from sandbox.session.plugin_host import check_plugin
 
     for rule in policy.session.plugins:
         try:
-            check_plugins([rule.text])
+            check_plugin(rule.text)
         except SandboxError as error:
-            raise SandboxError(f"{rule.source}: {error}") if rule.is_floor else error from None
+            if rule.is_floor:
+                raise SandboxError(f"{rule.source}: {error}") from None
+            raise
 
 
 def private_home(prepared: Prepared) -> str:
@@ -116,26 +123,25 @@ def make_plan(
     session: str = "",
     searched_grants: Sequence[str] = (),
 ) -> MountPlan:
-    _, _, cwd, environ, folders, project, policy, network, launched, variables, _ = prepared
     inputs = PlanInputs(
-        policy,
-        launched,
-        project,
-        cwd,
-        environ,
-        folders,
-        home,
-        overlay,
-        terminal,
-        network.read,
-        variables,
-        session and f"{session}/copies",
-        for_broker=network.inside,
+        policy=prepared.policy,
+        command=prepared.launched,
+        project=prepared.project,
+        cwd=prepared.cwd,
+        environ=prepared.environ,
+        folders=prepared.folders,
+        private_home=home,
+        overlay=overlay,
+        terminal=terminal,
+        also_read=prepared.network.read,
+        also_set=prepared.variables,
+        copies=session and f"{session}/copies",
+        for_broker=prepared.network.inside,
         searched_grants=searched_grants,
         desktop_folder=f"{session}/fresh/desktop",
         trust_folder=f"{session}/fresh/trust",
     )
-    if policy.agent:
+    if prepared.policy.agent:
         from sandbox.agents.needs import with_needs
 
         inputs = with_needs(inputs)

@@ -11,7 +11,7 @@ from sandbox.core.ipc.control_messages import StartSession
 from sandbox.core.ipc.protocol import ControlConnection
 from sandbox.core.policy.model import Options
 from sandbox.session.entry import become_supervisor
-from sandbox.session.order import DETACHED, CallerTies, Order
+from sandbox.session.launch_request import DETACHED, CallerInfo, LaunchRequest
 
 
 def main(fd: int, cwd: str) -> NoReturn:
@@ -19,13 +19,13 @@ def main(fd: int, cwd: str) -> NoReturn:
     if os.fork():
         os._exit(0)
     os.set_inheritable(fd, False)
-    with contextlib.suppress(OSError):  # for the workers; `_order` says what is wrong with it
+    with contextlib.suppress(OSError):  # for the workers; `_read_request` says what is wrong with it
         os.chdir(cwd)
     caller = socket.socket(fileno=fd)
-    become_supervisor(partial(_order, caller), caller, may_hold_keys=False)
+    become_supervisor(partial(_read_request, caller), caller, may_hold_keys=False)
 
 
-def _order(caller: socket.socket) -> Order:
+def _read_request(caller: socket.socket) -> LaunchRequest:
     asked = ControlConnection(caller, StartSession).receive()
     assert isinstance(asked, StartSession)
     try:
@@ -33,5 +33,5 @@ def _order(caller: socket.socket) -> Order:
     except OSError as error:
         raise SandboxError(str(error)) from None
     options = Options(**asked.options)
-    ties = DETACHED if options.detach else CallerTies(heard_kinds=asked.ask)
-    return Order(asked.command, options, os.getcwd(), asked.environ, ties)
+    caller_info = DETACHED if options.detach else CallerInfo(heard_kinds=asked.ask)
+    return LaunchRequest(asked.command, options, os.getcwd(), asked.environ, caller_info)

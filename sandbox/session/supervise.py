@@ -19,12 +19,12 @@ from sandbox.core.supervisor.worker_process import describe_failure
 from sandbox.core.walls.plan import MountPlan
 from sandbox.session.files import StoredSession
 from sandbox.session.interrupted import settle_restores
-from sandbox.session.order import CallerTies
+from sandbox.session.launch_request import CallerInfo
 from sandbox.session.prepare import Prepared, current_policy, make_plan, require_plugins
 
 
-def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: socket.socket) -> None:
-    close_all_but([caller.fileno(), spawner.requests, spawner.complaints, *ties.pipes])
+def supervise(prepared: Prepared, caller_info: CallerInfo, spawner: Spawner, caller: socket.socket) -> None:
+    close_all_but([caller.fileno(), spawner.requests, spawner.complaints, *caller_info.pipes])
     for line in settle_restores(prepared.folders, prepared.project):
         with contextlib.suppress(OSError):
             os.write(2, os.fsencode(f"{line}\n"))  # not among the notes, which --quiet drops
@@ -33,28 +33,21 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
         from sandbox.session.plugin_host import PluginHost
 
         require_plugins(prepared.policy)
-    if ties.terminal_streams:
+    if caller_info.terminal_streams:
         from sandbox.terminal.console import Console
 
-        console = Console(loop, ties.size, ties.settings)
+        console = Console(loop, caller_info.size, caller_info.settings)
     slave = console.slave if console else None
     stdin, stdout, stderr = (
-        os.dup(slave if slave and fd in ties.terminal_streams else fd) for fd in range(3)
+        os.dup(slave if slave and fd in caller_info.terminal_streams else fd) for fd in range(3)
     )
     # From here on, only the command holds the caller's pipes, and nobody here holds its terminal.
     point_at_nothing(0, 1, 2)
     with contextlib.ExitStack() as undo:
         try:
             files = StoredSession(prepared, undo)
-            run = Run(
-                loop,
-                _plan(prepared, files, bool(console))._replace(pipes=ties.pipes),
-                files,
-                spawner,
-                (stdin, stdout, stderr),
-                slave,
-                _import_the_rest,
-            )
+            launch = _plan(prepared, files, caller_info)
+            run = Run(loop, launch, files, spawner, (stdin, stdout, stderr), slave, _import_the_rest)
         except OSError as error:
             raise SandboxError(describe_failure("launch", error)) from None
         finally:
@@ -65,7 +58,7 @@ def supervise(prepared: Prepared, ties: CallerTies, spawner: Spawner, caller: so
 
     if plugin_names:
         plugins = PluginHost(plugin_names, files.folder)
-    asked = Caller(caller, ties.outlives_caller, ties.heard_kinds)
+    asked = Caller(caller, caller_info.outlives_caller, caller_info.heard_kinds)
     Supervisor(loop, run, asked, console, plugins, partial(_new_console, loop)).serve()
 
 
@@ -80,12 +73,12 @@ def _import_the_rest() -> None:
     import sandbox.core.supervisor.supervisor  # noqa: F401
 
 
-def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> LaunchPlan:
-    policy, network = prepared.policy, prepared.network
+def _plan(prepared: Prepared, files: StoredSession, caller_info: CallerInfo) -> LaunchPlan:
+    policy, network, has_terminal = prepared.policy, prepared.network, bool(caller_info.terminal_streams)
     mounts = make_plan(prepared, files.home, files.overlay, has_terminal, files.path)
     secrets = fingerprints((prepared.environ, policy.environment.set), network.secrets)
     files.register(Redactor(secrets))
-    notes, read_policy = [*prepared.notes, *mounts.notes], partial(current_policy, prepared)
+    notes = [*prepared.notes, *mounts.notes]
     if os.path.exists(f"{prepared.folders.of_project(prepared.project)}/held"):
         from sandbox.session.held import launch_notes
 
@@ -96,5 +89,14 @@ def _plan(prepared: Prepared, files: StoredSession, has_terminal: bool) -> Launc
         return make_plan(changed, files.home, files.overlay, has_terminal, files.path, searched)
 
     return LaunchPlan(
-        policy, mounts, network, secrets, prepared.folders, prepared.environ, notes, read_policy, plan_with
+        policy=policy,
+        mounts=mounts,
+        network=network,
+        secrets=secrets,
+        folders=prepared.folders,
+        environ=prepared.environ,
+        notes=notes,
+        read_policy=partial(current_policy, prepared),
+        plan_with=plan_with,
+        pipes=caller_info.pipes,
     )

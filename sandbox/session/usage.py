@@ -10,7 +10,7 @@ from sandbox.record.sessions import SessionFolder
 
 SharedFiles = dict[int, int]  # bytes by inode, of the files that have several names
 
-_SHELVES = ("originals", "contents", "pieces", "held")
+_CONTENT_FOLDERS = ("originals", "contents", "pieces", "held")
 
 
 class DiskUsage(NamedTuple):
@@ -23,26 +23,30 @@ class DiskUsage(NamedTuple):
 def measure(folder: SessionFolder) -> DiskUsage:
     """It follows no link, and passes over what vanishes or cannot be opened."""
     own, shared, litter = 0, SharedFiles(), list[str]()
-    kept: dict[str, list[str]] = {}  # the names on each kind of shelf
+    kept: dict[str, list[str]] = {}  # the names in each kind of folder
     pending = [""]
     while pending:
-        place = pending.pop()
-        shelf = _shelf_at(place)
-        with suppress(OSError), os.scandir(folder.path + place) as entries:
+        below = pending.pop()
+        kind = _kind_of_folder(below)
+        with suppress(OSError), os.scandir(folder.path + below) as entries:
             for entry in entries:
                 try:
                     status = entry.stat(follow_symlinks=False)
                 except FileNotFoundError:
                     continue
                 if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{place}/{entry.name}")
+                    pending.append(f"{below}/{entry.name}")
                 elif status.st_nlink > 1:
                     shared[status.st_ino] = status.st_blocks * 512
                 own += 0 if status.st_ino in shared else status.st_blocks * 512
-                if shelf in _SHELVES and entry.name.endswith(".tmp") and entry.is_file(follow_symlinks=False):
+                if (
+                    kind in _CONTENT_FOLDERS
+                    and entry.name.endswith(".tmp")
+                    and entry.is_file(follow_symlinks=False)
+                ):
                     litter.append(entry.path)
-                elif shelf:
-                    kept.setdefault(shelf, []).append(entry.name)
+                elif kind:
+                    kept.setdefault(kind, []).append(entry.name)
     return DiskUsage(own + sum(shared.values()), shared, _has_only_copies(folder, kept), litter)
 
 
@@ -63,9 +67,9 @@ def remove_litter(folder: SessionFolder, litter: list[str]) -> bool:
     return True
 
 
-def _shelf_at(place: str) -> str | None:
-    match place.split("/")[1:]:
-        case [name] if name in (*_SHELVES, "quarantine", "edits", "waiting", "copies"):
+def _kind_of_folder(below: str) -> str | None:
+    match below.split("/")[1:]:
+        case [name] if name in (*_CONTENT_FOLDERS, "quarantine", "edits", "waiting", "copies"):
             return name
         case ["edits", _, "held"]:
             return "held"
@@ -76,7 +80,7 @@ def _has_only_copies(folder: SessionFolder, kept: dict[str, list[str]]) -> bool:
     """What a session left is in the project too, until it is undone."""
     if (
         not kept.keys().isdisjoint(("originals", "held", "quarantine", "copies"))
-        or kept.get("waiting", [])[1:]
+        or len(kept.get("waiting", ())) > 1
     ):
         return True
     if "edits" in kept:

@@ -78,13 +78,13 @@ class HostPrograms:
         return path
 
     def find(self, name: str, what: str) -> str:
-        places = (
-            [name]
-            if "/" in name
-            else [f"{folder}/{name}" for folder in self.environ.get("PATH", "").split(":")]
-        )
-        for path in (self.expanded(each, what) for each in places if "/" in name or os.access(each, os.X_OK)):
-            if os.path.isfile(path) and os.access(path, os.X_OK):
+        if "/" in name:
+            candidates = [name]
+        else:
+            on_path = (f"{folder}/{name}" for folder in self.environ.get("PATH", "").split(":"))
+            candidates = [each for each in on_path if os.access(each, os.X_OK)]
+        for each in candidates:
+            if os.path.isfile(path := self.expanded(each, what)) and os.access(path, os.X_OK):
                 return path
         raise SandboxError(f"{what} needs {name}, which is not installed on the host")
 
@@ -111,27 +111,27 @@ class HostPrograms:
             raise SandboxError(f"{what} cannot be started: {error.strerror}") from None
         finally:
             os.close(source)
-        heard = {pipe.fileno(): bytearray() for pipe in (child.stderr, child.stdout) if pipe}
-        if not _hear_until_it_ends(child.pid, heard, self._seconds if stream is None else None):
+        outputs = {pipe.fileno(): bytearray() for pipe in (child.stderr, child.stdout) if pipe}
+        if not _read_until_exit(child.pid, outputs, self._seconds if stream is None else None):
             raise SandboxError(
                 f"{what} gave no answer within {duration(self._seconds)} (session.helper_timeout)"
             )
-        errors, output, *_ = *heard.values(), b""
+        errors, output, *_ = *outputs.values(), b""
         return ProgramResult(child.wait(), bytes(output), errors.decode(errors="replace"))
 
 
-def _hear_until_it_ends(pid: int, heard: dict[int, bytearray], seconds: float | None) -> bool:
-    """Not until its pipes close: it may leave an agent running that has them too."""
+def _read_until_exit(pid: int, outputs: dict[int, bytearray], seconds: float | None) -> bool:
+    """False if the time runs out. Its pipes may never close: it may leave a key agent that has them too."""
     poller, ended, deadline = select.poll(), pidfd_open(pid), seconds and time.monotonic() + seconds
-    for fd in (ended, *heard):
+    for fd in (ended, *outputs):
         poller.register(fd, select.POLLIN)
     while not deadline or (time.monotonic() < deadline):
         ready = [fd for fd, _ in poller.poll(deadline and max(deadline - time.monotonic(), 0) * 1000)]
         if ready == [ended]:
             return True
-        for fd in heard.keys() & ready:
+        for fd in outputs.keys() & ready:
             if data := os.read(fd, 1 << 16):
-                heard[fd] += data[: _LONGEST_OUTPUT - len(heard[fd])]
+                outputs[fd] += data[: _LONGEST_OUTPUT - len(outputs[fd])]
             else:
                 poller.unregister(fd)
     return False

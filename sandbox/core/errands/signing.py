@@ -2,6 +2,7 @@
 
 import shlex
 import tempfile
+from pathlib import Path
 
 from sandbox.core.errands.programs import HostPrograms, ProgramResult
 from sandbox.core.errors import SandboxError
@@ -12,8 +13,10 @@ from sandbox.core.text import shorten
 
 
 def sign(programs: HostPrograms, settings: SigningSettings, payload: bytes) -> Signature:
-    if problem := settings.problem() or (not signable(payload) and "it is neither a commit nor a tag"):
+    if problem := settings.problem():
         raise SandboxError(f"cannot sign: {problem}")
+    if not signable(payload):
+        raise SandboxError("cannot sign: it is neither a commit nor a tag")
     if settings.format == "ssh":
         result = _with_ssh(programs, settings, payload)
     else:
@@ -32,25 +35,21 @@ def sign(programs: HostPrograms, settings: SigningSettings, payload: bytes) -> S
 
 def _with_ssh(programs: HostPrograms, settings: SigningSettings, payload: bytes) -> ProgramResult:
     """From a file, because a signer other than ssh-keygen may take nothing else."""
-    key = settings.key
-    if not key:
-        programs.check_paths_in(settings.key_command, what := "gpg.ssh.defaultKeyCommand")
-        key = (
-            "key::" + programs.run(shlex.split(settings.key_command), what).output.decode().partition("\n")[0]
-        )
+    key = settings.key or _default_key(programs, settings.key_command)
     with tempfile.TemporaryDirectory(dir=programs.scratch()) as folder:
-        is_literal = key.startswith(("key::", "ssh-"))
-        files = {
-            "payload": payload,
-            "key": key.removeprefix("key::").removeprefix("key::").encode() * is_literal,
-        }
-        for name, data in files.items():
-            with open(f"{folder}/{name}", "wb") as file:
-                file.write(data)
-        named = [f"{folder}/key", "-U"] if is_literal else [programs.expanded(key, "user.signingKey")]
+        Path(folder, "payload").write_bytes(payload)
+        if key.startswith(("key::", "ssh-")):  # the public key itself, whose private half an agent has
+            Path(folder, "key").write_bytes(key.removeprefix("key::").encode())
+            named = [f"{folder}/key", "-U"]
+        else:
+            named = [programs.expanded(key, "user.signingKey")]
         argv = [settings.program, "-Y", "sign", "-n", "git", "-f", *named, f"{folder}/payload"]
         result = programs.run(argv, "your signing program")
-        if result.status:
-            return result
-        with open(f"{folder}/payload.sig", "rb") as signature:
-            return result._replace(output=signature.read())
+        return result if result.status else result._replace(output=Path(folder, "payload.sig").read_bytes())
+
+
+def _default_key(programs: HostPrograms, command: str) -> str:
+    what = "gpg.ssh.defaultKeyCommand"
+    programs.check_paths_in(command, what)
+    line = programs.run(shlex.split(command), what).output.decode().partition("\n")[0]
+    return f"key::{line.removeprefix('key::')}"

@@ -27,7 +27,7 @@ def _ssh(
     variables: Mapping[str, str] = {},
     stream: int | None = None,
 ) -> ProgramResult:
-    """With no command, it prints its settings. Which ssh that is, git's own order decides."""
+    """With no command, it prints its settings. The program is chosen as git chooses it."""
     configured = [value for key, value in user if key.lower() == "core.sshcommand" and value]
     program = [programs.environ.get("GIT_SSH", "ssh")]
     if line := programs.environ.get("GIT_SSH_COMMAND") or next(reversed(configured), None):
@@ -35,8 +35,11 @@ def _ssh(
         program = ["/bin/sh", "-c", f'{line} "$@"', "sh"]
     options = [word for option in _OPTIONS for word in ("-o", option)] + ([] if command else ["-G"])
     options += ["-p", str(address.port)] if address.port else []
-    destination = f"{address.user}@{address.host}".removeprefix("@")
-    return programs.run([*program, *options, destination, *command], "ssh", b"", variables, stream)
+    return programs.run([*program, *options, _destination(address), *command], "ssh", b"", variables, stream)
+
+
+def _destination(address: RemoteAddress) -> str:
+    return f"{address.user}@{address.host}" if address.user else address.host
 
 
 def resolve(programs: HostPrograms, user: Entries, address: RemoteAddress) -> SshTarget:
@@ -52,7 +55,7 @@ def run(programs: HostPrograms, user: Entries, errand: RunSsh, stream: int) -> N
     if errand.service not in SSH_SERVICES:
         raise SandboxError("ssh runs only git's own commands")
     program, *more = errand.service.split()
-    # Some servers split the words of git-lfs as they come, and git's own always in quotes.
+    # As each client does: git always quotes the path, and git-lfs only if it must. Some servers rely on that.
     path = shlex.quote(errand.address.path) if more else f"'{errand.address.path}'"
     variables = {"GIT_PROTOCOL": errand.protocol if re.fullmatch("version=[0-9]", errand.protocol) else ""}
     result = _ssh(
@@ -64,7 +67,7 @@ def run(programs: HostPrograms, user: Entries, errand: RunSsh, stream: int) -> N
 
 def _explained(result: ProgramResult, address: RemoteAddress) -> str:
     port = f"-p {address.port} " if address.port else ""
-    connect = f"ssh {port}{f'{address.user}@{address.host}'.removeprefix('@')}"
+    connect = f"ssh {port}{_destination(address)}"
     if "IDENTIFICATION HAS CHANGED" in result.errors:
         return f"the host key of {address.host} has changed; to see more, run on the host: {connect}"
     if "Host key verification failed" in result.errors:

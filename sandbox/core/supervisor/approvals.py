@@ -40,8 +40,8 @@ class _Asker(NamedTuple):
 
 
 class _OpenRequest:
-    def __init__(self, number: int, askers: list[_Asker], patience: float | None) -> None:
-        self.patience = patience
+    def __init__(self, number: int, askers: list[_Asker], timeout: float | None) -> None:
+        self.timeout = timeout
         self.number = number
         self.question = askers[0].question
         self.askers = askers
@@ -89,8 +89,8 @@ class Approvals:
     def _of(self, kinds: Sequence[About]) -> dict[int, _OpenRequest]:
         return {number: each for number, each in self._open.items() if each.question.kind in kinds}
 
-    def ask(self, worker: AwaitsAnswer, question: Question, patience: float | None) -> None:
-        """`patience` is how long to wait for an answer, if not as long as the policy says."""
+    def ask(self, worker: AwaitsAnswer, question: Question, timeout: float | None) -> None:
+        """`timeout` is how long to wait for an answer, if not as long as the policy says."""
         asker = _Asker(worker, question)
         if self._policy().has_granted(question):  # it was on its way when the grant was made
             asker.tell(True, REASONS["session"])
@@ -99,10 +99,10 @@ class Approvals:
             if _as_shown(each.question) == _as_shown(question):
                 each.askers.append(asker)
                 return
-        self._open_request([asker], patience)
+        self._open_request([asker], timeout)
 
-    def _open_request(self, askers: list[_Asker], patience: float | None) -> None:
-        opened, question = _OpenRequest(next(self._numbers), askers, patience), askers[0].question
+    def _open_request(self, askers: list[_Asker], timeout: float | None) -> None:
+        opened, question = _OpenRequest(next(self._numbers), askers, timeout), askers[0].question
         self._record(
             Ask(
                 opened.number,
@@ -115,7 +115,7 @@ class Approvals:
         )
         if refusal := self._policy().refusal_for(question):
             self._settle(opened, "no", refusal, _EARLIER)
-        elif patience == 0:
+        elif timeout == 0:
             self._settle(opened, "no", NOBODY)
         elif len(self._open) >= MOST_REQUESTS:
             self._settle(opened, "no", f"{MOST_REQUESTS} requests are waiting already")
@@ -158,7 +158,7 @@ class Approvals:
         self._listed.discard(chosen.number)
         self._settle(chosen, reply, REFUSALS[refuses] if reply == "no" else REASONS[reply], by)
         if unshown:
-            self._open_request(unshown, chosen.patience)
+            self._open_request(unshown, chosen.timeout)
         self.settle_granted()
         return request
 
@@ -184,7 +184,7 @@ class Approvals:
         """The wait counts only while no terminal shows the prompt."""
         now = time.monotonic()
         for each in list(self._open.values()):
-            limit = each.patience or self._policy().current.session.ask_timeout
+            limit = each.timeout or self._policy().current.session.ask_timeout
             if attended:
                 each.unattended_since = now
             elif now - each.unattended_since >= limit:

@@ -45,9 +45,9 @@ class Control:
 
     def announce(self, message: ControlMessage) -> None:
         for peer in self.peers:
-            if peer.watches is not None and not (
-                isinstance(message, RequestWaits) and message.kind not in peer.watches
-            ):
+            if peer.watches is None:
+                continue
+            if not isinstance(message, RequestWaits) or message.kind in peer.watches:
                 peer.send(message)
 
     def _accept(self) -> None:

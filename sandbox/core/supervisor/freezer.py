@@ -63,8 +63,8 @@ class Freezer:
         self._first_refused: dict[int, float] = {}
         self._began = time.monotonic()
 
-    def freeze(self, patience: float) -> None:
-        """Raises SandboxError if a thread is not still within `patience` seconds."""
+    def freeze(self, timeout: float) -> None:
+        """Raises SandboxError if a thread is not still within `timeout` seconds."""
         still_before: set[int] | None = None
         while True:
             self._take_reports()
@@ -74,8 +74,8 @@ class Freezer:
                 return
             still_before = None if restless else threads
             if restless:
-                if time.monotonic() > self._began + patience:
-                    raise SandboxError(self._complaint(restless[0], patience))
+                if time.monotonic() > self._began + timeout:
+                    raise SandboxError(self._complaint(restless[0], timeout))
                 time.sleep(_SURVEY_SECONDS)
 
     def hold(self) -> None:
@@ -169,11 +169,11 @@ class Freezer:
             return time.monotonic() > self._began + _SURELY_A_QUESTION_SECONDS
         return call in self._questions
 
-    def _complaint(self, tid: int, patience: float) -> str:
+    def _complaint(self, tid: int, timeout: float) -> str:
         status = _status_of(tid) or _Status("a process", b"", tid, 0, 0)
         who = f"{status.name} (pid {status.pid})"
         if tid in self._seized:
-            return f"{who} has been in one system call for {duration(patience)}; try again when that is over"
+            return f"{who} has been in one system call for {duration(timeout)}; try again when that is over"
         if status.tracer:
             return f"{who} is traced by pid {status.tracer}; end that first"
         return f"this system does not let us trace {who}; end it, or stop the session first"

@@ -39,11 +39,11 @@ class SessionFiles(Protocol):
     def tick(self) -> None: ...
     def store_problem(self) -> str | None: ...
     def settle_restore(self) -> str | None:
-        """Leaves each unit of a killed rewind whole or untouched. Returns what became of it, if any."""
+        """Finishes or rolls back each part of a rewind that was killed. Returns a line about it, if any."""
 
     def release_home(self) -> None: ...
     def prepare_to_close(self) -> None:
-        """While there is nothing else to do."""
+        """Called while the supervisor waits for the recorder to close."""
 
     def mark_failed(self, message: str) -> None: ...
     def close(self) -> list[str]:
@@ -70,7 +70,7 @@ class SharedTerminal(Protocol):
 
 class Plugins(Protocol):
     def start(self) -> None: ...
-    def patience(self) -> float:
+    def answer_timeout(self) -> float:
         """How long a request waits for them when no person could answer it."""
 
     def close(self) -> list[str]: ...

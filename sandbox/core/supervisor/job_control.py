@@ -29,7 +29,8 @@ class JobControl:
         self._lifetime.send_signal(number)
         if number == signal.SIGCONT:
             self._is_announced = False
-            self._before_pause = None if self._before_pause is None else False
+            if self._before_pause:
+                self._before_pause = False
         self.check_soon()
 
     def check_soon(self) -> None:

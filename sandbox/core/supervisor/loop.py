@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 
 Callback = Callable[[], None]
+_UNWATCHED = (None, None)
 
 
 class Loop:
@@ -24,7 +25,7 @@ class Loop:
             self._poll.unregister(fd)
 
     def watch_priority(self, fd: int, callback: Callback) -> None:
-        """For POLLPRI. A table of mounts signals it once for each change, to whoever polls first."""
+        """For POLLPRI. A mountinfo file signals it once for each change, to whoever polls first."""
         self._watched[fd] = (callback, None)
         self._poll.register(fd, select.POLLPRI)
 
@@ -59,9 +60,11 @@ class Loop:
         wait = min([longest, *(due - now for due in self._timers.values())])
         for fd, events in self._poll.poll(max(wait, 0) * 1000):
             # Looked up each time, because an earlier callback may have changed what is watched.
-            for side, other in enumerate((select.POLLOUT, select.POLLIN)):
-                if events & ~other and (callback := self._watched.get(fd, (None, None))[side]):
-                    callback()
+            # An error or a hangup goes to both.
+            if events & ~select.POLLOUT and (readable := self._watched.get(fd, _UNWATCHED)[0]):
+                readable()
+            if events & ~select.POLLIN and (writable := self._watched.get(fd, _UNWATCHED)[1]):
+                writable()
         now = time.monotonic()
         for timer in list(self._timers):
             if self._timers.get(timer, now) < now:

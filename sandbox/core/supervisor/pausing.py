@@ -17,7 +17,7 @@ from sandbox.core.supervisor.repair import Repairs
 from sandbox.core.supervisor.run import Run
 from sandbox.core.text import printable
 
-PATIENCE_SECONDS = 5.0
+_FREEZE_SECONDS = 5.0
 _STILL = b"\n"  # from the helper; anything else says why not
 
 
@@ -41,7 +41,7 @@ class SandboxPause:
             _hold_still(run, supervisor, theirs)
         os.close(theirs)
         loop.watch(self._reports, self._hear)
-        loop.later(2 * PATIENCE_SECONDS, self._give_up)
+        loop.later(2 * _FREEZE_SECONDS, self._give_up)
 
     def end(self) -> None:
         """The walls come first. If one cannot be put back, this raises, and nothing runs again."""
@@ -91,7 +91,7 @@ def _hold_still(run: Run, supervisor: int, reports: int) -> NoReturn:
         process.close_all_but([reports])
         if os.getppid() == supervisor:
             freezer = Freezer(run.tree.init_pid, run.paused_calls())
-            freezer.freeze(PATIENCE_SECONDS)
+            freezer.freeze(_FREEZE_SECONDS)
             os.write(reports, _STILL)
             freezer.hold()
     except Exception as error:

@@ -41,11 +41,11 @@ class Repairs:
     def __init__(self, loop: Loop, plan: MountPlan, init_pid: int, record: Callable[[Event], None]) -> None:
         self._loop, self._init_pid, self._record = loop, init_pid, record
         self._root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
-        self._table = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
+        self._mountinfo = open(f"/proc/{init_pid}/mountinfo", "rb", buffering=0)  # noqa: SIM115
         self._plan = plan
         self._view = plan.view
         self._walls: dict[str, Mount] = {}
-        self._pins: dict[str, str] = {}  # and where the table lists each
+        self._pins: dict[str, str] = {}  # folders that must not be renamed, and where mountinfo lists each
         self._take_in(plan.view.mounts.values(), plan.pins)
         self.covered: list[tuple[str, int]] = []  # each tree's path, and its descriptor
         # Opened now, since the sandbox could move one that lies in its home.
@@ -56,7 +56,7 @@ class Repairs:
         }
         self._lost: list[Mount] = []
         self._is_held = False  # the sandbox is paused, so a missing wall exposes nothing
-        loop.watch_priority(self._table.fileno(), self._survey)
+        loop.watch_priority(self._mountinfo.fileno(), self._survey)
         self._survey()
 
     def _take_in(self, mounts: Iterable[Mount], pins: Iterable[str]) -> None:
@@ -88,15 +88,16 @@ class Repairs:
         return open_beneath(self._root, path[1:], os.O_PATH)
 
     def _places(self, path: str) -> list[_PathInTree]:
-        """The one in view comes first."""
+        """Where `path` is, in the sandbox's present view (first) and in each covered tree."""
         holder = self._view.at(os.path.dirname(path))
         is_in_view = holder.is_host or holder.reason.kind != "revoked" or path in self._view.mounts
         below = [
             _PathInTree(fd, path[len(top) + 1 :]) for top, fd in self.covered if path.startswith(top + "/")
         ]
-        return [_PathInTree(self._root, path[1:])] * is_in_view + below
+        return [_PathInTree(self._root, path[1:]), *below] if is_in_view else below
 
     def cover(self, request: Cover) -> bool:
+        """For the observer, which can mount nothing itself."""
         path, planned = request.path, self._view.mounts.get(request.path)
         self._lost = [wall for wall in self._lost if wall.path != path]
         if request.with_what == "nothing":
@@ -119,7 +120,7 @@ class Repairs:
 
     def hold(self) -> None:
         """While the sandbox is paused: a restore may replace a path several times."""
-        self._loop.watch(self._table.fileno())
+        self._loop.watch(self._mountinfo.fileno())
         self._loop.cancel(self._restore)
         self._loop.cancel(self._survey)
         self._is_held = True
@@ -135,7 +136,7 @@ class Repairs:
         for path in [path for path, listed in self._pins.items() if listed not in present]:
             self._pin(path)
         self._is_held = False
-        self._loop.watch_priority(self._table.fileno(), self._survey)
+        self._loop.watch_priority(self._mountinfo.fileno(), self._survey)
 
     def _pin(self, path: str) -> None:
         holder = f"/run/.pin-{os.urandom(8).hex()}"
@@ -147,8 +148,8 @@ class Repairs:
             self._record(Gap(f"the host replaced {path}; only the guard keeps it from being renamed", 1))
 
     def _mount_points(self) -> set[str]:
-        self._table.seek(0)
-        points = (line.split(b" ")[4] for line in self._table.read().split(b"\n") if line)
+        self._mountinfo.seek(0)
+        points = (line.split(b" ")[4] for line in self._mountinfo.read().split(b"\n") if line)
         return {
             os.fsdecode(re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), point)) for point in points
         }
@@ -159,15 +160,16 @@ class Repairs:
         self._restore()
 
     def _restore(self) -> None:
-        self._lost = [
-            wall
-            for wall in self._lost
-            if not any([self._is_settled(wall, at) for at in self._places(wall.path)] or [True])
-        ]
+        self._lost = [wall for wall in self._lost if not self._put_back(wall)]
         if self._lost:
             self._loop.later(_LOOK_SECONDS, self._restore)
 
-    def _is_settled(self, wall: Mount, at: _PathInTree) -> bool:
+    def _put_back(self, wall: Mount) -> bool:
+        """In every place. False if its path exists in none of them yet."""
+        results = [self._put_back_at(wall, at) for at in self._places(wall.path)]
+        return any(results) or not results
+
+    def _put_back_at(self, wall: Mount, at: _PathInTree) -> bool:
         try:
             os.close(open_beneath(*at, os.O_PATH))
         except OSError as error:
@@ -222,7 +224,11 @@ def _in_helper(work: Callable[[], int]) -> int:
 
 
 def _pin_in_sandbox(path: str, holder: str, init_pid: int) -> int:
-    """A folder that is a mount point anywhere cannot be renamed. Out of sight, the mount hinders no move."""
+    """The kernel refuses to rename a folder that is a mount point, even by way of another bind mount.
+
+    A mount on `path` itself would keep files from being moved into it. So its parent is bound to `holder`,
+    the folder is mounted on there, and an empty folder then covers all of `holder`.
+    """
     enter_namespace(init_pid, "mnt")
     root, name = os.open("/", os.O_PATH), os.path.basename(path)
     try:
@@ -232,14 +238,14 @@ def _pin_in_sandbox(path: str, holder: str, init_pid: int) -> int:
         return _VANISHED if error.errno in _ABSENT else _FAILED
     os.mkdir(holder)
     empty = open_beneath(root, holder[1:], os.O_PATH)
-    lid = clone_read_only(empty)
-    stopper = clone_read_only(empty)
+    over_holder = clone_read_only(empty)
+    over_folder = clone_read_only(empty)
     bind_read_only(parent, empty)
     shown = open_beneath(root, holder[1:], os.O_PATH)
     try:
-        attach(stopper, open_beneath(shown, name, os.O_PATH))
+        attach(over_folder, open_beneath(shown, name, os.O_PATH))
     finally:
-        attach(lid, shown)
+        attach(over_holder, shown)
     return _COVERED
 
 

@@ -30,7 +30,7 @@ from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.search import remember_env_files
 from sandbox.core.walls.seccomp import filters
 
-_WORKER_PATIENCE = 30  # seconds, at the end
+_WORKER_TIMEOUT = 30  # seconds, at the end
 
 
 class Cause(NamedTuple):
@@ -148,7 +148,7 @@ class Run:
             with contextlib.suppress(SandboxError):
                 pending.collect(self.workers)
         for worker in self.workers.values():
-            worker.end(patience=0)
+            worker.end(timeout=0)
             worker.reap()
         self._links.close()
         self.host_setup.end_visits()
@@ -207,7 +207,7 @@ class Run:
         for worker in self._guards():
             worker.send(Finish())
         for worker in self._guards():
-            worker.end(_WORKER_PATIENCE)
+            worker.end(_WORKER_TIMEOUT)
         self._links.close()
         self.files.release_home()
         self.host_setup.remove_mount_points()
@@ -232,7 +232,7 @@ class Run:
         recorder.send(ended)
         self.host_setup.end_visits()  # while the recorder makes its closing pass
         self.files.prepare_to_close()
-        for closed in recorder.end(_WORKER_PATIENCE):
+        for closed in recorder.end(_WORKER_TIMEOUT):
             if isinstance(closed, RecordClosed):
                 remember_env_files(self.launch.folders, self.launch.mounts.project, closed.env_files)
                 if closed.written_env_files:

@@ -214,7 +214,7 @@ class Supervisor:
         from sandbox.core.supervisor.desktop.desktop import Desktop, DesktopHost
 
         host = DesktopHost(
-            lambda door, question: self._approvals.ask(door, question, self._patience(question.kind)),
+            lambda door, question: self._approvals.ask(door, question, self._answer_timeout(question.kind)),
             lambda door, number: self._approvals.withdraw(door, number, None),
             lambda: self._steering,
             lambda: max(console.pasted_at for console in self._consoles()),
@@ -363,7 +363,7 @@ class Supervisor:
         for message in heard:
             match message, worker.role:
                 case Question() as question, _:
-                    self._approvals.ask(worker, question, self._patience(question.kind))
+                    self._approvals.ask(worker, question, self._answer_timeout(question.kind))
                 case Withdrawn(number, verdict), _:
                     self._approvals.withdraw(worker, number, verdict)
                 case Sealed(checkpoint=checkpoint), "observer" if self._sealing:
@@ -382,14 +382,14 @@ class Supervisor:
                 case Failed(why), _:
                     self._lifetime.end_now(Cause.failure(why))
 
-    def _patience(self, kind: About) -> float | None:
+    def _answer_timeout(self, kind: About) -> float | None:
         """How long such a request waits. None where a person could answer: then the policy says."""
         exec_has_keyboard = any(
             each is not self._console and each.has_keyboard() for each in self._consoles()
         )
         if kind in self._caller.heard_kinds or exec_has_keyboard:
             return None
-        return self._plugins.patience() if self._plugins else 0
+        return self._plugins.answer_timeout() if self._plugins else 0
 
     def _on_signal(self, number: int) -> None:
         self._lifetime.ask_to_end(Cause("stopped", f"its supervisor received {signal.Signals(number).name}"))
@@ -423,10 +423,10 @@ class Supervisor:
     def _flush(self) -> None:
         """Waits for clients that are still taking their last output, and for no others."""
         while waiting := [peer.last_progress for peer in self._control.peers if peer.backlog]:
-            patience = max(waiting) + FAREWELL_SECONDS - time.monotonic()
-            if patience <= 0:
+            timeout = max(waiting) + FAREWELL_SECONDS - time.monotonic()
+            if timeout <= 0:
                 return
-            self._loop.turn(patience)
+            self._loop.turn(timeout)
 
 
 def _failure(error: BaseException) -> Cause:

@@ -86,22 +86,23 @@ class Worker:
                 self._forget()
         return messages
 
-    def listen(self, patience: float | None) -> Iterator[FromGuard | FromRecorder]:
-        """Its messages, until it is gone or has been silent for `patience` seconds."""
+    def listen(self, timeout: float | None) -> Iterator[FromGuard | FromRecorder]:
+        """Its messages, until it is gone or has been silent for `timeout` seconds."""
         with contextlib.suppress(EOFError):
             while not self._gone and poll_one(
-                self._channel, select.POLLIN | select.POLLOUT * bool(self._channel.backlog), patience
+                self._channel, select.POLLIN | select.POLLOUT * bool(self._channel.backlog), timeout
             ):
                 self._flush()
                 yield from self.receive()
 
-    def end(self, patience: float) -> list[FromGuard | FromRecorder]:
-        """Returns its last messages. It is killed once it has done no work for `patience` seconds."""
+    def end(self, timeout: float) -> list[FromGuard | FromRecorder]:
+        """Returns its last messages. It is killed once it has done no work for `timeout` seconds."""
         messages: list[FromGuard | FromRecorder] = []
-        worked = None
-        while not self._gone and worked != (worked := self._cpu_time()):
-            messages += self.listen(patience)
-            if self.role != "recorder" or not patience:  # only a closing pass may be long
+        cpu_before = None
+        while not self._gone and (cpu := self._cpu_time()) != cpu_before:
+            cpu_before = cpu
+            messages += self.listen(timeout)
+            if self.role != "recorder" or not timeout:  # only a closing pass may be long
                 break
         if not self._gone:
             self._give_up("has stalled")
@@ -122,7 +123,7 @@ class Worker:
             loop.watch(self._channel.fileno(), on_readable, self._flush if self._channel.backlog else None)
 
     def _cpu_time(self) -> list[list[bytes]]:
-        """Its helpers' too: it may be waiting for one."""
+        """Its utime and stime, and those of its children: it may be waiting for one."""
         times = []
         for pid in (self.pid, *children(self.pid)):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
