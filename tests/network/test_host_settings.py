@@ -180,3 +180,15 @@ def test_a_denied_address_is_not_reached_by_name_through_the_proxy(host, interne
     denying = profile(host, f'[network]\ndeny = ["{far.address}"]')
     assert python(host, code, "--allow-host", "far.test", *denying, env=env) == ["reset"] and not heads
     assert python(host, code, "--allow-host", "far.test", env=env) == ["ping"]
+
+
+@pytest.mark.parametrize("client", ["pip", "uv"])
+@pytest.mark.parametrize(
+    ("exempt", "is_verified"),
+    [("corp.test.example", False), ("corp.test.example:8443", False), ("corp.test", True), ("me", True)],
+)
+def test_only_the_very_host_that_the_user_exempts_goes_unverified(host, client, exempt, is_verified):
+    index = "https://me:secret@corp.test.example:8443/simple"
+    settings = {"PIP_INDEX_URL": index, "PIP_TRUSTED_HOST": exempt, "PIP_CONFIG_FILE": "/dev/null"}
+    (login,) = plan(host, client, **settings, UV_DEFAULT_INDEX=index, UV_INSECURE_HOST=exempt).logins
+    assert login.trust.verifies == is_verified

@@ -10,6 +10,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.registries.found import HostSettings, Registries, basic, trust_of
 from sandbox.core.gateway.urls import parse_url
 from sandbox.core.ipc.messages import TlsTrust
+from sandbox.core.policy.hosts import parse_host, split_port
 from sandbox.core.policy.model import Rule
 from sandbox.core.walls.mounts import OURS
 
@@ -24,6 +25,17 @@ PipSettings = dict[str, dict[str, str]]  # by section
 def default_index(host: HostSettings) -> list[str]:
     """Its URL, and the host of its files."""
     return host.ask([*host.programs("python3"), sys.executable], "-I", "-c", _ASK_PIP)
+
+
+def is_exempt(index: str, entries: list[str]) -> bool:
+    """From the check of its certificate. Each entry is [SCHEME://]HOST[:PORT], and names just that host."""
+    for entry in entries:
+        with suppress(ValueError):
+            url, (scheme, _, authority) = parse_url(index), entry.rstrip("/").rpartition("://")
+            host, port = split_port(authority)
+            if scheme in ("", url.scheme) and parse_host(host) == url.host and port in (None, str(url.port)):
+                return True
+    return False
 
 
 def add_index(
@@ -76,10 +88,7 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
     } | variables
 
     def trust_for(text: str) -> TlsTrust:
-        unverified = any(
-            f"//{name}" in text or f"@{name}" in text for name in final.get("trusted-host", "").split()
-        )
-        return trust_of(final.get("cert"), not unverified)
+        return trust_of(final.get("cert"), not is_exempt(text, final.get("trusted-host", "").split()))
 
     if (
         "index-url" not in final

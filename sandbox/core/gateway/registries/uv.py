@@ -4,7 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from sandbox.core.gateway.registries.found import HostSettings, Registries, basic
-from sandbox.core.gateway.registries.pip import add_index, add_projects_index, default_index, without_login
+from sandbox.core.gateway.registries.pip import (
+    add_index,
+    add_projects_index,
+    default_index,
+    is_exempt,
+    without_login,
+)
 from sandbox.core.gateway.registries.toml_files import (
     TomlTable,
     read_own,
@@ -44,7 +50,7 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
         found.notes.append("no registry for uv: no index is set, and pip is not there to name the usual one")
     insecure = [*variables.get("UV_INSECURE_HOST", "").split(), *texts(users.get("allow-insecure-host"))]
     for name, text, _ in indexes:
-        trust = TlsTrust(verifies=not any(each in without_login(text) for each in insecure))
+        trust = TlsTrust(verifies=not is_exempt(text, insecure))
         add_index(client, host, found, text, trust, _login_named(name, environ))
     for file, keys in (("uv.toml", ()), ("pyproject.toml", ("tool", "uv"))) if host.project else ():
         settings = table_at(read_projects(host, path := f"{host.project}/{file}"), *keys)
