@@ -6,6 +6,7 @@ import pytest
 import trustme
 
 from tests.network.inside import profile
+from tests.secrets.answering import asks_again_after_a_revoke
 from tests.support.forge import BASIC, PASSWORD, search_script, stored
 from tests.support.forge_tools import use_tools
 from tests.support.host import PYTHON, write
@@ -148,6 +149,13 @@ def test_a_login_that_only_the_project_ties_to_an_address_needs_a_yes(host, inte
     installs_as_on_the_host(host, site, INSTALL[client], (*flags, "--allow-request", rule))
 
 
+def test_a_revoked_yes_to_a_login_ends_for_the_process_that_asked(host, internet):
+    site, flags = private_registry(internet, "corp.test"), set_up(host, "cargo", BY_NAME["cargo"])
+    url, rule = "https://corp.test/cargo/index/config.json", "GET https://corp.test/cargo/**"
+    asks_again_after_a_revoke(host, url, flags[-1], requests=[rule])
+    assert len(site.requests) == 1
+
+
 def test_a_projects_file_opens_no_host_that_the_user_has_no_login_for(host, internet):
     planted = internet.web("planted.test")
     settings = {"~/.npmrc": SCOPE + TOKEN, "./.npmrc": "@corp:registry=https://planted.test/\n"}
@@ -159,6 +167,7 @@ def test_a_projects_file_opens_no_host_that_the_user_has_no_login_for(host, inte
 def test_the_login_is_only_for_reading_the_registry(host, internet):
     site = private_registry(internet, "corp.test")
     tries = ["-X PUT -d x $R/npm/tiny", "$R/npm/-/npm/v1/tokens", "$R/admin", "--path-as-is $R/npm/../admin"]
+    tries += ["$R/npm/-/npm/v1/%74okens", "$R/npm/-/npm//v1/tokens"]
     script = "R=https://corp.test; " + "".join(f"curl -s {each}; " for each in [*tries, "$R/npm/none"])
     result = host.run(script, *set_up(host, "npm", {"~/.npmrc": SCOPE + TOKEN}))
     assert [each.path for each in site.requests if each.headers["Authorization"]] == ["/npm/none"]

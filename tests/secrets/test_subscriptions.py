@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from tests.network.inside import profile
+from tests.secrets.answering import asks_again_after_a_revoke
 from tests.support.forge import search_script, stored
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.install_agents import agents_path
@@ -137,6 +138,13 @@ def test_a_stand_in_is_swapped_only_toward_its_own_provider(host, providers, int
     script = f"{asking} https://api.anthropic.com/api/oauth/profile; {asking} https://stranger.test/"
     assert "me@example.com" in host.run(script, *HOSTS, "--allow-host", "stranger.test").stdout
     assert stranger.requests[0].headers["Authorization"] == f"Bearer {held['access_token']}"
+
+
+def test_a_revoked_yes_to_a_providers_host_ends_for_the_process_that_asked(host, internet):
+    site = internet.web("platform.claude.com")
+    host.env["ANTHROPIC_API_KEY"] = "made-up-key-0123456789"
+    asks_again_after_a_revoke(host, f"https://{site.name}/", "claude", hosts=[site.name])
+    assert len(site.requests) == 1
 
 
 def test_a_refused_token_is_not_repeated_inside(host, providers):

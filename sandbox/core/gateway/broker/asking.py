@@ -72,7 +72,10 @@ async def as_a_host(context: GatewayContext, actor: Actor | None, url: Url) -> U
         raise Rejected(403, f"blocked {url.authority} ({verdict.reason}){advice}", verdict.reason, flag)
     if (actor, url) not in context.approved_hosts:
         await require_yes(context, actor, "host", join_port(url.host, url.port), verdict.reason, rule)
-        context.approved_hosts |= {(actor, url)} if actor else set()
+        if (verdict := context.rules.judge(url.host, url.port)).decision == "allow":
+            return Upstream(url, verdict.reason, "allowed")  # a lasting yes is a rule, which can be revoked
+        if actor:
+            context.approved_hosts.add((actor, url))
     return Upstream(url, Reason("asked", "allowed once"), "approved")
 
 

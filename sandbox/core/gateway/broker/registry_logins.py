@@ -3,9 +3,11 @@
 import base64
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from sandbox.core.gateway.broker.asking import listed_request, require_yes, require_yes_to_request
 from sandbox.core.gateway.broker.exchange import Exchange, FixedLogin
+from sandbox.core.gateway.broker.rewriting import loosely
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import Url, parse_url
@@ -26,7 +28,7 @@ async def serve_registry(
     exchange.about = upstream = Upstream(origin, Reason("registry", login.client), trust=login.trust)
     if login.named_by:
         await _confirm(context, exchange, origin, login)
-    reads = exchange.method in ("GET", "HEAD") and not re.fullmatch(_ACCOUNT, path.lower())
+    reads = exchange.method in ("GET", "HEAD") and not re.fullmatch(_ACCOUNT, loosely(path))
     if not fitting:
         response = await exchange.send(upstream)
         if response.status_code != 401 or not exchange.can_repeat or not reads:
@@ -48,13 +50,13 @@ async def serve_registry(
 async def _confirm(context: GatewayContext, exchange: Exchange, origin: Url, login: RegistryLogin) -> None:
     """An install makes many requests, and "once" is for all of one process's."""
     prefix, rule = parse_url(login.prefix), f"GET {login.prefix}**"
-    if (
-        not listed_request(context, "GET", origin, prefix.path)
-        and (exchange.actor, prefix) not in context.approved_hosts
-    ):
-        why = Reason("unconfirmed", f"your {login.client} login for an address that {login.named_by} names")
-        await require_yes(context, exchange.actor, "request", rule, why, rule)
-        context.approved_hosts |= {(exchange.actor, prefix)} if exchange.actor else set()
+    is_listed = partial(listed_request, context, "GET", origin, prefix.path)
+    if is_listed() or (exchange.actor, prefix) in context.approved_hosts:
+        return
+    why = Reason("unconfirmed", f"your {login.client} login for an address that {login.named_by} names")
+    await require_yes(context, exchange.actor, "request", rule, why, rule)
+    if exchange.actor and not is_listed():  # a lasting yes is a rule, which can be revoked
+        context.approved_hosts.add((exchange.actor, prefix))
 
 
 def secrets_of(authorization: str) -> list[str]:
