@@ -1,6 +1,7 @@
 """A credential with `hosts`: TLS ends at the broker, for clients that have no setting for a base URL."""
 
 import base64
+import gzip
 import json
 import threading
 
@@ -149,6 +150,18 @@ def test_a_field_that_holds_another_secret_is_emptied(host, internet):
     assert json.loads(result.stdout) == {"a": 1, "minted": ""}
 
 
+def test_a_client_with_no_login_may_ask_for_compression_where_fields_are_emptied(host, internet):
+    def respond(request):
+        headers, body = {"Content-Type": "application/json"}, b'{"minted": "new"}'
+        if "gzip" in request.headers.get("Accept-Encoding", ""):
+            return 200, headers | {"Content-Encoding": "gzip"}, gzip.compress(body)
+        return 200, headers, body
+
+    internet.web("api.test", respond)
+    flags = credential(host, 'secret_fields = ["minted"]')
+    assert host.run(f"curl -sS --compressed {URL}/", *flags, env={"TOKEN": KEY}).stdout == '{"minted": ""}'
+
+
 def from_command(host, script):
     program = write(host.home / "private/token", f"#!/bin/sh\necho >> {host.home}/calls\n{script}\n", 0o755)
     return credential(host, f'from_command = ["{program}"]')
@@ -208,6 +221,12 @@ def test_what_allow_does_not_list_is_refused_unattended(host, api):
     assert f"to allow it: --allow-request 'DELETE {URL}/repos/a'" in result.stdout
     host.run(script, *credential(host, LIMITED), "--allow-request", f"DELETE {URL}/repos/a")
     assert [each.method for each in api.requests[2:]] == ["DELETE", "GET", "POST"]
+
+
+def test_a_rule_for_one_method_does_not_cover_another_that_the_query_names(host, api):
+    script = "".join(f"{CURL} -d x '{URL}/jobs?{each}'; " for each in ("_method=DELETE", "_source=a"))
+    host.run(script, *credential(host, LIMITED), "--allow-request", f"POST {URL}/jobs")
+    assert [each.path for each in api.requests] == ["/jobs?_source=a"]
 
 
 def test_what_allow_does_not_list_asks_with_its_body(host, api):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 
 from sandbox.core.gateway.broker.exchange import Exchange
-from sandbox.core.gateway.broker.rewriting import Rejected
+from sandbox.core.gateway.broker.rewriting import Rejected, names_a_method
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.record import Refused
@@ -92,7 +92,8 @@ async def require_yes_to_request(
     context: GatewayContext, exchange: Exchange, origin: Url, path: str, why: Reason, calls: str = ""
 ) -> Reason:
     """`calls` says what a GraphQL request does. No yes to that lasts, since its URL does not tell."""
-    if listed := listed_request(context, exchange.method, origin, path):
+    hides_its_method = names_a_method(exchange.query)
+    if not hides_its_method and (listed := listed_request(context, exchange.method, origin, path)):
         return listed
     body, is_whole = await exchange.peek()
     subject = f"{exchange.method} {origin.origin}{path}"
@@ -100,7 +101,8 @@ async def require_yes_to_request(
     if body:
         rest = len(body) > _BODY_SHOWN and f" ({'' if is_whole else 'over '}{len(body):,} bytes in all)"
         content.append(f"body {body[:_BODY_SHOWN].decode(errors='replace')}{rest or ''}")
-    can_last = not calls and "*" not in subject and exchange.method.isalpha() and exchange.method.isupper()
+    fits_a_rule = "*" not in subject and exchange.method.isalpha() and exchange.method.isupper()
+    can_last = fits_a_rule and not (calls or hides_its_method)
     digest = sha256(exchange.target + b" " + body).hexdigest()
     return await require_yes(
         context,

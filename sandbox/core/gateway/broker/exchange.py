@@ -93,7 +93,9 @@ class Exchange:
     def drop_header(self, name: str) -> None:
         given = self.request
         kept = [each for each in given.headers.raw_items() if each[0].lower().decode() != name]
-        self.request = h11.Request(method=given.method, target=given.target, headers=kept)
+        self.request = h11.Request(
+            method=given.method, target=given.target, headers=kept, http_version=given.http_version
+        )
 
     async def take(self, seconds: float | None = CLIENT_IDLE_SECONDS) -> bytes:
         """The body's next piece. Empty at its end."""

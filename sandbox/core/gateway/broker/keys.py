@@ -70,6 +70,8 @@ class Credential:
     async def serve(self, exchange: Exchange, url: Url, target: bytes) -> None:
         exchange.about = Upstream(url, self.reason)
         reason, call = await self._judge(exchange, url, re.split(rb"[?#]", target)[0].decode())
+        if call or self.told.secret_fields:  # the reply is read here, also where no key is sent
+            exchange.drop_header("accept-encoding")
         response = await exchange.send(Upstream(url, reason), await self.login_for(exchange), target)
         is_json = b"json" in dict(response.headers).get(b"content-type", b"").lower()
         if not (call or (is_json and self.told.secret_fields)) or response.status_code == 101:

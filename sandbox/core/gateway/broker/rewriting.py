@@ -50,6 +50,11 @@ def climbs(path: str) -> bool:
     return bool({".", ".."} & set(re.split(r"[/\\;]", unquote(unquote(path)))))
 
 
+def names_a_method(query: str) -> bool:
+    """Some servers let `?_method=DELETE` override the request's own."""
+    return bool(re.search(r"(?i)[?&;]_method(?!\w)", unquote(query)))
+
+
 def check_request(request: h11.Request) -> None:
     """Raises Rejected."""
     if has_ambiguous_framing(request):
