@@ -16,7 +16,7 @@ from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber, is_secret_file
 from sandbox.agents.user_settings import UserSettings, read_resolved
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.broker.credentials import STAND_IN_ENDING
+from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
 
 MOST_FILES = 20_000
 MOST_BYTES = 512 << 20

@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from sandbox.core.gateway.broker.credentials import STAND_IN_ENDING
+from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
 from tests.support import model_server
 from tests.support.checkpoints import marked, tell_agent
 from tests.support.host import SANDBOX, write

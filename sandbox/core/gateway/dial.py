@@ -1,7 +1,6 @@
 """The host's side of a connection: resolving a name, and reaching it directly or through the proxy."""
 
 import asyncio
-import base64
 import os
 import re
 import socket
@@ -13,7 +12,7 @@ from itertools import zip_longest
 
 from sandbox.core.gateway.proxy_settings import Proxies
 from sandbox.core.gateway.pump import tune
-from sandbox.core.gateway.urls import Url
+from sandbox.core.gateway.urls import Url, basic_auth
 from sandbox.core.policy.addresses import Address, carried, parse_address
 from sandbox.core.policy.hosts import Host, apparent_scope, join_port
 
@@ -154,7 +153,7 @@ async def _open_tunnel(connection: socket.socket, proxy: Url, target: str) -> No
     loop = asyncio.get_running_loop()
     lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
     if proxy.login:
-        lines.append(f"Proxy-Authorization: Basic {base64.b64encode(proxy.login.encode()).decode()}")
+        lines.append(f"Proxy-Authorization: {basic_auth(proxy.login)}")
     await loop.sock_sendall(connection, "\r\n".join([*lines, "", ""]).encode())
     reply = b""
     # A byte at a time, because what follows the reply belongs to the client.

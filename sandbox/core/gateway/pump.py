@@ -10,6 +10,7 @@ from contextlib import suppress
 from sandbox.core.linux.pipes import large_pipe
 
 HALF_CLOSED_IDLE_SECONDS = 600.0
+TCP_ESTABLISHED, TCP_CLOSE_WAIT = 1, 8
 
 # Pipes count against a limit that all of the user's programs share, so a few serve every connection.
 _PIPES, _PIPE_SIZE = 8, 1 << 20
@@ -159,6 +160,11 @@ def tune(connection: socket.socket) -> socket.socket:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
     return connection
+
+
+def tcp_state(connection: socket.socket) -> int:
+    """`tcpi_state`, the first byte of `struct tcp_info`."""
+    return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
 
 
 def reset(connection: socket.socket) -> None:

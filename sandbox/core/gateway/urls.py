@@ -1,5 +1,6 @@
 """The URLs in the host's settings: upstreams, proxies and registries."""
 
+import base64
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -43,3 +44,8 @@ def parse_url(text: str) -> Url:
         raise ValueError("must start with http:// or https://")
     login = unquote(f"{parts.username}:{parts.password or ''}") if parts.username is not None else None
     return Url(parts.scheme, host, port or _DEFAULT_PORTS[parts.scheme], parts.path, login)
+
+
+def basic_auth(login: str) -> str:
+    """The Authorization header for USER:PASSWORD."""
+    return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"

@@ -18,7 +18,7 @@ from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.request_rules import parse_request_rule, permits
 from sandbox.core.text import shorten
 
-FLAGS: dict[About, str] = {
+_FLAGS: dict[About, str] = {
     "host": "--allow-host",
     "remote": "--remote",
     "push": "--push",
@@ -34,12 +34,16 @@ async def require_yes(
     subject: str,
     why: Reason,
     grant: str,
+    *,
     content: Sequence[str] = (),
     hint: str = "",
     digest: str = "",
 ) -> Reason:
-    """`hint` is a shorter way to write the grant as a flag. Raises Rejected."""
-    flag = f"{FLAGS[kind]} {shlex.quote(hint or grant)}" if grant else None
+    """Raises Rejected for a no.
+
+    `grant` is the rule that a lasting yes adds, or empty if none can. `hint` is a shorter spelling of it.
+    """
+    flag = f"{_FLAGS[kind]} {shlex.quote(hint or grant)}" if grant else None
     if len(subject) > LONGEST_SUBJECT:
         raise Rejected(403, f"blocked a {kind} that is too long to show in a question", why)
     question = Question(
@@ -51,12 +55,12 @@ async def require_yes(
         raise Rejected(403, str(refusal.reason), refusal.reason) from None
     if answer.allowed:
         return Reason("asked", answer.reason)
-    message = f"blocked {shorten(subject, 300)} ({why}, and {answer.reason})"
-    rejection = Rejected(
-        403, message + (f"; to allow it: {flag}" if flag else ""), Reason("asked", answer.reason), flag
-    )
-    rejection.is_unheard = answer.is_unheard
-    raise rejection
+    message = f"blocked {shorten(subject, 300)} ({why}, and {answer.reason}){_advice(flag)}"
+    raise Rejected(403, message, Reason("asked", answer.reason), flag, answer.is_unheard)
+
+
+def _advice(flag: str | None) -> str:
+    return f"; to allow it: {flag}" if flag else ""
 
 
 async def as_a_host(context: GatewayContext, actor: Actor | None, url: Url) -> Upstream:
@@ -68,8 +72,9 @@ async def as_a_host(context: GatewayContext, actor: Actor | None, url: Url) -> U
         return Upstream(url, verdict.reason, "allowed")
     if verdict.decision == "deny":
         flag = None if verdict.reason.kind in ("denied", "address") else f"--allow-host {rule}"
-        advice = f"; to allow it: {flag}" if flag else ""
-        raise Rejected(403, f"blocked {url.authority} ({verdict.reason}){advice}", verdict.reason, flag)
+        raise Rejected(
+            403, f"blocked {url.authority} ({verdict.reason}){_advice(flag)}", verdict.reason, flag
+        )
     if (actor, url) not in context.approved_hosts:
         await require_yes(context, actor, "host", join_port(url.host, url.port), verdict.reason, rule)
         if (verdict := context.rules.judge(url.host, url.port)).decision == "allow":
@@ -91,7 +96,7 @@ def listed_request(context: GatewayContext, method: str, origin: Url, path: str)
 async def require_yes_to_request(
     context: GatewayContext, exchange: Exchange, origin: Url, path: str, why: Reason, calls: str = ""
 ) -> Reason:
-    """`calls` says what a GraphQL request does. No yes to that lasts, since its URL does not tell."""
+    """`calls` says what a GraphQL request does. Its URL does not, so a yes to it holds only once."""
     hides_its_method = names_a_method(exchange.query)
     if not hides_its_method and (listed := listed_request(context, exchange.method, origin, path)):
         return listed
@@ -99,18 +104,12 @@ async def require_yes_to_request(
     subject = f"{exchange.method} {origin.origin}{path}"
     content = [f"query {shorten(exchange.query, _BODY_SHOWN)}"] if exchange.query else []
     if body:
-        rest = len(body) > _BODY_SHOWN and f" ({'' if is_whole else 'over '}{len(body):,} bytes in all)"
-        content.append(f"body {body[:_BODY_SHOWN].decode(errors='replace')}{rest or ''}")
+        total = f" ({'' if is_whole else 'over '}{len(body):,} bytes in all)" if body[_BODY_SHOWN:] else ""
+        content.append(f"body {body[:_BODY_SHOWN].decode(errors='replace')}{total}")
     fits_a_rule = "*" not in subject and exchange.method.isalpha() and exchange.method.isupper()
     can_last = fits_a_rule and not (calls or hides_its_method)
+    grant, shown = subject if can_last else "", f"{subject} {calls}".rstrip()
     digest = sha256(exchange.target + b" " + body).hexdigest()
     return await require_yes(
-        context,
-        exchange.actor,
-        "request",
-        f"{subject} {calls}".rstrip(),
-        why,
-        subject * can_last,
-        content,
-        digest=digest,
+        context, exchange.actor, "request", shown, why, grant, content=content, digest=digest
     )

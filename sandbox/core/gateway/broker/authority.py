@@ -25,9 +25,19 @@ class SessionAuthority:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _named(f"sandbox session {x509.random_serial_number():040x}"[:32])
         self._contexts: dict[Host, ssl.SSLContext] = {}
-        signs_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        signs_certificates = x509.KeyUsage(
+            digital_signature=False,
+            content_commitment=False,
+            key_encipherment=False,
+            data_encipherment=False,
+            key_agreement=False,
+            key_cert_sign=True,
+            crl_sign=True,
+            encipher_only=False,
+            decipher_only=False,
+        )
         self.certificate = self._issue(
-            self._name, self._key, x509.BasicConstraints(True, 0), signs_certificates
+            self._name, self._key, x509.BasicConstraints(ca=True, path_length=0), signs_certificates
         )
 
     def server_for(self, host: Host) -> ssl.SSLContext:
@@ -40,8 +50,8 @@ class SessionAuthority:
             certificate = self._issue(
                 _named("sandbox broker"), key, x509.SubjectAlternativeName(names), usage
             )
-            spelled = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-            load_identity(context, certificate, spelled.decode())
+            key_pem = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+            load_identity(context, certificate, key_pem.decode())
             context.set_alpn_protocols(["http/1.1"])
             known = {None, *map(str, hosts)}
             context.sni_callback = lambda _, name, __: (
@@ -64,7 +74,6 @@ class SessionAuthority:
             x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
         )
         for extension in (*extensions, *identifiers):
-            builder = builder.add_extension(
-                extension, isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
-            )
+            is_critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
+            builder = builder.add_extension(extension, is_critical)
         return builder.sign(self._key, hashes.SHA256()).public_bytes(_PEM).decode()

@@ -18,6 +18,7 @@ from sandbox.core.gateway.broker.dialogue import BrokerService, Dialogue
 from sandbox.core.gateway.broker.errands import Errands
 from sandbox.core.gateway.broker.exchange import Exchange
 from sandbox.core.gateway.broker.keys import Credential
+from sandbox.core.gateway.broker.masking import STAND_IN_MARK
 from sandbox.core.gateway.broker.registry_logins import serve_registry
 from sandbox.core.gateway.broker.rewriting import Rejected, climbs, loosely
 from sandbox.core.gateway.broker.upstreams import HttpConnection, Upstream, Upstreams
@@ -41,15 +42,14 @@ class Broker:
         self._context, self._start, self._logins = context, start, secrets.logins
         self._errands, self._upstreams = Errands(errands), Upstreams(context, start.authorities)
         self.credentials = [Credential(context, self._errands, key) for key in secrets.keys]
-        self._signed_in_at = (
-            {host for each in start.sign_ins.providers for host in each.hosts} if start.sign_ins else ()
-        )
+        providers = start.sign_ins.providers if start.sign_ins else ()
+        self._sign_in_origins = {origin for provider in providers for origin in provider.hosts}
         self._authority: SessionAuthority | None = None
         self._making_authority = asyncio.Lock()
 
     def origins(self) -> dict[Url, Reason | None]:
-        """Those for which connections end here. One that needs no allow rule has the reason for that."""
-        found: dict[Url, Reason | None] = dict.fromkeys(map(parse_url, self._signed_in_at))
+        """Those whose connections the broker takes over. With a reason, one needs no allow rule."""
+        found: dict[Url, Reason | None] = dict.fromkeys(map(parse_url, self._sign_in_origins))
         found |= {
             parse_url(each.prefix)._replace(path=""): Reason("registry", each.client) for each in self._logins
         }
@@ -118,38 +118,40 @@ class Broker:
         await Dialogue(self._context, self._upstreams, connection, actor, about).run(service)
 
     async def route(self, origin: Url, exchange: Exchange) -> None:
-        """A request to `origin`, which the client takes for the server itself."""
+        """A request to `origin`, which the client takes for the server itself.
+
+        Git comes first, so that no push gets a secret without passing the checks in `git/wall.py`.
+        """
         _check_destination(origin, exchange)
-        ours = [each for each in self.credentials if origin.origin in each.told.hosts]
-        shown = next((each for each in ours if each.is_in(exchange)), None)
+        credentials = [each for each in self.credentials if origin.origin in each.told.hosts]
+        presented = next((each for each in credentials if each.is_in(exchange)), None)
+        credential = presented or next(iter(credentials), None)
         logins = [each for each in self._logins if f"{each.prefix}/".startswith(f"{origin.origin}/")]
         door = self._start.door
-        may_be_git = (
-            door and (ours or origin.origin in door.origins) and re.search("/(info/|git-)", exchange.path)
-        )
-        if may_be_git and await self._git.serve_https(exchange, origin, shown or next(iter(ours), None)):
+        serves_git = door and (credential or origin.origin in door.origins)
+        may_be_git = serves_git and re.search("/(info/|git-)", exchange.path)  # spares most the import
+        if may_be_git and await self._git.serve_https(exchange, origin, credential):
             return
-        if (shown or logins) and "receive-pack" in loosely(exchange.path):
+        if (presented or logins) and "receive-pack" in loosely(exchange.path):
             raise Rejected(403, "this may be a push, and is not spelled as git spells one")
-        if shown:
-            return await shown.serve(exchange, origin, exchange.target)
+        if presented:
+            return await presented.serve(exchange, origin, exchange.target)
         if logins:
             return await serve_registry(self._context, exchange, origin, logins)
-        if ours and not self._is_reached(origin, exchange):
-            if not ours[0].may_go_without(exchange):
-                ours[0].require_in(exchange)
-            return await ours[0].serve(exchange, origin, exchange.target)
+        if credential and not self._goes_by_host_rules(origin, exchange):
+            if not credential.may_go_without(exchange):
+                credential.require_in(exchange)
+            return await credential.serve(exchange, origin, exchange.target)
         exchange.about = upstream = await as_a_host(self._context, exchange.actor, origin)
-        if origin.origin in self._signed_in_at:
+        if origin.origin in self._sign_in_origins:
             return await self._subscriptions.serve(exchange, upstream)
         await exchange.pass_on(await exchange.send(upstream))
 
-    def _is_reached(self, origin: Url, exchange: Exchange) -> bool:
-        """Without the stand-in: by the host rules, or by a yes to the host for the sake of a sign-in."""
+    def _goes_by_host_rules(self, origin: Url, exchange: Exchange) -> bool:
+        """For a request without the credential's stand-in. One with a sign-in's may ask for the host."""
         decision = self._context.rules.judge(origin.host, origin.port).decision
-        is_signed_in = origin.origin in self._signed_in_at and "sandbox-stand-in-" in exchange.header(
-            "authorization"
-        )
+        has_sign_in = STAND_IN_MARK in exchange.header("authorization")
+        is_signed_in = has_sign_in and origin.origin in self._sign_in_origins
         return decision == "allow" or (decision == "ask" and is_signed_in)
 
     @cached_property
@@ -167,12 +169,8 @@ class Broker:
         return Subscriptions(self._errands, self._start.sign_ins)
 
     def _record_failure(self, about: Upstream, actor: Actor | None, error: str) -> None:
-        url = about.url
-        self._context.record.add(
-            NetworkEvent(
-                "connect", str(url.host), url.port, about.reason, error=error, outcome="failed", actor=actor
-            )
-        )
+        event = NetworkEvent("connect", error=error, outcome="failed")
+        self._context.record.add(about.fill_in(event, actor))
 
 
 def _check_destination(origin: Url, exchange: Exchange) -> None:

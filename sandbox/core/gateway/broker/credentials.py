@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
-from sandbox.core.gateway.broker.masking import SHORTEST_SECRET
+from sandbox.core.gateway.broker.masking import SHORTEST_SECRET, STAND_IN_ENDING
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.ipc.messages import BrokerKey
 from sandbox.core.linux.locks import hold
@@ -19,7 +19,6 @@ from sandbox.core.policy.model import CredentialSettings
 
 # The sandbox's network namespace is new, so any port is free. These lie above the ephemeral range.
 FIRST_PORT = 61001
-STAND_IN_ENDING = "sandbox-stand-in-key"
 
 _FRAMING_HEADERS = {"host", "connection", "content-length", "transfer-encoding", "upgrade", "accept-encoding"}
 
@@ -31,7 +30,6 @@ class Brokered(NamedTuple):
     key: str  # empty until `from_command` gives it
     stand_in: str
     port: int  # on the sandbox's loopback
-    base_url_variable: str | None
     settings: CredentialSettings
     hosts: tuple[Url, ...] = ()
 
@@ -50,20 +48,28 @@ class Brokered(NamedTuple):
         return len(self.key) >= SHORTEST_SECRET
 
     def for_gateway(self) -> BrokerKey:
-        settings, hosts = self.settings, tuple(each.origin for each in self.hosts)
-        told = (self.name, str(self.upstream or ""), self.header, self.key, self.stand_in, self.port)
-        return BrokerKey(*told, settings.habits, hosts, settings.allow, settings.secret_fields)
+        return BrokerKey(
+            name=self.name,
+            upstream=str(self.upstream or ""),
+            header=self.header,
+            key=self.key,
+            stand_in=self.stand_in,
+            port=self.port,
+            habits=self.settings.habits,
+            hosts=tuple(each.origin for each in self.hosts),
+            allow=self.settings.allow,
+            secret_fields=self.settings.secret_fields,
+        )
 
     def variables(self) -> dict[str, str]:
-        base_url = {self.base_url_variable: self.base_url} if self.base_url_variable else {}
-        return {self.name: self.stand_in} | base_url
+        variable = self.settings.base_url_variable
+        return {self.name: self.stand_in} | ({variable: self.base_url} if variable else {})
 
     def describe(self) -> str:
         is_moved = self.upstream and not self.settings.habits.keeps_address
         ways = [f"{self.base_url} leads to {self.upstream}"] if is_moved else []
-        ways += (
-            [f"TLS ends here for {', '.join(each.authority for each in self.hosts)}"] if self.hosts else []
-        )
+        if self.hosts:
+            ways.append(f"TLS ends here for {', '.join(each.authority for each in self.hosts)}")
         source = "" if self.key else f", from `{self.settings.from_command[0]}` when it is first needed"
         allow = self.settings.allow
         limits = "" if "* /**" in allow else f"; it asks about all but: {', '.join(allow) or 'nothing'}"
@@ -110,17 +116,7 @@ def _plan(credential: CredentialSettings, key: str, stand_in: str, port: int) ->
         raise SandboxError(f"{credential.name} holds a line break or another character that no header takes")
     upstream = _upstream(credential.upstream, where) if credential.upstream else None
     hosts = tuple(Url("https", *parse_target(each), "", None) for each in credential.hosts)
-    return Brokered(
-        credential.name,
-        upstream,
-        header,
-        key,
-        stand_in,
-        port,
-        credential.base_url_variable,
-        credential,
-        hosts,
-    )
+    return Brokered(credential.name, upstream, header, key, stand_in, port, credential, hosts)
 
 
 def _upstream(text: str, where: str) -> Url:

@@ -1,12 +1,17 @@
-"""The requests of one connection from the sandbox: their order, their record, and the client's hanging up."""
+"""One HTTP connection from the sandbox to the broker, and the upstream connection that serves it.
+
+Requests are served one at a time, and each is recorded once: with its reply's status, as refused, or as
+`unconfirmed` if the client left first. A client that leaves also ends its request at the upstream, so that a
+model does not go on generating for nobody.
+"""
 
 import asyncio
 import json
 import os
-import socket
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import h11
 
@@ -14,6 +19,7 @@ from sandbox.core.gateway.broker.exchange import CLIENT_IDLE_SECONDS, Exchange, 
 from sandbox.core.gateway.broker.rewriting import Rejected, check_request
 from sandbox.core.gateway.broker.upstreams import HttpConnection, Upstream, Upstreams
 from sandbox.core.gateway.context import GatewayContext
+from sandbox.core.gateway.pump import TCP_ESTABLISHED, tcp_state
 from sandbox.core.ipc.events import Actor, BrokerRequest, NetworkEvent, Outcome
 from sandbox.core.policy.addresses import Address
 from sandbox.core.policy.reasons import Reason
@@ -22,9 +28,14 @@ from sandbox.core.text import printable, shorten
 BrokerService = Callable[[Exchange], Awaitable[None]]
 
 _LINGER_SECONDS = 2.0
-# A client that has only closed its own half looks like one that has gone, so it keeps a reply that moves.
+# A half-closed client looks like one that has left. It is dropped only if no byte moves for this long.
 _SILENCE_SECONDS = 1.0
-_TCP_ESTABLISHED = 1
+
+
+class _OpenUpstream(NamedTuple):
+    upstream: Upstream
+    connection: HttpConnection
+    address: Address | None
 
 
 class Dialogue:
@@ -36,11 +47,11 @@ class Dialogue:
         actor: Actor | None,
         about: Upstream | None,
     ) -> None:
-        """`about` is whom the record says that a request was for, until its service knows better."""
+        """Requests are recorded under `destination`, unless their service sets another."""
         self.client, self.actor = client, actor
         self._context, self._upstreams, self._about = context, upstreams, about
         self._task = asyncio.current_task()
-        self._server: tuple[Upstream, HttpConnection, Address | None] | None = None
+        self._server: _OpenUpstream | None = None
         self._exchange: Exchange | None = None
         self._is_recorded = True
 
@@ -70,7 +81,7 @@ class Dialogue:
                 return kept
         self._hang_up()
         server, address = await self._upstreams.connect(upstream)
-        self._server = upstream, server, address
+        self._server = _OpenUpstream(upstream, server, address)
         self._record(upstream, NetworkEvent("connect", address=str(address) if address else None))
         return server
 
@@ -81,7 +92,8 @@ class Dialogue:
         self._exchange = None
         if not isinstance(request := await next_from_client(self.client), h11.Request):
             return False
-        self._exchange, self._is_recorded = (exchange := Exchange(self, request, self._about)), False
+        self._exchange = exchange = Exchange(self, request, self._about)
+        self._is_recorded = False
         check_request(request)
         serving = asyncio.ensure_future(serve(exchange))
         try:
@@ -108,22 +120,16 @@ class Dialogue:
         return self.client.sent + self.client.received
 
     def _has_left(self) -> bool:
-        if self.client.writer.is_closing():
-            return True
-        state: bytes = self.client.writer.get_extra_info("socket").getsockopt(
-            socket.IPPROTO_TCP, socket.TCP_INFO, 1
-        )
-        return state[0] != _TCP_ESTABLISHED
+        writer = self.client.writer
+        return writer.is_closing() or tcp_state(writer.get_extra_info("socket")) != TCP_ESTABLISHED
 
     def _rejudge(self) -> None:
-        if (
-            self._server
-            and self._task
-            and (rule := self._server[0].denial(self._context.rules, self._server[2]))
-        ):
-            self._record(
-                self._server[0], NetworkEvent("connect", rule=Reason("revoked", str(rule)), outcome="blocked")
-            )
+        if not (self._server and self._task):
+            return
+        upstream = self._server.upstream
+        if rule := upstream.denial(self._context.rules, self._server.address):
+            revoked = Reason("revoked", str(rule))
+            self._record(upstream, NetworkEvent("connect", rule=revoked, outcome="blocked"))
             self._task.cancel()
 
     async def _reject(self, rejection: Rejected) -> None:
@@ -174,6 +180,7 @@ class Dialogue:
         error: str | None = None,
         allow: str | None = None,
     ) -> None:
+        """Once for each request: the first outcome counts."""
         exchange, was_recorded, self._is_recorded = self._exchange, self._is_recorded, True
         if not was_recorded and (about := exchange.about if exchange else self._about):
             method = shorten(exchange.method, 32) if exchange else None
@@ -185,9 +192,7 @@ class Dialogue:
             self._context.record.add(event)
 
     def _record(self, upstream: Upstream, event: NetworkEvent) -> None:
-        event.host, event.port = str(upstream.url.host), upstream.url.port
-        event.rule, event.actor = event.rule or upstream.reason, self.actor
-        self._context.record.add(event)
+        self._context.record.add(upstream.fill_in(event, self.actor))
 
     def _hang_up(self) -> None:
         if self._server:

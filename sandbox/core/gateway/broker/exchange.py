@@ -1,4 +1,12 @@
-"""One request from the sandbox, and its reply. A service reads it, decides, and sends it on or answers it."""
+"""One request from the sandbox, and its reply. A service reads it, decides, and sends it on or answers it.
+
+A secret is added only in `send`, through a `Login`, and that login's secrets are masked in the reply:
+
+    response = await exchange.send(upstream, login)
+    await exchange.pass_on(response)
+
+A body is streamed, unless `peek` has read all of it. Only then can the request be sent twice, as after a 401.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +20,7 @@ from sandbox.core.gateway.broker.rewriting import (
     Headers,
     Rejected,
     client_response,
+    path_of,
     upstream_request,
 )
 from sandbox.core.gateway.broker.upstreams import HttpConnection, Upstream
@@ -26,7 +35,7 @@ UpstreamResponse = h11.Response | h11.InformationalResponse
 
 
 class Login:
-    """What a request gains outside the sandbox. This one adds nothing."""
+    """The headers that the broker adds to a request. This base class adds none."""
 
     headers: Headers = ()
     secrets: Sequence[str] = ()  # masked in the reply
@@ -66,7 +75,7 @@ class Exchange:
     def __init__(self, line: ClientLine, request: h11.Request, about: Upstream | None) -> None:
         self.line, self.request, self.actor = line, request, line.actor
         self.method, self.target = request.method.decode(), request.target
-        self.about = about  # whom the record says it was for
+        self.about = about  # for the record
         self.is_for_git = False  # which shows an error only if it is plain text
         self._client = line.client
         self._held = b""  # of the body: read, and not yet sent on
@@ -78,7 +87,7 @@ class Exchange:
 
     @property
     def path(self) -> str:
-        return self.target.partition(b"?")[0].partition(b"#")[0].decode()
+        return path_of(self.target)
 
     @property
     def query(self) -> str:

@@ -21,11 +21,13 @@ from sandbox.core.text import shorten
 MOST_TOKENS = 10_000
 MOST_FIELDS = 5000  # with the fragments spread out
 
+_REQUEST_KEYS = {"query", "variables", "operationName"}
 _ITEMS = "issue|pullRequest|issueOrPullRequest"
 # The paths to ids that are this repository's. `changed` stands for a mutation that was let through.
 _OWN_ID = re.compile(
     rf"(repository|(repository|changed) ({_ITEMS})|repository (issues|pullRequests) (nodes|edges node)) id"
 )
+_WIDENS_A_SEARCH = re.compile(r"(?<!\w)(or|not|repo|org|user|owner)(?!\w)|\\")
 _ONLY_AT_THE_TOP = re.compile(rf"{_ITEMS}|issues|pullRequests|object|refs?|releases?|discussions?")
 _LEADS_ELSEWHERE = re.compile(
     r"(?i).*(repositories|gist|organizations|enterprise|contributions|sponsor|pinn(ed|able)Items|itemShowcase).*"
@@ -83,14 +85,18 @@ def judge(body: bytes, scope: GraphqlScope) -> GraphqlCall:
     )
     if objection := next(filter(None, objections), None):
         return GraphqlCall(summary, objection)
+    return GraphqlCall(summary, None, _own_id_paths(operation, fields))
+
+
+def _own_id_paths(operation: str, fields: list[_SelectedField]) -> list[tuple[str, ...]]:
+    """An alias such as `id: description` puts any text there, so every field at a path must be a real id."""
     meanings: dict[tuple[str, ...], set[tuple[str, ...]]] = {}
     for field in fields:
         names = ("changed", *field.names[1:]) if operation == "mutation" else field.names
         meanings.setdefault(field.keys, set()).add(names)
-    paths = [
+    return [
         keys for keys, each in meanings.items() if all(_OWN_ID.fullmatch(" ".join(names)) for names in each)
     ]
-    return GraphqlCall(summary, None, paths)
 
 
 def _of_root(operation: str, root: _SelectedField, scope: GraphqlScope) -> str | None:
@@ -108,21 +114,23 @@ def _of_root(operation: str, root: _SelectedField, scope: GraphqlScope) -> str |
     elif name == "repository":
         is_here = f"{arguments.get('owner')}/{arguments.get('name')}".lower() in scope.repositories
     elif name in ("node", "nodes"):
-        is_here = _are_known(
-            many if isinstance(many := arguments.get("ids"), list) else [arguments.get("id")], scope
-        )
+        many = arguments.get("ids")
+        is_here = _are_known(many if isinstance(many, list) else [arguments.get("id")], scope)
     elif name == "search":
-        words = re.sub(r'"[^"\\]*"', '""', str(arguments.get("query")).lower()).split()
-        widening = [
-            word for word in words if re.search(r"(?<!\w)(or|not|repo|org|user|owner)(?!\w)|\\", word)
-        ]
-        is_here = len(widening) == 1 and widening[0].removeprefix("repo:") in scope.repositories
-        is_here = (
-            is_here and str(arguments.get("type")).startswith("ISSUE") and " ".join(words).count('"') % 2 == 0
+        is_here = str(arguments.get("type")).startswith("ISSUE") and _searches_here(
+            str(arguments.get("query")), scope
         )
     else:
         is_here = True
     return None if is_here else f"a {name} that is not known to be about this repository"
+
+
+def _searches_here(query: str, scope: GraphqlScope) -> bool:
+    """Outside quotes it must have one `repo:` of ours, and no other word that could widen the search."""
+    unquoted = re.sub(r'"[^"\\]*"', '""', query.lower())
+    widening = [word for word in unquoted.split() if _WIDENS_A_SEARCH.search(word)]
+    is_ours = len(widening) == 1 and widening[0].removeprefix("repo:") in scope.repositories
+    return is_ours and unquoted.count('"') % 2 == 0
 
 
 def _are_known(ids: Sequence[object], scope: GraphqlScope) -> bool:
@@ -141,11 +149,7 @@ def _of_nested(field: _SelectedField, scope: GraphqlScope) -> str | None:
 def _read(body: bytes) -> tuple[str, list[_SelectedField]]:
     request = json_object(body) or {}
     query, given = request.get("query"), request.get("variables") or {}
-    if not (isinstance(query, str) and isinstance(given, dict)) or request.keys() - {
-        "query",
-        "variables",
-        "operationName",
-    }:
+    if not (isinstance(query, str) and isinstance(given, dict)) or request.keys() - _REQUEST_KEYS:
         raise _UnreadableError
     definitions = parse(query, no_location=True, max_tokens=MOST_TOKENS).definitions
     fragments = {

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from sandbox.core.gateway.broker.asking import require_yes_to_request
 from sandbox.core.gateway.broker.errands import Errands
 from sandbox.core.gateway.broker.exchange import ANONYMOUS, Exchange, Login
-from sandbox.core.gateway.broker.rewriting import Rejected, swapped, target_below, without_fields
+from sandbox.core.gateway.broker.rewriting import Rejected, path_of, swapped, target_below, without_fields
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import Url, parse_url
@@ -34,7 +34,7 @@ class Credential:
         self._node_ids: set[str] = set()  # of this repository and what is in it, as replies have told
 
     def is_in(self, exchange: Exchange) -> bool:
-        """No other key may come beside it."""
+        """Whether the request has this stand-in, and no other key beside it."""
         given = exchange.values(*self._headers)
         return len(given) == 1 and swapped(given[0][1], self.told.stand_in, "") is not None
 
@@ -43,7 +43,7 @@ class Credential:
             raise Rejected(401, f"{self.told.header} does not hold the stand-in from ${self.told.name}")
 
     def may_go_without(self, exchange: Exchange) -> bool:
-        """With another login, a request could carry data out to a stranger's account."""
+        """Whether it may go with no key. Another login could carry data out to a stranger's account."""
         has_login = exchange.values(*self._headers, "authorization", "cookie")
         return not (has_login or self.told.habits.keeps_address)
 
@@ -54,6 +54,7 @@ class Credential:
         return _KeyLogin(self, *exchange.values(*self._headers)[0])
 
     async def fetch(self, unless_changed_from: str) -> None:
+        """Runs `from_command`. Of requests that found the same key stale, only the first does."""
         async with self._fetching:
             if not self.told.key and self.key == unless_changed_from:
                 self.key = (await self._errands.run(FetchSecret(self.told.name), FetchedSecret)).text
@@ -69,7 +70,7 @@ class Credential:
 
     async def serve(self, exchange: Exchange, url: Url, target: bytes) -> None:
         exchange.about = Upstream(url, self.reason)
-        reason, call = await self._judge(exchange, url, re.split(rb"[?#]", target)[0].decode())
+        reason, call = await self._judge(exchange, url, path_of(target))
         if call or self.told.secret_fields:  # the reply is read here, also where no key is sent
             exchange.drop_header("accept-encoding")
         response = await exchange.send(Upstream(url, reason), await self.login_for(exchange), target)
@@ -81,7 +82,7 @@ class Credential:
         await exchange.reply_with(response, without_fields(body, self.told.secret_fields))
 
     async def _judge(self, exchange: Exchange, url: Url, path: str) -> tuple[Reason, "GraphqlCall | None"]:
-        # Some servers take the method from the query.
+        # A parameter that starts with `_` may be a server's own switch, such as `_method`.
         is_plain = not re.search(r"(?i)[?&;](_|%5f)", exchange.query) or _EVERYTHING in self._rules
         if is_plain and self.permits(exchange.method, url, path):
             return self.reason, None
@@ -92,9 +93,8 @@ class Credential:
 
             scope = GraphqlScope(operations, self._repositories(url), self._node_ids, self.told.secret_fields)
             is_json = exchange.header("content-type").partition(";")[0] == "application/json"
-            call = judge(
-                await exchange.body() if is_json and not exchange.header("content-encoding") else b"", scope
-            )
+            is_readable = is_json and not exchange.header("content-encoding")
+            call = judge(await exchange.body() if is_readable else b"", scope)
             if not call.objection:
                 return self.reason, call
             what = call.objection

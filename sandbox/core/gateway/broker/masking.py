@@ -6,13 +6,15 @@ from functools import lru_cache
 from urllib.parse import quote_from_bytes
 
 SHORTEST_SECRET = 8  # local models take placeholders such as `x`, and masking those would mangle text
+STAND_IN_MARK = "sandbox-stand-in-"  # in every text that the sandbox holds in place of a secret
+STAND_IN_ENDING = f"{STAND_IN_MARK}key"
 
 
 class Masker:
     """Replaces each key with as many asterisks, so that lengths and frames stay valid.
 
     A piece that ends with the start of a key is held back until the next one settles it.
-    Where nothing may wait, the first `harmless` bytes of such a start are let through.
+    The first `harmless` bytes of such a start go out at once, for WebSockets, whose frames cannot wait.
     """
 
     def __init__(self, keys: Iterable[bytes], harmless: int = 0) -> None:
@@ -68,3 +70,15 @@ def spellings(secret: str) -> frozenset[bytes]:
             encode(bytes(shift) + plain)[certain] for encode in (base64.b64encode, base64.urlsafe_b64encode)
         }
     return frozenset(found)
+
+
+def secrets_of(authorization: str) -> list[str]:
+    """What to mask for this header's value. A token may be sent as the user of a Basic login."""
+    scheme, _, value = authorization.rpartition(" ")
+    if scheme.lower() != "basic":
+        return [value]
+    try:
+        user, _, password = base64.b64decode(value).decode().partition(":")
+    except ValueError:
+        return [value]
+    return [value, password if password not in ("", "x-oauth-basic") else user]

@@ -1,12 +1,12 @@
 """Requests to a package registry that needs the user's login."""
 
-import base64
 import re
 from collections.abc import Sequence
 from functools import partial
 
 from sandbox.core.gateway.broker.asking import listed_request, require_yes, require_yes_to_request
 from sandbox.core.gateway.broker.exchange import Exchange, FixedLogin
+from sandbox.core.gateway.broker.masking import secrets_of
 from sandbox.core.gateway.broker.rewriting import loosely
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
@@ -57,14 +57,3 @@ async def _confirm(context: GatewayContext, exchange: Exchange, origin: Url, log
     await require_yes(context, exchange.actor, "request", rule, why, rule)
     if exchange.actor and not is_listed():  # a lasting yes is a rule, which can be revoked
         context.approved_hosts.add((exchange.actor, prefix))
-
-
-def secrets_of(authorization: str) -> list[str]:
-    scheme, _, value = authorization.rpartition(" ")
-    if scheme.lower() != "basic":
-        return [value]
-    try:
-        user, _, password = base64.b64decode(value).decode().partition(":")
-    except ValueError:
-        return [value]
-    return [value, password if password not in ("", "x-oauth-basic") else user]

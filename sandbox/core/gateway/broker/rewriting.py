@@ -32,13 +32,22 @@ class Rejected(Exception):
     """The broker answers this request itself: 4xx for a refusal, 5xx for a failure."""
 
     def __init__(
-        self, status: int, message: str, rule: Reason | None = None, allow: str | None = None
+        self,
+        status: int,
+        message: str,
+        rule: Reason | None = None,
+        allow: str | None = None,
+        is_unheard: bool = False,
     ) -> None:
         self.status = status
         self.message = message
         self.rule = rule
         self.allow = allow  # the flag that would lift it
-        self.is_unheard = False  # it is a question that nobody answered
+        self.is_unheard = is_unheard  # it is a question that nobody answered
+
+
+def path_of(target: bytes) -> str:
+    return re.split(rb"[?#]", target)[0].decode()
 
 
 def loosely(path: str) -> str:
@@ -64,12 +73,12 @@ def check_request(request: h11.Request) -> None:
 
 
 def target_below(request: h11.Request, upstream: Url, paths: Sequence[tuple[str, str]]) -> bytes:
-    """For a base URL. `paths` has the starts that a client gets wrong. Raises Rejected."""
+    """For a base URL. `paths` maps prefixes that a client sends to the real ones. Raises Rejected."""
     target = request.target
     for asked, meant in paths:
         if target.startswith(asked.encode()):
             target = meant.encode() + target[len(asked) :]
-    path = re.split(rb"[?#]", target)[0].decode()
+    path = path_of(target)
     if not f"{path}/".startswith(f"{upstream.path}/") or (upstream.path and climbs(path)):
         raise Rejected(403, f"outside {upstream}")
     return target

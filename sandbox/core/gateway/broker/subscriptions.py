@@ -7,12 +7,12 @@ one's result. A refresh that has begun is finished and saved even if its client 
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.broker.errands import Errands
+from sandbox.core.gateway.broker.errands import ErrandLine, Errands
 from sandbox.core.gateway.broker.exchange import ANONYMOUS, Exchange, FixedLogin, Login
 from sandbox.core.gateway.broker.rewriting import Rejected, json_object, loosely
 from sandbox.core.gateway.broker.upstreams import Upstream
@@ -37,30 +37,18 @@ class Subscriptions:
         if not (provider := self._issuing(upstream.url, exchange.path)):
             return await exchange.pass_on(await exchange.send(upstream, self._login(exchange, upstream.url)))
         body = await exchange.body()
-        async with self._errands.open() as vault_line:
-            await vault_line.call(LockVault(), ErrandDone)
-
-            async def turn() -> None:
-                try:
-                    async with asyncio.timeout(TURN_SECONDS):
-                        await self._exchange_tokens(exchange, upstream, provider, body, save)
-                except TimeoutError:
-                    raise Rejected(
-                        504, f"{upstream.url.authority} did not answer within {TURN_SECONDS:g} s"
-                    ) from None
-
-            async def save(vault: Vault) -> None:
-                await vault_line.call(SaveVault(vault.content()), ErrandDone)
-
-            await _to_the_end(turn())
+        async with self._errands.open() as lock:  # held until the errand ends
+            await lock.call(LockVault(), ErrandDone)
+            try:
+                await _to_the_end(
+                    self._exchange_tokens(exchange, upstream, provider, body, lock), TURN_SECONDS
+                )
+            except TimeoutError:
+                message = f"{upstream.url.authority} did not answer within {TURN_SECONDS:g} s"
+                raise Rejected(504, message) from None
 
     async def _exchange_tokens(
-        self,
-        exchange: Exchange,
-        upstream: Upstream,
-        provider: TokenProvider,
-        body: bytes,
-        save: Callable[[Vault], Awaitable[None]],
+        self, exchange: Exchange, upstream: Upstream, provider: TokenProvider, body: bytes, lock: ErrandLine
     ) -> None:
         vault, as_json = self._vault(), json_object(body)
         fields: dict[str, Any] = as_json or dict(parse_qsl(body.decode("latin-1"), True, encoding="latin-1"))
@@ -80,14 +68,14 @@ class Subscriptions:
         reply = json_object(body)
         if reply and any(reply.get(field) for field in TOKEN_FIELDS):
             name = vault.keep(provider.name, reply, refresh and refresh.sign_in)
-            await save(vault)
+            await lock.call(SaveVault(vault.content()), ErrandDone)
             login.secrets = [*login.secrets, *vault.entries[name].tokens.values()]
             body = json.dumps(vault.reply_for(name)).encode()
         elif reply is None and any(field.encode() in body for field in TOKEN_FIELDS):
             raise Rejected(502, f"the reply of {upstream.url.authority} may hold a token, and is not JSON")
         elif response.status_code == 200 and "token" in held and held["token"].field == "refresh_token":
             del vault.entries[held["token"].sign_in]  # it is revoked
-            await save(vault)
+            await lock.call(SaveVault(vault.content()), ErrandDone)
         await exchange.reply_with(response, body)
 
     def _issuing(self, origin: Url, path: str) -> TokenProvider | None:
@@ -123,15 +111,15 @@ class Subscriptions:
 
 
 def _was_refreshed_since(vault: Vault, held: StandIn) -> bool:
-    """And lately enough that the result is still good."""
+    """Whether another session has refreshed it, so recently that the new tokens are still good."""
     entry = vault.entries[held.sign_in]
     lifetime = given if isinstance(given := entry.reply.get("expires_in"), int | float) else _USUAL_LIFETIME
     return held.refreshes != entry.refreshes and time.time() - entry.time < lifetime / 2
 
 
-async def _to_the_end(work: Coroutine[Any, Any, None]) -> None:
-    """A cancellation takes effect only afterwards."""
-    task, was_cancelled = asyncio.create_task(work), False
+async def _to_the_end(work: Coroutine[Any, Any, None], seconds: float) -> None:
+    """A cancellation takes effect only afterwards. Raises TimeoutError."""
+    task, was_cancelled = asyncio.create_task(asyncio.wait_for(work, seconds)), False
     while not task.done():
         try:
             await asyncio.wait([task])

@@ -17,6 +17,7 @@ from sandbox.core.gateway.dial import DIAL_SECONDS, is_own, reason_for
 from sandbox.core.gateway.http import new_connection
 from sandbox.core.gateway.relay.inspection import MAX_HEAD
 from sandbox.core.gateway.urls import Url
+from sandbox.core.ipc.events import Actor, NetworkEvent
 from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.policy.addresses import Address, scope_of
 from sandbox.core.policy.hosts import HostRules
@@ -28,8 +29,11 @@ READ_SIZE = 1 << 18
 class Upstream(NamedTuple):
     url: Url
     reason: Reason
-    # The user `named` it for a secret, a rule `allowed` or a person `approved` it as a host, or a server
-    # `referred` to it. Only the first needs no more than the absence of a `deny`.
+    # Why it may be dialled, which decides how strictly it is checked:
+    #   named     the user named it for a secret. It needs no allow rule, and may have a private address
+    #   allowed   a host rule allows it, and must go on doing so
+    #   approved  a person allowed it once
+    #   referred  another server gave its URL, as for an LFS object
     standing: Literal["named", "allowed", "approved", "referred"] = "named"
     trust: TlsTrust = TlsTrust()
     proxy: Url | None = None
@@ -47,6 +51,12 @@ class Upstream(NamedTuple):
         if address and not self.url.is_loopback and (scope := scope_of(address)) not in ("public", "private"):
             return Reason("address", scope)
         return None
+
+    def fill_in(self, event: NetworkEvent, actor: Actor | None) -> NetworkEvent:
+        """Makes it an event of a connection to this upstream."""
+        event.host, event.port = str(self.url.host), self.url.port
+        event.rule, event.actor = event.rule or self.reason, actor
+        return event
 
 
 class HttpConnection:
@@ -92,7 +102,7 @@ class HttpConnection:
         return part
 
     async def next_piece(self, seconds: float | None) -> bytes:
-        """Of a body: all that has come, since chunks can be small and each write costs. Empty at its end."""
+        """All of the body that has arrived, so that many small chunks take one write. Empty at its end."""
         if self.http.their_state is not h11.SEND_BODY:
             return b""
         part, pieces = await self.next(seconds), []
@@ -155,12 +165,15 @@ class Upstreams:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         elif trust.authorities:
             context.load_verify_locations(cadata=trust.authorities)
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as curl: the server's own will do
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in curl, it need not be a root
         else:
             context.load_default_certs()
             for path in (path for paths in self._authorities for path in paths.split(":")):
                 with suppress(OSError):  # A bundle that cannot be read vouches for nobody.
-                    context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
+                    if os.path.isdir(path):
+                        context.load_verify_locations(capath=path)
+                    else:
+                        context.load_verify_locations(cafile=path)
         if trust.certificate:
             load_identity(context, trust.certificate, trust.key)
         return context

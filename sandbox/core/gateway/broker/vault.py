@@ -11,12 +11,14 @@ import time
 from typing import Any, NamedTuple
 
 from sandbox.core import versioned
+from sandbox.core.gateway.broker.masking import STAND_IN_MARK
 
 VERSION = 1
 TOKEN_FIELDS = ("access_token", "refresh_token", "id_token", "raw_key")  # as a provider's reply names them
 MOST_SIGN_INS = 32
 
-_STAND_IN = re.compile(r"sandbox-stand-in-([0-9a-f]{24})-([a-z_]{1,20})-([0-9]{6})\Z")
+_STAND_IN = re.compile(STAND_IN_MARK + r"([0-9a-f]{24})-([a-z_]{1,20})-([0-9]{6})\Z")
+# What a stand-in keeps of its token: a JWT's header and claims, or a prefix such as `sk-ant-oat01-`.
 _SHAPE = re.compile(
     r"(?:e[\w-]++\.e[\w-]++\.(?=[\w-]+\Z)|(?:[a-z]{2,4}[0-9]{0,2}[-_]){1,3}(?=.{12}))?", re.ASCII
 )
@@ -82,5 +84,5 @@ class Vault:
             reply["expires_in"] -= int(time.time() - entry.time)
         for field, token in entry.tokens.items():
             shape = match[0] if (match := _SHAPE.match(token)) else ""
-            reply[field] = f"{shape}sandbox-stand-in-{name}-{field}-{entry.refreshes % 1_000_000:06}"
+            reply[field] = f"{shape}{STAND_IN_MARK}{name}-{field}-{entry.refreshes % 1_000_000:06}"
         return reply

@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 
+from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
 from sandbox.core.gateway.registries.found import HostSettings, Registries, trust_of
 from sandbox.core.gateway.registries.pip import without_login
 from sandbox.core.gateway.registries.toml_files import read_own, read_projects, spelled, table_at, texts
@@ -15,7 +16,6 @@ from sandbox.core.policy.model import Rule
 _FILE = "/.cargo/config.toml"  # cargo looks in every folder above the project, and a nearer file wins
 _SPARSE = "sparse+"  # any other index is a git repository, whose login is git's matter
 _USUAL = "crates-io"
-_STAND_IN = "sandbox-stand-in-key"
 
 
 def add(client: Rule, host: HostSettings, found: Registries) -> None:
@@ -43,7 +43,7 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
         saved = (table_at(each, "registries", name).get("token") for each in (secrets, settings))
         tokens = [environ.get(variable := f"CARGO_REGISTRIES_{_upper(name)}_TOKEN"), *saved]
         if token := next(filter(None, texts(tokens)), None):
-            found.environment[variable] = _STAND_IN
+            found.environment[variable] = STAND_IN_ENDING
             found.environment["CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS"] = "cargo:token"
         return token
 

@@ -1,6 +1,5 @@
 """What the clients' settings come to, and how they are read on the host."""
 
-import base64
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,10 +18,6 @@ from sandbox.core.policy.hosts import join_port, parse_host_rule
 from sandbox.core.policy.model import Rule
 
 _LARGEST_PROJECT_FILE = 1 << 18
-
-
-def basic(login: str) -> str:
-    return f"Basic {base64.b64encode(login.encode(errors='surrogateescape')).decode()}"
 
 
 def trust_of(bundle: str | None, verifies: bool = True) -> TlsTrust:

@@ -4,8 +4,9 @@ import base64
 import re
 from contextlib import suppress
 
-from sandbox.core.gateway.registries.found import HostSettings, Registries, basic, trust_of
-from sandbox.core.gateway.urls import Url, parse_url
+from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
+from sandbox.core.gateway.registries.found import HostSettings, Registries, trust_of
+from sandbox.core.gateway.urls import Url, basic_auth, parse_url
 from sandbox.core.policy.model import Rule
 from sandbox.core.walls.mounts import OURS
 
@@ -13,8 +14,6 @@ _FILE = f"{OURS}/registries/npmrc"
 _REGISTRY = r"(@[\w.-]+:)?registry"
 _SECRET = r"(?i)//.*|_.*|.*(auth|token|password|username|email|key|cert|otp|proxy).*|cafile"
 _NO_USER_FILE = "--userconfig=/dev/null"
-# With it set, `npm publish` gets as far as the broker, which asks.
-_STAND_IN = "sandbox-stand-in-key"
 
 
 def add(client: Rule, host: HostSettings, found: Registries) -> None:
@@ -63,9 +62,10 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
     for url in urls:
         found.allow(client, url)
         mine = {place: login for place, login in logins.items() if place.startswith(f"//{url.authority}/")}
-        for place, login in (mine | ({_schemeless(url): basic(url.login)} if url.login else {})).items():
+        for place, login in (mine | ({_schemeless(url): basic_auth(url.login)} if url.login else {})).items():
             found.add_login(client, parse_url(f"{url.scheme}:{place}"), login, trust)
-            carried[f"{place}:_authToken"] = _STAND_IN
+            # With a token set, `npm publish` gets as far as the broker, which asks.
+            carried[f"{place}:_authToken"] = STAND_IN_ENDING
     carried = {key: re.sub(r"(?<=://)[^/]*@", "", value) for key, value in carried.items()}
     # As a file, because a shell such as dash drops a variable whose name has a scope in it.
     found.files[_FILE] = "".join(f"{key}={value}\n" for key, value in carried.items())
@@ -105,5 +105,5 @@ def _logins(settings: dict[str, str]) -> dict[str, str]:
             if token or both:
                 logins[key] = f"Bearer {token}" if token else f"Basic {both}"
             elif user and password:
-                logins[key] = basic(f"{user}:{base64.b64decode(password).decode()}")
+                logins[key] = basic_auth(f"{user}:{base64.b64decode(password).decode()}")
     return logins

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.registries.found import HostSettings, Registries, basic, trust_of
-from sandbox.core.gateway.urls import parse_url
+from sandbox.core.gateway.registries.found import HostSettings, Registries, trust_of
+from sandbox.core.gateway.urls import basic_auth, parse_url
 from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.policy.hosts import parse_host, split_port
 from sandbox.core.policy.model import Rule
@@ -50,7 +50,7 @@ def add_index(
         if url.login and not url.login.endswith(":")
         else login or host.netrc_login(url) or url.login
     ):
-        found.add_login(client, url, basic(login), trust, index="simple")
+        found.add_login(client, url, basic_auth(login), trust, index="simple")
     if (default := default_index(host)) and parse_url(default[0]).host == url.host:
         found.allow(client, parse_url(f"https://{default[1]}"))
     return str(url)

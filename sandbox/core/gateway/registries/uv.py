@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from sandbox.core.gateway.registries.found import HostSettings, Registries, basic
+from sandbox.core.gateway.registries.found import HostSettings, Registries
 from sandbox.core.gateway.registries.pip import (
     add_index,
     add_projects_index,
@@ -19,6 +19,7 @@ from sandbox.core.gateway.registries.toml_files import (
     table_at,
     texts,
 )
+from sandbox.core.gateway.urls import basic_auth
 from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.policy.model import Rule
 from sandbox.core.walls.mounts import OURS
@@ -56,7 +57,7 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
         settings = table_at(read_projects(host, path := f"{host.project}/{file}"), *keys)
         for name, text, _ in _indexes_in(settings):
             if login := _login_named(name, environ):
-                found.add_projects_login(client, path, text, basic(login), TlsTrust(), "simple")
+                found.add_projects_login(client, path, text, basic_auth(login), TlsTrust(), "simple")
             else:
                 add_projects_index(client, host, found, path, text, TlsTrust())
 

@@ -11,6 +11,7 @@ from functools import partial
 
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import LOOPBACK, MakeSocket, connect_any, is_own
+from sandbox.core.gateway.pump import TCP_CLOSE_WAIT, TCP_ESTABLISHED, tcp_state
 from sandbox.core.gateway.record import Refused
 from sandbox.core.gateway.relay.connection import RelayedConnection
 from sandbox.core.gateway.relay.inspection import Inspector
@@ -29,7 +30,6 @@ MAX_PORTS = 256
 COMMON_PORTS = (*WEB_PORTS, 22, 465, 587, 993, 3306, 5432, 6379, 8000, 8080, 8443, 9418, 27017)
 
 _OPENING_WAIT_SECONDS = 0.2
-_TCP_ESTABLISHED, _TCP_CLOSE_WAIT = 1, 8
 
 
 class Relay:
@@ -206,7 +206,7 @@ class Relay:
 
 def _has_left(connection: RelayedConnection) -> bool:
     """A client that has sent something and closed its own half may still be waiting, but not on the web."""
-    state = connection.client.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
-    if state == _TCP_CLOSE_WAIT and connection.port not in WEB_PORTS:
+    state = tcp_state(connection.client)
+    if state == TCP_CLOSE_WAIT and connection.port not in WEB_PORTS:
         return not connection.client.recv(1, socket.MSG_PEEK)
-    return state != _TCP_ESTABLISHED
+    return state != TCP_ESTABLISHED

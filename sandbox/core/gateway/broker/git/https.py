@@ -1,7 +1,6 @@
 """Git's smart HTTP, with the login from the user's credential helper and with the user's TLS settings."""
 
 import asyncio
-import base64
 import re
 from typing import NamedTuple
 
@@ -11,11 +10,11 @@ from sandbox.core.gateway.broker.exchange import ANONYMOUS, CLIENT_IDLE_SECONDS,
 from sandbox.core.gateway.broker.git.lfs import LargeFiles, LfsServer
 from sandbox.core.gateway.broker.git.wall import GitWall
 from sandbox.core.gateway.broker.keys import Credential
-from sandbox.core.gateway.broker.registry_logins import secrets_of
+from sandbox.core.gateway.broker.masking import secrets_of
 from sandbox.core.gateway.broker.rewriting import Rejected, swapped
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
-from sandbox.core.gateway.urls import Url, parse_url
+from sandbox.core.gateway.urls import Url, basic_auth, parse_url
 from sandbox.core.git.addresses import RemoteAddress, checked
 from sandbox.core.ipc.errands import FetchedSecret, FetchGitLogin, HttpSettings, ReadHttpSettings
 from sandbox.core.ipc.messages import LFS_STAND_IN
@@ -51,10 +50,8 @@ class HelperLogin(Login):
         self._errands, self._address = errands, address
         self._asking = asyncio.Lock()
         self._secret = ""
-        extra = [
-            (name.strip(), value.strip())
-            for name, _, value in (each.partition(":") for each in settings.headers)
-        ]
+        lines = (each.partition(":") for each in settings.headers)  # from http.extraHeader
+        extra = [(name.strip(), value.strip()) for name, _, value in lines]
         self.headers = self._extra = [(name.encode(), value.encode()) for name, value in extra]
         self.secrets = [secret for _, value in extra for secret in secrets_of(value)]
 
@@ -66,7 +63,7 @@ class HelperLogin(Login):
             if self._secret == before:
                 self._secret = (await self._errands.run(FetchGitLogin(self._address), FetchedSecret)).text
         if self._secret:
-            basic = f"Basic {base64.b64encode(self._secret.encode(errors='surrogateescape')).decode()}"
+            basic = basic_auth(self._secret)
             self.headers = [*self._extra, (b"Authorization", basic.encode())]
             self.secrets = list(dict.fromkeys([*self.secrets, *secrets_of(basic)]))
         return bool(self._secret)
@@ -92,9 +89,10 @@ class GitOverHttps:
         exchange.is_for_git = request.service != "lfs"
         if swapped(exchange.header("authorization").encode("latin-1"), LFS_STAND_IN, ""):
             exchange.drop_header("authorization")
-        upstream, login = await self._way_to(exchange, origin, request, credential)
+        upstream, login = await self._way_to(exchange, origin, request.address, credential)
         exchange.about = upstream
         if upstream.standing != "named" or upstream.reason.kind == "host port":
+            # It goes by the host rules, with no login. Only a 401 makes it a question about the user's.
             response = await exchange.send(upstream)
             is_first = exchange.method == "GET" and not exchange.header("authorization")
             if response.status_code != 401 or not is_first:
@@ -104,23 +102,25 @@ class GitOverHttps:
             except Rejected:  # the client may yet have a login of its own
                 return await exchange.pass_on(response)
         if request.service == "lfs":
-            server = LfsServer(
-                request.address, upstream, f"{request.address.path}/info/lfs", login, origin.host
-            )
+            path = f"{request.address.path}/info/lfs"
+            server = LfsServer(request.address, upstream, path, login, origin.host)
             await self._lfs.serve_api(exchange, server, request.rest)
         elif request.service == "receive" and exchange.method == "POST":
             await self._push(exchange, request.address, upstream, login)
         else:
             await exchange.peek()  # so that it can be sent again
             response = await exchange.send(upstream, login)
-            await exchange.pass_on(
-                response, is_packed=exchange.method == "POST" and response.status_code == 200
-            )
+            is_pack = exchange.method == "POST" and response.status_code == 200
+            await exchange.pass_on(response, is_packed=is_pack)
 
     async def _way_to(
-        self, exchange: Exchange, origin: Url, request: GitRequest, credential: Credential | None
+        self, exchange: Exchange, origin: Url, address: RemoteAddress, credential: Credential | None
     ) -> tuple[Upstream, Login]:
-        address, context = request.address, self._context
+        """Tries the credential, then the user's git login, then no login.
+
+        A host that is open anyway gets no login at first, unless the repository is confirmed.
+        """
+        context = self._context
         if denial := context.rules.denial(origin.host, origin.port):
             raise Rejected(403, f"blocked {origin.authority} ({denial.reason})", denial.reason)
         is_confirmed = self._wall.confirmed(address, exchange)
@@ -131,9 +131,8 @@ class GitOverHttps:
             if credential.permits("GET", origin, refs) or listed_request(context, "GET", origin, refs):
                 return Upstream(origin, credential.reason), await credential.login_for(exchange)
             if credential.is_in(exchange):
-                return Upstream(
-                    origin, await self._wall.confirm(address, exchange)
-                ), await credential.login_for(exchange)
+                reason = await self._wall.confirm(address, exchange)
+                return Upstream(origin, reason), await credential.login_for(exchange)
         decision = context.rules.judge(origin.host, origin.port).decision
         is_open = decision == "allow" or (origin.is_loopback and origin.port in context.network.host_ports)
         if is_confirmed or not (is_open or (exchange.actor, origin) in context.approved_hosts):

@@ -1,6 +1,8 @@
-"""Git LFS. A server answers with addresses and headers that are logins of their own, or repeat the user's.
+"""Git LFS, with no login inside.
 
-So each stays here, and the client gets a ticket for that one transfer at git's door.
+An LFS server answers with a URL and headers for each object. Those are secrets: a signed URL, a token, or the
+user's own login again. So the broker keeps them, and puts a ticket in their place: a random URL at git's
+door, such as http://127.0.0.1:61000/lfs/3f9a…, that is good for that one object and method.
 """
 
 import json
@@ -12,13 +14,12 @@ from urllib.parse import urljoin, urlsplit
 from sandbox.core.gateway.broker.asking import require_yes_to_request
 from sandbox.core.gateway.broker.exchange import Exchange, FixedLogin, Login
 from sandbox.core.gateway.broker.git.wall import GitWall
-from sandbox.core.gateway.broker.registry_logins import secrets_of
+from sandbox.core.gateway.broker.masking import secrets_of
 from sandbox.core.gateway.broker.rewriting import Rejected, climbs, json_object
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import parse_url
 from sandbox.core.git.addresses import RemoteAddress
-from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.policy.hosts import Host, apparent_scope
 from sandbox.core.policy.reasons import Reason
 
@@ -56,9 +57,8 @@ class LargeFiles:
         action = json_object(reply) or {}
         server = LfsServer(address, upstream, "", Login(), home)
         transfer = self._transfer("", action, server)
-        ticket = self._issue(
-            LfsServer(address, transfer.upstream, transfer.target.decode().rstrip("/"), transfer.login, home)
-        )
+        path = transfer.target.decode().rstrip("/")
+        ticket = self._issue(LfsServer(address, transfer.upstream, path, transfer.login, home))
         return json.dumps(_lifetime_of(action) | {"href": ticket, "header": {}}).encode()
 
     async def serve_ticket(self, exchange: Exchange) -> None:
@@ -72,9 +72,8 @@ class LargeFiles:
             response = await exchange.send(found.upstream, found.login, found.target)
             location = dict(response.headers).get(b"location", b"").decode("latin-1")
             if response.status_code // 100 != 3 or not location:
-                return await exchange.pass_on(
-                    response, is_packed=found.method == "GET" and response.status_code == 200
-                )
+                is_object = found.method == "GET" and response.status_code == 200
+                return await exchange.pass_on(response, is_packed=is_object)
             if not exchange.can_repeat:
                 break
             href = urljoin(found.upstream.url.origin + found.target.decode(), location)
@@ -88,12 +87,16 @@ class LargeFiles:
         if climbs(path) or not (call == "POST /objects/batch" or path.split("/")[1:2] == ["locks"]):
             raise Rejected(403, "this is not a request of git-lfs")
         body = await exchange.body()
-        if path != "/objects/batch":
-            if call not in ("GET /locks", "POST /locks/verify"):
-                why = Reason("unconfirmed", "a change to a lock")
-                await require_yes_to_request(self._context, exchange, upstream.url, server.path + path, why)
-            return await exchange.pass_on(await exchange.send(upstream, server.login, target))
-        asked = json_object(body) or {}
+        if path == "/objects/batch":
+            return await self._serve_batch(exchange, server, target, json_object(body) or {})
+        if call not in ("GET /locks", "POST /locks/verify"):
+            why = Reason("unconfirmed", "a change to a lock")
+            await require_yes_to_request(self._context, exchange, upstream.url, server.path + path, why)
+        await exchange.pass_on(await exchange.send(upstream, server.login, target))
+
+    async def _serve_batch(
+        self, exchange: Exchange, server: LfsServer, target: bytes, asked: dict[str, Any]
+    ) -> None:
         operation, objects = asked.get("operation"), asked.get("objects")
         if operation not in ("download", "upload") or not isinstance(objects, list):
             raise Rejected(400, "refused a malformed LFS request")
@@ -102,13 +105,11 @@ class LargeFiles:
             await self._wall.permit_upload(server.address, exchange.actor, ref, len(objects))
         batch = {"operation": operation, "objects": objects, "transfers": ["basic"]}
         batch |= {key: asked[key] for key in ("ref", "hash_algo") if key in asked}
-        response = await exchange.send(upstream, server.login, target, json.dumps(batch).encode())
+        response = await exchange.send(server.upstream, server.login, target, json.dumps(batch).encode())
         if response.status_code != 200:
             return await exchange.pass_on(response)
-        reply = json_object(await exchange.reply_body(response)) or {}
-        if not isinstance(given := reply.get("objects"), list) or not all(
-            isinstance(each, dict) for each in given
-        ):
+        given = (json_object(await exchange.reply_body(response)) or {}).get("objects")
+        if not (isinstance(given, list) and all(isinstance(each, dict) for each in given)):
             raise Rejected(502, "the LFS server's reply is malformed")
         listed = [self._with_tickets(each, operation, server) for each in given]
         await exchange.reply_with(response, json.dumps({"transfer": "basic", "objects": listed}).encode())
@@ -125,10 +126,8 @@ class LargeFiles:
 
     def _transfer(self, method: str, action: dict[str, Any], server: LfsServer) -> _Transfer:
         try:
-            href, headers = (
-                action["href"],
-                {str(name): str(value) for name, value in (action.get("header") or {}).items()},
-            )
+            href = action["href"]
+            headers = {str(name): str(value) for name, value in (action.get("header") or {}).items()}
             url, query = parse_url(href), urlsplit(href).query
         except (KeyError, ValueError, AttributeError):
             raise Rejected(502, "the LFS server named no valid address") from None
@@ -138,14 +137,11 @@ class LargeFiles:
         )
         if url.scheme == "http" and not is_home:
             raise Rejected(502, f"the LFS server named {url.authority} without TLS")
-        trust = own.trust if is_home else TlsTrust()
-        upstream = Upstream(
-            url._replace(path="", login=None),
-            own.reason,
-            "named" if is_home else "referred",
-            trust,
-            own.proxy,
-        )
+        origin = url._replace(path="", login=None)
+        if is_home:
+            upstream = Upstream(origin, own.reason, "named", own.trust, own.proxy)
+        else:
+            upstream = Upstream(origin, own.reason, "referred", proxy=own.proxy)
         target = (url.path + (query and f"?{query}")).encode() or b"/"
         headers = {name: value for name, value in headers.items() if name.lower() not in _OURS_TO_SET}
         if url.origin == own.url.origin and not headers and method:
@@ -154,9 +150,8 @@ class LargeFiles:
             each for name, value in headers.items() if name.lower() != "accept" for each in secrets_of(value)
         ]
         pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-        return _Transfer(
-            method, upstream, target, FixedLogin(pairs, [*secrets, query, *server.login.secrets]), server
-        )
+        login = FixedLogin(pairs, [*secrets, query, *server.login.secrets])
+        return _Transfer(method, upstream, target, login, server)
 
     def _issue(self, what: _Transfer | LfsServer) -> str:
         self._tickets[name := os.urandom(16).hex()] = what

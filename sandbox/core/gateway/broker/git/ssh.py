@@ -58,9 +58,8 @@ class GitOverSsh:
     async def serve(self, exchange: Exchange) -> None:
         exchange.is_for_git = True
         asked = dict(parse_qsl(exchange.query[1:], errors="surrogateescape"))
-        call = ssh_call(
-            asked.get("destination", ""), asked.get("port", ""), command := asked.get("command", "")
-        )
+        command = asked.get("command", "")
+        call = ssh_call(asked.get("destination", ""), asked.get("port", ""), command)
         directly = self._directly(asked)
         if not call and directly != "deny":
             return await exchange.answer(b"", "text/plain", GO_DIRECT)
@@ -75,9 +74,10 @@ class GitOverSsh:
             exchange.about = Upstream(
                 Url("ssh", parse_host(address.host), address.port or 22, "", None), Reason("rule", "ssh")
             )
-        if not (reason := self._wall.confirmed(address, exchange)):
+        reason = self._wall.confirmed(address, exchange)
+        if not reason and directly != "allow":
             try:
-                reason = None if directly == "allow" else await self._wall.confirm(address, exchange)
+                reason = await self._wall.confirm(address, exchange)
             except Rejected as refusal:
                 if not (refusal.is_unheard and directly == "ask"):
                     raise
@@ -97,6 +97,7 @@ class GitOverSsh:
         return self._context.rules.judge(host, port).decision
 
     async def _upstream(self, address: RemoteAddress, reason: Reason) -> Upstream:
+        """A deny rule applies to the alias, to the host that it stands for, and to that host's addresses."""
         target = await self._errands.run(ResolveSsh(address), SshTarget)
         hosts: list[Host] = []
         for name in (address.host, target.host):
@@ -104,7 +105,7 @@ class GitOverSsh:
                 hosts.append(parse_host(name))
         upstream = Upstream(Url("ssh", hosts[-1] if hosts else address.host, target.port, "", None), reason)
         if self._context.network.deny:
-            with suppress(OSError):  # behind a jump host, ssh alone may be able to
+            with suppress(OSError):  # behind a jump host, only ssh may be able to resolve it
                 hosts += await self._context.dialer.resolve(upstream.url.host, optional=True)
         for host in hosts:
             if denial := self._context.rules.denial(host, target.port):
@@ -112,9 +113,12 @@ class GitOverSsh:
         return upstream
 
     async def _run(self, exchange: Exchange, call: SshCall, upstream: Upstream, protocol: str) -> None:
+        def record(event: NetworkEvent) -> None:
+            self._context.record.add(upstream.fill_in(event, exchange.actor))
+
         client, failure = exchange.line.client, ""
         await client.send(h11.Response(status_code=200, headers=[("Transfer-Encoding", "chunked")]))
-        self._record(exchange, upstream, NetworkEvent("connect"))
+        record(NetworkEvent("connect"))
         ours, theirs = socket.socketpair()
         stream = _SshStream(exchange, ours)
         try:
@@ -129,17 +133,14 @@ class GitOverSsh:
                         await asyncio.gather(running, return_exceptions=True)
         except Rejected as rejection:
             failure = rejection.message
-            event = NetworkEvent("connect", error=failure, outcome="failed")
             if rejection.status < 500:
-                event = NetworkEvent("connect", rule=Reason("protocol", failure), outcome="blocked")
-            self._record(exchange, upstream, event)
+                record(NetworkEvent("connect", rule=Reason("protocol", failure), outcome="blocked"))
+            else:
+                record(NetworkEvent("connect", error=failure, outcome="failed"))
         finally:
-            self._record(
-                exchange, upstream, NetworkEvent("close", sent=stream.sent, received=stream.received)
-            )
-        await client.send(
-            h11.EndOfMessage(headers=[("Failure", quote(printable(failure)))] if failure else [])
-        )
+            record(NetworkEvent("close", sent=stream.sent, received=stream.received))
+        trailers = [("Failure", quote(printable(failure)))] if failure else []
+        await client.send(h11.EndOfMessage(headers=trailers))
 
     async def _converse(
         self, stream: "_SshStream", call: SshCall, upstream: Upstream, running: Awaitable[object]
@@ -158,7 +159,8 @@ class GitOverSsh:
             receiving = asyncio.create_task(stream.receive_all())
             try:
                 await asyncio.wait([sending, receiving], return_when=asyncio.FIRST_COMPLETED)
-                if not (sending.done() and sending.result() is False):
+                was_refused = sending.done() and sending.result() is False
+                if not was_refused:
                     await receiving
                     await running
             finally:
@@ -180,12 +182,11 @@ class GitOverSsh:
         if judged:
             stream.tap = recording.enter_context(self._wall.recording(address, exchange.actor, judged)).feed
             await stream.to_server(judged.head)
-        return await stream.send_rest(and_the_clients=bool(judged and judged.push.has_pack))
-
-    def _record(self, exchange: Exchange, upstream: Upstream, event: NetworkEvent) -> None:
-        event.host, event.port, event.actor = str(upstream.url.host), upstream.url.port, exchange.actor
-        event.rule = event.rule or upstream.reason
-        self._context.record.add(event)
+        if judged and judged.push.has_pack:
+            await stream.send_rest()
+        else:
+            stream.end_input()
+        return True
 
 
 class _SshStream:
@@ -204,12 +205,14 @@ class _SshStream:
     async def to_client(self, data: bytes) -> None:
         await self.exchange.line.client.send(h11.Data(data))
 
-    async def send_rest(self, and_the_clients: bool = True) -> bool:
-        while and_the_clients and (piece := await self.exchange.take(None)):
+    async def send_rest(self) -> None:
+        while piece := await self.exchange.take(None):
             await self.to_server(piece)
+        self.end_input()
+
+    def end_input(self) -> None:
         with suppress(OSError):
             self._ssh.shutdown(socket.SHUT_WR)
-        return True
 
     async def receive_all(self) -> None:
         while data := await self._from_server():
@@ -218,7 +221,7 @@ class _SshStream:
             await self.to_client(data)
 
     async def whole_output(self) -> bytes:
-        await self.send_rest(and_the_clients=False)
+        self.end_input()
         output = b""
         while len(output) < LONGEST_READ_BODY and (data := await self._from_server()):
             output += data

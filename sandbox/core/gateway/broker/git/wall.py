@@ -1,4 +1,9 @@
-"""Which repositories get the user's login, and which refs may change there. Judged on the wire, so a wall."""
+"""Which repositories get the user's login, and which refs may change there.
+
+A push starts with its list of ref updates. That list is read and judged before any of it goes to the server,
+so nothing that runs inside can get around the check. All of a push goes, or none: with `--push 'agent/*'`, a
+push of `agent/x` and `main` asks, and after a no the client gets a report that rejects both.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -37,7 +42,7 @@ class JudgedUpdate(NamedTuple):
 
     @property
     def branch(self) -> str | None:
-        """The one that it only creates or advances."""
+        """The branch's name, if this only creates or advances one. A rule can allow nothing else."""
         is_plain = self.update.ref.startswith(BRANCH) and not (self.update.deletes or self.is_forced)
         return self.update.ref.removeprefix(BRANCH) if is_plain else None
 
@@ -94,7 +99,7 @@ class GitWall:
     async def judge_push(
         self, exchange: Exchange, address: RemoteAddress, seconds: float | None
     ) -> JudgedPush | None:
-        """Reads its head, and leaves the rest. None if there is nothing at all. All of it goes, or none.
+        """Reads the list of updates, and leaves the pack unread. None for an empty body.
 
         Raises Rejected if it is malformed.
         """
@@ -122,12 +127,10 @@ class GitWall:
                 "sent with a refused ref" if each.reason else "blocked by the sandbox"
                 for each in judged.updates
             ]
-            return judged._replace(
-                refusal=pushes.refusal(push, whys, printable(f"sandbox: {refusal.message}"))
-            )
-        return judged._replace(
-            updates=[each._replace(reason=each.reason or reason) for each in judged.updates]
-        )
+            report = pushes.refusal(push, whys, printable(f"sandbox: {refusal.message}"))
+            return judged._replace(refusal=report)
+        updates = [each._replace(reason=each.reason or reason) for each in judged.updates]
+        return judged._replace(updates=updates)
 
     @contextmanager
     def recording(
@@ -178,21 +181,14 @@ class GitWall:
         lines: list[str],
     ) -> Reason:
         grant = hint = ""
-        with suppress(ValueError):
-            if branch and "*" not in branch and branch.isprintable():
-                remotes.check_push_rule(grant := f"{address.key} {branch}")
-                hint = f"{self._names.get(address.key, address.key)} {branch}"
+        if branch and "*" not in branch and branch.isprintable():
+            with suppress(ValueError):  # no rule can name this branch, so a yes holds only once
+                remotes.check_push_rule(rule := f"{address.key} {branch}")
+                grant, hint = rule, f"{self._names.get(address.key, address.key)} {branch}"
+        if len(lines) > _MOST_LINES:
+            lines = [*lines[:_MOST_LINES], "… and more"]
         why = Reason("unconfirmed", what)
-        return await require_yes(
-            self._context,
-            actor,
-            "push",
-            subject,
-            why,
-            hint and grant,
-            lines[:_MOST_LINES] + ["… and more"] * bool(lines[_MOST_LINES:]),
-            hint,
-        )
+        return await require_yes(self._context, actor, "push", subject, why, grant, content=lines, hint=hint)
 
     def _record(
         self,
@@ -213,23 +209,22 @@ class GitWall:
 
 
 def _commits(judged: JudgedUpdate) -> Iterator[str]:
-    """Of a ref that comes or goes, it is not known which commits the server has besides."""
+    """For the question. A new or deleted ref gets no counts: the server may have its commits anyway."""
     update, (_, added, dropped, counts) = judged.update, judged.history
     if update.creates or update.deletes:
         yield from (f"{'at   ' if not n else 'after'} {line}" for n, line in enumerate(added + dropped))
         return
     for verb, lines, count in (("drops", dropped, counts[1]), ("adds ", added, counts[0])):
         yield from (f"{verb} {line}" for line in lines)
-        yield from [f"{verb} {count - len(lines):,} more"] * (count > len(lines))
+        if count > len(lines):
+            yield f"{verb} {count - len(lines):,} more"
 
 
 def _kind_of(judged: JudgedUpdate) -> str:
-    if judged.update.deletes or judged.is_forced:
-        return "a deletion" if judged.update.deletes else "a forced update"
-    return (
-        "this branch"
-        if judged.branch
-        else "a tag"
-        if judged.update.ref.startswith("refs/tags/")
-        else "this ref"
-    )
+    if judged.update.deletes:
+        return "a deletion"
+    if judged.is_forced:
+        return "a forced update"
+    if judged.branch:
+        return "this branch"
+    return "a tag" if judged.update.ref.startswith("refs/tags/") else "this ref"
