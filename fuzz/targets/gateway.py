@@ -16,7 +16,7 @@ from sandbox.core.gateway.broker.rewriting import (
     Rejected,
     check_request,
     client_response,
-    swapped,
+    swap_stand_in,
     target_below,
     upstream_request,
 )
@@ -139,7 +139,7 @@ def check_broker_request(data: bytes) -> None:
     if not isinstance(request, h11.Request):
         return
     given = dict(request.headers).get(b"authorization", b"")
-    if not (login := swapped(given, STAND_IN, KEY)):
+    if not (login := swap_stand_in(given, STAND_IN, KEY)):
         return
     try:
         check_request(request)

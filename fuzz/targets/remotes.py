@@ -13,7 +13,7 @@ from sandbox.core.gateway.broker import graphql
 from sandbox.core.gateway.broker.exchange import LONGEST_READ_BODY
 from sandbox.core.gateway.broker.git.https import git_request
 from sandbox.core.gateway.broker.git.ssh import ssh_call
-from sandbox.core.gateway.broker.rewriting import climbs, json_object, without_fields
+from sandbox.core.gateway.broker.rewriting import has_dot_segment, json_object, without_fields
 from sandbox.core.gateway.relay.inspection import MAX_HEAD
 from sandbox.core.gateway.urls import parse_url
 from sandbox.core.git import pushes
@@ -93,7 +93,7 @@ def check_remote_address(data: bytes) -> None:
         if address.scheme == "ssh":
             assert shlex.split(f"'{address.path}'") == [address.path]
         else:
-            assert not climbs(address.path)
+            assert not has_dot_segment(address.path)
 
 
 def address_seeds() -> list[bytes]:

@@ -168,8 +168,8 @@ class Gateway:
         Resolver(context, inside(socket.AF_INET, socket.SOCK_DGRAM))
         if secrets.keys or secrets.logins or start.sign_ins:
             for credential in self._broker.credentials:
-                if credential.told.upstream:
-                    serve_inside(credential.told.port, partial(self._broker.serve_base_url, credential))
+                if credential.spec.upstream:
+                    serve_inside(credential.spec.port, partial(self._broker.serve_base_url, credential))
             for origin, reason in self._broker.origins().items():
                 serve = partial(self._broker.serve_origin, origin)
                 if origin.is_loopback:

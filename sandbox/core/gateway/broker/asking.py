@@ -63,7 +63,7 @@ def _advice(flag: str | None) -> str:
     return f"; to allow it: {flag}" if flag else ""
 
 
-async def as_a_host(context: GatewayContext, actor: Actor | None, url: Url) -> Upstream:
+async def upstream_by_host_rules(context: GatewayContext, actor: Actor | None, url: Url) -> Upstream:
     """For a request that the host rules judge, as they would its connection. Raises Rejected."""
     if url.is_loopback and url.port in context.network.host_ports:
         return Upstream(url, Reason("host port", str(url.port)))

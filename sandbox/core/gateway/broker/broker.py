@@ -13,14 +13,14 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.broker.asking import as_a_host
-from sandbox.core.gateway.broker.dialogue import BrokerService, Dialogue
+from sandbox.core.gateway.broker.asking import upstream_by_host_rules
+from sandbox.core.gateway.broker.client_connection import BrokerService, ClientConnection
 from sandbox.core.gateway.broker.errands import Errands
 from sandbox.core.gateway.broker.exchange import Exchange
 from sandbox.core.gateway.broker.keys import Credential
 from sandbox.core.gateway.broker.masking import STAND_IN_MARK
 from sandbox.core.gateway.broker.registry_logins import serve_registry
-from sandbox.core.gateway.broker.rewriting import Rejected, climbs, loosely
+from sandbox.core.gateway.broker.rewriting import Rejected, has_dot_segment, lenient_path
 from sandbox.core.gateway.broker.upstreams import HttpConnection, Upstream, Upstreams
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import Url, parse_url
@@ -53,7 +53,7 @@ class Broker:
         found |= {
             parse_url(each.prefix)._replace(path=""): Reason("registry", each.client) for each in self._logins
         }
-        return found | {parse_url(host): each.reason for each in self.credentials for host in each.told.hosts}
+        return found | {parse_url(host): each.reason for each in self.credentials for host in each.spec.hosts}
 
     async def publish_authority(self) -> None:
         try:
@@ -75,17 +75,17 @@ class Broker:
     async def serve_base_url(
         self, credential: Credential, client: socket.socket, actor: Actor | None
     ) -> None:
-        about = Upstream(parse_url(credential.told.upstream), credential.reason)
-        await self.converse(client, actor, credential.serve_base_url, about)
+        destination = Upstream(parse_url(credential.spec.upstream), credential.reason)
+        await self._serve_http(client, actor, credential.serve_base_url, destination)
 
     async def serve_origin(self, origin: Url, client: socket.socket, actor: Actor | None) -> None:
-        about = Upstream(origin, self.origins().get(origin) or Reason("rule", "the broker"))
+        destination = Upstream(origin, self.origins().get(origin) or Reason("rule", "the broker"))
         try:
             tls = (await self._made_authority()).server_for(origin.host) if origin.scheme == "https" else None
         except Rejected as rejection:
-            self._record_failure(about, actor, rejection.message)
+            self._record_failure(destination, actor, rejection.message)
             return client.close()
-        await self.converse(client, actor, partial(self.route, origin), about, tls)
+        await self._serve_http(client, actor, partial(self.route, origin), destination, tls)
 
     async def serve_door(self, client: socket.socket, actor: Actor | None) -> None:
         from sandbox.core.gateway.broker.git.door import origin_to_tunnel
@@ -97,25 +97,25 @@ class Broker:
                     await self._made_authority()
                 await asyncio.get_running_loop().sock_sendall(client, b"HTTP/1.1 200 OK\r\n\r\n")
                 return await self.serve_origin(origin, client, actor)
-            await self.converse(client, actor, partial(self._git.serve_door, self.route), None)
+            await self._serve_http(client, actor, partial(self._git.serve_door, self.route), None)
 
-    async def converse(
+    async def _serve_http(
         self,
         client: socket.socket,
         actor: Actor | None,
         service: BrokerService,
-        about: Upstream | None,
+        destination: Upstream | None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
         try:
             connection = await HttpConnection.accept(client, tls)
         except OSError as error:
-            if about and isinstance(error, ssl.SSLError):
+            if destination and isinstance(error, ssl.SSLError):
                 self._record_failure(
-                    about, actor, "the client named another server, or does not trust the broker"
+                    destination, actor, "the client named another server, or does not trust the broker"
                 )
             return client.close()
-        await Dialogue(self._context, self._upstreams, connection, actor, about).run(service)
+        await ClientConnection(self._context, self._upstreams, connection, actor, destination).run(service)
 
     async def route(self, origin: Url, exchange: Exchange) -> None:
         """A request to `origin`, which the client takes for the server itself.
@@ -123,7 +123,7 @@ class Broker:
         Git comes first, so that no push gets a secret without passing the checks in `git/wall.py`.
         """
         _check_destination(origin, exchange)
-        credentials = [each for each in self.credentials if origin.origin in each.told.hosts]
+        credentials = [each for each in self.credentials if origin.origin in each.spec.hosts]
         presented = next((each for each in credentials if each.is_in(exchange)), None)
         credential = presented or next(iter(credentials), None)
         logins = [each for each in self._logins if f"{each.prefix}/".startswith(f"{origin.origin}/")]
@@ -132,7 +132,7 @@ class Broker:
         may_be_git = serves_git and re.search("/(info/|git-)", exchange.path)  # spares most the import
         if may_be_git and await self._git.serve_https(exchange, origin, credential):
             return
-        if (presented or logins) and "receive-pack" in loosely(exchange.path):
+        if (presented or logins) and "receive-pack" in lenient_path(exchange.path):
             raise Rejected(403, "this may be a push, and is not spelled as git spells one")
         if presented:
             return await presented.serve(exchange, origin, exchange.target)
@@ -142,7 +142,7 @@ class Broker:
             if not credential.may_go_without(exchange):
                 credential.require_in(exchange)
             return await credential.serve(exchange, origin, exchange.target)
-        exchange.about = upstream = await as_a_host(self._context, exchange.actor, origin)
+        exchange.destination = upstream = await upstream_by_host_rules(self._context, exchange.actor, origin)
         if origin.origin in self._sign_in_origins:
             return await self._subscriptions.serve(exchange, upstream)
         await exchange.pass_on(await exchange.send(upstream))
@@ -168,9 +168,9 @@ class Broker:
         assert self._start.sign_ins
         return Subscriptions(self._errands, self._start.sign_ins)
 
-    def _record_failure(self, about: Upstream, actor: Actor | None, error: str) -> None:
+    def _record_failure(self, destination: Upstream, actor: Actor | None, error: str) -> None:
         event = NetworkEvent("connect", error=error, outcome="failed")
-        self._context.record.add(about.fill_in(event, actor))
+        self._context.record.add(destination.fill_in(event, actor))
 
 
 def _check_destination(origin: Url, exchange: Exchange) -> None:
@@ -181,5 +181,5 @@ def _check_destination(origin: Url, exchange: Exchange) -> None:
     is_same = claimed and (claimed.host == origin.host or (claimed.is_loopback and origin.is_loopback))
     if not is_same:
         raise Rejected(421, f"Host differs from {origin.authority}")
-    if not exchange.path.startswith("/") or climbs(exchange.path):
+    if not exchange.path.startswith("/") or has_dot_segment(exchange.path):
         raise Rejected(400, "a path must start with /, and have no . or .. in it")

@@ -13,7 +13,7 @@ from sandbox.core.ipc.errands import LONGEST_ERRAND, MOST_ERRANDS, Errand, Erran
 ReplyT = TypeVar("ReplyT", bound=ErrandReply)
 
 
-class ErrandLine:
+class ErrandChannel:
     def __init__(self, end: socket.socket) -> None:
         self._end = end
         self._decoder: Decoder[ErrandReply] = Decoder(ErrandReply, LONGEST_ERRAND)
@@ -39,7 +39,7 @@ class Errands:
         self._room = asyncio.Semaphore(MOST_ERRANDS)
 
     @asynccontextmanager
-    async def open(self, descriptors: Sequence[int] = ()) -> AsyncIterator[ErrandLine]:
+    async def open(self, descriptors: Sequence[int] = ()) -> AsyncIterator[ErrandChannel]:
         """Leaving the block ends the process, and whatever it has started."""
         async with self._room:
             ours, theirs = socket.socketpair()
@@ -47,8 +47,8 @@ class Errands:
                 with theirs:
                     socket.send_fds(self._supervisor, [b"."], [theirs.fileno(), *descriptors])
                 ours.setblocking(False)
-                yield ErrandLine(ours)
+                yield ErrandChannel(ours)
 
     async def run(self, errand: Errand, expected: type[ReplyT]) -> ReplyT:
-        async with self.open() as line:
-            return await line.call(errand, expected)
+        async with self.open() as channel:
+            return await channel.call(errand, expected)

@@ -61,7 +61,7 @@ class FixedLogin(Login):
 ANONYMOUS = Login()
 
 
-class ClientLine(Protocol):
+class RequestSource(Protocol):
     """The connection that a request came on."""
 
     client: HttpConnection
@@ -72,12 +72,12 @@ class ClientLine(Protocol):
 
 
 class Exchange:
-    def __init__(self, line: ClientLine, request: h11.Request, about: Upstream | None) -> None:
-        self.line, self.request, self.actor = line, request, line.actor
+    def __init__(self, source: RequestSource, request: h11.Request, destination: Upstream | None) -> None:
+        self.source, self.request, self.actor = source, request, source.actor
         self.method, self.target = request.method.decode(), request.target
-        self.about = about  # for the record
+        self.destination = destination  # for the record
         self.is_for_git = False  # which shows an error only if it is plain text
-        self._client = line.client
+        self._client = source.client
         self._held = b""  # of the body: read, and not yet sent on
         self._has_ended = False
         self._login = ANONYMOUS
@@ -149,7 +149,7 @@ class Exchange:
         self, upstream: Upstream, login: Login = ANONYMOUS, target: bytes = b"", body: bytes | None = None
     ) -> UpstreamResponse:
         """Returns the head of the reply. `body` replaces the client's, which must have been read."""
-        self.about, self._login = upstream, login
+        self.destination, self._login = upstream, login
         if self.header("content-length") in ("", "0") and not self.header("transfer-encoding"):
             await self.peek()
         response = await self._send_once(upstream, target or self.target, body)
@@ -207,7 +207,7 @@ class Exchange:
         request = upstream_request(
             self.request, upstream.url, target, login.headers, login is not ANONYMOUS, length
         )
-        self._server = server = await self.line.reach(upstream)
+        self._server = server = await self.source.reach(upstream)
         if self._has_ended:
             with suppress(OSError):  # The upstream may have answered early, and its reply will tell.
                 whole = self._held if body is None else body
@@ -261,7 +261,7 @@ class Exchange:
         masker = None if login is ANONYMOUS else Masker.of(login.secrets)
         dropped = (b"set-cookie",) if login.secrets and not login.keeps_cookies else ()
         rewritten = client_response(response, masker, dropped, length)
-        self.line.note_reply(response.status_code)
+        self.source.note_reply(response.status_code)
         await self._client.send(rewritten)
 
     async def _end(self, data: bytes) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from sandbox.core.gateway.broker.asking import listed_request, require_yes, require_yes_to_request
 from sandbox.core.gateway.broker.exchange import Exchange, FixedLogin
 from sandbox.core.gateway.broker.masking import secrets_of
-from sandbox.core.gateway.broker.rewriting import loosely
+from sandbox.core.gateway.broker.rewriting import lenient_path
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import Url, parse_url
@@ -25,10 +25,10 @@ async def serve_registry(
     path = exchange.path
     fitting = [each for each in logins if f"{path}/".startswith(parse_url(each.prefix).path)]
     login = max(fitting or logins, key=lambda each: (not each.named_by, len(each.prefix)))
-    exchange.about = upstream = Upstream(origin, Reason("registry", login.client), trust=login.trust)
+    exchange.destination = upstream = Upstream(origin, Reason("registry", login.client), trust=login.trust)
     if login.named_by:
         await _confirm(context, exchange, origin, login)
-    reads = exchange.method in ("GET", "HEAD") and not re.fullmatch(_ACCOUNT, loosely(path))
+    reads = exchange.method in ("GET", "HEAD") and not re.fullmatch(_ACCOUNT, lenient_path(path))
     if not fitting:
         response = await exchange.send(upstream)
         if response.status_code != 401 or not exchange.can_repeat or not reads:

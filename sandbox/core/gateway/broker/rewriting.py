@@ -50,12 +50,12 @@ def path_of(target: bytes) -> str:
     return re.split(rb"[?#]", target)[0].decode()
 
 
-def loosely(path: str) -> str:
+def lenient_path(path: str) -> str:
     """As the most lenient server might read it."""
     return re.sub(r";[^/]*", "", re.sub(r"[/\\]+", "/", unquote(unquote(path)).lower()))
 
 
-def climbs(path: str) -> bool:
+def has_dot_segment(path: str) -> bool:
     return bool({".", ".."} & set(re.split(r"[/\\;]", unquote(unquote(path)))))
 
 
@@ -79,12 +79,12 @@ def target_below(request: h11.Request, upstream: Url, paths: Sequence[tuple[str,
         if target.startswith(asked.encode()):
             target = meant.encode() + target[len(asked) :]
     path = path_of(target)
-    if not f"{path}/".startswith(f"{upstream.path}/") or (upstream.path and climbs(path)):
+    if not f"{path}/".startswith(f"{upstream.path}/") or (upstream.path and has_dot_segment(path)):
         raise Rejected(403, f"outside {upstream}")
     return target
 
 
-def swapped(value: bytes, stand_in: str, key: str) -> bytes | None:
+def swap_stand_in(value: bytes, stand_in: str, key: str) -> bytes | None:
     """A header's value with the real key, in the form that the client used. None if it has no stand-in."""
     scheme, _, given = value.rpartition(b" ")
     wanted, real = stand_in.encode(), key.encode()

@@ -12,9 +12,9 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.broker.errands import ErrandLine, Errands
+from sandbox.core.gateway.broker.errands import ErrandChannel, Errands
 from sandbox.core.gateway.broker.exchange import ANONYMOUS, Exchange, FixedLogin, Login
-from sandbox.core.gateway.broker.rewriting import Rejected, json_object, loosely
+from sandbox.core.gateway.broker.rewriting import Rejected, json_object, lenient_path
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.broker.vault import TOKEN_FIELDS, StandIn, Vault, read_stand_in
 from sandbox.core.gateway.urls import Url, parse_url
@@ -40,7 +40,7 @@ class Subscriptions:
         async with self._errands.open() as lock:  # held until the errand ends
             await lock.call(LockVault(), ErrandDone)
             try:
-                await _to_the_end(
+                await _run_shielded(
                     self._exchange_tokens(exchange, upstream, provider, body, lock), TURN_SECONDS
                 )
             except TimeoutError:
@@ -48,7 +48,12 @@ class Subscriptions:
                 raise Rejected(504, message) from None
 
     async def _exchange_tokens(
-        self, exchange: Exchange, upstream: Upstream, provider: TokenProvider, body: bytes, lock: ErrandLine
+        self,
+        exchange: Exchange,
+        upstream: Upstream,
+        provider: TokenProvider,
+        body: bytes,
+        lock: ErrandChannel,
     ) -> None:
         vault, as_json = self._vault(), json_object(body)
         fields: dict[str, Any] = as_json or dict(parse_qsl(body.decode("latin-1"), True, encoding="latin-1"))
@@ -81,7 +86,7 @@ class Subscriptions:
     def _issuing(self, origin: Url, path: str) -> TokenProvider | None:
         for provider in self._sign_ins.providers:
             for url in map(parse_url, provider.token_urls):
-                if url.origin == origin.origin and url.path.lower() in loosely(path):
+                if url.origin == origin.origin and url.path.lower() in lenient_path(path):
                     return provider
         return None
 
@@ -117,7 +122,7 @@ def _was_refreshed_since(vault: Vault, held: StandIn) -> bool:
     return held.refreshes != entry.refreshes and time.time() - entry.time < lifetime / 2
 
 
-async def _to_the_end(work: Coroutine[Any, Any, None], seconds: float) -> None:
+async def _run_shielded(work: Coroutine[Any, Any, None], seconds: float) -> None:
     """A cancellation takes effect only afterwards. Raises TimeoutError."""
     task, was_cancelled = asyncio.create_task(asyncio.wait_for(work, seconds)), False
     while not task.done():

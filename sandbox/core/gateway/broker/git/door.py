@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from sandbox.core.gateway.broker.errands import Errands
 from sandbox.core.gateway.broker.exchange import CLIENT_IDLE_SECONDS, Exchange
 from sandbox.core.gateway.broker.git.https import GitOverHttps, git_request
-from sandbox.core.gateway.broker.git.lfs import TICKET_PATH, LargeFiles
+from sandbox.core.gateway.broker.git.lfs import TICKET_PATH, LfsProxy
 from sandbox.core.gateway.broker.git.ssh import GitOverSsh
 from sandbox.core.gateway.broker.git.wall import GitWall
 from sandbox.core.gateway.broker.keys import Credential
@@ -28,7 +28,7 @@ class GitServices:
     def __init__(self, context: GatewayContext, errands: Errands, door: GitDoor) -> None:
         self._context, self._errands, self._door = context, errands, door
         wall = GitWall(context, errands, door.names)
-        self._lfs = LargeFiles(context, wall, door.port)
+        self._lfs = LfsProxy(context, wall, door.port)
         self._https = GitOverHttps(context, errands, wall, self._lfs)
         self._ssh = GitOverSsh(context, errands, wall, self._lfs)
 
@@ -42,7 +42,7 @@ class GitServices:
         call = f"{exchange.method} {exchange.path}"
         proxied = re.fullmatch(rb"(http://[^/?#]*)(/.*)", exchange.target)
         if proxied and (origin := _listed(proxied[1].decode(), self._door)):
-            exchange.target, exchange.about = proxied[2], Upstream(origin, Reason("rule", "the broker"))
+            exchange.target, exchange.destination = proxied[2], Upstream(origin, Reason("rule", "the broker"))
             await route(origin, exchange)
         elif exchange.path.startswith(TICKET_PATH):
             await self._lfs.serve_ticket(exchange)

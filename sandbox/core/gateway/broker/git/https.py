@@ -4,14 +4,14 @@ import asyncio
 import re
 from typing import NamedTuple
 
-from sandbox.core.gateway.broker.asking import as_a_host, listed_request
+from sandbox.core.gateway.broker.asking import listed_request, upstream_by_host_rules
 from sandbox.core.gateway.broker.errands import Errands
 from sandbox.core.gateway.broker.exchange import ANONYMOUS, CLIENT_IDLE_SECONDS, Exchange, Login
-from sandbox.core.gateway.broker.git.lfs import LargeFiles, LfsServer
+from sandbox.core.gateway.broker.git.lfs import LfsProxy, LfsServer
 from sandbox.core.gateway.broker.git.wall import GitWall
 from sandbox.core.gateway.broker.keys import Credential
 from sandbox.core.gateway.broker.masking import secrets_of
-from sandbox.core.gateway.broker.rewriting import Rejected, swapped
+from sandbox.core.gateway.broker.rewriting import Rejected, swap_stand_in
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import Url, basic_auth, parse_url
@@ -78,7 +78,7 @@ class HelperLogin(Login):
 
 
 class GitOverHttps:
-    def __init__(self, context: GatewayContext, errands: Errands, wall: GitWall, lfs: LargeFiles) -> None:
+    def __init__(self, context: GatewayContext, errands: Errands, wall: GitWall, lfs: LfsProxy) -> None:
         self._context, self._errands, self._wall, self._lfs = context, errands, wall, lfs
         self._logins: dict[str, HelperLogin] = {}
 
@@ -87,10 +87,10 @@ class GitOverHttps:
     ) -> None:
         """`credential` has this origin among its hosts."""
         exchange.is_for_git = request.service != "lfs"
-        if swapped(exchange.header("authorization").encode("latin-1"), LFS_STAND_IN, ""):
+        if swap_stand_in(exchange.header("authorization").encode("latin-1"), LFS_STAND_IN, ""):
             exchange.drop_header("authorization")
-        upstream, login = await self._way_to(exchange, origin, request.address, credential)
-        exchange.about = upstream
+        upstream, login = await self._upstream_and_login(exchange, origin, request.address, credential)
+        exchange.destination = upstream
         if upstream.standing != "named" or upstream.reason.kind == "host port":
             # It goes by the host rules, with no login. Only a 401 makes it a question about the user's.
             response = await exchange.send(upstream)
@@ -113,7 +113,7 @@ class GitOverHttps:
             is_pack = exchange.method == "POST" and response.status_code == 200
             await exchange.pass_on(response, is_packed=is_pack)
 
-    async def _way_to(
+    async def _upstream_and_login(
         self, exchange: Exchange, origin: Url, address: RemoteAddress, credential: Credential | None
     ) -> tuple[Upstream, Login]:
         """Tries the credential, then the user's git login, then no login.
@@ -141,12 +141,12 @@ class GitOverHttps:
             except Rejected as refusal:
                 if not (refusal.is_unheard and decision == "ask"):
                     raise
-        return await as_a_host(context, exchange.actor, origin), ANONYMOUS
+        return await upstream_by_host_rules(context, exchange.actor, origin), ANONYMOUS
 
     async def _with_helper(
         self, exchange: Exchange, origin: Url, address: RemoteAddress
     ) -> tuple[Upstream, Login]:
-        exchange.about = Upstream(origin, reason := await self._wall.confirm(address, exchange))
+        exchange.destination = Upstream(origin, reason := await self._wall.confirm(address, exchange))
         if address.key not in self._logins:
             settings = await self._errands.run(ReadHttpSettings(address), HttpSettings)
             self._logins.setdefault(address.key, HelperLogin(self._errands, address, settings))

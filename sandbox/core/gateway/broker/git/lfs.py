@@ -15,7 +15,7 @@ from sandbox.core.gateway.broker.asking import require_yes_to_request
 from sandbox.core.gateway.broker.exchange import Exchange, FixedLogin, Login
 from sandbox.core.gateway.broker.git.wall import GitWall
 from sandbox.core.gateway.broker.masking import secrets_of
-from sandbox.core.gateway.broker.rewriting import Rejected, climbs, json_object
+from sandbox.core.gateway.broker.rewriting import Rejected, has_dot_segment, json_object
 from sandbox.core.gateway.broker.upstreams import Upstream
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.urls import parse_url
@@ -47,12 +47,12 @@ class _Transfer(NamedTuple):
     server: LfsServer
 
 
-class LargeFiles:
+class LfsProxy:
     def __init__(self, context: GatewayContext, wall: GitWall, door_port: int) -> None:
         self._context, self._wall, self._door_port = context, wall, door_port
         self._tickets: OrderedDict[str, _Transfer | LfsServer] = OrderedDict()
 
-    def behind_a_ticket(self, address: RemoteAddress, upstream: Upstream, home: Host, reply: bytes) -> bytes:
+    def ticket_for_login(self, address: RemoteAddress, upstream: Upstream, home: Host, reply: bytes) -> bytes:
         """For the reply of `git-lfs-authenticate`, whose token would allow any push. Raises Rejected."""
         action = json_object(reply) or {}
         server = LfsServer(address, upstream, "", Login(), home)
@@ -81,10 +81,10 @@ class LargeFiles:
         raise Rejected(502, "the LFS server redirects in a way that cannot be followed")
 
     async def serve_api(self, exchange: Exchange, server: LfsServer, rest: str) -> None:
-        exchange.about = upstream = server.upstream
+        exchange.destination = upstream = server.upstream
         path, target = rest.partition("?")[0], (server.path + rest).encode()
         call = f"{exchange.method} {path}"
-        if climbs(path) or not (call == "POST /objects/batch" or path.split("/")[1:2] == ["locks"]):
+        if has_dot_segment(path) or not (call == "POST /objects/batch" or path.split("/")[1:2] == ["locks"]):
             raise Rejected(403, "this is not a request of git-lfs")
         body = await exchange.body()
         if path == "/objects/batch":

@@ -17,7 +17,7 @@ import h11
 
 from sandbox.core.gateway.broker.errands import Errands
 from sandbox.core.gateway.broker.exchange import LONGEST_READ_BODY, Exchange
-from sandbox.core.gateway.broker.git.lfs import LargeFiles
+from sandbox.core.gateway.broker.git.lfs import LfsProxy
 from sandbox.core.gateway.broker.git.wall import GitWall
 from sandbox.core.gateway.broker.rewriting import Rejected
 from sandbox.core.gateway.broker.upstreams import READ_SIZE, Upstream
@@ -52,7 +52,7 @@ def ssh_call(destination: str, port: str, command: str) -> SshCall | None:
 
 
 class GitOverSsh:
-    def __init__(self, context: GatewayContext, errands: Errands, wall: GitWall, lfs: LargeFiles) -> None:
+    def __init__(self, context: GatewayContext, errands: Errands, wall: GitWall, lfs: LfsProxy) -> None:
         self._context, self._errands, self._wall, self._lfs = context, errands, wall, lfs
 
     async def serve(self, exchange: Exchange) -> None:
@@ -60,8 +60,8 @@ class GitOverSsh:
         asked = dict(parse_qsl(exchange.query[1:], errors="surrogateescape"))
         command = asked.get("command", "")
         call = ssh_call(asked.get("destination", ""), asked.get("port", ""), command)
-        directly = self._directly(asked)
-        if not call and directly != "deny":
+        direct_verdict = self._direct_verdict(asked)
+        if not call and direct_verdict != "deny":
             return await exchange.answer(b"", "text/plain", GO_DIRECT)
         if not call:
             if command.startswith("git-lfs-transfer "):  # git-lfs then asks for its HTTPS address
@@ -71,22 +71,22 @@ class GitOverSsh:
             )
         address = call.address
         with suppress(ValueError):
-            exchange.about = Upstream(
+            exchange.destination = Upstream(
                 Url("ssh", parse_host(address.host), address.port or 22, "", None), Reason("rule", "ssh")
             )
         reason = self._wall.confirmed(address, exchange)
-        if not reason and directly != "allow":
+        if not reason and direct_verdict != "allow":
             try:
                 reason = await self._wall.confirm(address, exchange)
             except Rejected as refusal:
-                if not (refusal.is_unheard and directly == "ask"):
+                if not (refusal.is_unheard and direct_verdict == "ask"):
                     raise
         if not reason:
             return await exchange.answer(address.key.encode(), "text/plain", GO_DIRECT)
-        exchange.about = upstream = await self._upstream(address, reason)
+        exchange.destination = upstream = await self._upstream(address, reason)
         await self._run(exchange, call, upstream, asked.get("protocol", ""))
 
-    def _directly(self, asked: dict[str, str]) -> str:
+    def _direct_verdict(self, asked: dict[str, str]) -> str:
         """The host rules' verdict on where the client says that its own ssh would go. It opens nothing."""
         try:
             host, port = parse_host(asked.get("dials", "")), int(asked.get("dials_port", ""))
@@ -116,16 +116,16 @@ class GitOverSsh:
         def record(event: NetworkEvent) -> None:
             self._context.record.add(upstream.fill_in(event, exchange.actor))
 
-        client, failure = exchange.line.client, ""
+        client, failure = exchange.source.client, ""
         await client.send(h11.Response(status_code=200, headers=[("Transfer-Encoding", "chunked")]))
         record(NetworkEvent("connect"))
         ours, theirs = socket.socketpair()
         stream = _SshStream(exchange, ours)
         try:
             with ours, theirs:
-                async with self._errands.open([theirs.fileno()]) as line:
+                async with self._errands.open([theirs.fileno()]) as channel:
                     theirs.close()
-                    running = asyncio.create_task(line.call(RunSsh(*call, protocol), ErrandDone))
+                    running = asyncio.create_task(channel.call(RunSsh(*call, protocol), ErrandDone))
                     try:
                         await self._converse(stream, call, upstream, running)
                     finally:
@@ -149,7 +149,7 @@ class GitOverSsh:
             reply = await stream.whole_output()
             await running
             return await stream.to_client(
-                self._lfs.behind_a_ticket(call.address, upstream, upstream.url.host, reply)
+                self._lfs.ticket_for_login(call.address, upstream, upstream.url.host, reply)
             )
         with ExitStack() as recording:
             is_push = call.service == "git-receive-pack"
@@ -203,7 +203,7 @@ class _SshStream:
             self.sent += len(data)
 
     async def to_client(self, data: bytes) -> None:
-        await self.exchange.line.client.send(h11.Data(data))
+        await self.exchange.source.client.send(h11.Data(data))
 
     async def send_rest(self) -> None:
         while piece := await self.exchange.take(None):

@@ -70,7 +70,7 @@ class GitWall:
     def confirmed(self, address: RemoteAddress, exchange: Exchange) -> Reason | None:
         if rule := remotes.confirming(self._context.access, address):
             return Reason("remote", rule.text, rule.source)
-        return self._allowed_once.get((exchange.actor or exchange.line, address.key))
+        return self._allowed_once.get((exchange.actor or exchange.source, address.key))
 
     async def confirm(self, address: RemoteAddress, exchange: Exchange) -> Reason:
         """Raises Rejected."""
@@ -82,7 +82,7 @@ class GitWall:
             self._context, exchange.actor, "remote", str(address), why, address.key, hint=name
         )
         if not remotes.confirming(self._context.access, address):
-            self._allowed_once[exchange.actor or exchange.line, address.key] = reason
+            self._allowed_once[exchange.actor or exchange.source, address.key] = reason
             if len(self._allowed_once) > _MOST_REMEMBERED:
                 del self._allowed_once[next(iter(self._allowed_once))]
         return reason

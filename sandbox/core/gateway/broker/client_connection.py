@@ -38,18 +38,18 @@ class _OpenUpstream(NamedTuple):
     address: Address | None
 
 
-class Dialogue:
+class ClientConnection:
     def __init__(
         self,
         context: GatewayContext,
         upstreams: Upstreams,
         client: HttpConnection,
         actor: Actor | None,
-        about: Upstream | None,
+        destination: Upstream | None,
     ) -> None:
         """Requests are recorded under `destination`, unless their service sets another."""
         self.client, self.actor = client, actor
-        self._context, self._upstreams, self._about = context, upstreams, about
+        self._context, self._upstreams, self._destination = context, upstreams, destination
         self._task = asyncio.current_task()
         self._server: _OpenUpstream | None = None
         self._exchange: Exchange | None = None
@@ -64,11 +64,11 @@ class Dialogue:
                         self.client.http.start_next_cycle()
                 except Rejected as rejection:
                     await self._reject(rejection)
-                self._let_go()
+                self._release()
                 await self._close()
         finally:
             self._context.on_new_rules.remove(self._rejudge)
-            self._let_go()
+            self._release()
             self.client.writer.transport.abort()
 
     async def reach(self, upstream: Upstream) -> HttpConnection:
@@ -79,7 +79,7 @@ class Dialogue:
             if is_same and kept.is_reusable and not kept.reader.at_eof():
                 kept.http.start_next_cycle()
                 return kept
-        self._hang_up()
+        self._close_upstream()
         server, address = await self._upstreams.connect(upstream)
         self._server = _OpenUpstream(upstream, server, address)
         self._record(upstream, NetworkEvent("connect", address=str(address) if address else None))
@@ -92,7 +92,7 @@ class Dialogue:
         self._exchange = None
         if not isinstance(request := await next_from_client(self.client), h11.Request):
             return False
-        self._exchange = exchange = Exchange(self, request, self._about)
+        self._exchange = exchange = Exchange(self, request, self._destination)
         self._is_recorded = False
         check_request(request)
         serving = asyncio.ensure_future(serve(exchange))
@@ -168,9 +168,9 @@ class Dialogue:
         async with asyncio.timeout(CLIENT_IDLE_SECONDS):
             await self.client.writer.wait_closed()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self._record_request("unconfirmed", None)
-        self._hang_up()
+        self._close_upstream()
 
     def _record_request(
         self,
@@ -182,11 +182,16 @@ class Dialogue:
     ) -> None:
         """Once for each request: the first outcome counts."""
         exchange, was_recorded, self._is_recorded = self._exchange, self._is_recorded, True
-        if not was_recorded and (about := exchange.about if exchange else self._about):
+        if not was_recorded and (destination := exchange.destination if exchange else self._destination):
             method = shorten(exchange.method, 32) if exchange else None
             path = shorten(exchange.path, 1024) if exchange else None
             event = BrokerRequest(
-                str(about.url.host), about.url.port, reason or about.reason, method, path, status
+                str(destination.url.host),
+                destination.url.port,
+                reason or destination.reason,
+                method,
+                path,
+                status,
             )
             event.error, event.allow, event.outcome, event.actor = error, allow, outcome, self.actor
             self._context.record.add(event)
@@ -194,7 +199,7 @@ class Dialogue:
     def _record(self, upstream: Upstream, event: NetworkEvent) -> None:
         self._context.record.add(upstream.fill_in(event, self.actor))
 
-    def _hang_up(self) -> None:
+    def _close_upstream(self) -> None:
         if self._server:
             (upstream, server, _), self._server = self._server, None
             server.writer.transport.abort()
