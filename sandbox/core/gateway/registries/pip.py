@@ -2,12 +2,12 @@
 
 import configparser
 import os
-import re
 import sys
 from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.registries.found import HostSettings, Registries, trust_of
+from sandbox.core.gateway.registries.found import Registries, trust_of, without_login
+from sandbox.core.gateway.registries.host_settings import HostSettings
 from sandbox.core.gateway.urls import basic_auth, parse_url
 from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.policy.hosts import parse_host, split_port
@@ -16,6 +16,7 @@ from sandbox.core.walls.mounts import OURS
 
 # pip keeps its default index, and the host that serves that index's files, in this object.
 _ASK_PIP = "from pip._internal.models.index import PyPI as p; print(p.simple_url, p.file_storage_domain)"
+_CHOSEN_FILE = f"{OURS}/registries/pip.conf"
 _INDEXES = ("index-url", "extra-index-url")
 _SECTIONS = ("global", "install")  # the later wins, whichever file it is in
 
@@ -40,20 +41,16 @@ def is_exempt(index: str, entries: list[str]) -> bool:
 
 def add_index(
     client: Rule, host: HostSettings, found: Registries, text: str, trust: TlsTrust, login: str | None = None
-) -> str:
-    """Returns it without its login."""
+) -> None:
+    """`login` counts unless the URL has a whole one of its own."""
     if "://" not in text or text.startswith("file:"):
-        return text
+        return
     found.allow(client, url := found.parse(client, text))
-    if login := (
-        url.login
-        if url.login and not url.login.endswith(":")
-        else login or host.netrc_login(url) or url.login
-    ):
+    has_password = url.login and not url.login.endswith(":")
+    if login := url.login if has_password else login or host.netrc_login(url) or url.login:
         found.add_login(client, url, basic_auth(login), trust, index="simple")
     if (default := default_index(host)) and parse_url(default[0]).host == url.host:
         found.allow(client, parse_url(f"https://{default[1]}"))
-    return str(url)
 
 
 def add_projects_index(
@@ -68,48 +65,49 @@ def add_projects_index(
 
 
 def add(client: Rule, host: HostSettings, found: Registries) -> None:
-    environ, home = host.environ, host.folders.home
-    files = [f"{folder}/pip/pip.conf" for folder in environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
-    files.append("/etc/pip.conf")
-    if not os.path.exists(chosen := environ.get("PIP_CONFIG_FILE", "")):
-        files += [
-            f"{home}/.pip/pip.conf",
-            f"{environ.get('XDG_CONFIG_HOME') or f'{home}/.config'}/pip/pip.conf",
-        ]
-    environments = filter(None, map(environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    files += [f"{folder}/pip.conf" for folder in environments]
-    users = _read(host, [] if chosen == os.devnull else files)
-    above = _read(host, [chosen])
+    chosen = host.environ.get("PIP_CONFIG_FILE", "")
+    users, above = _read(host, _usual_files(host, chosen)), _read(host, [chosen])
     variables = {
-        _key(name[4:]): value for name, value in environ.items() if name.startswith("PIP_") and value
+        _key(name[4:]): value for name, value in host.environ.items() if name.startswith("PIP_") and value
     }
-    final = {
-        key: value for name in _SECTIONS for each in (users, above) for key, value in each[name].items()
-    } | variables
-
-    def trust_for(text: str) -> TlsTrust:
-        return trust_of(final.get("cert"), not is_exempt(text, final.get("trusted-host", "").split()))
-
-    if (
-        "index-url" not in final
-        and not (final := {"index-url": "".join(default_index(host)[:1])} | final)["index-url"]
-    ):
-        found.notes.append("no registry for pip: it is not installed, and no index is set")
-    for text in (text for key in _INDEXES for text in final.get(key, "").split()):
-        add_index(client, host, found, text, trust_for(text))
+    final = {key: value for name in _SECTIONS for each in (users, above) for key, value in each[name].items()}
+    final |= variables
+    if "index-url" not in final:
+        if default := default_index(host):
+            final["index-url"] = default[0]
+        else:
+            found.notes.append("no registry for pip: it is not installed, and no index is set")
+    bundle, unverified = final.get("cert"), final.get("trusted-host", "").split()
+    for text in _indexes_of(final):
+        add_index(client, host, found, text, trust_of(bundle, not is_exempt(text, unverified)))
     for path in _in_the_project(host):
         for text in _indexes_in(host, path):
-            add_projects_index(client, host, found, path, text, trust_of(final.get("cert")))
+            add_projects_index(client, host, found, path, text, trust_of(bundle))
 
-    # `pip config set` writes the user's newer file, which outranks this older one.
-    found.files |= {f"{home}/.pip/pip.conf": spelled} if (spelled := _spelled(users)) else {}
-    if spelled := _spelled(above):
-        found.files[path := f"{OURS}/registries/pip.conf"] = spelled
-        found.environment["PIP_CONFIG_FILE"] = path
-    found.environment |= {
-        f"PIP_{key.upper().replace('-', '_')}": value for key, value in _carried(variables).items()
-    }
-    found.environment |= {"PIP_CERT": final["cert"]} if "cert" in final else {}
+    if text := _as_ini(users):  # `pip config set` writes the newer file, which outranks this older one
+        found.files[f"{host.folders.home}/.pip/pip.conf"] = text
+    if text := _as_ini(above):
+        found.files[_CHOSEN_FILE] = text
+        found.environment["PIP_CONFIG_FILE"] = _CHOSEN_FILE
+    for key, value in _carried(variables).items():
+        found.environment[f"PIP_{key.upper().replace('-', '_')}"] = value
+    if bundle:
+        found.environment["PIP_CERT"] = bundle
+
+
+def _usual_files(host: HostSettings, chosen: str) -> list[str]:
+    """As in pip, a chosen file replaces the user's own, and /dev/null replaces all."""
+    if chosen == os.devnull:
+        return []
+    files = [*(f"{folder}/pip/pip.conf" for folder in host.config_dirs), "/etc/pip.conf"]
+    if not os.path.exists(chosen):
+        files += [f"{host.folders.home}/.pip/pip.conf", f"{host.config_home}/pip/pip.conf"]
+    environments = filter(None, map(host.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
+    return files + [f"{folder}/pip.conf" for folder in environments]
+
+
+def _indexes_of(values: dict[str, str]) -> list[str]:
+    return [text for key in _INDEXES for text in values.get(key, "").split()]
 
 
 def _key(name: str) -> str:
@@ -146,19 +144,15 @@ def _in_the_project(host: HostSettings) -> list[str]:
 def _indexes_in(host: HostSettings, path: str) -> list[str]:
     with suppress(configparser.Error):
         sections = _parsed(host.read_in_project(path)).values()
-        return [text for values in sections for key in _INDEXES for text in values.get(key, "").split()]
+        return [text for values in sections for text in _indexes_of(values)]
     return []
-
-
-def without_login(text: str) -> str:
-    return " ".join(re.sub(r"(?<=://)[^/]*@", "", word, count=1) for word in text.split())
 
 
 def _carried(values: dict[str, str]) -> dict[str, str]:
     return {key: without_login(values[key]) for key in (*_INDEXES, "trusted-host") if key in values}
 
 
-def _spelled(settings: PipSettings) -> str:
+def _as_ini(settings: PipSettings) -> str:
     sections = {name: carried for name in _SECTIONS if (carried := _carried(settings[name]))}
     lines = (
         [f"[{name}]", *(f"{key} = {value}" for key, value in each.items())] for name, each in sections.items()

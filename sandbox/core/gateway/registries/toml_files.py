@@ -1,13 +1,11 @@
-"""The settings of uv and cargo."""
+"""The TOML settings of uv and cargo, in which any value may be missing or of the wrong type."""
 
 import os
 import tomllib
 from typing import Any
 
-import tomlkit
-
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.registries.found import HostSettings
+from sandbox.core.gateway.registries.host_settings import HostSettings
 
 TomlTable = dict[str, Any]
 
@@ -41,5 +39,5 @@ def texts(value: Any) -> list[str]:
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
 
 
-def spelled(document: TomlTable) -> str:
-    return tomlkit.dumps(document)
+def first_text(value: Any) -> str | None:
+    return next(iter(texts(value)), None)

@@ -2,20 +2,23 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from sandbox.core.gateway.registries.found import HostSettings, Registries
+import tomlkit
+
+from sandbox.core.gateway.registries.found import Registries, without_login
+from sandbox.core.gateway.registries.host_settings import HostSettings
 from sandbox.core.gateway.registries.pip import (
     add_index,
     add_projects_index,
     default_index,
     is_exempt,
-    without_login,
 )
 from sandbox.core.gateway.registries.toml_files import (
     TomlTable,
+    first_text,
     read_own,
     read_projects,
-    spelled,
     table_at,
     texts,
 )
@@ -25,48 +28,55 @@ from sandbox.core.policy.model import Rule
 from sandbox.core.walls.mounts import OURS
 
 _DEFAULTS = ("UV_INDEX_URL", "UV_DEFAULT_INDEX")
-_VARIABLES = (*_DEFAULTS, "UV_EXTRA_INDEX_URL", "UV_INDEX", "UV_INDEX_STRATEGY", "UV_INSECURE_HOST")
-_KEYS = ("index-url", "extra-index-url", "index-strategy", "allow-insecure-host")
+_INDEX_VARIABLES = (*_DEFAULTS, "UV_EXTRA_INDEX_URL", "UV_INDEX")
+_VARIABLES = (*_INDEX_VARIABLES, "UV_INDEX_STRATEGY", "UV_INSECURE_HOST")
+_INDEX_KEYS = ("index-url", "extra-index-url")
+_KEYS = (*_INDEX_KEYS, "index-strategy", "allow-insecure-host")
 _OF_AN_INDEX = ("name", "url", "default", "explicit", "format")
+_CHOSEN_FILE = f"{OURS}/registries/uv.toml"
+
+
+class _Index(NamedTuple):
+    name: str | None
+    url: str
+    is_default: bool  # it takes the usual one's place
 
 
 def add(client: Rule, host: HostSettings, found: Registries) -> None:
-    environ, home = host.environ, host.folders.home
-    folders = [*environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"), "/etc"]
-    chosen, usual = (
-        environ.get("UV_CONFIG_FILE"),
-        f"{environ.get('XDG_CONFIG_HOME') or f'{home}/.config'}/uv/uv.toml",
-    )
-    system = {} if chosen else read_own(host, *(f"{folder}/uv/uv.toml" for folder in folders))
-    users = read_own(host, chosen or usual)
-    variables = {name: environ[name] for name in _VARIABLES if environ.get(name)}
+    environ, chosen = host.environ, host.environ.get("UV_CONFIG_FILE")
+    system_files = (f"{folder}/uv/uv.toml" for folder in (*host.config_dirs, "/etc"))
+    system = {} if chosen else read_own(host, *system_files)
+    users = read_own(host, chosen or f"{host.config_home}/uv/uv.toml")
 
-    indexes = [*_indexes_in(system), *_indexes_in(users)]
-    for variable in _VARIABLES[:4]:
-        named = (re.fullmatch(r"(?:([\w.-]+)=)?(.*)", word) for word in variables.get(variable, "").split())
-        indexes += [(each[1], each[2], variable in _DEFAULTS) for each in named if each]
-    if not any(is_default for _, _, is_default in indexes):
-        indexes += [(None, url, True) for url in default_index(host)[:1]]
+    indexes = [*_indexes_in(system), *_indexes_in(users), *_indexes_in_variables(environ)]
+    if not any(index.is_default for index in indexes):
+        indexes += [_Index(None, url, True) for url in default_index(host)[:1]]
     if not indexes:
         found.notes.append("no registry for uv: no index is set, and pip is not there to name the usual one")
-    insecure = [*variables.get("UV_INSECURE_HOST", "").split(), *texts(users.get("allow-insecure-host"))]
-    for name, text, _ in indexes:
-        trust = TlsTrust(verifies=not is_exempt(text, insecure))
-        add_index(client, host, found, text, trust, _login_named(name, environ))
-    for file, keys in (("uv.toml", ()), ("pyproject.toml", ("tool", "uv"))) if host.project else ():
-        settings = table_at(read_projects(host, path := f"{host.project}/{file}"), *keys)
-        for name, text, _ in _indexes_in(settings):
-            if login := _login_named(name, environ):
-                found.add_projects_login(client, path, text, basic_auth(login), TlsTrust(), "simple")
-            else:
-                add_projects_index(client, host, found, path, text, TlsTrust())
+    insecure = [*environ.get("UV_INSECURE_HOST", "").split(), *texts(users.get("allow-insecure-host"))]
+    for index in indexes:
+        trust = TlsTrust(verifies=not is_exempt(index.url, insecure))
+        add_index(client, host, found, index.url, trust, _login_named(index.name, environ))
+    if host.project:
+        _add_projects(client, host, found)
 
-    found.environment |= {name: without_login(value) for name, value in variables.items()}
+    found.environment |= {name: without_login(environ[name]) for name in _VARIABLES if environ.get(name)}
     if carried := _carried(users):
-        found.files[path := f"{OURS}/registries/uv.toml" if chosen else f"{home}/.config/uv/uv.toml"] = (
-            spelled(carried)
+        found.files[_CHOSEN_FILE if chosen else f"{host.folders.home}/.config/uv/uv.toml"] = tomlkit.dumps(
+            carried
         )
-        found.environment |= {"UV_CONFIG_FILE": path} if chosen else {}
+        if chosen:
+            found.environment["UV_CONFIG_FILE"] = _CHOSEN_FILE
+
+
+def _add_projects(client: Rule, host: HostSettings, found: Registries) -> None:
+    for file, keys in (("uv.toml", ()), ("pyproject.toml", ("tool", "uv"))):
+        path = f"{host.project}/{file}"
+        for index in _indexes_in(table_at(read_projects(host, path), *keys)):
+            if login := _login_named(index.name, host.environ):
+                found.add_projects_login(client, path, index.url, basic_auth(login), TlsTrust(), "simple")
+            else:
+                add_projects_index(client, host, found, path, index.url, TlsTrust())
 
 
 def _login_named(name: str | None, environ: Mapping[str, str]) -> str | None:
@@ -80,15 +90,20 @@ def _listed(settings: TomlTable) -> list[TomlTable]:
     return [each for each in given if texts(table_at(each).get("url"))] if isinstance(given, list) else []
 
 
-def _indexes_in(settings: TomlTable) -> Iterator[tuple[str | None, str, bool]]:
-    """Each one's name and URL, and whether it takes the usual one's place."""
+def _indexes_in(settings: TomlTable) -> Iterator[_Index]:
     for each in _listed(settings):
-        yield next(iter(texts(each.get("name"))), None), texts(each["url"])[0], each.get("default") is True
+        yield _Index(first_text(each.get("name")), texts(each["url"])[0], each.get("default") is True)
     for table in (settings, table_at(settings, "pip")):
-        for key in _KEYS[:2]:
-            yield from (
-                (None, url, key == "index-url" and table is settings) for url in texts(table.get(key))
-            )
+        for key in _INDEX_KEYS:
+            for url in texts(table.get(key)):
+                yield _Index(None, url, key == "index-url" and table is settings)
+
+
+def _indexes_in_variables(environ: Mapping[str, str]) -> Iterator[_Index]:
+    for variable in _INDEX_VARIABLES:
+        for word in environ.get(variable, "").split():
+            if match := re.fullmatch(r"(?:([\w.-]+)=)?(.*)", word):  # [NAME=]URL
+                yield _Index(match[1], match[2], variable in _DEFAULTS)
 
 
 def _carried(settings: TomlTable) -> TomlTable:
@@ -96,13 +111,9 @@ def _carried(settings: TomlTable) -> TomlTable:
         return {key: clean(table[key]) for key in keys if key in table}
 
     def clean(value: object) -> object:
-        return (
-            list(map(clean, value))
-            if isinstance(value, list)
-            else without_login(value)
-            if isinstance(value, str)
-            else value
-        )
+        if isinstance(value, list):
+            return list(map(clean, value))
+        return without_login(value) if isinstance(value, str) else value
 
     tables = {"index": [cleaned(each, _OF_AN_INDEX) for each in _listed(settings)]}
     both = cleaned(settings, _KEYS) | tables | {"pip": cleaned(table_at(settings, "pip"), _KEYS)}
