@@ -9,7 +9,7 @@ from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import real_path
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
-# The broker trusts these. The others are one tool's, and vouch for nothing that carries a key.
+# The broker trusts these. The others belong to one tool each, and the broker ignores them.
 GENERAL_VARIABLES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",

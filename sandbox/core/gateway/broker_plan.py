@@ -1,4 +1,4 @@
-"""Completes a network's plan where git has a door, or TLS ends at the broker."""
+"""Adds git's door and the trust stores to a network's plan, for a session that needs them."""
 
 import os
 from collections.abc import Mapping
@@ -34,12 +34,10 @@ def add_broker(
     if has_remotes or policy.git.sign:
         plan, allowed = _add_door(plan, policy, environ, folders, project, has_remotes)
     trusted = [url.origin for each in plan.brokered for url in each.hosts]
-    is_for_everyone = bool(
-        trusted or plan.sign_ins or any(each.prefix.startswith("https") for each in plan.logins)
-    )
-    trusted += [
-        origin for origin in (plan.git.door.origins if plan.git else ()) if origin.startswith("https")
-    ]
+    has_tls_login = any(each.prefix.startswith("https") for each in plan.logins)
+    is_for_everyone = bool(trusted or plan.sign_ins or has_tls_login)  # else only git meets the authority
+    if plan.git:
+        trusted += [origin for origin in plan.git.door.origins if origin.startswith("https")]
     bundle = ""
     if trusted or is_for_everyone:
         from sandbox.core.gateway.trust_stores import TrustStores
@@ -68,13 +66,11 @@ def _add_door(
     project: str | None,
     has_remotes: bool,
 ) -> tuple[NetworkPlan, list[str]]:
+    """Also returns the origins that git reaches without the door, because the host rules allow them."""
     try:
         repository = find_repository(project) if project else None
-        entries = (
-            [each for file in repository.settings(folders.home).entries.values() for each in file]
-            if repository
-            else []
-        )
+        files = repository.settings(folders.home).entries if repository else {}
+        entries = [each for file in files.values() for each in file]
         urls = [url for each in remote_urls(entries).values() for url in each]
         user = settings_for(folders.home, environ, repository.git_dir if repository else "", urls)
     except OSError as error:
@@ -82,9 +78,8 @@ def _add_door(
     named = git_plan.named_remotes(entries, user) if has_remotes else []
     taken = {*plan.ports_inside, *(each.port for each in plan.brokered)}
     port = next(port for port in count(git_plan.DOOR_PORT) if port not in taken)
-    door = GitDoor(
-        port, (), {each.address.key: each.name for each in reversed(named)}, has_remotes, policy.git.sign
-    )
+    names = {each.address.key: each.name for each in reversed(named)}
+    door = GitDoor(port, (), names, carries_ssh=has_remotes, signs=policy.git.sign)
     has_own_rules = any(each.settings.allow != ("* /**",) for each in plan.brokered)
     git = GitPlan(door, repository, user, named, folders.state, has_own_rules)
     warnings = _signing_warnings(SigningSettings.of(user), environ) if door.signs else []

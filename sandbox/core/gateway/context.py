@@ -47,15 +47,15 @@ class GatewayContext:
     ) -> None:
         self.network, self.rules, self.access = network, HostRules(network), access
         self.questions = questions
-        self.brokered: dict[tuple[Host, int], BrokeredHost] = {}  # for which connections end at the broker
-        self.approved_hosts: set[tuple[Actor | None, Url]] = set()  # there, for one process each
+        self.brokered: dict[tuple[Host, int], BrokeredHost] = {}  # whose connections the broker takes over
+        self.approved_hosts: set[tuple[Actor | None, Url]] = set()  # a yes for once, by process
         self.record = record
         self.dialer = dialer
         self.names = Names()
         self.pipes = Pipes()
         self.connections = 0
         self.max_connections = _connection_limit()
-        self.catch_up: Callable[[], None] = lambda: None
+        self.catch_up: Callable[[], None] = lambda: None  # reads the messages that are waiting
         self.on_new_rules: list[Callable[[], None]] = []
         self._owners: dict[tuple[int, int], tuple[float, Actor | None]] = {}  # by socket type and port
         self._group = tasks
@@ -85,7 +85,7 @@ class GatewayContext:
         self._owners[owner.kind, owner.port] = time.monotonic() + _OWNER_SECONDS, owner.actor
 
     def actor_at(self, kind: int, port: int) -> Actor | None:
-        """The observer writes before it lets a call go on, so its word has arrived by now."""
+        """The observer writes before it lets a call go on, so its message has arrived by now."""
         self.catch_up()
         expiry, actor = self._owners.get((kind, port), (0, None))
         return actor if time.monotonic() < expiry else None
@@ -95,12 +95,7 @@ class GatewayContext:
         self._listeners[listener] = on_ready
         asyncio.get_running_loop().add_reader(listener, on_ready)
 
-    def listen(
-        self,
-        listener: socket.socket,
-        serve: ServeClient,
-        from_sandbox: bool = True,
-    ) -> None:
+    def listen(self, listener: socket.socket, serve: ServeClient, from_sandbox: bool = True) -> None:
         """`serve` owns each connection that it is given."""
 
         def accept() -> None:

@@ -40,9 +40,9 @@ class Dialer:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def proxy_for(self, host: Host, port: int | None) -> Url | None:
-        return (
-            self._proxies.choose(host, port) if self._proxies and apparent_scope(host) != "loopback" else None
-        )
+        if not self._proxies or apparent_scope(host) == "loopback":
+            return None
+        return self._proxies.choose(host, port)
 
     async def resolve(self, host: Host, optional: bool = False) -> list[Address]:
         """One lookup serves the client's query and the connections that follow it. Raises OSError.

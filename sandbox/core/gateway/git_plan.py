@@ -42,8 +42,8 @@ class GitPlan(NamedTuple):
     repository: Repository | None
     user: Entries  # the user's own settings, as they apply here
     named: Sequence[NamedRemote]
-    state: str  # our folder
-    has_own_rules: bool  # some credential's speak of this repository
+    state: str  # our state folder
+    has_own_rules: bool  # some credential has `allow` rules, which may say {repository}
 
     def access(self, settings: RemoteSettings) -> RemoteAccess:
         if not (settings.remotes or settings.push or self.has_own_rules):
@@ -51,7 +51,7 @@ class GitPlan(NamedTuple):
         return remotes.resolve(settings, by_name(self.users_own()))
 
     def users_own(self) -> list[NamedRemote]:
-        """A sandbox can add remotes, so a name stands for no address that came while one was running."""
+        """Without the remotes that were added or changed while a sandbox ran, which may be its work."""
         if not (self.repository and self.named):
             return []
         from sandbox.core.git.known import KnownContent
@@ -60,7 +60,7 @@ class GitPlan(NamedTuple):
         return [each for each in self.named if not known.added_remote(each.name, each.written)]
 
     def problem_with(self, name: str) -> str | None:
-        """Why a rule's name stands for nothing."""
+        """Why a rule with this remote's name confirms no address."""
         if not (named := [each for each in self.named if each.name == name]):
             return f"this project has no remote {name!r} that is reached over HTTPS or ssh"
         if unconfirmed := [each.address.key for each in named if each not in self.users_own()]:
@@ -155,14 +155,10 @@ def settings_inside(
     if door.carries_ssh:
         config.append(("core.sshCommand", _SSH))
         for each in plan.named:
-            if (
-                each.url != each.written
-                and "@" not in each.written.partition("://")[2].partition("/")[0].rpartition(":")[0]
-            ):
-                is_for_fetch = each.url == rewritten(each.written, plan.user)
-                config.append(
-                    (f"url.{each.address}.{'insteadOf' if is_for_fetch else 'pushInsteadOf'}", each.written)
-                )
+            authority = each.written.partition("://")[2].partition("/")[0]
+            if each.url != each.written and "@" not in authority.rpartition(":")[0]:
+                key = "insteadOf" if each.url == rewritten(each.written, plan.user) else "pushInsteadOf"
+                config.append((f"url.{each.address}.{key}", each.written))
     return config + (_signing_inside(SigningSettings.of(plan.user)) if door.signs else [])
 
 
@@ -182,9 +178,8 @@ def files_inside(plan: GitPlan, home: str) -> dict[str, bytes]:
     if plan.door.signs:
         files[_SIGNER] = program
         if signers := SigningSettings.of(plan.user).allowed_signers:
-            lines = read_rules(home + signers[1:] if signers.startswith("~/") else signers).splitlines(
-                keepends=True
-            )
+            path = home + signers[1:] if signers.startswith("~/") else signers
+            lines = read_rules(path).splitlines(keepends=True)
             files[_SIGNERS] = b"".join(line for line in lines if b" AAAA" in line)  # public keys alone
     return files
 

@@ -122,7 +122,9 @@ class NetworkPlan(NamedTuple):
             lines.append(
                 f"git asks about any other repository or ref at {', '.join([*git.door.origins, 'ssh hosts'])}"
             )
-        return lines + ["git signs commits and tags with a key that stays outside"] * git.door.signs
+        if git.door.signs:
+            lines.append("git signs commits and tags with a key that stays outside")
+        return lines
 
 
 _MODES = {

@@ -31,23 +31,18 @@ def plan_network(
     if policy.credentials:
         plan = _add_credentials(plan, policy, {**environ, **policy.environment.set}, folders)
     plan.check_ports()
-    has_remotes = not network.switched_off and (
-        policy.git.remotes or policy.git.push or _has_remotes(project, folders)
-    )
-    has_hosts = any(each.hosts and not each.settings.habits.keeps_address for each in plan.brokered)
     if plan.can_grant_hosts:
         plan = add_host_settings(plan._replace(sign_ins=sign_ins), environ)
-    if (
-        has_remotes
-        or has_hosts
-        or policy.git.sign
-        or plan.sign_ins
-        or plan.logins
-        or any(each.hosts for each in plan.brokered)
-    ):
+    with_hosts = [each for each in plan.brokered if each.hosts]
+    has_remotes = not network.switched_off and bool(
+        policy.git.remotes or policy.git.push or _has_remotes(project, folders)
+    )
+    if has_remotes or with_hosts or policy.git.sign or plan.sign_ins or plan.logins:
         from sandbox.core.gateway.broker_plan import add_broker
 
-        plan = add_broker(plan, policy, environ, folders, project, bool(has_remotes or has_hosts))
+        # A credential's host may be a forge, and a push with its key must be judged too.
+        has_remotes |= any(not each.settings.habits.keeps_address for each in with_hosts)
+        plan = add_broker(plan, policy, environ, folders, project, has_remotes)
     return plan
 
 

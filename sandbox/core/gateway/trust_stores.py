@@ -8,14 +8,13 @@ from sandbox.core.linux.links import follow_if_reachable
 from sandbox.core.walls.generated import TRUST_FOLDER, TrustStore
 
 _ALWAYS_SET = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # for clients that bring their own
-_ADDS = "NODE_EXTRA_CA_CERTS"
 _FOLDERS = ("SSL_CERT_DIR", "GIT_SSL_CAPATH")
 _JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts")
 
 
 class TrustStores:
     def __init__(self, inside: Mapping[str, str], set_by_user: Mapping[str, str]) -> None:
-        """Both are variables. One that the user sets to what the host has no bundle at is left alone."""
+        """Both map variables to paths. One that the user points at no bundle on the host is left alone."""
         given = find_authorities({"SSL_CERT_FILE": "", **set_by_user}).environment
         self._bundles = {name: path for name, path in {**given, **inside}.items() if name in VARIABLES}
         self._left_alone = {*_FOLDERS, *(set_by_user.keys() - self._bundles.keys())}
@@ -30,8 +29,9 @@ class TrustStores:
     def for_everyone(self, environ: Mapping[str, str]) -> None:
         system = list(dict.fromkeys(_existing(SYSTEM_BUNDLES)))
         usual = self._bundles.get("SSL_CERT_FILE") or next(iter(system), "")
+        defaults = dict.fromkeys(_ALWAYS_SET, usual) | {"NODE_EXTRA_CA_CERTS": ""}  # which only adds
         for variable in VARIABLES:
-            self._replace(variable, usual if variable in _ALWAYS_SET else "" if variable == _ADDS else None)
+            self._replace(variable, defaults.get(variable))
         javas = _existing([f"{folder}/java" for folder in environ.get("PATH", "").split(":")])[:1]
         homes = [environ.get("JAVA_HOME", ""), *(os.path.dirname(os.path.dirname(path)) for path in javas)]
         in_homes = [f"{home}/{runtime}lib/security/cacerts" for home in homes for runtime in ("", "jre/")]
@@ -40,6 +40,7 @@ class TrustStores:
             self.stores[path] = self.stores[path]._replace(covers=True, is_javas=path not in system)
 
     def _replace(self, variable: str, default: str | None) -> None:
+        """For an unset variable, "" gives a bundle of the authority alone, and None leaves it unset."""
         original = self._bundles.get(variable, default)
         if original is not None and variable not in self._left_alone and not os.path.isdir(original):
             self.variables[variable] = self._copy(original)

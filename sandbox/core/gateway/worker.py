@@ -18,6 +18,7 @@ from sandbox.core.gateway.relay.ports import ForwardedPorts, bind_loopback
 from sandbox.core.gateway.relay.relay import Relay
 from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel
 from sandbox.core.ipc.codec import Decoder
+from sandbox.core.ipc.events import Actor
 from sandbox.core.ipc.messages import (
     Answered,
     Datagram,
@@ -58,7 +59,7 @@ def serve(fd: int) -> None:
     try:
         _serve(start, supervisor)
     except SandboxError as error:
-        # Leaving at once would kill the tree, and another worker might report that before this is heard.
+        # Exiting kills the tree, and another worker might report that first. So wait for the supervisor.
         supervisor.send(Failed(str(error)))
         is_readable(supervisor, _HEARING_SECONDS)
 
@@ -131,7 +132,7 @@ class Gateway:
         network = self._start.network
         if self._door:
             self._served.add(self._door.getsockname()[1])
-            self._context.listen(self._door, lambda client, actor: self._broker.serve_door(client, actor))
+            self._context.listen(self._door, self._serve_door)
         if not self._start.is_late:
             self._open_own_ports()
             self._ports.serve(network.host_ports, [PortPair(*port_sides(each)) for each in network.publish])
@@ -156,6 +157,10 @@ class Gateway:
 
         return Broker(self._context, self._start, self._secrets, self._errands)
 
+    async def _serve_door(self, client: socket.socket, actor: Actor | None) -> None:
+        """Loads the broker only once git connects."""
+        await self._broker.serve_door(client, actor)
+
     def _open_own_ports(self) -> None:
         context, start, secrets, inside = self._context, self._start, self._secrets, self._inside
 
@@ -177,10 +182,11 @@ class Gateway:
                 else:
                     context.brokered[origin.host, origin.port] = BrokeredHost(serve, reason)
         if start.door:
-            serve_inside(start.door.port, lambda client, actor: self._broker.serve_door(client, actor))
+            serve_inside(start.door.port, self._serve_door)
         self._listen_unannounced()
 
     def _listen_unannounced(self) -> None:
+        """With no observer, nothing says which port a connection is about to need."""
         if self._start.link and not self._observer:
             self._relay.listen_on_likely_ports()
 

@@ -47,4 +47,6 @@ def answer(query: Query, code: int, address: bytes | None = None) -> bytes:
     packet = _HEADER.pack(query.identifier, flags, 1, address is not None, 0, 0) + query.question
     if address is None:
         return packet
-    return packet + struct.pack("!HHHIH4s", _POINTER_TO_QUESTION, TYPE_A, 1, TIME_TO_LIVE, 4, address)
+    return packet + struct.pack(
+        "!HHHIH4s", _POINTER_TO_QUESTION, TYPE_A, _CLASS_INTERNET, TIME_TO_LIVE, 4, address
+    )

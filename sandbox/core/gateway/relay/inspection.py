@@ -1,6 +1,8 @@
 """Finds the names that a client claims to speak to: a TLS server name, or the Host of each HTTP request.
 
-No I/O. Other protocols are never held up: bytes wait only once they are known to be TLS or HTTP.
+One address may serve many sites, so a connection to an allowed name could ask for another one there. A
+ClientHello or a request's head is held back until its name has been checked. Other protocols are never held
+up, since their client may wait for a reply: `EHLO a.test` passes at once. No I/O.
 """
 
 import re
@@ -131,7 +133,7 @@ class Inspector:
         if has_ambiguous_framing(request):
             raise Malformed("ambiguous HTTP framing")
         authorities = [value for name, value in request.headers if name == b"host"]
-        if absolute := _ABSOLUTE_TARGET.match(request.target) if request.target[:1] != b"/" else None:
+        if not request.target.startswith(b"/") and (absolute := _ABSOLUTE_TARGET.match(request.target)):
             authorities.append(absolute[1])
         elif request.method == b"CONNECT":
             authorities.append(request.target)

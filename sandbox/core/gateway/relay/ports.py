@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -73,11 +74,10 @@ class ForwardedPorts:
             )
         if wanted.inside in self._brokers:
             raise SandboxError(f"--publish: port {wanted.inside} inside is the broker's")
-        for _ in range(0 if wanted.host else _TRIES_AT_A_FREE_PORT):
-            try:
-                return bind_loopback(socket.socket, 0, "--publish")
-            except SandboxError:
-                continue
+        if not wanted.host:
+            for _ in range(_TRIES_AT_A_FREE_PORT):
+                with suppress(SandboxError):
+                    return bind_loopback(socket.socket, 0, "--publish")
         remedy = f"{_REMEDY}, as in --publish 0:{wanted.inside}"
         return bind_loopback(socket.socket, wanted.host, "--publish", remedy)
 
@@ -95,21 +95,28 @@ class ForwardedPorts:
 
 
 def bind_loopback(make: MakeSocket, port: int, purpose: str, remedy: str = _REMEDY) -> list[socket.socket]:
+    """On 127.0.0.1 and, if the kernel has IPv6, on the same port of ::1."""
     listeners: list[socket.socket] = []
     for family, address in zip((socket.AF_INET, socket.AF_INET6), LOOPBACK, strict=True):
-        count = len(listeners)
         try:
-            listeners.append(listener := make(family, socket.SOCK_STREAM))
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind((str(address), port))
-            listener.listen()
-            port = listener.getsockname()[1]
+            listeners.append(_listen(make(family, socket.SOCK_STREAM), str(address), port))
         except OSError as error:
-            lacks_ipv6 = count and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
-            while len(listeners) > (count if lacks_ipv6 else 0):
-                listeners.pop().close()
-            if not lacks_ipv6:
-                raise SandboxError(
-                    f"{purpose} {port}: cannot listen on {address} ({error.strerror}); {remedy}"
-                ) from None
+            if listeners and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                break
+            for listener in listeners:
+                listener.close()
+            message = f"{purpose} {port}: cannot listen on {address} ({error.strerror}); {remedy}"
+            raise SandboxError(message) from None
+        port = listeners[0].getsockname()[1]
     return listeners
+
+
+def _listen(listener: socket.socket, address: str, port: int) -> socket.socket:
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((address, port))
+        listener.listen()
+    except OSError:
+        listener.close()
+        raise
+    return listener

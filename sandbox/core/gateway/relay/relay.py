@@ -8,6 +8,7 @@ import asyncio
 import errno
 import socket
 from functools import partial
+from itertools import islice
 
 from sandbox.core.gateway.context import GatewayContext
 from sandbox.core.gateway.dial import LOOPBACK, MakeSocket, connect_any, is_own
@@ -58,12 +59,10 @@ class Relay:
             self._context.stop_listening(oldest)
 
     def listen_on_likely_ports(self) -> None:
-        named = (
-            port for ports in sorted(self._context.rules.named_ports(), key=len) for port in ports[:MAX_PORTS]
-        )
-        for port in list(
-            dict.fromkeys((*COMMON_PORTS, *(port for _, port in self._context.brokered), *named))
-        )[:MAX_PORTS]:
+        ranges = sorted(self._context.rules.named_ports(), key=len)
+        named = (port for ports in ranges for port in ports[:MAX_PORTS])
+        brokered = (port for _, port in self._context.brokered)
+        for port in islice(dict.fromkeys((*COMMON_PORTS, *brokered, *named)), MAX_PORTS):
             self.listen_on(port)
 
     def expect(self, owner: PortOwner, address: Address, port: int) -> int:
@@ -128,9 +127,8 @@ class Relay:
     async def _serve(self, client: socket.socket, actor: Actor | None) -> None:
         address, port = client.getsockname()[:2]
         host = self._context.names.host_at(parse_address(address))
-        if (brokered := self._context.brokered.get((host, port))) and self._judge(
-            host, port
-        ).decision != "deny":
+        brokered = self._context.brokered.get((host, port))
+        if brokered and self._judge(host, port).decision != "deny":
             return await brokered.serve(client, actor)
         connection = RelayedConnection(self._context, client, actor, host, port)
         connection.inspector = Inspector(partial(self._check_claim, connection))
@@ -146,13 +144,10 @@ class Relay:
         if connection.port in WEB_PORTS:
             await connection.hear_opening(_OPENING_WAIT_SECONDS)
         permitted = partial(self._permitted, connection)
-        server, connection.address = await self._context.dialer.dial(
-            connection.host, connection.port, permitted
-        )
+        server, address = await self._context.dialer.dial(connection.host, connection.port, permitted)
+        connection.address = address
         # The rules may have changed while it was dialling.
-        if connection.address and (
-            refusal := self._context.rules.denial(connection.address, connection.port)
-        ):
+        if address and (refusal := self._context.rules.denial(address, connection.port)):
             server.close()
             raise Refused(refusal.reason)
         return server
@@ -191,9 +186,8 @@ class Relay:
         try:
             claimed = parse_host(text)
         except ValueError:
-            raise Refused(
-                Reason("protocol", f"not a host name, sent to {connection.host}"), shorten(text, 255)
-            ) from None
+            reason = Reason("protocol", f"not a host name, sent to {connection.host}")
+            raise Refused(reason, shorten(text, 255)) from None
         if isinstance(connection.host, str) and claimed != connection.host:
             raise Refused(Reason("protocol", f"server name differs from {connection.host}"), str(claimed))
         if denial := self._context.rules.denial(claimed, connection.port):
@@ -205,7 +199,7 @@ class Relay:
 
 
 def _has_left(connection: RelayedConnection) -> bool:
-    """A client that has sent something and closed its own half may still be waiting, but not on the web."""
+    """A half-closed client that has sent something may still want a reply. No web client does that."""
     state = tcp_state(connection.client)
     if state == TCP_CLOSE_WAIT and connection.port not in WEB_PORTS:
         return not connection.client.recv(1, socket.MSG_PEEK)
