@@ -1,6 +1,5 @@
 """Fits the policy and the command line to the agent that a profile describes."""
 
-import errno
 import functools
 import os
 import socket
@@ -8,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sandbox.agents import sign_in
-from sandbox.agents.pointing import edits_for, variables_of
 from sandbox.agents.providers import ModelProvider, find_providers, is_set, needs_sign_in
-from sandbox.agents.subscriptions import is_brokered
+from sandbox.agents.setting_edits import edits_for, variables_of
+from sandbox.agents.shielding import shield
+from sandbox.agents.subscriptions import brokers_sign_ins, is_subcommand
 from sandbox.agents.user_settings import UserSettings
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.gateway.plan import NetworkPlan
-from sandbox.core.globs import absolute, within
 from sandbox.core.policy.hosts import judge_host, rule_for
-from sandbox.core.policy.model import CredentialSettings, Policy, Rule
+from sandbox.core.policy.model import CredentialSettings, NetworkSettings, Policy, Rule
 from sandbox.core.policy.options import Options
 
 
@@ -42,12 +41,19 @@ def adapt_policy(
     """Adds the providers' hosts, ports and credentials, and shields the real settings."""
     settings, providers = survey(policy, environ, folders)
     _refuse_two_agents(policy, command)
+    network = policy.network if policy.network.switched_off else _network(policy, command, providers)
+    policy = policy._replace(network=network, credentials=_credentials(policy, providers))
+    return shield(policy, settings, project, folders)
+
+
+def _network(policy: Policy, command: Sequence[str], providers: list[ModelProvider]) -> NetworkSettings:
+    """Opens the providers that the agent reaches without the broker, and what a sign-in needs."""
     in_use = [provider for provider in providers if provider.in_use]
     direct = [provider for provider in in_use if not provider.is_brokered]
-    how = policy.agent.get("sign_in", {})
-    signing_in = needs_sign_in(providers) or _asks_to_sign_in(policy, command)
+    asks = _asks_to_sign_in(policy, command)
+    signing_in = asks or needs_sign_in(providers)
     if signing_in:
-        chosen = [] if _asks_to_sign_in(policy, command) else [each for each in in_use if each.chosen]
+        chosen = [] if asks else [each for each in in_use if each.chosen]
         direct += [provider for provider in chosen or providers if provider.table.get("hosts")]
 
     network = policy.network
@@ -60,26 +66,31 @@ def adapt_policy(
             host_ports.append(provider.url.port)
         if signing_in or provider.signed_in or not (provider.url_place or provider.key):
             allow += [Rule(host, source) for host in provider.table.get("hosts", ())]
-    callbacks = [port for port in how.get("ports", ()) if signing_in and port not in host_ports]
-    if not network.switched_off:
-        network = network._replace(
-            allow=tuple(dict.fromkeys(allow)),
-            deny=(*network.deny, *_unneeded(policy)),
-            host_ports=tuple(dict.fromkeys(host_ports)),
-            publish=tuple(dict.fromkeys([*network.publish, *filter(_is_free, callbacks)])),
-        )
+    ports = policy.agent.get("sign_in", {}).get("ports", ()) if signing_in else ()
+    callbacks = [port for port in ports if port not in host_ports and _is_free(port)]
+    return network._replace(
+        allow=tuple(dict.fromkeys(allow)),
+        deny=(*network.deny, *_unneeded(policy)),
+        host_ports=tuple(dict.fromkeys(host_ports)),
+        publish=tuple(dict.fromkeys([*network.publish, *callbacks])),
+    )
 
+
+def _credentials(policy: Policy, providers: list[ModelProvider]) -> tuple[CredentialSettings, ...]:
+    """One that the user declares wins over a provider's."""
     credentials = {credential.name: credential for credential in policy.credentials}
-    for provider in in_use:
+    for provider in providers:
         if provider.is_brokered and (key := provider.key):
             brokered = CredentialSettings(key.variable, str(provider.url), key.header, habits=key.habits)
-            if provider.table.get("keeps_address") and not provider.url_place and is_brokered(policy.agent):
-                brokered = brokered._replace(
-                    hosts=(provider.url.authority,), habits=key.habits._replace(keeps_address=True)
-                )
+            if (
+                provider.table.get("keeps_address")
+                and not provider.url_place
+                and brokers_sign_ins(policy.agent)
+            ):
+                habits = key.habits._replace(keeps_address=True)
+                brokered = brokered._replace(hosts=(provider.url.authority,), habits=habits)
             credentials.setdefault(key.variable, brokered)
-    shielded = _shield(policy._replace(network=network), settings, project, folders)
-    return shielded._replace(credentials=tuple(credentials.values()))
+    return tuple(credentials.values())
 
 
 def _refuse_two_agents(policy: Policy, command: Sequence[str]) -> None:
@@ -102,8 +113,7 @@ def _is_the_agent(policy: Policy, command: Sequence[str]) -> bool:
 
 
 def _asks_to_sign_in(policy: Policy, command: Sequence[str]) -> bool:
-    words = policy.agent.get("sign_in", {}).get("commands", ())
-    return any(text.split() == list(command[1 : 1 + len(text.split())]) for text in words)
+    return is_subcommand(command, policy.agent.get("sign_in", {}).get("commands", ()))
 
 
 def _is_server_inside(policy: Policy, command: Sequence[str], provider: ModelProvider) -> bool:
@@ -118,55 +128,6 @@ def _is_free(port: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def _shield(policy: Policy, settings: UserSettings, project: str, folders: Folders) -> Policy:
-    """Protects real settings that links have put in a writable place, such as a dotfiles project."""
-    name, filesystem = policy.agent["name"], policy.filesystem
-    grants = (absolute(rule.text, project, folders.home) for rule in filesystem.write)
-    writable = [project, *map(os.path.realpath, grants)]
-
-    def is_writable(path: str) -> bool:
-        return any(within(path, folder) for folder in writable)
-
-    for folder in policy.agent.get("state", ()):
-        if is_writable(f"{folders.home}/{folder}"):
-            raise SandboxError(
-                f"this would let {name} write the real ~/{folder}, whose hooks run on the host; "
-                "choose a narrower --project or --write"
-            )
-    targets = filter(is_writable, map(os.path.realpath, _real_settings(policy, settings)))
-    protect = [Rule(path, f"{name}: your own settings") for path in dict.fromkeys(targets)]
-    hide = []
-    if file := policy.agent.get("sign_in", {}).get("file"):
-        real = os.path.realpath(settings.location(file))
-        hide = [Rule(real, f"{name}: your own sign-in")] if is_writable(real) else []
-    return policy._replace(
-        filesystem=filesystem._replace(
-            protect=(*filesystem.protect, *protect), hide=(*filesystem.hide, *hide)
-        )
-    )
-
-
-def _real_settings(policy: Policy, settings: UserSettings) -> Iterator[str]:
-    """The state folders, the settings, and the links in a folder of skills or the like.
-
-    A link that leads nowhere counts too, since the sandbox could make its target.
-    """
-    entries = list(settings.entries())
-    for entry in (*policy.agent.get("state", ()), *entries):
-        location = settings.location(entry)
-        try:
-            os.lstat(location)
-            yield location
-            if entry in entries:
-                yield from [each.path for each in os.scandir(location) if each.is_symlink()]
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
-                raise SandboxError(
-                    f"{location}: {error.strerror}, so what it links to cannot be protected; "
-                    "fix it or move it away"
-                ) from None
 
 
 def broker_environ(policy: Policy, environ: Mapping[str, str], folders: Folders) -> dict[str, str]:
@@ -191,14 +152,7 @@ def adapt_launch(
     if options.acp and _is_the_agent(policy, command):
         command = _speaking_acp(policy, command)
     if options.auto:
-        if "auto" not in agent:
-            raise SandboxError(f"--auto: the profile for {agent['name']} has no [agent.auto] table")
-        if agent["auto"].get("arguments") and not _is_the_agent(policy, command):
-            raise SandboxError(f"--auto adds a flag of {agent['name']}, but the command is {command[0]}")
-        if agent["auto"].get("arguments") and options.acp:
-            raise SandboxError(
-                f"--auto: {agent['name']}'s flag does not go with --acp; use the editor's modes"
-            )
+        _check_auto(policy, command, options)
         groups += agent["auto"].get("arguments", ())
         own |= agent["auto"].get("set", {})
     # Some agents refuse an option that is given twice.
@@ -208,6 +162,16 @@ def adapt_launch(
     exposed = _keys_inside(policy, providers, settings) - own.keys() - network.environment.keys()
     notes = [f"{name} is not brokered: the sandbox sees its real value" for name in sorted(exposed)]
     return AgentLaunch(arguments, own, [*notes, *_notes(policy, command, providers)])
+
+
+def _check_auto(policy: Policy, command: Sequence[str], options: Options) -> None:
+    name, auto = policy.agent["name"], policy.agent.get("auto")
+    if auto is None:
+        raise SandboxError(f"--auto: the profile for {name} has no [agent.auto] table")
+    if auto.get("arguments") and not _is_the_agent(policy, command):
+        raise SandboxError(f"--auto adds a flag of {name}, but the command is {command[0]}")
+    if auto.get("arguments") and options.acp:
+        raise SandboxError(f"--auto: {name}'s flag does not go with --acp; use the editor's modes")
 
 
 def _speaking_acp(policy: Policy, command: Sequence[str]) -> Sequence[str]:

@@ -8,10 +8,10 @@ from sandbox.agents import documents
 from sandbox.agents.adapt import survey
 from sandbox.agents.claims import claimed_home
 from sandbox.agents.memories import Memories
-from sandbox.agents.pointing import SettingEdits, edits_for
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber
-from sandbox.agents.seeding import Seeded, Seeding
+from sandbox.agents.seeding import Seeder, SeedRecord
+from sandbox.agents.setting_edits import SettingEdits, edits_for
 from sandbox.agents.sign_in import SignInMerger
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
@@ -55,12 +55,12 @@ class AgentHome:
                 home = held.enter_context(contextlib.closing(PrivateHome(self.path)))
                 record = f"{self.path}.seeded"
                 with open(locks.hold(f"{record}.lock")):
-                    earlier = versioned.load_if_any(f"{record}.json", _SEEDED_VERSION, Seeded)
-                    seeding = Seeding(
-                        agent, settings, scrubber, home, earlier or Seeded({}, {}), work.project
+                    earlier = versioned.load_if_any(f"{record}.json", _SEEDED_VERSION, SeedRecord)
+                    seeder = Seeder(
+                        agent, settings, scrubber, home, earlier or SeedRecord({}, {}), work.project
                     )
-                    seeding.run(edits)
-                    versioned.save(f"{record}.json", _SEEDED_VERSION, seeding.record._asdict())
+                    seeder.run(edits)
+                    versioned.save(f"{record}.json", _SEEDED_VERSION, seeder.record._asdict())
                     notes = memories.copy_in(home, scrubber, f"{record}.memory.json", work.with_conversations)
                     if "file" in agent.get("sign_in", {}):
                         self._sign_in = SignInMerger(agent, folders, home, f"{record}.sign-in.json")
@@ -68,7 +68,7 @@ class AgentHome:
                 self._held = held.pop_all()
         except OSError as error:
             raise SandboxError(f"cannot prepare {usual_home}: {error}; --fresh-home starts anew") from None
-        self.notes = [*_describe(seeding.left_out), *notes]
+        self.notes = [*_describe(seeder.left_out), *notes]
         self.notes += memories.notes(agent["name"], work.command, work.with_conversations)
         if self.path != usual_home:
             self.notes.append(
@@ -90,7 +90,7 @@ class AgentHome:
 
 
 def _needs(edits: SettingEdits, network: NetworkPlan) -> str:
-    """Stands for the settings that lead to the broker."""
+    """A digest of the settings that point at the broker. Sessions share a home only if theirs agree."""
     brokers = network.base_urls.values()
     in_files = [f"{place.file} {place.keys} {value}" for place, value in edits.set.items() if place.file]
     return documents.digest(sorted(edit for edit in in_files if any(url in edit for url in brokers)))[:12]

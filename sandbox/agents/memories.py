@@ -48,18 +48,17 @@ class Memories:
             except OSError as error:
                 behind.append(f"{os.path.basename(path)} ({error.strerror})")
         versioned.save(record, _VERSION, {"copied": copied})
-        return [f"changed outside, but the private home keeps its own: {', '.join(behind[:4])}"] * bool(
-            behind
-        )
+        if behind:
+            return [f"changed outside, but the private home keeps its own: {', '.join(behind[:4])}"]
+        return []
 
     def notes(self, name: str, command: Sequence[str], with_conversations: bool) -> list[str]:
         """For a launch that asks the agent to resume."""
         is_resuming = any(word.partition("=")[0] in self._table.get("resume", ()) for word in command[1:])
         if "conversations" not in self._table:
-            is_said = with_conversations or is_resuming
-            return [
-                f"only conversations begun inside can be resumed: {name} keeps those of all projects together"
-            ] * is_said
+            why = f"{name} keeps those of all projects together"
+            is_wanted = with_conversations or is_resuming
+            return [f"only conversations begun inside can be resumed: {why}"] if is_wanted else []
         if is_resuming and not with_conversations and self._matching("conversations"):
             return ["conversations begun outside are not there inside. To bring them along: --conversations"]
         return []
@@ -67,10 +66,8 @@ class Memories:
     def _matching(self, key: str) -> list[str]:
         found = []
         for pattern in self._table.get(key, ()):
-            times = {}
-            for path in self._settings.matching(
-                re.sub(r"\{(project|cwd)\}", lambda m: self._words[m[0]], pattern)
-            ):
+            times, filled = {}, re.sub(r"\{(project|cwd)\}", lambda match: self._words[match[0]], pattern)
+            for path in self._settings.matching(filled):
                 with contextlib.suppress(OSError):
                     self._settings.require_shown(location := self._settings.location(path))
                     times[path] = os.stat(location).st_mtime_ns

@@ -27,11 +27,11 @@ def with_needs(inputs: PlanInputs) -> PlanInputs:
     settings = UserSettings(inputs.policy, inputs.environ, inputs.folders)
     entries, needs = list(settings.entries()), list[Need]()
     for entry in filter(documents.format_of, entries):
-        needs += _named_in(settings.carried(entry, inputs.project), f"~/{entry}", home, True)
+        needs += _named_in(settings.carried(entry, inputs.project), f"~/{entry}", home, is_users_own=True)
     for name in agent.get("project_settings", ()):
         with contextlib.suppress(OSError, ValueError):  # the agent will say what is wrong with it
             document = documents.parse(name, read_file(f"{inputs.project}/{name}", _LARGEST), hostile=True)
-            needs += _named_in(document, f"the project's {name}", home, False)
+            needs += _named_in(document, f"the project's {name}", home, is_users_own=False)
     needs += _Instructions(agent.get("instructions", {}), settings, inputs).needs(entries)
     return inputs._replace(needs=needs, copied=[f"{home}/{entry}" for entry in entries])
 
@@ -58,11 +58,12 @@ class _Instructions:
         self._seen: set[str] = set()
 
     def needs(self, entries: list[str]) -> Iterator[Need]:
-        """One where a sandbox has run may be its work, so what it imports is only pointed out."""
+        """A file in a folder that a sandbox could write may be its work, so its imports are only named."""
         project, copied = self._inputs.project, {f"{self._home}/{entry}" for entry in entries}
-        for entry in entries if self._has_imports else ():
-            for path in _texts_at(self._settings.location(entry)) if entry.endswith((".md", "rules")) else ():
-                yield from self._imports_of(path, True)
+        for entry in entries:
+            if self._has_imports and entry.endswith((".md", "rules")):
+                for path in _texts_at(self._settings.location(entry)):
+                    yield from self._imports_of(path, is_users_own=True)
         for folder in dict.fromkeys([*lineage(self._inputs.cwd), *lineage(project)]):
             for top in (top for name in self._names if (top := os.path.join(folder, name)) not in copied):
                 for path in _texts_at(top):
@@ -101,7 +102,7 @@ class _Instructions:
 def _texts_at(path: str) -> list[str]:
     """The file, or the Markdown files in that folder."""
     if not os.path.isdir(path):
-        return [path] * os.path.isfile(path)
+        return [path] if os.path.isfile(path) else []
     folders = itertools.islice(os.walk(path), _MOST_IMPORTS)
     found = (f"{top}/{name}" for top, _, names in folders for name in names if name.endswith(".md"))
     return sorted(found)[:_MOST_IMPORTS]

@@ -117,7 +117,7 @@ def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSett
     if place is None:
         return None
     variable = place.keys[-1]
-    # A stand-in replaces a value that was set only if it goes by the same name.
+    # A key that is passed in stays real. One that is set is brokered only under the provider's own name.
     passed_in = {rule.text for rule in policy.environment.passed} - policy.environment.set.keys()
     passed_in |= policy.environment.set.keys() - set(variables)
     declared = {credential.name for credential in policy.credentials}
@@ -126,20 +126,19 @@ def _key(name: str, table: Mapping[str, Any], policy: Policy, settings: UserSett
     elif variable not in variables:
         # Two providers may share one of the user's variables, yet each needs a broker of its own.
         variable = variables[0] if variables else f"SANDBOX_{re.sub('[^A-Z0-9]', '_', name.upper())}_KEY"
-    kind = f"{variable} {_first(settings, _places(table, 'api', name))[1]}"
-    headers = [header for word, header in table.get("headers", {}).items() if word in kind]
     prefix = next((each for each in table.get("prefixes", ()) if (value or "").startswith(each)), "")
-    header = (
-        table["prefixes"][prefix]
-        if prefix
-        else headers[0]
-        if headers
-        else table.get("header", "authorization")
-    )
+    _, api = _first(settings, _places(table, "api", name))
+    header = table["prefixes"][prefix] if prefix else _header(table, f"{variable} {api}")
     habits = ClientHabits(
         prefix, tuple(table.get("other_headers", ())), tuple(table.get("paths", {}).items())
     )
     return ApiKey(variable, value, place, header, habits)
+
+
+def _header(table: Mapping[str, Any], variable_and_api: str) -> str:
+    """`headers` picks one by a word in the key's variable or in the name of the API."""
+    picked = (header for word, header in table.get("headers", {}).items() if word in variable_and_api)
+    return str(next(picked, table.get("header", "authorization")))
 
 
 def _url(name: str, text: str, place: SettingPath | None, usual: str) -> Url:

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from sandbox.agents import documents
 from sandbox.agents.documents import KeyPath, SettingPath, SettingsDocument
-from sandbox.agents.pointing import SettingEdits
 from sandbox.agents.private_home import PrivateHome
 from sandbox.agents.scrub import Scrubber, is_secret_file
+from sandbox.agents.setting_edits import SettingEdits
 from sandbox.agents.user_settings import UserSettings, read_resolved
 from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
@@ -22,14 +22,14 @@ MOST_FILES = 20_000
 MOST_BYTES = 512 << 20
 
 
-class Seeded(NamedTuple):
+class SeedRecord(NamedTuple):
     """What a launch put into the home, by path."""
 
     files: dict[str, list[int]]  # the inodes and change times of the source and the copy
     values: dict[str, list[tuple[list[str], str]]]  # each value's keys and digest
 
 
-class Seeding:
+class Seeder:
     """`earlier` is the `record` that the last launch left."""
 
     def __init__(
@@ -38,7 +38,7 @@ class Seeding:
         settings: UserSettings,
         scrubber: Scrubber,
         home: PrivateHome,
-        earlier: Seeded,
+        earlier: SeedRecord,
         project: str,
     ) -> None:
         self._agent, self._project = agent, project
@@ -47,7 +47,7 @@ class Seeding:
         self._home = home
         self._earlier_files, self._earlier_values = earlier
         self._entries = self._bytes = 0
-        self.record = Seeded({}, {})
+        self.record = SeedRecord({}, {})
         self.left_out: list[str] = []
 
     def run(self, edits: SettingEdits) -> None:
@@ -149,11 +149,10 @@ class Seeding:
             documents.put(document, keys, value)
         if values:
             self.record.values[path] = [(list(keys), documents.digest(each)) for keys, each in values.items()]
-        if found is None or document != found or self.record.values.get(path) != self._earlier(path):
+        # JSON gave the pairs back as lists. A change in their order alone needs a write too.
+        earlier = [(keys, digest) for keys, digest in self._earlier_values.get(path, ())]
+        if found is None or document != found or self.record.values.get(path, []) != earlier:
             if document:
                 self._home.write(path, documents.dump(path, document))
             else:
                 self._home.remove(path)
-
-    def _earlier(self, path: str) -> list[Any] | None:
-        return [(keys, digest) for keys, digest in self._earlier_values.get(path, ())] or None

@@ -57,11 +57,8 @@ class SignInMerger:
         """Two `stat` calls when nothing has changed."""
         if (times := self._change_times()) == self._seen:
             return
-        lock = locks.hold(f"{self._shared}.lock")
-        try:
+        with open(locks.hold(f"{self._shared}.lock")):
             self._merge(starting)
-        finally:
-            os.close(lock)
         self._seen = times
 
     def _change_times(self) -> tuple[int, int]:
@@ -82,15 +79,7 @@ class SignInMerger:
         last = None if is_lost else versioned.load_if_any(self._record, _VERSION, _LastMerge)
         base = last.digests if last else {}
 
-        merged = {}
-        for name in dict.fromkeys([*shared, *private]):
-            mine, theirs = private.get(name), shared.get(name)
-            before = base.get(name, documents.digest(None))
-            i_changed = documents.digest(mine) != before and self._may_share(name, mine)
-            they_changed = documents.digest(theirs) != before
-            value = mine if i_changed and (not they_changed or private_time > shared_time) else theirs
-            if value is not None:
-                merged[name] = value
+        merged = self._three_way(base, private, shared, private_time > shared_time)
         if starting:
             merged = copy.deepcopy(merged)
             move_tokens(self._agent, self._folders, merged)
@@ -106,6 +95,25 @@ class SignInMerger:
         digests = {name: documents.digest(value) for name, value in merged.items()}
         if digests != base:
             versioned.save(self._record, _VERSION, {"digests": digests})
+
+    def _three_way(
+        self,
+        base: dict[str, str],
+        private: SettingsDocument,
+        shared: SettingsDocument,
+        is_private_newer: bool,
+    ) -> SettingsDocument:
+        """The side that changed an entry wins or, if both did, the newer file."""
+        merged = {}
+        for name in dict.fromkeys([*shared, *private]):
+            mine, theirs = private.get(name), shared.get(name)
+            before = base.get(name, documents.digest(None))
+            i_changed = documents.digest(mine) != before and self._may_share(name, mine)
+            they_changed = documents.digest(theirs) != before
+            value = mine if i_changed and (not they_changed or is_private_newer) else theirs
+            if value is not None:
+                merged[name] = value
+        return merged
 
     def _may_share(self, name: str, value: Any) -> bool:
         """Some agents let an entry name a command or remote settings, which must stay in its project."""

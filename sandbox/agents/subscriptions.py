@@ -20,25 +20,27 @@ def _vault_of(agent: Mapping[str, Any], folders: Folders) -> str:
     return f"{folders.made('sign-ins', agent['name'] + '.tokens')}/vault.json"
 
 
-def is_brokered(agent: Mapping[str, Any]) -> bool:
+def brokers_sign_ins(agent: Mapping[str, Any]) -> bool:
     return bool(agent.get("sign_in", {}).get("broker", True))
+
+
+def is_subcommand(command: Sequence[str], subcommands: Sequence[str]) -> bool:
+    """Whether its arguments start with one of these, such as "auth login"."""
+    return any(list(command[1 : 1 + len(words)]) == words for words in map(str.split, subcommands))
 
 
 def sign_ins_of(agent: Mapping[str, Any], command: Sequence[str], folders: Folders) -> SignIns | None:
     """None also for a command that is there to print a token, where a stand-in would be of no use."""
-    printing = [text.split() for text in agent.get("sign_in", {}).get("prints_token", ())]
-    if not (is_brokered(agent) and (tables := _tables(agent))) or any(
-        list(command[1 : 1 + len(each)]) == each for each in printing
-    ):
+    prints_token = is_subcommand(command, agent.get("sign_in", {}).get("prints_token", ()))
+    tables = _tables(agent)
+    if prints_token or not (tables and brokers_sign_ins(agent)):
         return None
     providers = []
     for name, table in tables.items():
         urls = tuple(table.get("urls", ()))
-        hosts = [
-            *(parse_url(url).origin for url in urls),
-            *(parse_url(f"https://{each}").origin for each in table.get("hosts", ())),
-        ]
-        providers.append(TokenProvider(name, urls, tuple(dict.fromkeys(hosts))))
+        everywhere = (*urls, *(f"https://{host}" for host in table.get("hosts", ())))
+        origins = dict.fromkeys(parse_url(url).origin for url in everywhere)
+        providers.append(TokenProvider(name, urls, tuple(origins)))
     return SignIns(_vault_of(agent, folders), tuple(providers))
 
 
@@ -47,12 +49,13 @@ def move_tokens(agent: Mapping[str, Any], folders: Folders, entries: SettingsDoc
     saved = [(name, places) for name, table in _tables(agent).items() for places in table.get("saved", ())]
     if not any(_misplaced(agent, entries, places) for _, places in saved):
         return
-    with open(locks.hold(f"{(path := _vault_of(agent, folders))}.lock")):
+    path = _vault_of(agent, folders)
+    with open(locks.hold(f"{path}.lock")):
         vault = Vault(path)
         for provider, places in saved:
             if not (tokens := _misplaced(agent, entries, places)):
                 continue
-            if is_brokered(agent):
+            if brokers_sign_ins(agent):
                 replaced = vault.reply_for(vault.keep(provider, tokens))
             else:
                 held = {field: read_stand_in(token) for field, token in tokens.items()}
@@ -67,8 +70,11 @@ def move_tokens(agent: Mapping[str, Any], folders: Folders, entries: SettingsDoc
 def _misplaced(
     agent: Mapping[str, Any], entries: SettingsDocument, places: Mapping[str, str]
 ) -> dict[str, str]:
+    """By field: the real tokens with the broker on, and the stand-ins with it off."""
     values = {field: documents.get(entries, tuple(place.split("."))) for field, place in places.items()}
     tokens = {field: value for field, value in values.items() if value and isinstance(value, str)}
     return {
-        field: token for field, token in tokens.items() if bool(read_stand_in(token)) != is_brokered(agent)
+        field: token
+        for field, token in tokens.items()
+        if bool(read_stand_in(token)) != brokers_sign_ins(agent)
     }

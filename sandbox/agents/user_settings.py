@@ -27,10 +27,6 @@ _MOST_LINKS = 40
 _VARIABLE = r"\$\{(\w+)\}|\$(\w+)|\{env:(\w+)\}"
 
 
-class PlantedLinkError(OSError):
-    pass
-
-
 class UserSettings:
     """Paths are relative to the home, as they will be inside."""
 
@@ -67,7 +63,7 @@ class UserSettings:
         return [os.path.join(folder, found) for found in sorted(fnmatch.filter(names, name))]
 
     def resolve(self, path: str) -> str:
-        """Like os.path.realpath, but the path must exist, and a planted link raises PlantedLinkError."""
+        """Like os.path.realpath, but the path must exist, and a planted link fails with ELOOP."""
         real, pending, links = "/", path.split("/")[::-1], 0
         while pending:
             step = os.path.normpath(os.path.join(real, pending.pop()))
@@ -78,7 +74,7 @@ class UserSettings:
             if (links := links + 1) > _MOST_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
             if self.was_sandboxed(real):
-                raise PlantedLinkError(errno.ELOOP, f"{step} is a link that a sandbox could have made")
+                raise OSError(errno.ELOOP, f"{step} is a link that a sandbox could have made")
             target = os.readlink(step)
             pending += target.split("/")[::-1]
             real = "/" if target.startswith("/") else real
@@ -117,10 +113,10 @@ class UserSettings:
         whole = self.document(path)
         document = {} if (only := self._agent.get("only", {}).get(path)) else whole
         for text in only or ():
-            keys = [project if key == "{project}" else key for key in text.split(".")]
-            keys = keys if "{project}" in text else [text]
-            if (value := documents.get(whole, tuple(keys))) is not None:
-                documents.put(document, tuple(keys), value)
+            names = text.split(".") if "{project}" in text else [text]
+            keys = tuple(project if name == "{project}" else name for name in names)
+            if (value := documents.get(whole, keys)) is not None:
+                documents.put(document, keys, value)
         document = copy.deepcopy(document)
         for file, left_out in map(SettingPath.of, self._agent.get("leave_out", ())):
             if file == path:

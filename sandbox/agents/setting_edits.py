@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sandbox.agents.documents import SettingPath
@@ -25,40 +26,40 @@ def edits_for(
     in_use = [provider for provider in providers if provider.in_use]
     nothing_chosen = chosen_provider(agent, settings) is None
     for provider in in_use:
-        words = _words(provider, network)
+        placeholders = _placeholders(provider, network)
         selected = provider.chosen or (nothing_chosen and provider is in_use[0])
         if provider.key or provider.url_place:
-            edits.set.update(_in_place_of_the_users(provider, settings, words))
-            edits.set.update(_fill(provider.table.get("set", {}), provider.name, words))
+            edits.set.update(_replacing_users_values(provider, settings, placeholders))
+            edits.set.update(_fill(provider.table.get("set", {}), provider.name, placeholders))
             if selected and (provider.key or not provider.signed_in):
-                edits.set.update(_fill(provider.table.get("select", {}), provider.name, words))
+                edits.set.update(_fill(provider.table.get("select", {}), provider.name, placeholders))
         if selected:
-            edits.default.update(_fill(provider.table.get("default", {}), provider.name, words))
+            edits.default.update(_fill(provider.table.get("default", {}), provider.name, placeholders))
     return edits
 
 
-def _words(provider: ModelProvider, network: NetworkPlan) -> dict[str, str]:
-    words = {"url": str(provider.url)}
+def _placeholders(provider: ModelProvider, network: NetworkPlan) -> dict[str, str]:
+    placeholders = {"url": str(provider.url)}
     if key := provider.key:
-        words["variable"] = key.variable
+        placeholders["variable"] = key.variable
         if key.value:
             # With no broker the agent still gets a key of sorts: a local model takes any.
-            words["url"] = network.base_urls.get(key.variable, words["url"])
-            words["key"] = network.environment.get(key.variable, REMOVED)
-            words["key_tail"] = words["key"][-20:]
-    return words
+            placeholders["url"] = network.base_urls.get(key.variable, placeholders["url"])
+            placeholders["key"] = network.environment.get(key.variable, REMOVED)
+            placeholders["key_tail"] = placeholders["key"][-20:]
+    return placeholders
 
 
-def _in_place_of_the_users(
-    provider: ModelProvider, settings: UserSettings, words: dict[str, str]
+def _replacing_users_values(
+    provider: ModelProvider, settings: UserSettings, placeholders: dict[str, str]
 ) -> dict[SettingPath, str | None]:
     def written(field: str) -> list[SettingPath]:
         return [place for place in provider.places(field) if place.file and settings.written(place)]
 
-    changed: dict[SettingPath, str | None] = dict.fromkeys(written("base_url"), words["url"])
+    changed: dict[SettingPath, str | None] = dict.fromkeys(written("base_url"), placeholders["url"])
     if (key := provider.key) and key.value:
         # Sessions share the files but not a stand-in, so the files only name its variable.
-        changed[SettingPath(None, (key.variable,))] = words["key"]
+        changed[SettingPath(None, (key.variable,))] = placeholders["key"]
         reference = provider.table.get("key_reference", "").replace("{variable}", key.variable)
         changed |= dict.fromkeys(written("key"), reference or None)
         names = provider.places("key_name") if key.place.file else written("key_name")
@@ -67,21 +68,23 @@ def _in_place_of_the_users(
 
 
 def _fill(
-    values: Mapping[str, Any], name: str = "*", words: Mapping[str, str] = {}
+    values: Mapping[str, Any], name: str = "*", placeholders: Mapping[str, str] = {}
 ) -> dict[SettingPath, Any]:
-    """Fills in {url} and its like. An entry that needs a word which is missing is left out."""
+    """Fills in {url} and its like. An entry that needs a missing one is left out."""
 
     def filled(value: Any) -> Any:
         if isinstance(value, list):
             return [filled(item) for item in value]
-        return re.sub(_PLACEHOLDER, lambda match: words[match[1]], value) if isinstance(value, str) else value
+        return (
+            re.sub(_PLACEHOLDER, lambda match: placeholders[match[1]], value)
+            if isinstance(value, str)
+            else value
+        )
 
     result = {}
     for text, value in values.items():
-        try:
+        with suppress(KeyError):
             result[SettingPath.of(text, name)] = filled(value)
-        except KeyError:
-            continue
     return result
 
 
