@@ -8,12 +8,11 @@ import pytest
 
 from sandbox import api
 from tests.manual import pages
-from tests.support.forge import Forge, sign_with_ssh
+from tests.support.forge import sign_with_ssh
 from tests.support.forge_tools import PREFIX, use_tools
-from tests.support.github import GitHub
+from tests.support.github import GitHub, github_forge
 from tests.support.host import SANDBOX, eventually, write
 from tests.support.isolation import CHECKOUT
-from tests.support.servers import Internet
 from tests.support.team import FLOOR, Team
 from tests.support.terminal import Pty, Tmux
 
@@ -76,13 +75,6 @@ class Reader:
 
 
 @pytest.fixture
-def internet(host):
-    with Internet(host.root) as made:
-        host.env |= made.env
-        yield made
-
-
-@pytest.fixture
 def reader(host, request):
     """Of the page that the test is named after."""
     (host.home / "code").mkdir()
@@ -132,17 +124,14 @@ def test_going_back(host, reader):
 
 @pytest.mark.fetched_tools
 def test_pull_request(host, internet, reader):
-    forge, github = Forge(host, internet, "github.com"), GitHub(host, internet)
-    remote = forge.create("app")
-    host.git("remote", "add", "origin", "https://github.com/team/app.git")
-    host.env |= {name: value for name, value in internet.env.items() if name != "GIT_SSL_CAINFO"}
+    forge, github = github_forge(host, internet), GitHub(host, internet)
     use_tools(host, "gh")
     write(host.config / "config.toml", f'filesystem.read = ["{PREFIX.resolve()}"]\n')
     reader.before["sandbox run --auto -p github"] = lambda _: sign_with_ssh(host)
     reader.follow()
     assert forge.refs()["refs/heads/agent/typo"] == "Fix the typo"
     assert [given["headRefName"] for _, given in github.changes] == ["agent/docs", "agent/tests"]
-    host.git("-C", remote, "verify-commit", "agent/docs", "agent/tests")
+    host.git("-C", forge.root / "team/app.git", "verify-commit", "agent/docs", "agent/tests")
 
 
 def test_blocked(host, internet, reader):

@@ -1,10 +1,1 @@
-import pytest
-
-from tests.support.servers import Internet
-
-
-@pytest.fixture
-def internet(host):
-    with Internet(host.root) as made:
-        host.env |= made.env
-        yield made
+from tests.support.fixtures import internet  # noqa: F401

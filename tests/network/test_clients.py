@@ -2,10 +2,10 @@
 
 import json
 import os
-import subprocess
 
 import pytest
 
+from tests.support.forge import keygen, sshd
 from tests.support.host import PYTHON, write
 from tests.support.registry import WHEEL, wheel
 
@@ -74,23 +74,8 @@ def test_git_clones_over_https(host, internet, remote):
 
 
 def test_git_clones_over_ssh(host, internet, remote):
-    for key in (host.root / "host_key", host.project / "key"):
-        host.outside("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key, check=True)
-    settings = write(
-        host.root / "sshd_config",
-        f"HostKey {host.root}/host_key\nAuthorizedKeysFile {host.project}/key.pub\n"
-        "StrictModes no\nUsePAM no\n",
-    )
-
-    # sshd gets a made-up user, so that it needs no privilege and reads no real home.
-    users = write(host.root / "passwd", f"git:x:4243:4243::{host.home}:/bin/sh\n")
-    as_git = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "4243", "--gid", "4243"]
-    command = [*as_git, "--ro-bind", users, "/etc/passwd", "/usr/sbin/sshd", "-i", "-f", settings]
-
-    def sshd(connection):
-        subprocess.run(command, stdin=connection, stdout=connection, env=host.env)
-
-    _, beside = (internet.tcp(name, 22, sshd) for name in ("a.test", "b.test"))
+    server = sshd(keygen(host, host.root / "host_key"), keygen(host, host.project / "key"))
+    _, beside = (internet.tcp(name, 22, server) for name in ("a.test", "b.test"))
     ssh = "ssh -F none -i key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o BatchMode=yes"
     url = f"ssh://git@$1{remote}"
     script = f"export GIT_SSH_COMMAND='{ssh}'; {CLONE.format(url)}"

@@ -1,24 +1,14 @@
 import pytest
 
+from tests.support.fixtures import internet  # noqa: F401
 from tests.support.forge import HTTPS, SSH, Forge
-from tests.support.servers import Internet
 
 
 @pytest.fixture
-def internet(host):
-    with Internet(host.root) as made:
-        host.env |= made.env
-        yield made
-
-
-@pytest.fixture
-def forge(host, internet):
+def forge(host, internet):  # noqa: F811
     """The project's main is at its origin, over HTTPS."""
     host.repository()
-    made = Forge(host, internet)
-    made.create("app")
-    host.git("remote", "add", "origin", HTTPS.format("app"))
-    return made
+    return Forge(host, internet).as_origin()
 
 
 @pytest.fixture(params=[HTTPS, SSH], ids=["https", "ssh"])

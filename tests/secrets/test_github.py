@@ -3,9 +3,9 @@
 import pytest
 
 from tests.secrets.answering import answered
-from tests.support.forge import PASSWORD, Forge, private_part, search_script, sign_with_ssh, stored
+from tests.support.forge import PASSWORD, private_part, search_script, sign_with_ssh, stored
 from tests.support.forge_tools import PREFIX, use_tools
-from tests.support.github import CLONE_TOKEN, TOKEN, GitHub
+from tests.support.github import CLONE_TOKEN, TOKEN, GitHub, github_forge
 from tests.support.install_agents import agents_path
 from tests.support.model_server import FINAL, ModelServer
 
@@ -51,12 +51,8 @@ ASKS = [
 @pytest.fixture
 def forge(host, internet):
     host.repository()
-    made = Forge(host, internet, "github.com")
-    made.create("app")
-    host.git("remote", "add", "origin", "https://github.com/team/app.git")
-    host.env |= internet.env | {"PATH": agents_path()}
-    del host.env["GIT_SSL_CAINFO"]
-    return made
+    host.env["PATH"] = agents_path()
+    return github_forge(host, internet)
 
 
 @pytest.fixture

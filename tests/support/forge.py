@@ -87,12 +87,24 @@ def use_ssh(host, name, port, host_key):
     host.git("config", "--global", "core.sshCommand", f"ssh -F {folder}/config")
 
 
+def sshd(host_key, users_key):
+    """OpenSSH's server, for `internet.tcp`. Its user is made up, so it needs no privilege or real home."""
+    home = host_key.parent
+    settings = f"HostKey {host_key}\nAuthorizedKeysFile {users_key}.pub\n"
+    settings += "StrictModes no\nUsePAM no\nAcceptEnv GIT_PROTOCOL\n"
+    users = write(home / "passwd", f"git:x:4243:4243::{home}:/bin/sh\n")
+    command = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "4243", "--gid", "4243"]
+    command += ["--ro-bind", users, "/etc/passwd"]
+    command += ["/usr/sbin/sshd", "-i", "-f", write(home / "sshd_config", settings)]
+    return lambda stream: subprocess.run(command, stdin=stream, stdout=stream, env={"PATH": "/usr/bin:/bin"})
+
+
 class Forge:
     """git's own HTTP server and OpenSSH's. Only the user's git config trusts its certificate."""
 
     def __init__(self, host, internet, name="git.test"):
-        self.host, self.internet, self.root = host, internet, host.root / "forge"
-        self.is_public, self.password = False, BASIC
+        self.host, self.root = host, host.root / "forge"
+        self.is_public = False
         self.authority, bundle = trustme.CA(), host.home / "private/forge.pem"
         write(bundle, self.authority.cert_pem.bytes().decode())
         self.site = internet.web(name, self._respond, (443,), self.authority)
@@ -102,26 +114,12 @@ class Forge:
         self.helper_calls = use_helper(host)
         self.key, host_key = keygen(host, host.home / ".ssh/key"), keygen(host, self.root / "host_key")
         use_ssh(host, name, 2222, host_key.with_suffix(".pub").read_text())
-        settings = f"HostKey {host_key}\nAuthorizedKeysFile {self.key}.pub\n"
-        settings += "StrictModes no\nUsePAM no\nAcceptEnv GIT_PROTOCOL\n"
-        # sshd gets a made-up user, so that it needs no privilege and reads no real home.
-        users = write(self.root / "passwd", f"git:x:4243:4243::{self.root}:/bin/sh\n")
-        as_git = ["bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "4243", "--gid", "4243"]
-        sshd = [
-            *as_git,
-            "--ro-bind",
-            users,
-            "/etc/passwd",
-            "/usr/sbin/sshd",
-            "-i",
-            "-f",
-            write(self.root / "sshd_config", settings),
-        ]
-        self.sshd = internet.tcp(
-            name,
-            2222,
-            lambda stream: subprocess.run(sshd, stdin=stream, stdout=stream, env={"PATH": "/usr/bin:/bin"}),
-        )
+        self.sshd = internet.tcp(name, 2222, sshd(host_key, self.key))
+
+    def as_origin(self):
+        self.create("app")
+        self.host.git("remote", "add", "origin", f"https://{self.site.name}/team/app.git")
+        return self
 
     def create(self, name):
         """With the project's main in it."""
@@ -137,14 +135,9 @@ class Forge:
 
     def _respond(self, request):
         path, _, query = request.path.partition("?")
-        if request.headers["Authorization"] != self.password and not (
-            self.is_public and "receive" not in request.path
-        ):
-            return (
-                401,
-                {"WWW-Authenticate": 'Basic realm="forge"'},
-                f"not {request.headers['Authorization']}".encode(),
-            )
+        login, is_open = request.headers["Authorization"], self.is_public and "receive" not in request.path
+        if login != BASIC and not is_open:
+            return 401, {"WWW-Authenticate": 'Basic realm="forge"'}, f"not {login}".encode()
         variables = {
             "GIT_PROJECT_ROOT": str(self.root),
             "GIT_HTTP_EXPORT_ALL": "1",

@@ -6,6 +6,7 @@ import re
 import graphql
 from graphql import language as ast
 
+from tests.support.forge import Forge
 from tests.support.host import write
 
 TOKEN = "gho_madeUpToken4d7e0b2a91c3"
@@ -45,6 +46,13 @@ def _repository(name):
         "issues": _page(issue),
         "issueOrPullRequest": lambda number: pull if number == 1 else issue,
     }
+
+
+def github_forge(host, internet):
+    """The project's origin at github.com. Git trusts it by its own config, and gh trusts the API."""
+    forge = Forge(host, internet, "github.com").as_origin()
+    host.env |= {name: value for name, value in internet.env.items() if name != "GIT_SSL_CAINFO"}
+    return forge
 
 
 class GitHub:
