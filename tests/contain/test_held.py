@@ -135,6 +135,17 @@ def test_the_users_edit_shows_inside_and_is_not_held(host, name, edit):
     assert " mine\n+agent" in sessions.latest(host).held()[0]["patch"]
 
 
+@pytest.mark.parametrize("name", [".envrc", ".vscode/deep/x"])
+def test_the_users_removal_is_not_taken_for_the_sandboxes_change(host, name):
+    for path, text in FILES.items():
+        write(host.project / path, text)
+    session = paused(host, "exec 3>> .vscode/tasks.json; read go; echo agent >&3")
+    (host.project / name).unlink()
+    session.communicate("\n")
+    assert session.returncode == 0 and held(host) == [".vscode/tasks.json"]
+    assert [os.path.basename(event["path"]) for event in host.events(outcome="blocked")] == ["tasks.json"]
+
+
 def test_hooks_stay_in_force_inside_and_settings_do_not(host):
     host.repository()
     plant = f"{HOOK('.git/hooks/pre-commit', 'echo hooked')}; git config alias.hi '!echo aliased'"

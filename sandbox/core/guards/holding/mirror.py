@@ -54,14 +54,20 @@ class Mirror:
                 self.copy.make_folder(name)
                 copy.folders.add(name)
                 self.is_removed = False
-        names = sorted({*host.files, *copy.files, *self._base, *self._inherited} - copy.busy)
-        for name in names:  # removals come first, since a file may take the place of a folder
-            if name not in host.files or name not in copy.files:
-                self._settle(name, host.files.get(name), copy.files.get(name), only_removes=True)
+        names = {*host.files, *copy.files, *self._base, *self._inherited} - copy.busy
+        # Removals come first, since a file may take the place of a folder. Each name is settled once,
+        # because that outdates both listings.
+        removed = {
+            name
+            for name in names & self._base.keys()
+            if {host.files.get(name), copy.files.get(name)} == {self._base[name], None}
+        }
+        for name in sorted(removed):
+            self._settle(name, host.files.get(name), copy.files.get(name))
         self._prune(host.folders, copy.folders)
-        for name in names:
-            self._settle(name, host.files.get(name), copy.files.get(name), only_removes=False)
-        present = {*names, *copy.busy}
+        for name in sorted(names - removed):
+            self._settle(name, host.files.get(name), copy.files.get(name))
+        present = names | copy.busy
         for name in self._names - present:
             self._side.held.pop(self.root + name, None)
         self._names = present
@@ -83,10 +89,8 @@ class Mirror:
             host.files.clear()
         return host
 
-    def _settle(self, name: str, host: HeldFile | None, copy: HeldFile | None, only_removes: bool) -> None:
+    def _settle(self, name: str, host: HeldFile | None, copy: HeldFile | None) -> None:
         path, base = self.root + name, self._base.get(name)
-        if only_removes != (base is not None and {host, copy} == {base, None}):
-            return
         if name in self._inherited and copy == self._inherited[name] != host:
             self._side.held.pop(path, None)
         elif copy in (host, base):
