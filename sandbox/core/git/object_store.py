@@ -14,6 +14,7 @@ from functools import cached_property, partial
 from sandbox.core.git import objects, packs
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.linux.beneath import read_file
+from sandbox.core.linux.descriptors import closing_fd
 
 _LONGEST_CHAIN = 500  # of deltas; git's own default is 50
 _MOST_PACKS = 200
@@ -24,12 +25,11 @@ _CHUNK = 1 << 13
 @contextlib.contextmanager
 def opened(path: str) -> Iterator[packs.ReadAt]:
     """A regular file, read in parts: mapping it would let the sandbox end us by cutting it short."""
-    with contextlib.ExitStack() as descriptors:
-        descriptors.callback(os.close, handle := os.open(path, os.O_PATH))
+    with closing_fd(os.open(path, os.O_PATH)) as handle:
         if not stat.S_ISREG((status := os.fstat(handle)).st_mode):
             raise GitFormatError(f"{path} is not a file")
-        descriptors.callback(os.close, fd := os.open(f"/proc/self/fd/{handle}", os.O_RDONLY))
-        yield lambda size, offset: os.pread(fd, min(size, status.st_size), offset)
+        with closing_fd(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)) as fd:
+            yield lambda size, offset: os.pread(fd, min(size, status.st_size), offset)
 
 
 class ObjectStore(contextlib.ExitStack):

@@ -15,12 +15,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.walls.mounts import View
 
 MOST_ENTRIES = 1_000_000
 _MOST_NEW_NAMES = 10_000
 _SHORTEST_LIFE = 1.0  # seconds; for the links that the host makes
-_LIFE_IN_WALKS = 50
+_LIFE_IN_WALKS = 50  # the index lasts this many times as long as it took to build
 
 
 class InodeIndex:
@@ -109,14 +110,14 @@ class InodeIndex:
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
-    """None, where it cannot be listed: the names in it then count as outside."""
-    with contextlib.suppress(OSError), folder_on_host(folder) as handle:
-        fd = open_beneath(handle, ".", os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            with os.scandir(fd) as entries:
-                yield from entries
-        finally:
-            os.close(fd)
+    """Nothing, where it cannot be listed: the names in it then count as outside."""
+    with (
+        contextlib.suppress(OSError),
+        folder_on_host(folder) as handle,
+        closing_fd(open_beneath(handle, ".", os.O_RDONLY | os.O_DIRECTORY)) as fd,
+        os.scandir(fd) as entries,
+    ):
+        yield from entries
 
 
 def _names_in(folder: str, inode: int) -> Iterator[str]:

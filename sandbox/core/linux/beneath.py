@@ -8,53 +8,58 @@ import stat
 import struct
 from collections.abc import Iterator
 
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.libc import checked, libc
+from sandbox.core.linux.lookup import PATH_MAX
 
 _OPENAT2 = 437  # calls added since Linux 5.1 have one number on every architecture
-_NO_SYMLINKS, _BENEATH, _IN_ROOT = 0x04, 0x08, 0x10
-_PATH_MAX = 4096
+_RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH, _RESOLVE_IN_ROOT = 0x04, 0x08, 0x10
 _AT_SYMLINK_NOFOLLOW = 0x100
-_HOW_SIZE = ctypes.c_size_t(24)
-_WITHOUT_LINKS = struct.pack("QQQ", os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _NO_SYMLINKS)
+_OPEN_HOW = struct.Struct("QQQ")  # flags, mode, resolve
+_HOW_SIZE = ctypes.c_size_t(_OPEN_HOW.size)
+_WITHOUT_LINKS = _OPEN_HOW.pack(os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+_STAY_BENEATH = _RESOLVE_NO_SYMLINKS | _RESOLVE_BENEATH
 _syscall = libc.syscall
 
 
 def _openat2(dir_fd: int, path: bytes, flags: int, mode: int, resolve: int) -> int:
-    how = struct.pack("QQQ", flags | os.O_CLOEXEC, mode if flags & os.O_CREAT else 0, resolve)
+    how = _OPEN_HOW.pack(flags | os.O_CLOEXEC, mode if flags & os.O_CREAT else 0, resolve)
     while True:
         try:
             return checked(_syscall(_OPENAT2, dir_fd, path or b".", how, _HOW_SIZE))
         except OSError as error:
             # EAGAIN: a rename elsewhere raced with a "..", and the kernel asks for another try.
-            if error.errno != errno.EINTR and not (error.errno == errno.EAGAIN and resolve == _IN_ROOT):
+            has_raced = error.errno == errno.EAGAIN and resolve == _RESOLVE_IN_ROOT
+            if error.errno != errno.EINTR and not has_raced:
                 raise OSError(error.errno, error.strerror, os.fsdecode(path)) from None
 
 
 def open_beneath(dir_fd: int, relative_path: str | bytes, flags: int, mode: int = 0) -> int:
     """Fails with ELOOP at any link. The path may be longer than PATH_MAX."""
     path = os.fsencode(relative_path)
-    if len(path) < _PATH_MAX:
-        return _openat2(dir_fd, path, flags, mode, _NO_SYMLINKS | _BENEATH)
+    if len(path) < PATH_MAX:
+        return _openat2(dir_fd, path, flags, mode, _STAY_BENEATH)
     with contextlib.ExitStack() as steps:
-        while len(path) >= _PATH_MAX and (cut := path.rfind(b"/", 0, _PATH_MAX - 1)) > 0:
-            dir_fd = _openat2(dir_fd, path[:cut], os.O_PATH | os.O_DIRECTORY, 0, _NO_SYMLINKS | _BENEATH)
+        while len(path) >= PATH_MAX and (cut := path.rfind(b"/", 0, PATH_MAX - 1)) > 0:
+            dir_fd = _openat2(dir_fd, path[:cut], os.O_PATH | os.O_DIRECTORY, 0, _STAY_BENEATH)
             steps.callback(os.close, dir_fd)
             path = path[cut + 1 :]
-        return _openat2(dir_fd, path, flags, mode, _NO_SYMLINKS | _BENEATH)
+        return _openat2(dir_fd, path, flags, mode, _STAY_BENEATH)
 
 
 @contextlib.contextmanager
 def folder_on_host(path: str) -> Iterator[int]:
     """An absolute path, which fails with ELOOP at any link."""
-    with contextlib.ExitStack() as descriptors:
-        descriptors.callback(os.close, root := os.open("/", os.O_PATH))
-        descriptors.callback(os.close, folder := open_beneath(root, path[1:], os.O_PATH | os.O_DIRECTORY))
+    with (
+        closing_fd(os.open("/", os.O_PATH)) as root,
+        closing_fd(open_beneath(root, path[1:], os.O_PATH | os.O_DIRECTORY)) as folder,
+    ):
         yield folder
 
 
 def open_in_root(root_fd: int, path: str | bytes, flags: int) -> int:
     """Follows links as a process whose root is `root_fd` would."""
-    return _openat2(root_fd, os.fsencode(path), flags, 0, _IN_ROOT)
+    return _openat2(root_fd, os.fsencode(path), flags, 0, _RESOLVE_IN_ROOT)
 
 
 def exists_plainly(dir_fd: int, relative_path: bytes) -> bool | None:
@@ -149,9 +154,6 @@ def remove_tree(path: str, dir_fd: int | None = None) -> None:
 
 
 def _enter(name: str, dir_fd: int | None) -> int:
-    handle = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=dir_fd)
-    try:
+    with closing_fd(os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=dir_fd)) as handle:
         os.chmod(f"/proc/self/fd/{handle}", 0o700)
         return os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=handle)
-    finally:
-        os.close(handle)

@@ -1,13 +1,24 @@
-"""Letting go of the caller's descriptors, so that a pipe closes when the command closes it."""
+"""File descriptors: closing them, the standard streams, and a terminal's window size."""
 
+import contextlib
 import fcntl
 import os
 import struct
+from collections.abc import Iterator
 
 _TIOCGWINSZ, _TIOCSWINSZ = 0x5413, 0x5414
 
 
+@contextlib.contextmanager
+def closing_fd(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 def point_at_nothing(*descriptors: int) -> None:
+    """Lets go of the caller's files, so that a pipe closes when the command closes it."""
     nothing = os.open(os.devnull, os.O_RDWR)
     for fd in descriptors:
         os.dup2(nothing, fd)

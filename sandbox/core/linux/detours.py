@@ -6,7 +6,8 @@ mounted below one that has a rule, in a namespace that nobody else sees, and the
 
 import os
 
-_folders: dict[str, int] = {}  # by real path: a folder that holds nothing but it, under its own name
+# By a granted folder's real path: a descriptor of the folder in which it is mounted, under its own name.
+_folders: dict[str, int] = {}
 
 
 def add(top: str, holder: int) -> None:
@@ -18,7 +19,7 @@ def are_in_use() -> bool:
 
 
 def at(path: str) -> tuple[int, str] | None:
-    """For the top of one: a descriptor, and its name there."""
+    """If the path is a granted folder itself: its holder's descriptor, and its name there."""
     return (_folders[path], os.path.basename(path)) if path in _folders else None
 
 

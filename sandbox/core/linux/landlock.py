@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterable
 
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.libc import checked, libc
 
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR, REMOVE_DIR, REMOVE_FILE = (1 << bit for bit in range(6))
@@ -19,7 +20,8 @@ WRITE = WRITE_FILE | TRUNCATE | REMOVE | REFER | MAKE_DIR | MAKE_REG | MAKE_SYM 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _CREATE_RULESET_VERSION, _RULE_PATH_BENEATH, _SCOPE_ABSTRACT_UNIX_SOCKET = 1, 1, 1
 _FOR_FILES = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV | RESOLVE_UNIX
-_SINCE_ABI = {REFER - 1: 1, REFER: 2, TRUNCATE: 3, IOCTL_DEV: 5, RESOLVE_UNIX: 9}
+_FIRST_RIGHTS = REFER - 1  # every bit below that one
+_SINCE_ABI = {_FIRST_RIGHTS: 1, REFER: 2, TRUNCATE: 3, IOCTL_DEV: 5, RESOLVE_UNIX: 9}
 _SCOPES_SINCE_ABI = 6
 
 
@@ -47,12 +49,10 @@ def restrict_self(allowed: Iterable[tuple[str | int, int]]) -> None:
     ruleset = checked(
         libc.syscall(_CREATE_RULESET, ctypes.byref(attr), ctypes.c_size_t(ctypes.sizeof(attr)), 0)
     )
-    try:
+    with closing_fd(ruleset):
         for place, rights in allowed:
             _allow(ruleset, place, rights & handled)
         checked(libc.syscall(_RESTRICT_SELF, ruleset, 0))
-    finally:
-        os.close(ruleset)
 
 
 def _allow(ruleset: int, place: str | int, rights: int) -> None:
@@ -62,9 +62,9 @@ def _allow(ruleset: int, place: str | int, rights: int) -> None:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP):
             return  # what gets no rule stays closed
         raise
-    try:
-        if rights := rights if stat.S_ISDIR(os.fstat(fd).st_mode) else rights & _FOR_FILES:
+    with closing_fd(fd):
+        if not stat.S_ISDIR(os.fstat(fd).st_mode):
+            rights &= _FOR_FILES
+        if rights:
             rule = _PathBeneathAttr(rights, fd)
             checked(libc.syscall(_ADD_RULE, ruleset, _RULE_PATH_BENEATH, ctypes.byref(rule), 0))
-    finally:
-        os.close(fd)

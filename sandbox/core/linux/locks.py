@@ -7,12 +7,7 @@ import os
 def hold(path: str, wait: bool = True) -> int:
     """Returns the descriptor that holds the lock. Without `wait`, a taken lock raises BlockingIOError."""
     fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
+    return _lock_or_close(fd, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 def is_held(path: str, wait: bool = False) -> bool:
@@ -30,8 +25,12 @@ def is_held(path: str, wait: bool = False) -> bool:
 def hold_folder(path: str, alone: bool) -> int:
     """To hold it `alone` is tried once, and raises BlockingIOError. Otherwise it waits, and is shared."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    return _lock_or_close(fd, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+
+
+def _lock_or_close(fd: int, operation: int) -> int:
     try:
-        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        fcntl.flock(fd, operation)
     except OSError:
         os.close(fd)
         raise

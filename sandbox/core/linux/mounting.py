@@ -4,11 +4,12 @@ import ctypes
 import os
 from collections.abc import Mapping
 
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.libc import checked, libc
 
 _OPEN_TREE, _MOVE_MOUNT, _FSOPEN, _FSCONFIG, _FSMOUNT, _MOUNT_SETATTR = 428, 429, 430, 431, 432, 442
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
-_OPEN_TREE_CLONE = 1
+_OPEN_TREE_CLONE = _FSOPEN_CLOEXEC = _FSMOUNT_CLOEXEC = 1
 _MOUNT_ATTR_RDONLY, _MOUNT_ATTR_NOSUID, _MOUNT_ATTR_NODEV = 1, 2, 4
 _HARMLESS = _MOUNT_ATTR_NOSUID | _MOUNT_ATTR_NODEV
 _MOVE_MOUNT_F_EMPTY_PATH, _MOVE_MOUNT_T_EMPTY_PATH = 0x04, 0x40
@@ -20,7 +21,8 @@ class _MountAttr(ctypes.Structure):
 
 
 def bind_read_only(source: int, target: int) -> None:
-    attach(clone_read_only(source), target)
+    with closing_fd(clone_read_only(source)) as tree:
+        attach(tree, target)
 
 
 def clone_read_only(source: int) -> int:
@@ -57,14 +59,13 @@ def _set(tree: int, attr: _MountAttr, flags: int) -> None:
 
 def new_file_system(kind: str, options: Mapping[str, str | None] = {}) -> int:
     """A mount that is attached nowhere yet. An option with no value is a flag."""
-    context = checked(libc.syscall(_FSOPEN, kind.encode(), 0))
-    for name, value in options.items():
-        command, given = (
-            (_FSCONFIG_SET_FLAG, None) if value is None else (_FSCONFIG_SET_STRING, value.encode())
-        )
-        checked(libc.syscall(_FSCONFIG, context, command, name.encode(), given, 0))
-    checked(libc.syscall(_FSCONFIG, context, _FSCONFIG_CMD_CREATE, None, None, 0))
-    return checked(libc.syscall(_FSMOUNT, context, 0, _HARMLESS))
+    with closing_fd(checked(libc.syscall(_FSOPEN, kind.encode(), _FSOPEN_CLOEXEC))) as context:
+        for name, value in options.items():
+            command = _FSCONFIG_SET_FLAG if value is None else _FSCONFIG_SET_STRING
+            given = None if value is None else value.encode()
+            checked(libc.syscall(_FSCONFIG, context, command, name.encode(), given, 0))
+        checked(libc.syscall(_FSCONFIG, context, _FSCONFIG_CMD_CREATE, None, None, 0))
+        return checked(libc.syscall(_FSMOUNT, context, _FSMOUNT_CLOEXEC, _HARMLESS))
 
 
 def attach(tree: int, target: int) -> None:

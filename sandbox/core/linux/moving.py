@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from sandbox.core.linux import detours
 from sandbox.core.linux.beneath import open_beneath
 from sandbox.core.linux.copying import copy_with_holes
+from sandbox.core.linux.descriptors import closing_fd
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 @contextlib.contextmanager
@@ -25,15 +27,6 @@ def _borrowed(handle: int, needed: int) -> Iterator[None]:
         yield
     finally:
         os.chmod(f"/proc/self/fd/{handle}", stat.S_IMODE(status.st_mode))
-
-
-@contextlib.contextmanager
-def _opened(dir_fd: int, path: str, flags: int, mode: int = 0) -> Iterator[int]:
-    fd = open_beneath(dir_fd, path, flags, mode)
-    try:
-        yield fd
-    finally:
-        os.close(fd)
 
 
 @contextlib.contextmanager
@@ -60,11 +53,8 @@ def move_out(parent: int, name: str, destination: str) -> None:
     try:
         os.rename(name, f"{destination}/{name}", src_dir_fd=parent)
     except OSError:  # another file system, or Landlock
-        target = os.open(destination, _FOLDER)
-        try:
+        with closing_fd(os.open(destination, _FOLDER)) as target:
             _move_by_copying(parent, target, name)
-        finally:
-            os.close(target)
 
 
 def _move_by_copying(source: int, target: int, top: str) -> None:
@@ -74,9 +64,9 @@ def _move_by_copying(source: int, target: int, top: str) -> None:
         path, is_emptied = pending.pop()
         folder, name = os.path.split(path)
         with (
-            _opened(source, folder, os.O_PATH | os.O_DIRECTORY) as old,
-            _opened(target, folder, _FOLDER) as new,
-            _opened(old, name, os.O_PATH | os.O_NOFOLLOW) as handle,
+            closing_fd(open_beneath(source, folder, os.O_PATH | os.O_DIRECTORY)) as old,
+            closing_fd(open_beneath(target, folder, _FOLDER)) as new,
+            closing_fd(open_beneath(old, name, os.O_PATH | os.O_NOFOLLOW)) as handle,
         ):
             status = os.fstat(handle)
             if is_emptied:
@@ -106,15 +96,12 @@ def _copy(handle: int, status: os.stat_result, folder: int, name: str) -> None:
     elif stat.S_ISREG(status.st_mode):
         with _borrowed(handle, stat.S_IRUSR):
             original = os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
-        try:
-            with _opened(folder, name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600) as copy:
-                try:
-                    _copy_content(original, copy, status)
-                except OSError:
-                    os.unlink(name, dir_fd=folder)
-                    raise
-        finally:
-            os.close(original)
+        with closing_fd(original), closing_fd(open_beneath(folder, name, _NEW_FILE, 0o600)) as copy:
+            try:
+                _copy_content(original, copy, status)
+            except OSError:
+                os.unlink(name, dir_fd=folder)
+                raise
     os.fsync(folder)
 
 

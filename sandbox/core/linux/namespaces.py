@@ -3,6 +3,7 @@
 import fcntl
 import os
 
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.libc import checked, libc
 
 _NS_GET_USERNS = 0xB701
@@ -19,9 +20,9 @@ def enter_namespace(pid: int, kind: str) -> int:
 def enter_owner_of(pid: int, kind: str) -> int:
     """The first half of `enter_namespace`."""
     namespace = os.open(f"/proc/{pid}/ns/{kind}", os.O_RDONLY)
-    owner = fcntl.ioctl(namespace, _NS_GET_USERNS)
-    if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
-        checked(libc.setns(owner, 0))
+    with closing_fd(fcntl.ioctl(namespace, _NS_GET_USERNS)) as owner:
+        if not os.path.samestat(os.fstat(owner), os.stat("/proc/self/ns/user")):
+            enter(owner)
     return namespace
 
 

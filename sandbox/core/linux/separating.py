@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from sandbox.core.linux.beneath import folder_on_host, open_beneath
 from sandbox.core.linux.copying import copy_with_holes
+from sandbox.core.linux.descriptors import closing_fd
 
 _TEMPORARY = ".sandbox-copy-"
 
@@ -15,7 +16,7 @@ _TEMPORARY = ".sandbox-copy-"
 def separate(paths: Sequence[str], file: os.stat_result, made: set[bytes]) -> os.stat_result:
     """Returns the copy's status. Each path leads to a whole file at every moment.
 
-    `made` gets the names that we use in passing, even if this fails.
+    `made` gets the temporary names that we use, even if this fails.
     """
     with contextlib.ExitStack() as held:
         original = held.enter_context(opened_again(paths[0], file))
@@ -35,23 +36,15 @@ def separate(paths: Sequence[str], file: os.stat_result, made: set[bytes]) -> os
 def opened_again(path: str, file: os.stat_result) -> Iterator[int]:
     """For reading, and only if `path` still names that file."""
     folder, name = os.path.split(path)
-    with folder_on_host(folder) as parent, _closing(open_beneath(parent, name, os.O_PATH)) as handle:
+    with folder_on_host(folder) as parent, closing_fd(open_beneath(parent, name, os.O_PATH)) as handle:
         if not os.path.samestat(os.fstat(handle), file):
             raise OSError(errno.EAGAIN, "it was replaced just now")
-        with _closing(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)) as fd:
+        with closing_fd(os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_NONBLOCK)) as fd:
             yield fd
 
 
 @contextlib.contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)
-
-
-@contextlib.contextmanager
-def _passing_name(folder: int, made: set[bytes]) -> Iterator[str]:
+def _temporary_name(folder: int, made: set[bytes]) -> Iterator[str]:
     name = _TEMPORARY + os.urandom(8).hex()
     made.add(name.encode())
     try:
@@ -71,14 +64,14 @@ def _new_file(folder: int, made: set[bytes]) -> Iterator[int]:
         except OSError as error:
             if error.errno != errno.EOPNOTSUPP:
                 raise
-            name = held.enter_context(_passing_name(folder, made))
+            name = held.enter_context(_temporary_name(folder, made))
             fd = os.open(name, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600, dir_fd=folder)
-        yield held.enter_context(_closing(fd))
+        yield held.enter_context(closing_fd(fd))
 
 
 @contextlib.contextmanager
 def _linked_beside(path: str, fd: int, made: set[bytes]) -> Iterator[tuple[int, str]]:
-    with folder_on_host(os.path.dirname(path)) as folder, _passing_name(folder, made) as name:
+    with folder_on_host(os.path.dirname(path)) as folder, _temporary_name(folder, made) as name:
         os.link(f"/proc/self/fd/{fd}", name, dst_dir_fd=folder, follow_symlinks=True)
         yield folder, name
 
@@ -92,7 +85,10 @@ def _fill(copy: int, original: int) -> None:
     # An ACL comes last, as it can take away our right to set the others. One that was inherited goes.
     for name in sorted({*wanted, *_attribute_names(copy)}, key=lambda name: name.startswith("system.")):
         try:
-            os.setxattr(copy, name, wanted[name]) if name in wanted else os.removexattr(copy, name)
+            if name in wanted:
+                os.setxattr(copy, name, wanted[name])
+            else:
+                os.removexattr(copy, name)
         except OSError:
             if not name.startswith("security."):  # those are the system's to give
                 raise

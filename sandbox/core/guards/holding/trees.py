@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sandbox.core.digests import sha256
 from sandbox.core.guards.holding.waiting import EXECUTABLE, LINK, PLAIN, HeldFile
 from sandbox.core.linux.beneath import make_folders, open_beneath, read_regular
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.leases import has_writers
 from sandbox.core.walls import holding
 
@@ -58,7 +59,8 @@ class HeldTree:
                     summary = self.read(name).summary
                 except FileNotFoundError:
                     continue
-                known = self._summaries[name] = (stamp if now - stamp[3] > _CLOCK_STEP_NS else (), summary)
+                is_settled = now - status.st_ctime_ns > _CLOCK_STEP_NS
+                known = self._summaries[name] = (stamp if is_settled else (), summary)
             listing.files[name] = known[1]
         return listing
 
@@ -87,17 +89,10 @@ class HeldTree:
 
     def write(self, name: str, content: FileContent) -> None:
         """The top is overwritten, since a rename would lift its mount. Anything else is replaced at once."""
+        if not name:
+            self._overwrite_top(content)
+            return
         with self._place(name) as (folder, last):
-            if not name:
-                handle = open_beneath(folder, last, os.O_PATH)
-                try:
-                    if not stat.S_ISREG(os.fstat(handle).st_mode) or not stat.S_ISREG(content.mode):
-                        raise OSError(errno.EBUSY, "it would change its type")
-                    os.chmod(f"/proc/self/fd/{handle}", content.mode & 0o777 | stat.S_IWUSR)
-                    _fill(os.open(f"/proc/self/fd/{handle}", os.O_WRONLY), content)
-                finally:
-                    os.close(handle)
-                return
             temporary = f".sandbox-{os.urandom(4).hex()}"
             try:
                 self.create(f"{name.rpartition('/')[0]}/{temporary}", content)
@@ -107,16 +102,20 @@ class HeldTree:
                     os.unlink(temporary, dir_fd=folder)
                 raise
 
+    def _overwrite_top(self, content: FileContent) -> None:
+        with closing_fd(open_beneath(self._root, self._top, os.O_PATH)) as handle:
+            if not stat.S_ISREG(os.fstat(handle).st_mode) or not stat.S_ISREG(content.mode):
+                raise OSError(errno.EBUSY, "it would change its type")
+            os.chmod(f"/proc/self/fd/{handle}", content.mode & 0o777 | stat.S_IWUSR)
+            _fill(os.open(f"/proc/self/fd/{handle}", os.O_WRONLY), content)
+
     def remove(self, name: str, is_folder: bool = False) -> None:
         with self._place(name) as (folder, last):
             (os.rmdir if is_folder else os.unlink)(last, dir_fd=folder)
 
     def make_folder(self, name: str) -> None:
-        top = open_beneath(self._root, self._top, os.O_PATH | os.O_DIRECTORY)
-        try:
+        with closing_fd(open_beneath(self._root, self._top, os.O_PATH | os.O_DIRECTORY)) as top:
             os.close(make_folders(top, name))
-        finally:
-            os.close(top)
 
     def is_empty(self, name: str = "") -> bool:
         with self._place(name) as (folder, last), _listed(folder, last) as entries:
@@ -143,11 +142,8 @@ class HeldTree:
     def _is_being_written(self, name: str, status: os.stat_result) -> bool:
         if not stat.S_ISREG(status.st_mode):
             return False
-        fd = open_beneath(self._root, self._top + name, os.O_RDONLY | os.O_NONBLOCK)
-        try:
+        with closing_fd(open_beneath(self._root, self._top + name, os.O_RDONLY | os.O_NONBLOCK)) as fd:
             return bool(has_writers(fd))
-        finally:
-            os.close(fd)
 
     @contextlib.contextmanager
     def _place(self, name: str) -> Iterator[tuple[int, str]]:

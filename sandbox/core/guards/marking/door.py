@@ -1,4 +1,8 @@
-"""What a hook says through the door, and what it is told. All that it says is hostile."""
+"""What a hook reports, and what it is told. All that it reports is hostile.
+
+A hook "knocks" by trying to execute the door, a path that does not exist, with its name and its event as the
+arguments. The observer reads them from the paused call.
+"""
 
 import contextlib
 import json
@@ -8,6 +12,7 @@ from typing import Any
 
 from sandbox.core.guards.context import CallContext
 from sandbox.core.guards.tasks import Task
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.memory import Memory
 from sandbox.core.linux.polling import is_writable
 from sandbox.core.linux.process import pidfd_getfd, write_once
@@ -19,6 +24,7 @@ LONGEST_NOTICE = 3000  # bytes, as JSON: with the reply around it, one write tha
 
 _LONGEST_NAME = 64
 _LONGEST_LINE = 240  # characters, of up to 12 bytes each
+_MOST_LINES = 200  # of one notice
 _LONGEST_ESCAPE = len(r"\u0000")
 _PAGE = 4096
 _LEFT_OUT = "(Some lines are left out here.)"
@@ -65,8 +71,8 @@ class PendingNotices:
 
     def add(self, text: str) -> None:
         lines = text.split("\n")
-        self._notices.append([shorten(printable(line), _LONGEST_LINE) for line in lines[:200]])
-        self._is_cut = self._is_cut or len(lines) > 200
+        self._notices.append([shorten(printable(line), _LONGEST_LINE) for line in lines[:_MOST_LINES]])
+        self._is_cut = self._is_cut or len(lines) > _MOST_LINES
         while len(json.dumps(self.text())) > LONGEST_NOTICE:
             self._is_cut = True
             if detailed := next((notice for notice in self._notices if len(notice) > 1), None):
@@ -81,10 +87,7 @@ class PendingNotices:
         """Writes them to its standard output, as `reply` says. If that cannot be done, they stay."""
         fields = {"{notice}": self.text(), "{notice_json}": json.dumps(self.text())}
         field = next(each for each in fields if each in reply)
-        output = pidfd_getfd(task.process.pid, 1)
-        try:
+        with closing_fd(pidfd_getfd(task.process.pid, 1)) as output:
             data = reply.replace(field, fields[field], 1).encode()
             if is_writable(output) and write_once(output, data) == len(data):
                 self._notices, self._is_cut = [], False
-        finally:
-            os.close(output)

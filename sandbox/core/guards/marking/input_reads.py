@@ -6,6 +6,7 @@ import stat
 
 from sandbox.core.guards.tasks import Task
 from sandbox.core.linux import inotify
+from sandbox.core.linux.descriptors import closing_fd
 from sandbox.core.linux.process import pidfd_getfd, read_proc
 
 # From a pipe, these take one byte at a time. Others read ahead, and from a file all do.
@@ -13,14 +14,16 @@ _READ_NO_FURTHER_THAN_A_LINE = ("bash", "zsh")
 
 
 class InputReads:
-    """Takes two signs, since either misleads: an editor reads the terminal, and the shell reads `$(ls)`."""
+    """Both must hold: inotify saw a read of its standard input, and its own count of bytes read has grown.
+
+    Either alone misleads: an editor reads the terminal too, and the shell also reads the output of `$(ls)`.
+    """
 
     def __init__(self, shell: Task) -> None:
         self._shell, self._bytes_read = shell, b""
         self._watch = -1
         self._is_terminal = self._was_ever_read = False
-        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
-            held.callback(os.close, source := pidfd_getfd(shell.tid, 0))
+        with contextlib.suppress(OSError), closing_fd(pidfd_getfd(shell.tid, 0)) as source:
             if (is_terminal := os.isatty(source)) or stat.S_ISFIFO(os.fstat(source).st_mode):
                 inotify.add_watch(watch := inotify.init(), b"/proc/self/fd/%d" % source, inotify.ACCESS)
                 self._watch, self._is_terminal = watch, is_terminal

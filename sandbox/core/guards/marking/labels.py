@@ -12,7 +12,8 @@ MarkedKind = Literal["prompt", "command"]
 # How many may come at once, and how many a second after that.
 LIMITS: dict[MarkedKind, tuple[int, int]] = {"prompt": (100, 1), "command": (5000, 100)}
 
-_STANDS_FOR_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # JSON can spell these
+# Lone surrogates that `os.fsencode` refuses. JSON can spell them.
+_STANDS_FOR_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 class CheckpointLog(Protocol):
@@ -27,11 +28,11 @@ class BoundedLog:
 
     def __init__(self, log: CheckpointLog | None, note: Callable[[Gap], None]) -> None:
         self._log = log
-        self._allowances = {kind: _Allowance(kind, *limit, note) for kind, limit in LIMITS.items()}
+        self._buckets = {kind: _TokenBucket(kind, *limit, note) for kind, limit in LIMITS.items()}
 
     def mark(self, kind: MarkedKind, text: str) -> int:
         """The new checkpoint's number, or 0 if none was made."""
-        if self._log is None or not self._allowances[kind].take():
+        if self._log is None or not self._buckets[kind].take():
             return 0
         return self._log.checkpoint(kind, _label(text))
 
@@ -44,8 +45,8 @@ def _label(text: str) -> str:
     return _STANDS_FOR_NO_BYTE.sub("\ufffd", text.strip())
 
 
-class _Allowance:
-    """A token bucket. Running out is an event, once until the bucket is full again."""
+class _TokenBucket:
+    """Running out is an event, once until the bucket is full again."""
 
     def __init__(self, kind: MarkedKind, burst: int, per_second: int, note: Callable[[Gap], None]) -> None:
         self._kind, self._burst, self._per_second, self._note = kind, burst, per_second, note

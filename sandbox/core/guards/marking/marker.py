@@ -16,7 +16,7 @@ class Marker:
         self._context = context
         self._agent = AgentMarker(context, bounded, start.agent, in_shell) if start.agent else None
         self._shell = ShellMarker(context, bounded, Redactor(start.secrets)) if in_shell and log else None
-        self._both = [each for each in (self._shell, self._agent) if each]
+        self._markers = [each for each in (self._shell, self._agent) if each]
 
     def handlers(self) -> dict[str, CallHandler]:
         """They must come before those that save a file."""
@@ -30,10 +30,10 @@ class Marker:
         return bool(self._agent and self._agent.vouches_for(task, program, argv))
 
     def executing(self, task: Task, argv: list[str]) -> None:
-        for each in self._both:
+        for each in self._markers:
             each.executing(task, argv)
 
     def missing(self, task: Task, named: bytes, arguments: int) -> None:
         if knock := read_knock(self._context, task, named, arguments):
-            for each in self._both:
+            for each in self._markers:
                 each.knocked(task, *knock)
