@@ -21,10 +21,10 @@ class Visitor:
             roots.setdefault(common_dir, set()).update(
                 p[len(start) :] for p in protect if p.startswith(start)
             )
-        for common_dir, names in (each for each in roots.items() if each[0] not in self._notes):
-            self._notes[common_dir] = visits.begin(
-                self._state, common_dir, self._name, self._lock, sorted(names)
-            )
+        for common_dir, names in roots.items():
+            if common_dir not in self._notes:
+                note = visits.begin(self._state, common_dir, self._name, self._lock, sorted(names))
+                self._notes[common_dir] = note
 
     def end(self) -> None:
         """A note that stays is settled by the next session that needs it."""

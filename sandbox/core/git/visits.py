@@ -79,11 +79,16 @@ def changed_files(common_dir: str, since_ns: int) -> Iterator[str]:
     git_dirs = ["", *(f"worktrees/{entry.name}/" for entry in entries_of(f"{common_dir}/worktrees"))]
     for git_dir in git_dirs:
         for entry in entries_of(f"{common_dir}/{git_dir}"):
-            if entry.name.endswith(("HEAD", "index", "packed-refs")) or entry.name.startswith("sharedindex."):
-                yield from [git_dir + entry.name] * _is_newer(entry.path, since_ns)
+            if _names_objects(entry.name) and _is_newer(entry.path, since_ns):
+                yield git_dir + entry.name
         for folder in ("refs", "reftable"):
             yield from _files_in(common_dir, git_dir + folder, since_ns)
-    yield from ["objects/info/alternates"] * _is_newer(f"{common_dir}/objects/info/alternates", since_ns)
+    if _is_newer(f"{common_dir}/objects/info/alternates", since_ns):
+        yield "objects/info/alternates"
+
+
+def _names_objects(name: str) -> bool:
+    return name.endswith(("HEAD", "index", "packed-refs")) or name.startswith("sharedindex.")
 
 
 def new_object_folders(common_dir: str, since_ns: int) -> Iterator[os.DirEntry[str]]:
