@@ -18,9 +18,9 @@ from sandbox.changes.versions.tree import FileTree, is_outside
 from sandbox.core.git import object_store, packs
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.git.object_store import ObjectStore
+from sandbox.core.git.objects import with_header
 
 _HEADER = re.compile(rb"(blob|tree|commit) (0|[1-9][0-9]{0,18})\0")
-_MOST_PACKS = 200
 
 
 class BranchObjects(ExitStack):
@@ -36,7 +36,7 @@ class BranchObjects(ExitStack):
         return self._repository.has(object_id)
 
     def add(self, kind: bytes, body: bytes) -> str:
-        self._made[object_id := self._id_of([_spelled(kind, body)])] = kind, body
+        self._made[object_id := self._id_of([with_header(kind, body)])] = kind, body
         return object_id
 
     def add_file(self, path: str) -> str:
@@ -50,7 +50,8 @@ class BranchObjects(ExitStack):
             return self._repository.read(object_id)
         data = bytearray()
         for chunk in self.chunks(object_id, None):
-            if len(data := data + chunk) > packs.LARGEST_OBJECT:
+            data += chunk
+            if len(data) > packs.LARGEST_OBJECT:
                 raise GitFormatError(f"object {object_id} is too large")
         return bytes(data.partition(b" ")[0]), bytes(data.partition(b"\0")[2])
 
@@ -64,14 +65,14 @@ class BranchObjects(ExitStack):
         """With its header. Only the end of the iteration vouches for them."""
         found: Iterable[bytes]
         if object_id in self._made:
-            found = [_spelled(*self._made[object_id])]
+            found = [with_header(*self._made[object_id])]
         elif object_id in self._files:
             found = self._file_chunks(self._files[object_id])
         elif self._is_staged and self._has_loose(object_id):
             found = self._inflated(self._view.upper, object_id)
         else:
             try:
-                found = [_spelled(*object_store.read_packed(self._packs, object_id))]
+                found = [with_header(*object_store.read_packed(self._packs, object_id))]
             except GitFormatError:
                 raise GitFormatError(
                     f"object {object_id} is missing, damaged, or packed and over 16 MiB"
@@ -125,7 +126,7 @@ class BranchObjects(ExitStack):
         folder, found = f"{self._folder}/pack", list[tuple[packs.ReadAt, packs.ReadAt]]()
         for name in self._view.upper.names(folder) if self._is_staged else ():
             with suppress(OSError):  # a whiteout, or no regular file
-                if name.endswith(".idx") and len(found) < _MOST_PACKS:
+                if name.endswith(".idx") and len(found) < object_store.MOST_PACKS:
                     found.append(
                         (self._opened(f"{folder}/{name}"), self._opened(f"{folder}/{name[:-3]}pack"))
                     )
@@ -134,7 +135,3 @@ class BranchObjects(ExitStack):
     def _opened(self, path: str) -> packs.ReadAt:
         self.callback(os.close, fd := self._view.upper.open(path))
         return partial(os.pread, fd)
-
-
-def _spelled(kind: bytes, body: bytes) -> bytes:
-    return b"%s %d\0%s" % (kind, len(body), body)

@@ -6,7 +6,7 @@ The user's own uncommitted files lie beneath the stage and not in it, so they st
 import os
 from contextlib import suppress
 from functools import cached_property
-from stat import S_IFLNK, S_ISCHR, S_ISLNK
+from stat import S_IFLNK, S_ISCHR, S_ISLNK, S_IXUSR
 
 from sandbox.changes.branching.objects import BranchObjects
 from sandbox.changes.branching.settings import CommitSettings
@@ -67,7 +67,8 @@ class UncommittedWork:
             return self._take_folder(path, tracked)
         elif (not tracked or is_tree(tracked)) and self._ignores.covers(path, False):
             self._leave_ignored(path)
-            self._edits |= {key: None} if tracked else {}
+            if tracked:
+                self._edits[key] = None
         elif S_ISLNK(state.mode):
             self._edits[key] = TreeEntry(S_IFLNK, self._store.add(b"blob", state.target))
         elif is_file(state):
@@ -94,7 +95,7 @@ class UncommittedWork:
 
     def _take_file(self, path: str, state: FileState, tracked: TreeEntry | None) -> None:
         key, found = os.fsencode(path), self._attributes.of(path)
-        mode = EXECUTABLE if state.mode & 0o100 else PLAIN
+        mode = EXECUTABLE if state.mode & S_IXUSR else PLAIN
         if not self._settings.trusts_modes:
             mode = tracked.mode if tracked and tracked.mode == EXECUTABLE else PLAIN
         conversions = [
@@ -122,11 +123,9 @@ class UncommittedWork:
 
     def _as_git_added(self, path: str) -> str | None:
         """The blob in the index, if the file has not changed since git put it there."""
-        stamp, blob = self._stamps.get(os.fsencode(path), (None, b""))
-        now, written = self._view.upper.status(path), self._view.layer_of(self._index).status(self._index)
-        is_settled = now and written and now.st_mtime_ns < written.st_mtime_ns
-        is_same = now and stamp == (now.st_ctime_ns, now.st_mtime_ns, now.st_size)
-        return blob.hex() if is_settled and is_same else None
+        status = self._view.upper.status(path)
+        blob = self._stat_cache.blob_if_unchanged(os.fsencode(path), status) if status else None
+        return blob.hex() if blob else None
 
     def _leave_ignored(self, path: str) -> None:
         folders = [folder for folder in parents(path) if self._ignores.covers(folder, True)]
@@ -149,9 +148,11 @@ class UncommittedWork:
         return f"{self._view.git_dir}/index"
 
     @cached_property
-    def _stamps(self) -> dict[bytes, tuple[tuple[int, int, int], bytes]]:
-        data = self._view.read(self._index, index.SIZE_LIMIT) or b""
-        return {path: (stamp, blob) for path, stamp, blob in index.stamps(data)}
+    def _stat_cache(self) -> index.StatCache:
+        status = self._view.layer_of(self._index).status(self._index)
+        cache = index.StatCache(status.st_mtime_ns if status else 0)
+        cache.add(self._view.read(self._index, index.SIZE_LIMIT) or b"")
+        return cache
 
     @cached_property
     def _outside_checkout(self) -> set[str]:

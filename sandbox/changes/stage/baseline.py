@@ -86,13 +86,12 @@ class _BaselineScan:
     ) -> None:
         self._project, self._ignores, self._out = project, ignores, out
         self._copies_left, self._room = MOST_COPIES, min(budget, MOST_COPIED_BYTES)
-        self._tracked: dict[bytes, tuple[tuple[int, int, int], bytes]] = {}
-        self._indexed_at = 0
+        self._tracked = index.StatCache(0)
         if repository:
             with suppress(FileNotFoundError, GitFormatError):
-                self._indexed_at = os.stat(f"{repository.git_dir}/index").st_mtime_ns
+                self._tracked = index.StatCache(os.stat(f"{repository.git_dir}/index").st_mtime_ns)
                 for data in read_indexes(repository.git_dir):
-                    self._tracked |= {path: (stamp, blob) for path, stamp, blob in index.stamps(data)}
+                    self._tracked.add(data)
 
     def files(self, hidden: set[str]) -> Iterator[tuple[bytes, BaselineFile]]:
         pending, left = deque([TOP]), MOST_ENTRIES
@@ -116,10 +115,7 @@ class _BaselineScan:
         noted = BaselineFile(status.st_mode, status.st_size)
         if not S_ISREG(status.st_mode):
             return noted
-        stamp, blob = self._tracked.get(key, (None, b""))
-        # A write in the same tick as the index's own would not show in the stamp.
-        is_settled = status.st_mtime_ns < self._indexed_at
-        if is_settled and stamp == (status.st_ctime_ns, status.st_mtime_ns, status.st_size):
+        if blob := self._tracked.blob_if_unchanged(key, status):
             noted.blob = blob
         elif (
             self._copies_left

@@ -49,16 +49,17 @@ def parse_remote(text: str) -> RemoteAddress | None:
         path, port = match["path"], int(match["port"]) if match["port"] else _WEB_PORTS.get(scheme)
         if scheme == "ssh":
             path = re.sub("%([2-7][0-9A-Fa-f])", lambda code: chr(int(code[1], 16)), path)
-            path = path[path.startswith("/~") :]
+            path = path[1:] if path.startswith("/~") else path
     elif match := re.fullmatch(_SHORT, text):
         scheme, path, port = "ssh", match["path"], None
     else:
         return None
-    user = match["user"] or "" if scheme == "ssh" else ""
+    user = (match["user"] or "") if scheme == "ssh" else ""
     return checked(RemoteAddress(scheme, user, match["host"].strip("[]"), port, path))
 
 
 def checked(address: RemoteAddress) -> RemoteAddress | None:
+    """With its host normalised. None if some part could pass for an option, or lead to another path."""
     scheme, user, host, port, path = address
     if scheme == "ssh":
         # A port and a path from the home cannot be spelled together, except as ~/path.

@@ -52,7 +52,9 @@ def ancestry(read: ReadObject, old: str | None, new: str | None, deadline: float
     def reach(object_id: str, side: int) -> None:
         if (before := sides.get(object_id, 0)) | side != before:
             sides[object_id] = before | side
-            if commit := commits.setdefault(object_id, commits.get(object_id) or _commit(read, object_id)):
+            if object_id not in commits:
+                commits[object_id] = _commit(read, object_id)
+            if commit := commits[object_id]:
                 heapq.heappush(pending, (-commit.time, len(sides), object_id))
 
     for tip, side in ((old, _OLD), (new, _NEW)):
@@ -70,5 +72,6 @@ def ancestry(read: ReadObject, old: str | None, new: str | None, deadline: float
 
     added, dropped = only(_NEW), only(_OLD)
     is_whole = all(commits.values()) and time.monotonic() < deadline
-    advances = True if old and sides[old] == _BOTH else False if is_whole else None
+    reaches_old = bool(old and sides[old] == _BOTH)
+    advances = reaches_old if reaches_old or is_whole else None
     return Ancestry(advances, added[:MOST_NAMED], dropped[:MOST_NAMED], (len(added), len(dropped)))

@@ -18,21 +18,21 @@ _AttributeRule = tuple[IgnoreRules, dict[str, str]]
 
 
 class GitAttributes:
-    """Paths are relative to the project. `users` is the global file, and `repositorys` info/attributes."""
+    """Paths are relative to the project. `info_file` is the content of info/attributes."""
 
-    def __init__(self, read: Reader, users: bytes, repositorys: bytes) -> None:
+    def __init__(self, read: Reader, global_file: bytes, info_file: bytes) -> None:
         self._read, self._macros = read, {"binary": {"text": UNSET}}
-        self._users = self._parse(users)
+        self._global_rules = self._parse(global_file)
         self._folders: dict[str, list[_AttributeRule]] = {}
         self._rules_in("")  # now, since it may define macros
-        self._repositorys = self._parse(repositorys)
+        self._info_rules = self._parse(info_file)
 
     def of(self, path: str) -> dict[str, str]:
         starts = [0, *(at + 1 for at, char in enumerate(path) if char == "/")]
         files = [
-            (0, self._users),
+            (0, self._global_rules),
             *((at, self._rules_in(path[:at])) for at in starts),
-            (0, self._repositorys),
+            (0, self._info_rules),
         ]
         found: dict[str, str] = {}
         for start, rules in files:

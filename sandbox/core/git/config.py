@@ -64,8 +64,8 @@ def with_values(data: bytes, changes: Mapping[str, list[str | None]]) -> bytes:
         elif lines:
             kept += [text[position:end], "\n", lines]
             position = end + (text[end : end + 1] == "\n")
-    result = "".join(kept) + text[position:]
-    result = result.rstrip("\n") + "\n" * (1 + result.rstrip("\n").endswith("\\"))
+    result = ("".join(kept) + text[position:]).rstrip("\n")
+    result += "\n\n" if result.endswith("\\") else "\n"  # a backslash would continue into what follows
     return result.lstrip("\n").encode(errors="surrogateescape") + spelled(left)
 
 
@@ -79,7 +79,9 @@ def spelled(values: Mapping[str, list[str | None]]) -> bytes:
         first, has_subsection, subsection = key.rpartition(".")[0].partition(".")
         header = f"[{first} {quote(subsection)}]" if has_subsection else f"[{first}]"
         for value in each:
-            lines += [header + "\n"] * (header != last) + [_line(key, value)]
+            if header != last:
+                lines.append(header + "\n")
+            lines.append(_line(key, value))
             last = header
     return "".join(lines).encode(errors="surrogateescape")
 
@@ -104,18 +106,23 @@ def _scan(text: str) -> Iterator[tuple[str, str | None, int, int]]:
         if header := _SECTION.match(text, position):
             name, subsection = header.groups()
             section = name.lower() + "."
-            section += "" if subsection is None else _mended(re.sub(r"\\(.)", r"\1", subsection)) + "."
+            section += "" if subsection is None else _decoded_again(re.sub(r"\\(.)", r"\1", subsection)) + "."
             position = header.end()
         elif key := _NAME.match(text, position):
             value, position = _value(text, key.end()) if key[2] == "=" else (None, key.end())
             if (room := room - len(section) - len(key[1])) < 0:
                 raise GitFormatError("too many keys, or too long ones")
-            yield section + key[1].lower(), value and _mended(value), key.start(), position - (value is None)
+            yield (
+                section + key[1].lower(),
+                value and _decoded_again(value),
+                key.start(),
+                position - (value is None),
+            )
         else:
             raise GitFormatError(f"bad syntax on line {text.count(chr(10), 0, position) + 1}")
 
 
-def _mended(text: str) -> str:
+def _decoded_again(text: str) -> str:
     """Git reads bytes, so a quote or a backslash may have stood in the middle of a character."""
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="surrogateescape")
 

@@ -1,6 +1,7 @@
 """Git's index file, in versions 2 to 4, with SHA-1 or SHA-256."""
 
 import itertools
+import os
 import struct
 from collections.abc import Iterator
 
@@ -24,13 +25,30 @@ def entries(index: bytes) -> Iterator[tuple[bytes, bytes]]:
     return _entries(index, hash_size(index))
 
 
-def stamps(index: bytes) -> Iterator[tuple[bytes, tuple[int, int, int], bytes]]:
-    """Each path with its blob id, and its file's ctime, mtime and size when git found that blob in it."""
-    size = hash_size(index)
-    for path, entry in _entries(index, size, with_stat=True):
-        ctime, ctime_ns, mtime, mtime_ns, length = _STAMP.unpack_from(entry)
-        stamp = ctime * 10**9 + ctime_ns, mtime * 10**9 + mtime_ns, length
-        yield path, stamp, entry[_STAT_SIZE : _STAT_SIZE + size]
+class StatCache:
+    """The blob that git found in each file, with the file's ctime, mtime and size at that time."""
+
+    def __init__(self, written_ns: int) -> None:
+        """`written_ns` is the index's own mtime."""
+        self._written_ns = written_ns
+        self._entries: dict[bytes, tuple[tuple[int, int, int], bytes]] = {}
+
+    def add(self, index: bytes) -> None:
+        size, found = hash_size(index), {}
+        for path, entry in _entries(index, size, with_stat=True):
+            ctime, ctime_ns, mtime, mtime_ns, length = _STAMP.unpack_from(entry)
+            stamp = ctime * 10**9 + ctime_ns, mtime * 10**9 + mtime_ns, length
+            found[path] = stamp, entry[_STAT_SIZE : _STAT_SIZE + size]
+        self._entries |= found
+
+    def __contains__(self, path: bytes) -> bool:
+        return path in self._entries
+
+    def blob_if_unchanged(self, path: bytes, status: os.stat_result) -> bytes | None:
+        if status.st_mtime_ns >= self._written_ns:
+            return None  # a write in the same tick as the index's own would not show in the stamp
+        stamp, blob = self._entries.get(path, (None, None))
+        return blob if stamp == (status.st_ctime_ns, status.st_mtime_ns, status.st_size) else None
 
 
 def hash_size(index: bytes) -> int:

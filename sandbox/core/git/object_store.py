@@ -9,15 +9,16 @@ import os
 import stat
 import zlib
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
 from sandbox.core.git import objects, packs
 from sandbox.core.git.errors import GitFormatError
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.descriptors import closing_fd
 
+MOST_PACKS = 200
+
 _LONGEST_CHAIN = 500  # of deltas; git's own default is 50
-_MOST_PACKS = 200
 _MOST_PATCHED = 1 << 27  # bytes, for one object
 _CHUNK = 1 << 13
 
@@ -93,7 +94,7 @@ class ObjectStore(contextlib.ExitStack):
         for folder in filter(os.path.isdir, (f"{folder}/pack" for folder in self._folders)):
             for name in os.listdir(folder) if os.access(folder, os.R_OK) else ():
                 with contextlib.suppress(OSError, GitFormatError):
-                    if name.endswith(".idx") and len(found) < _MOST_PACKS:
+                    if name.endswith(".idx") and len(found) < MOST_PACKS:
                         index = self.enter_context(opened(f"{folder}/{name}"))
                         found.append((index, self.enter_context(opened(f"{folder}/{name[:-3]}pack"))))
         return found
@@ -104,17 +105,16 @@ def read_packed(pairs: list[tuple[packs.ReadAt, packs.ReadAt]], object_id: str) 
     for index, pack in pairs:
         with contextlib.suppress(OSError, GitFormatError):
             if offset := packs.offset_of(index, wanted := bytes.fromhex(object_id)):
-                spelled = _unpacked(pack, offset, partial(packs.offset_of, index), len(wanted))
-                return objects.verified(spelled, object_id)
+                return objects.verified(_unpacked(index, pack, offset, len(wanted)), object_id)
     raise GitFormatError(f"object {object_id} cannot be read")
 
 
-def _unpacked(pack: packs.ReadAt, offset: int, find: "partial[int | None]", id_size: int) -> bytes:
+def _unpacked(index: packs.ReadAt, pack: packs.ReadAt, offset: int, id_size: int) -> bytes:
     deltas: list[int] = []
     while (entry := packs.entry_of(pack(32, offset))).type not in packs.TYPES:
         start = offset + entry.header_size
         if entry.type == packs.REF_DELTA:
-            offset, start = find(pack(id_size, start).ljust(id_size)) or 0, start + id_size
+            offset, start = packs.offset_of(index, pack(id_size, start).ljust(id_size)) or 0, start + id_size
         else:
             offset -= entry.distance
         deltas.append(start)
@@ -125,7 +125,7 @@ def _unpacked(pack: packs.ReadAt, offset: int, find: "partial[int | None]", id_s
         body = packs.patched(body, delta := _inflated(pack, start))
         if (room := room - len(body) - 64 * len(delta)) < 0:
             raise GitFormatError("an object has too many deltas")
-    return b"%s %d\0%s" % (packs.TYPES[entry.type], len(body), body)
+    return objects.with_header(packs.TYPES[entry.type], body)
 
 
 def _inflated(file: packs.ReadAt, start: int) -> bytes:

@@ -20,9 +20,14 @@ def is_in_pack(index: bytes, object_id: str) -> bool:
     return packs.position_of(lambda size, at: index[at : at + size], bytes.fromhex(object_id)) is not None
 
 
+def with_header(kind: bytes, body: bytes) -> bytes:
+    """The bytes that git hashes and stores."""
+    return b"%s %d\0%s" % (kind, len(body), body)
+
+
 def blob_ids(content: bytes) -> list[str]:
     """In a repository of either hash."""
-    data = b"blob %d\0" % len(content) + content
+    data = with_header(b"blob", content)
     return [hashlib.new(name, data).hexdigest() for name in ("sha1", "sha256")]
 
 

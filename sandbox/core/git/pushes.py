@@ -58,8 +58,8 @@ class PacketReader:
         """The packets that these bytes complete, with None for a flush. Raises GitFormatError."""
         self._held += data
         while len(self._held) >= 4:
-            size = int(self._held[:4], 16) if re.fullmatch(b"[0-9a-f]{4}", self._held[:4]) else 1
-            if size and not 4 < size <= _LONGEST_PACKET:
+            size = int(self._held[:4], 16) if re.fullmatch(b"[0-9a-f]{4}", self._held[:4]) else None
+            if size is None or (size and not 4 < size <= _LONGEST_PACKET):
                 raise GitFormatError("a packet has no valid length")
             if len(self._held) < size:
                 return

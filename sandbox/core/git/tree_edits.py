@@ -86,14 +86,19 @@ class GitTrees:
         below: dict[bytes, dict[bytes, TreeEntry | None]] = {}
         for path, entry in edits.items():
             name, _, rest = path.partition(b"/")
-            (below.setdefault(name, {}) if rest else entries)[rest or name] = entry
+            if rest:
+                below.setdefault(name, {})[rest] = entry
+            else:
+                entries[name] = entry
         for name, inner in below.items():
             if subtree := self._edited(_tree_of(entries.get(name)), inner):
                 entries[name] = TreeEntry(objects.TREE, subtree)
             elif is_tree(entries.get(name)):
                 entries[name] = None
         kept = {name: entry for name, entry in entries.items() if entry}
-        return tree if kept == self._listing(tree) else self._add(b"tree", _spelled(kept)) if kept else None
+        if kept == self._listing(tree):
+            return tree
+        return self._add(b"tree", _spelled(kept)) if kept else None
 
     def _listing(self, tree: str | None) -> dict[bytes, TreeEntry]:
         if tree is None:
