@@ -5,7 +5,7 @@ then made again with that path as its parent has it, and so are the commits afte
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from stat import S_IFLNK
 from typing import NamedTuple
 
@@ -63,18 +63,7 @@ class BranchPlanner:
     def plan(self, settings: CommitSettings) -> BranchPlan:
         view, store = self._view, self._store
         first, last = (ref_values.resolved(each, "HEAD")[1] for each in (view.first_refs, view.last_refs))
-        old = OldCommits(
-            store.read, (v for n, v in view.first_refs.items() if refs.is_id(v) and n != refs.STASH)
-        )
-
-        def is_old(object_id: str) -> bool:
-            return store.is_in_repository(object_id) and old.holds(object_id)
-
-        new_ids: dict[str, str] = {}
-        for object_id, commit in (new_commits(store.read, last, is_old) if last else {}).items():
-            parents = tuple(new_ids.get(parent, parent) for parent in commit.parents)
-            allowed = commit._replace(tree=self._allowed(commit.tree, parents), parents=parents)
-            new_ids[object_id] = self._add(commit if allowed == commit else allowed.unsigned(), object_id)
+        new_ids = self._add_commits_up_to(last) if last else {}
 
         work = UncommittedWork(view, store, self._trees, settings, self._review.info.project)
         parents = (new_ids.get(last, last),) if last else ()
@@ -86,12 +75,30 @@ class BranchPlanner:
         self._plan.mixed.extend(self._dirty_at_first(self._tree_of(first), tree))
         self._plan.left_out.update(work.left_out)
         self._leave_git_files()
-        for name, value in view.last_refs.items():
-            is_own = refs.is_id(value) and value != view.first_refs.get(name) and name != "HEAD"
-            is_on_branch = name.startswith(ref_values.BRANCHES) and value in (last, *new_ids)
-            if is_own and not is_on_branch and not store.is_in_repository(value):
-                self._plan.left_out[name] = "only the stage's HEAD becomes the branch"
+        self._leave_other_refs({last, *new_ids})
         return self._plan
+
+    def _add_commits_up_to(self, tip: str) -> dict[str, str]:
+        """Those that were made inside. Returns the id on the branch of each, by its id in the stage."""
+        store, first_refs = self._store, self._view.first_refs
+        old = OldCommits(store.read, (v for n, v in first_refs.items() if refs.is_id(v) and n != refs.STASH))
+
+        def is_old(object_id: str) -> bool:
+            return store.is_in_repository(object_id) and old.holds(object_id)
+
+        new_ids: dict[str, str] = {}
+        for object_id, commit in new_commits(store.read, tip, is_old).items():
+            parents = tuple(new_ids.get(parent, parent) for parent in commit.parents)
+            allowed = commit._replace(tree=self._allowed(commit.tree, parents), parents=parents)
+            new_ids[object_id] = self._add(commit if allowed == commit else allowed.unsigned(), object_id)
+        return new_ids
+
+    def _leave_other_refs(self, taken: Container[str | None]) -> None:
+        for name, value in self._view.last_refs.items():
+            is_own = refs.is_id(value) and value != self._view.first_refs.get(name) and name != "HEAD"
+            is_on_branch = name.startswith(ref_values.BRANCHES) and value in taken
+            if is_own and not is_on_branch and not self._store.is_in_repository(value):
+                self._plan.left_out[name] = "only the stage's HEAD becomes the branch"
 
     def _dirty_at_first(self, first_tree: str | None, tree: str) -> Iterator[str]:
         baseline = self._view.baseline

@@ -16,6 +16,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.git import ref_values, reftable
 from sandbox.core.git.reftable import Reftable
 from sandbox.core.linux.beneath import exists_plainly, open_beneath, read_regular, remove_tree
+from sandbox.core.linux.descriptors import closing_fd
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
 _LIST = ref_values.TABLES.partition("/")[2]
@@ -24,7 +25,7 @@ _LIST = ref_values.TABLES.partition("/")[2]
 class BranchWriter(ExitStack):
     def __init__(self, git_folder: int) -> None:
         super().__init__()
-        self._top, self._barrier = git_folder, DiskBarrier()
+        self._barrier = DiskBarrier()
         self._folders = {"": self._opened(git_folder, ".")}
         self._undo = ExitStack()
 
@@ -41,12 +42,8 @@ class BranchWriter(ExitStack):
             self._fill(os.open(object_id, _NEW_FILE, dir_fd=waiting), chunks, objects, 0o444)
         self._barrier.wait([waiting])
         with self._undo:
-            lock = (
-                self._lock_table
-                if exists_plainly(self._top, ref_values.TABLES.encode())
-                else self._lock_loose
-            )
-            folder, name = lock(ref, tip)
+            has_tables = exists_plainly(self._folders[""], ref_values.TABLES.encode())
+            folder, name = self._lock_table(ref, tip) if has_tables else self._lock_loose(ref, tip)
             check()
             for object_id in needed:
                 self._move_in(waiting, object_id)
@@ -65,7 +62,7 @@ class BranchWriter(ExitStack):
 
     def _lock_table(self, ref: str, tip: str) -> tuple[int, str]:
         folder, lock = self._folder("reftable"), self._lock("reftable", _LIST)
-        with open(lock, "wb", closefd=True):
+        with closing_fd(lock):
             names = read_regular(folder, _LIST, reftable.SIZE_LIMIT).split()
             last = reftable.parse(read_regular(folder, names[-1], reftable.SIZE_LIMIT)) if names else None
             update = last.last_update + 1 if last else 1
@@ -96,7 +93,7 @@ class BranchWriter(ExitStack):
         return fd
 
     def _fill(self, fd: int, chunks: Iterable[bytes], folder: int, rights: int) -> None:
-        """It gets those of the folder's rights, so a repository that a group shares stays shared."""
+        """Its mode is the folder's, masked by `rights`, so a repository that a group shares stays shared."""
         with open(fd, "wb") as file:
             file.writelines(chunks)
             file.flush()

@@ -19,8 +19,8 @@ _OPAQUE, _ORIGIN = "user.overlay.opaque", "user.overlay.origin"
 def entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
     """Each path that the layer holds or hides, with what the project has there now.
 
-    The owner is `both` for an orphan: it was copied up from the project, which has it no more, and is not
-    just what the stage deletes elsewhere.
+    An orphan was copied up from the project, which has no such path now. Either the user deleted it, and
+    its owner is `both`, or the stage renamed it: then the stage deletes a file of that size and mtime.
     """
     orphans, deleted = [], set()
     for entry in _entries(upper, project):
@@ -64,8 +64,10 @@ def _entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
         opaque = opaque or (folder != TOP and is_opaque(upper, folder))
         for path, staged in upper.children(folder):
             is_whiteout = S_ISCHR(staged.mode)
-            after = None if is_whiteout else _with_attributes(upper, path, _named(result_id, staged))
-            before = _named(carried_id, project.state(path))
+            after = (
+                None if is_whiteout else _with_attributes(upper, path, _with_content_id(result_id, staged))
+            )
+            before = _with_content_id(carried_id, project.state(path))
             before = _with_attributes(project, path, before) if after else before
             if before or after:
                 yield LedgerEntry(path, before, after)
@@ -77,17 +79,17 @@ def _entries(upper: FileTree, project: FileTree) -> Iterator[LedgerEntry]:
             staged_names = set(upper.names(folder))
             for path, state in project.readable_children(folder):
                 if split(path)[1] not in staged_names:
-                    yield LedgerEntry(path, _named(carried_id, state), None)
+                    yield LedgerEntry(path, _with_content_id(carried_id, state), None)
                     yield from _deleted_below(project, path)
 
 
 def _deleted_below(project: FileTree, folder: str) -> Iterator[LedgerEntry]:
     """What we cannot list is not deleted, and `apply` refuses to remove the folder that holds it."""
     for path, state in project.walk(folder, skip_closed=True):
-        yield LedgerEntry(path, _named(carried_id, state), None)
+        yield LedgerEntry(path, _with_content_id(carried_id, state), None)
 
 
-def _named(make_id: Callable[[int], ContentId], state: FileState | None) -> FileState | None:
+def _with_content_id(make_id: Callable[[int], ContentId], state: FileState | None) -> FileState | None:
     return state.holding(make_id(state.inode)) if state and S_ISREG(state.mode) else state
 
 

@@ -88,23 +88,14 @@ def open_stage(
 ) -> Stage:
     """`ensure_ledger` gets the last session of a stage that goes on, before the stage can change."""
     if earlier is None:
-        stage = _make(folders, session_id)
-        mode = os.stat(project).st_mode
-        with FileTree(project, 0) as tree, open(stage.first_index, "wb") as copy:
-            # The overlay's top shows the upper's mode, and passes on the upper's default ACL.
-            with FileTree(stage.upper, 0) as upper, suppress(OSError):
-                set_attributes_and_mode(upper.fileno(), tree.attributes(TOP), mode)
-            os.chmod(stage.upper, S_IMODE(mode))
-            copy.write(tree.read(index.PATH, index.SIZE_LIMIT) or b"")
-        stage.save(StageHistory(time.time(), [session_id]))
-        return stage
+        return _begin(folders, project, session_id)
     stage = require(earlier)
     if earlier.info().project != project:
         raise SandboxError(
             f"the stage of session {earlier.id} is for another project: {earlier.info().project}"
         )
     with open(locks.hold(stage.lock)):
-        history = require(earlier).history()
+        history = require(earlier).history()  # again: it may have been applied while we waited
         latest = sibling(earlier, history.sessions[-1])
         if locks.is_held(latest.lock):
             raise SandboxError(
@@ -118,6 +109,19 @@ def open_stage(
             if os.path.exists(source.first_index):
                 os.link(source.first_index, stage.first_index)
         stage.save(StageHistory(history.started, [*history.sessions, session_id]))
+    return stage
+
+
+def _begin(folders: Folders, project: str, session_id: str) -> Stage:
+    stage = _make(folders, session_id)
+    mode = os.stat(project).st_mode
+    with FileTree(project, 0) as tree, open(stage.first_index, "wb") as copy:
+        # The overlay's top shows the upper's mode, and passes on the upper's default ACL.
+        with FileTree(stage.upper, 0) as upper, suppress(OSError):
+            set_attributes_and_mode(upper.fileno(), tree.attributes(TOP), mode)
+        os.chmod(stage.upper, S_IMODE(mode))
+        copy.write(tree.read(index.PATH, index.SIZE_LIMIT) or b"")
+    stage.save(StageHistory(time.time(), [session_id]))
     return stage
 
 
