@@ -17,7 +17,7 @@ MAX_CHAIN = 8  # of aliases for aliases
 MAX_SIZE = 16384  # an alias's characters, and the arguments that follow it
 MAX_LEVELS = 64  # of folders searched for the repository
 
-Read = Callable[[str], bytes | None]
+Read = Callable[[str], bytes | None]  # a file as the sandbox sees it
 
 
 def expand_alias(command: Invocation, cwd: str, environ: dict[str, str], read: Read) -> list[Invocation]:
@@ -75,7 +75,7 @@ def _working_folder(cwd: str, changes: list[str]) -> str:
 
 def _nearest_config(folder: str, read: Read) -> bytes | None:
     for _ in range(MAX_LEVELS):
-        git_dir = _behind(os.path.join(folder, ".git"), read) or os.path.join(folder, ".git")
+        git_dir = _pointed_at(os.path.join(folder, ".git"), read) or os.path.join(folder, ".git")
         if (config := _config_in(git_dir, read)) is not None or folder == "/":
             return config
         folder = os.path.dirname(folder)
@@ -83,10 +83,10 @@ def _nearest_config(folder: str, read: Read) -> bytes | None:
 
 
 def _config_in(git_dir: str, read: Read) -> bytes | None:
-    return read(f"{_behind(f'{git_dir}/commondir', read) or git_dir}/config")
+    return read(f"{_pointed_at(f'{git_dir}/commondir', read) or git_dir}/config")
 
 
-def _behind(pointer: str, read: Read) -> str | None:
+def _pointed_at(pointer: str, read: Read) -> str | None:
     try:
         return pointers.parse(read(pointer) or b"", pointer)
     except GitFormatError:

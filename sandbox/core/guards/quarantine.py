@@ -1,4 +1,9 @@
-"""Moves out of the project what the sandbox planted and no paused call could refuse."""
+"""Moves out of the project what the sandbox planted and no paused call could refuse.
+
+A file can be harmless when it is written and become dangerous later. `x/hooks/update` is an ordinary file
+until `x` gets a HEAD, and then a push to `x` runs it. So every change that could be part of a repository
+makes a suspect, which is checked while the session runs, and once more when nothing can change it.
+"""
 
 import contextlib
 import errno
@@ -48,11 +53,9 @@ class Quarantine:
             if is_gits and change.action != "delete":
                 self._suspect(path, change.actor)
             if change.action == "rename" and (change.folder or change.exchange):
-                for source, target in [(change.path, path), (path, change.path)][
-                    : 2 if change.exchange else 1
-                ]:
-                    if self._suspects.may_be_in(source) or fold(target).endswith("/hooks"):
-                        self._suspects.add(target + "/", change.actor)
+                self._suspect_moved_folder(change.path, path, change.actor)
+                if change.exchange:
+                    self._suspect_moved_folder(path, change.path, change.actor)
         elif not self._guarded and change.action in ("create", "mkdir", "rename"):
             if not (is_gits or protection.concerns(os.path.dirname(path))):
                 return
@@ -60,6 +63,10 @@ class Quarantine:
             is_sensitive = protection.leads_to_protected(path) or protection.git_role(path)
             if is_sensitive and (change.action == "rename" or change.found):
                 self._suspects.add(path + "/", None)
+
+    def _suspect_moved_folder(self, source: str, target: str, actor: Actor) -> None:
+        if self._suspects.may_be_in(source) or fold(target).endswith("/hooks"):
+            self._suspects.add(target + "/", actor)
 
     def _suspect(self, path: str, actor: Actor | None) -> None:
         folder, name = os.path.split(path)

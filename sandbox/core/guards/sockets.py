@@ -40,7 +40,8 @@ _MSG_NAME = struct.Struct("PI")  # msg_name and msg_namelen, with which both hea
 _SOCKADDR_SIZE, _MMSGHDR_SIZE, _UIO_MAXIOV = 128, 64, 1024
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _ANY_ADDRESS_AND_PORT = (("0.0.0.0", 0), ("::", 0))
-_SupervisorLine = Channel[LookupSocket | OpenDoor]
+_GatewayChannel = Channel[GatewayToObserver]
+_SupervisorChannel = Channel[LookupSocket | OpenDoor]
 
 
 class Sockets:
@@ -56,21 +57,19 @@ class Sockets:
 
         Then `late` has a socket to the gateway that may yet start, for git's door or a granted port.
         """
-        self._late = Channel[GatewayToObserver](late[0], GatewayToObserver) if late else None
-        self._door_port, self.host_ports, has_gateway = start.door_port, start.host_ports, start.has_gateway
+        self._late = _GatewayChannel(late[0], GatewayToObserver) if late else None
+        self._door_port, self.host_ports = start.door_port, start.host_ports
         self._tell_supervisor, self._ports_told = tell, set[int]()
         self.waiting: set[int] = set()  # calls that the gateway is to answer
         self._context, self._floor_hosts = context, start.floor_hosts
-        self._supervisor = None if has_gateway else _SupervisorLine(way_out, LookupSocket | OpenDoor)
+        self._supervisor = None if start.has_gateway else _SupervisorChannel(way_out, LookupSocket | OpenDoor)
         self._not_asked_for = {LookupSocket, OpenDoor}
-        self._gateway = gateway = (
-            Channel[GatewayToObserver](way_out, GatewayToObserver) if has_gateway else None
-        )
+        self._gateway = _GatewayChannel(way_out, GatewayToObserver) if start.has_gateway else None
         self._served: frozenset[int] | None = None
         self._resolver: OfflineResolver | None = None
         self._poller = select.epoll()
-        if gateway:
-            self._poller.register(gateway, select.EPOLLIN)
+        if self._gateway:
+            self._poller.register(self._gateway, select.EPOLLIN)
 
     def handlers(self) -> dict[str, CallHandler]:
         return {
@@ -111,7 +110,7 @@ class Sockets:
 
     def _connect(self, task: Task, call: Call, raw: bytes) -> int | None:
         if _family(raw) == socket.AF_UNIX:
-            return self._reach_locally(task, raw, is_event=True)
+            return self._check_unix_socket(task, raw, is_event=True)
         if not (target := _host_and_port(raw)):
             return CONTINUE
         (host, port), actor, note = target, task.process.actor, self._context.of_call.append
@@ -122,16 +121,16 @@ class Sockets:
                 if not self._context.listener.still_waits():
                     return errno.EINTR
                 self.waiting.add(call[0])
-                self._tell(self._gateway, Leaving(call[0], _owner(task, call), host, port))
+                self._tell_gateway(self._gateway, Leaving(call[0], _port_owner(task, call), host, port))
                 return None
             note(NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor))
         elif self._late and (port == self._door_port or port in self.host_ports):
             if port == self._door_port:
                 self._ask_once(OpenDoor)
-            self._tell(self._late, _owner(task, call))
+            self._tell_gateway(self._late, _port_owner(task, call))
         elif port in (self._served or ()) or port in self.host_ports:
-            self._announce(_owner(task, call))
-        elif port == _DNS_PORT and (owner := _owner(task, call)).kind == socket.SOCK_DGRAM:
+            self._announce(_port_owner(task, call))
+        elif port == _DNS_PORT and (owner := _port_owner(task, call)).kind == socket.SOCK_DGRAM:
             self._announce(owner)
         else:
             note(NetworkEvent("connect", host, port, outcome="unconfirmed", actor=actor))
@@ -141,9 +140,9 @@ class Sockets:
         """A datagram, or the data of a TCP Fast Open, reaches its address with no `connect`."""
         for raw in recipients:
             if _family(raw) == socket.AF_UNIX:
-                if (answer := self._reach_locally(task, raw, is_event=False)) != CONTINUE:
+                if (answer := self._check_unix_socket(task, raw, is_event=False)) != CONTINUE:
                     return answer
-            elif flags & socket.MSG_FASTOPEN and _owner(task, call).kind == socket.SOCK_STREAM:
+            elif flags & socket.MSG_FASTOPEN and _port_owner(task, call).kind == socket.SOCK_STREAM:
                 return self._connect(task, call, raw)
             elif target := _host_and_port(raw, unspecified=socket.AF_INET):
                 self._note_datagram(task, call, *target)
@@ -151,7 +150,7 @@ class Sockets:
 
     def _note_datagram(self, task: Task, call: Call, host: str, port: int) -> None:
         is_local, actor = _is_loopback(host), task.process.actor
-        if (is_local and port != _DNS_PORT) or (owner := _owner(task, call)).kind == socket.SOCK_STREAM:
+        if (is_local and port != _DNS_PORT) or (owner := _port_owner(task, call)).kind == socket.SOCK_STREAM:
             return
         if is_local:
             self._announce(owner)
@@ -160,13 +159,13 @@ class Sockets:
                 NetworkEvent("connect", host, port, NO_NETWORK, outcome="blocked", actor=actor)
             )
         elif self._context.listener.still_waits():
-            self._tell(self._gateway, Datagram(actor, host, port))
+            self._tell_gateway(self._gateway, Datagram(actor, host, port))
 
     def _bind(self, task: Task, call: Call) -> int:
         """musl's resolver never connects. It binds to any port, so that call is made here to learn which."""
         if _host_and_port(self._address(task, call[4], call[5])) not in _ANY_ADDRESS_AND_PORT:
             return CONTINUE
-        with suppress(OSError), _borrow(task, call) as theirs:
+        with suppress(OSError), _copy_of_socket(task, call) as theirs:
             if theirs.family in _INTERNET and theirs.type == socket.SOCK_DGRAM:
                 theirs.bind(("", 0))
                 self._announce(PortOwner(theirs.type, theirs.getsockname()[1], task.process.actor))
@@ -175,7 +174,7 @@ class Sockets:
 
     def _announce(self, owner: PortOwner) -> None:
         if self._gateway:
-            return self._tell(self._gateway, owner)
+            return self._tell_gateway(self._gateway, owner)
         if descriptors := self._ask_once(LookupSocket):
             self._start_resolver(socket.socket(fileno=descriptors[0]))
         if self._resolver:
@@ -200,7 +199,7 @@ class Sockets:
             self._resolver = OfflineResolver(inside, self._context.batch.append, self._floor_hosts)
             self._poller.register(inside, select.EPOLLIN)
 
-    def _tell(self, gateway: Channel[GatewayToObserver], message: ObserverToGateway) -> None:
+    def _tell_gateway(self, gateway: _GatewayChannel, message: ObserverToGateway) -> None:
         if self._context.batch:
             self._context.flush()  # the recorder must know the process before the gateway names it
         with suppress(ConnectionError):  # the supervisor ends the session
@@ -219,7 +218,7 @@ class Sockets:
             found.append(self._address(task, *_MSG_NAME.unpack(header.ljust(_MSG_NAME.size, b"\0"))))
         return list(filter(None, dict.fromkeys(found)))
 
-    def _reach_locally(self, task: Task, address: bytes, is_event: bool) -> int:
+    def _check_unix_socket(self, task: Task, address: bytes, is_event: bool) -> int:
         """A guard: a read-only mount does not stop a connection to a host socket in it."""
         paths, view = self._context.paths, self._context.plan.view
         if not (raw := address[2:].partition(b"\0")[0]):
@@ -241,7 +240,7 @@ class Sockets:
     def _listen(self, task: Task, call: Call) -> int:
         """Makes the call itself, which gives both the result and the port."""
         try:
-            theirs = _borrow(task, call)
+            theirs = _copy_of_socket(task, call)
         except OSError:
             return CONTINUE
         with theirs:
@@ -281,7 +280,7 @@ def _is_loopback(host: str) -> bool:
     return host.removeprefix("::ffff:").startswith(("127.", "0.0.0.0")) or host in ("::1", "::")
 
 
-def _borrow(task: Task, call: Call) -> socket.socket:
+def _copy_of_socket(task: Task, call: Call) -> socket.socket:
     fd = pidfd_getfd(task.process.pid, call[3] & INT)
     try:
         return socket.socket(fileno=fd)
@@ -290,9 +289,9 @@ def _borrow(task: Task, call: Call) -> socket.socket:
         raise
 
 
-def _owner(task: Task, call: Call) -> PortOwner:
+def _port_owner(task: Task, call: Call) -> PortOwner:
     """Binds the socket now, as `connect` would, so that its port can stand for its process."""
-    with suppress(OSError), _borrow(task, call) as theirs:
+    with suppress(OSError), _copy_of_socket(task, call) as theirs:
         if theirs.family in _INTERNET:
             if not (local := theirs.getsockname())[1]:
                 theirs.bind(local)

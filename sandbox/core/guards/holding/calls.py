@@ -37,7 +37,7 @@ class FileCall(NamedTuple):
     act: Act
     path: str
     exists: bool
-    likely: bool
+    likely: bool  # false for a call that will fail by itself
     second: Target | None
     flags: int  # of an open; O_DIRECTORY also stands for rmdir
     mode: int  # of a file that is to be made
@@ -65,9 +65,7 @@ class HeldCalls:
             return 0
         if (root := mirrors.root_of(path)) is None or not self._may_write(call.task, root):
             return None
-        if path != root and not self._context.paths.exists(os.fsencode(root)):
-            return errno.ENOENT
-        if path == root and not self._context.paths.exists(os.fsencode(os.path.dirname(root))):
+        if not self._context.paths.exists(os.fsencode(os.path.dirname(root) if path == root else root)):
             return errno.ENOENT
         if path == root and call.act in ("link", "node"):
             return None  # nothing can be mounted on a link
@@ -83,19 +81,15 @@ class HeldCalls:
 
     def _answer_unrefused(self, call: FileCall) -> int | None:
         mirrors, path, paths = self._mirrors, call.path, self._context.paths
-        if (
-            (mirror := mirrors.by_root.get(path))
-            and mirror.is_removed
-            and call.exists
-            and call.act in ("create", "mkdir")
-        ):
+        mirror = mirrors.by_root.get(path)
+        if mirror and mirror.is_removed and call.exists and call.act in ("create", "mkdir"):
             if mirrors.is_mounted(path) and self._may_write(call.task, path):
                 mirrors.touch(mirror, path, call.task.process.actor)
                 return self._on_root(call, mirror)
         elif call.act == "rename" and call.second and call.second.folder and mirrors.holds_mounts(path):
             return errno.EXDEV
         elif call.act == "delete" and call.flags and call.exists and path in self._context.plan.pins:
-            # Inside it is busy, for the sake of a wall beneath it. On the host it goes only once that has.
+            # Inside it is a mount point, to protect a path below. The host's goes once that is empty.
             mirrors.settle_touched()
             host = HeldTree(mirrors.side.root, path)
             if host.is_empty():
@@ -146,7 +140,7 @@ class HeldCalls:
             self._context.listener.answer_with(fd, cloexec=bool(call.flags & os.O_CLOEXEC))
         finally:
             os.close(fd)
-        return 0  # which finds the call answered already
+        return 0  # the call has its answer by now, so this one is dropped
 
     def _rename(self, call: FileCall, target: Target) -> int | None:
         mirrors, ends = self._mirrors, (call.path, target.path)
@@ -158,24 +152,8 @@ class HeldCalls:
         if not self._context.paths.exists(os.fsencode(os.path.dirname(target.path))):
             return errno.ENOENT
         is_within = roots[0] == roots[1] and roots[0] not in ends
-        mode = self._context.paths.mode(os.fsencode(call.path))
-        if not is_within:
-            if target.exchange or not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
-                return errno.EXDEV
-            if not call.likely and not (
-                target.path in mirrors.by_root and mirrors.by_root[target.path].is_removed
-            ):
-                return errno.EEXIST
-            if (target.path == roots[1] and stat.S_ISLNK(mode)) or self._is_walled_config(call.path):
-                return None
-            acts: tuple[Act, Act] = ("delete", "link" if stat.S_ISLNK(mode) else "create")
-            for end, root, act in zip(ends, roots, acts, strict=True):
-                if not root and self._guard.judge(
-                    act, end, act == "delete", True, Target("", True) if act == "link" else None
-                ):
-                    return None
-                if not root and not self._context.plan.view.lets_write(end):
-                    return errno.EXDEV
+        if not is_within and (answer := self._check_crossing(call, target, roots)) != 0:
+            return answer
         sides = [mirrors.mounted(root) if root else None for root in roots]
         for end, root, mirror in zip(ends, roots, sides, strict=True):
             if root and not mirror:
@@ -189,6 +167,28 @@ class HeldCalls:
         except OSError as error:
             return error.errno or errno.EIO
 
+    def _check_crossing(self, call: FileCall, target: Target, roots: list[str | None]) -> int | None:
+        """Of a rename into or out of a copy. 0 if we can do it, else an errno, or None for the guard's."""
+        mode = self._context.paths.mode(os.fsencode(call.path))
+        is_link = stat.S_ISLNK(mode)
+        if target.exchange or not (is_link or stat.S_ISREG(mode)):
+            return errno.EXDEV
+        replaced = self._mirrors.by_root.get(target.path)
+        if not call.likely and not (replaced and replaced.is_removed):
+            return errno.EEXIST
+        if (is_link and target.path == roots[1]) or self._is_walled_config(call.path):
+            return None
+        acts: tuple[Act, Act] = ("delete", "link" if is_link else "create")
+        for end, root, act in zip((call.path, target.path), roots, acts, strict=True):
+            if root:
+                continue
+            second = Target("", symbolic=True) if act == "link" else None
+            if self._guard.judge(act, end, act == "delete", True, second):
+                return None
+            if not self._context.plan.view.lets_write(end):
+                return errno.EXDEV
+        return 0
+
     def _move(self, task: Task, ends: tuple[str, str], origin: Mirror | None, goal: Mirror | None) -> int:
         (source, target), inside = ends, self._inside
         if not self._context.listener.still_waits():
@@ -199,18 +199,18 @@ class HeldCalls:
         if goal:
             goal.copy.write(target[len(goal.root) :], content)
             goal.is_removed = False
-        elif error := (there and self._on_behalf(task, "delete", target, lambda: inside.remove(target))) or (
-            self._on_behalf(task, "create", target, lambda: inside.create(target, content))
-        ):
-            return error
+        else:
+            if there and (error := self._on_behalf(task, "delete", target, lambda: inside.remove(target))):
+                return error
+            if error := self._on_behalf(task, "create", target, lambda: inside.create(target, content)):
+                return error
+        error = 0
         if origin is None:
             error = self._on_behalf(task, "delete", source, lambda: inside.remove(source))
         elif source == origin.root:
             self._remove_root(origin)
-            error = 0
         else:
             origin.copy.remove(source[len(origin.root) :])
-            error = 0
         if goal and not goal.is_folder:
             self._mirrors.settle(goal)
         return error

@@ -19,7 +19,7 @@ class ConfigMirror(Mirror):
     def __init__(
         self, side: HostSide, root: str, configs: GitConfigs, is_skipped: Callable[[str], bool]
     ) -> None:
-        super().__init__(side, root, False, True, is_skipped)
+        super().__init__(side, root, is_folder=False, lasts=True, is_skipped=is_skipped)
         self._configs = configs
         self._keys: gitconfig.ValuesByKey = {}  # where the copy differs from the host
         self._earlier_keys: gitconfig.ValuesByKey = {}
@@ -35,7 +35,7 @@ class ConfigMirror(Mirror):
         if not self.host.status("") or (self.is_removed and self.is_touched):
             self._remove()
             return
-        host, copy = self.host.read(""), self.copy.scan(not is_final)
+        host, copy = self.host.read(""), self.copy.scan(notes_writers=not is_final)
         if copy.busy:
             return
         text, written = host.data, self.copy.read("").data
@@ -50,7 +50,7 @@ class ConfigMirror(Mirror):
         except GitFormatError as error:
             raise OSError(0, f"it is no git config ({error})") from None
         self._host_text, self._copy_text, self.is_removed = text, written, False
-        self._list(text)
+        self._update_held(text)
 
     def _publish_harmless(self, text: bytes) -> bytes:
         present = gitconfig.by_key(text)
@@ -62,27 +62,32 @@ class ConfigMirror(Mirror):
             new = gitconfig.with_values(text, harmless)
             if not harmless or gitconfig.differences(text, new) != harmless:
                 break
-            if (key := self._configs.objection(self.root, text, new)) is None:
-                with contextlib.suppress(OSError):
-                    if (status := self.host.status("")) and status.st_nlink == 1:
-                        with self._side.changing(self.root, "write"):
-                            self._configs.overwrite(self.root, new)
-                        self._keys = {
-                            key: values for key, values in self._keys.items() if key not in harmless
-                        }
-                        return new
+            if (objected := self._configs.objection(self.root, text, new)) is not None:
+                harmless.pop(objected, None)
+                continue
+            if not self._overwrite_host(new):
                 break
-            harmless.pop(key, None)
+            self._keys = {key: values for key, values in self._keys.items() if key not in harmless}
+            return new
         return text
 
-    def _list(self, text: bytes) -> None:
+    def _overwrite_host(self, text: bytes) -> bool:
+        """Not if the file has another name, which would change with it."""
+        with contextlib.suppress(OSError):
+            if (status := self.host.status("")) and status.st_nlink == 1:
+                with self._side.changing(self.root, "write"):
+                    self._configs.overwrite(self.root, text)
+                return True
+        return False
+
+    def _update_held(self, text: bytes) -> None:
         side = self._side
         if self._keys == self._earlier_keys:
             side.held.pop(self.root, None)
         elif self.root not in side.held or side.held[self.root].keys != self._keys:
-            known = side.held[self.root].keys or {} if self.root in side.held else self._earlier_keys
+            known = (side.held[self.root].keys or {}) if self.root in side.held else self._earlier_keys
             newest = [key for key in self._keys if self._keys[key] != known.get(key)] or [*self._keys, ""]
-            change = HeldChange(self.root, None, None, "", True, dict(self._keys))
+            change = HeldChange(self.root, None, None, rule="", lasts=True, keys=dict(self._keys))
             side.hold(change, None, Reason("git config", newest[0]))
 
     def _remove(self) -> None:

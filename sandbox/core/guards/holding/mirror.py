@@ -47,7 +47,9 @@ class Mirror:
         host = self._list_host()
         if not (self.is_touched or is_final) and (host.files, host.folders) == (self._base, self._folders):
             return
-        copy = TreeListing({}, set(), set()) if self.is_removed else self.copy.scan(not is_final)
+        copy = (
+            TreeListing({}, set(), set()) if self.is_removed else self.copy.scan(notes_writers=not is_final)
+        )
         self._shown.update(host.files.items())
         for name in sorted(host.folders - self._folders):
             with contextlib.suppress(OSError):
@@ -107,8 +109,11 @@ class Mirror:
 
     def _agree(self, name: str, file: HeldFile | None) -> None:
         path = self.root + name
-        self._base.update({name: file}) if file else self._base.pop(name, None)
-        if self._inherited.get(name, file) != file:
+        if file:
+            self._base[name] = file
+        else:
+            self._base.pop(name, None)
+        if self._inherited.get(name, file) != file:  # it takes back an earlier session's change
             if not self._side.is_held(path, file):
                 self._side.hold(HeldChange(path, file, file, "", self.lasts), None)
         else:

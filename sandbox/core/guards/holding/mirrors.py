@@ -32,7 +32,7 @@ MOST_MIRRORS = 500
 
 _QUIET_SECONDS = 0.03  # after a call: git removes a file and makes it again
 _BUSY_SECONDS, _IDLE_SECONDS = 0.25, 1.0  # between two looks
-_SHARE_OF_THE_TIME = 1 / 300
+_SHARE_OF_THE_TIME = 1 / 300  # the most that comparing all mirrors may take
 
 
 class Mirrors:
@@ -53,7 +53,7 @@ class Mirrors:
         self._at_launch = set(self._view.mounts)
         self._touched: dict[str, float] = {}  # when, by root, for those that have not been compared since
         self._troubles: dict[str, str] = {}
-        self._looked, self._cost, self._has_rested = monotonic(), 0.0, False
+        self._compared_at, self._cost, self._has_slept = monotonic(), 0.0, False
         for mount in list(self._view.mounts.values()):
             if mount.kind == "held":
                 self.side.placeholders.join(mount.path)
@@ -67,6 +67,7 @@ class Mirrors:
         self._at_launch.update(mount.path for mount in change.mounts)
 
     def root_of(self, path: str) -> str | None:
+        """The held file or folder that the path lies in, whether or not it has a copy yet."""
         mount, protection = self._view.at(path), self._plan.protection
         if self._hidden.pattern_for(path) or protection.is_fixed(path):
             return None
@@ -167,7 +168,7 @@ class Mirrors:
 
     def patience(self) -> float | None:
         """How long the observer may sleep, in seconds. Git's hooks matter only once a command starts."""
-        self._has_rested = True
+        self._has_slept = True
         if self._touched:
             return _QUIET_SECONDS
         if any(
@@ -178,17 +179,17 @@ class Mirrors:
 
     def tick(self) -> None:
         now = monotonic()
-        if now - self._looked > max(_BUSY_SECONDS, self._cost / _SHARE_OF_THE_TIME):
-            self._look()
+        if now - self._compared_at > max(_BUSY_SECONDS, self._cost / _SHARE_OF_THE_TIME):
+            self._compare_all()
         for root in [root for root, when in self._touched.items() if now - when > _QUIET_SECONDS]:
             self.settle(self.by_root[root])
 
     def before_exec(self) -> None:
         """A command should see the user's edits, and the outcome of the command before it."""
         self.settle_touched()
-        if self._has_rested and monotonic() - self._looked > 10 * self._cost:
-            self._look()
-            self._has_rested = False
+        if self._has_slept and monotonic() - self._compared_at > 10 * self._cost:
+            self._compare_all()
+            self._has_slept = False
 
     def settle_touched(self) -> None:
         for root in list(self._touched):
@@ -230,7 +231,7 @@ class Mirrors:
         with contextlib.suppress(OSError):
             os.rmdir(self._plan.copies)
 
-    def _look(self) -> None:
+    def _compare_all(self) -> None:
         began = monotonic()
         for root, mirror in list(self.by_root.items()):
             if root not in self._touched:
@@ -238,8 +239,8 @@ class Mirrors:
                 # The host has replaced it, and the supervisor has covered the new one read-only.
                 if not mirror.is_removed and not self.is_mounted(root) and os.path.lexists(root):
                     self.mounted(root)
-        self._looked = monotonic()
-        self._cost = min(self._looked - began, 2 * self._cost + 0.001)  # one slow look delays no others
+        self._compared_at = monotonic()
+        self._cost = min(self._compared_at - began, 2 * self._cost + 0.001)  # one slow look delays no others
 
     def _add(self, root: str, is_folder: bool) -> Mirror:
         def is_skipped(name: str) -> bool:
