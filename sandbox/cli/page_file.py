@@ -9,15 +9,21 @@ from typing import TextIO
 from sandbox.cli.streams import open_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.linux.beneath import open_beneath
+from sandbox.core.policy.project import find_project
 
 
-def write_page(name: str, projects: set[str], parts: Iterable[str]) -> None:
-    """`-` is standard output. In a project, a link or FIFO may be planted at the name or above it."""
+def write_page(name: str, sandboxed: str | None, parts: Iterable[str]) -> None:
+    """`-` is standard output.
+
+    In the project that was `sandboxed`, or the current one, a link or FIFO may lie at the name or above it.
+    """
     if name == "-":
         with open_output("utf-8") as output:
             output.writelines(parts)
         return
     path = Path(os.path.abspath(name))
+    # Outside a repository the current folder counts as a project. If `/` did, we would replace /dev/null.
+    projects = {sandboxed} | ({find_project(os.getcwd())} - {"/"})
     project = next((above for above in reversed(path.parents) if os.path.realpath(above) in projects), None)
     try:
         with _replace(project, path) if project else open(path, "w", encoding="utf-8") as file:

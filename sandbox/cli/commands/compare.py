@@ -12,7 +12,6 @@ from sandbox.cli.streams import require_output
 from sandbox.cli.typer_options import with_run_options
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.options import Options
-from sandbox.core.policy.project import find_project
 from sandbox.core.text import printable
 
 app = typer.Typer()
@@ -57,7 +56,5 @@ def compare(
     if html is not None:
         from sandbox.compare.page import render_page
 
-        write_page(
-            html, {os.path.realpath(options.project or find_project(os.getcwd()))}, [render_page(result)]
-        )
+        write_page(html, options.project and os.path.realpath(options.project), [render_page(result)])
     raise typer.Exit(0 if result.ok else 1)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -14,7 +13,6 @@ from sandbox.cli.arguments import SessionArgument, find_session
 from sandbox.cli.page_file import write_page
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
-from sandbox.core.policy.project import find_project
 from sandbox.core.text import plural, printable
 
 app = typer.Typer()
@@ -62,7 +60,7 @@ def report(
             if session is None and re.fullmatch("[0-9a-f]{12}", html):
                 print(f"sandbox: {html} is taken as the page's file, and not as a session", file=sys.stderr)
             page = render_page(reading, StretchPatches(folder))
-            write_page(html, {reading.info.project, find_project(os.getcwd())}, [page])
+            write_page(html, reading.info.project, [page])
         elif as_json:
             json.dump(reading.report(), sys.stdout, indent=1)
             print()
