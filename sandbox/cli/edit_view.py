@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from sandbox.changes.diff.review import ProgressCallback, SessionReview
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
-from sandbox.changes.restore.wording import FEW_LINES, left_lines, plan_lines
+from sandbox.changes.restore.wording import FEW_LINES, first_lines, left_lines, plan_lines
 from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
@@ -73,10 +73,8 @@ def show_left(heading: str, left: Iterable[RestoreRefusal], whole: bool = False)
 
 
 def print_some(lines: list[str], whole: bool) -> None:
-    for line in lines if whole else lines[:FEW_LINES]:
+    for line in lines if whole else first_lines(lines, FEW_LINES, "; --dry-run lists them all"):
         print(" ", printable(line))
-    if not whole and len(lines) > FEW_LINES:
-        print(f"  and {len(lines) - FEW_LINES:,} more; --dry-run lists them all")
 
 
 def ask(question: str, choices: str = "y/N") -> str:

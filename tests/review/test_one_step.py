@@ -65,3 +65,13 @@ def test_bad_input(host):
     host.run("touch a", "--stage")
     for words, why in {"0": "is staged", "9": "no checkpoint 9", "0 --to 0": "goes with none"}.items():
         assert why in host.sandbox("undo", "--only", *words.split(), "--yes", refused=True).stderr
+
+
+def test_a_files_name_cannot_add_a_line_to_the_refusal(host, robo):  # noqa: F811
+    robo("""
+name=$(printf 'a\\nforged')
+say prompt '{"text": "one"}'; echo 1 > "$name"
+say prompt '{"text": "two"}'; echo 2 > "$name"
+""")
+    host.sandbox("run", "robo", check=True)
+    assert "\n  a\\nforged: it was made then" in host.sandbox("undo", "--only", "one", "--yes").stderr

@@ -8,6 +8,7 @@ Where nobody has changed the path since, the version from before the command sim
 import os
 from collections.abc import Callable, Iterable, Mapping
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,14 +19,31 @@ from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.databases import companions_of
 from sandbox.changes.restore.draft import composed
 from sandbox.changes.restore.repositories import named_repository
+from sandbox.changes.restore.wording import first_lines
 from sandbox.changes.timeline.journal import Step
 from sandbox.changes.timeline.tail import look
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, found_id, is_file, same_content, same_essence, same_type
+from sandbox.core.errors import SandboxError
+from sandbox.core.text import printable
+
+PATHS_SHOWN = 5
+
+
+class PartialUndo(NamedTuple):
+    """The part of a session that an undo takes back."""
+
+    covers: Callable[[str], bool]
+    excised: list[LedgerEntry]  # in place of the ledger's, for the paths that others changed too
 
 
 class InseparableError(Exception):
     """The message says why, of one path."""
+
+
+def inseparable_paths(heading: str, reasons: Mapping[str, str], advice: str) -> SandboxError:
+    listed = first_lines([printable(f"{path}: {reasons[path]}") for path in sorted(reasons)], PATHS_SHOWN)
+    return SandboxError("\n".join([heading, *(f"  {line}" for line in listed), advice]), 1)
 
 
 class Excision:
@@ -35,10 +53,10 @@ class Excision:
         is_ours: Callable[[int, Step], bool],
         turns: Mapping[str, list[bool] | None],
     ) -> None:
-        """`is_ours` is given each step after its checkpoint's number.
+        """`is_ours` takes a checkpoint's number and one of its steps.
 
-        `turns` has the paths. Where a step may hold the work of both sides, it says who took turns at each by
-        the record: True is ours.
+        The keys of `turns` are the paths. A value lists who wrote the path, in order, as the record shows it:
+        True for us, False for others. It is None if no single step can hold the work of both.
         """
         self._review, self._turns = review, turns
         self._comparer = StateComparer(review.project, review.contents, False)

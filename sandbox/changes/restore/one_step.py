@@ -4,20 +4,17 @@ import os
 from collections.abc import Sequence
 
 from sandbox.changes.diff.review import SessionReview
-from sandbox.changes.restore.excising import Excision, InseparableError
+from sandbox.changes.restore.excising import Excision, InseparableError, PartialUndo, inseparable_paths
 from sandbox.changes.restore.repositories import named_repository
-from sandbox.changes.restore.subtree import CommandChanges
 from sandbox.changes.timeline import journal
 from sandbox.changes.timeline.journal import Step
 from sandbox.changes.versions.state import is_folder, same_essence
 from sandbox.changes.versions.tree import parents
 from sandbox.core.errors import SandboxError
 
-_SHOWN = 5
 
-
-def changes_after(review: SessionReview, number: int, paths: Sequence[str]) -> CommandChanges:
-    """A prompt's reach to the next prompt."""
+def changes_after(review: SessionReview, number: int, paths: Sequence[str]) -> PartialUndo:
+    """Up to the next checkpoint or, after a prompt, up to the next prompt."""
     _require_steps(review)
     every = review.timeline.checkpoints
     ends = (c.number for c in every[number + 1 :] if c.kind == "prompt" or every[number].kind != "prompt")
@@ -29,13 +26,12 @@ def changes_after(review: SessionReview, number: int, paths: Sequence[str]) -> C
     ours, theirs, needed_folders = set[str](), set[str](), set[str]()
     for checkpoint, steps in review.timeline.numbered():
         for step in steps:
-            if not same_essence(step.before, step.after) and not named_repository(
-                path := os.fsdecode(step.path)
-            ):
+            path = os.fsdecode(step.path)
+            if not same_essence(step.before, step.after) and not named_repository(path):
                 (ours if is_ours(checkpoint, step) else theirs).add(path)
     listed = {entry.path: entry for entry in review.entries}
-    others_ends = (e.origin or e.moved_to for e in review.entries if e.path in ours and is_chosen(e.path))
-    chosen = set(filter(is_chosen, ours)) | ours.intersection(others_ends)
+    rename_ends = (e.origin or e.moved_to for e in review.entries if e.path in ours and is_chosen(e.path))
+    chosen = set(filter(is_chosen, ours)) | ours.intersection(rename_ends)
     # Build output that was made anew since is no part of the mistake.
     chosen -= {path for path in chosen & theirs if path in listed and listed[path].ignored}
     for entry in review.entries:
@@ -44,22 +40,19 @@ def changes_after(review: SessionReview, number: int, paths: Sequence[str]) -> C
     chosen -= {p for p in chosen & needed_folders if p in listed and not is_folder(listed[p].before)}
 
     excision = Excision(review, is_ours, dict.fromkeys(shared := chosen & theirs))
-    excised, obstacles = [], []
+    excised, obstacles = [], {}
     for path in sorted(shared):
         try:
             excised.append(excision.entry_for(path))
         except InseparableError as error:
-            obstacles.append(f"  {path}: {error}")
+            obstacles[path] = str(error)
     if obstacles:
-        more = [f"  and {len(obstacles) - _SHOWN:,} more"] * (len(obstacles) > _SHOWN)
-        lines = [
+        raise inseparable_paths(
             f"what came after checkpoint {number} cannot be undone by itself:",
-            *obstacles[:_SHOWN],
-            *more,
-        ]
-        advice = f"choose files with --path, or take back all that came later too: undo --to {number}"
-        raise SandboxError("\n".join([*lines, advice]), 1)
-    return CommandChanges(chosen.__contains__, excised)
+            obstacles,
+            f"choose files with --path, or take back all that came later too: undo --to {number}",
+        )
+    return PartialUndo(chosen.__contains__, excised)
 
 
 def _require_steps(review: SessionReview) -> None:

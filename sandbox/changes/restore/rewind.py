@@ -11,6 +11,7 @@ from sandbox.changes.restore.one_step import changes_after
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.restore.undo import plan_undo
+from sandbox.changes.restore.wording import first_lines
 from sandbox.changes.timeline.timeline import WHOLE, CheckpointSpan
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.state import is_folder
@@ -65,8 +66,9 @@ class Restorer:
         left = {refusal.path for refusal in failed}
         lines = list(dict.fromkeys(filter(None, (_told(s) for s in plan.steps if s.path not in left))))
         if self._supervisor and len(left) < len(plan.steps):
-            more = [f"and {len(lines) - _PATHS_TOLD:,} more"] * (len(lines) > _PATHS_TOLD)
-            text = "\n".join([f"{what} Read a file again before you edit it.", *lines[:_PATHS_TOLD], *more])
+            text = "\n".join(
+                [f"{what} Read a file again before you edit it.", *first_lines(lines, _PATHS_TOLD)]
+            )
             with suppress(Disconnected):
                 self._supervisor.call(TellAgent(text))
 

@@ -1,21 +1,22 @@
 """The paths that one command and its descendants changed, if they can be undone apart from the rest."""
 
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
 from sandbox.changes.diff import actors
 from sandbox.changes.diff.review import SessionReview
-from sandbox.changes.restore.excising import Excision, InseparableError
+from sandbox.changes.restore.excising import (
+    PATHS_SHOWN,
+    Excision,
+    InseparableError,
+    PartialUndo,
+    inseparable_paths,
+)
 from sandbox.changes.timeline import journal
-from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import is_file
 from sandbox.changes.versions.tree import parents
 from sandbox.core.errors import SandboxError
 from sandbox.record.store import Store
 from sandbox.report.wording import NO_PROCESS
-
-_SHOWN = 5
 
 # The one gap in which no event is lost. A stored gap has no field for its kind, so these two sentences are
 # part of the format. Any other wording counts as a loss.
@@ -42,17 +43,12 @@ class _ChangedPaths:
         return path in self.touched or self.moved_above(path) is not None
 
 
-class CommandChanges(NamedTuple):
-    covers: Callable[[str], bool]
-    excised: list[LedgerEntry]  # in place of the ledger's, for the paths that others changed too
-
-
-def changes_of(review: SessionReview, seq: int) -> CommandChanges:
+def changes_of(review: SessionReview, seq: int) -> PartialUndo:
     family = _family(review, seq)
     ours, theirs = _ChangedPaths(), _ChangedPaths()
     turns: dict[str, list[bool]] = {}
     for operation in actors.file_operations(review.folder, review.info.project, granted=True):
-        # A late finding repeats what the process's own event says, or is left alone as a stranger's.
+        # A change that was found afterwards either repeats a process's own event, or is an outsider's.
         if not operation.late:
             (ours if (is_ours := operation.process in family) else theirs).add(operation)
             for path in filter(None, (operation.path, operation.target)):
@@ -88,7 +84,7 @@ def changes_of(review: SessionReview, seq: int) -> CommandChanges:
                 obstacles[path] = theirs.touched[path], str(error)
     if obstacles:
         raise _refusal(review, seq, obstacles)
-    return CommandChanges(lambda path: ours.covers(path) or path in linked, excised)
+    return PartialUndo(lambda path: ours.covers(path) or path in linked, excised)
 
 
 def _linked_names(review: SessionReview, ours: _ChangedPaths) -> set[str]:
@@ -102,13 +98,14 @@ def _linked_names(review: SessionReview, ours: _ChangedPaths) -> set[str]:
 
 
 def _refusal(review: SessionReview, seq: int, obstacles: dict[str, tuple[int | None, str]]) -> SandboxError:
-    lines = [f"command {seq} cannot be undone by itself, because others changed the same paths:"]
-    for path in sorted(obstacles)[:_SHOWN]:
+    reasons = dict.fromkeys(obstacles, "")
+    for path in sorted(obstacles)[:PATHS_SHOWN]:  # each command is a read of the store
         process, why = obstacles[path]
-        lines.append(f"  {path}: {why} ({review.command(process) or NO_PROCESS})")
-    lines += [f"  and {len(obstacles) - _SHOWN:,} more"] * (len(obstacles) > _SHOWN)
-    return SandboxError(
-        "\n".join([*lines, "undo those paths whole, with --path, or back to a checkpoint, with --to"]), 1
+        reasons[path] = f"{why} ({review.command(process) or NO_PROCESS})"
+    return inseparable_paths(
+        f"command {seq} cannot be undone by itself, because others changed the same paths:",
+        reasons,
+        "undo those paths whole, with --path, or back to a checkpoint, with --to",
     )
 
 

@@ -1,9 +1,10 @@
 """A plan and its refusals as JSON, or as lines of text which are not yet escaped for a terminal."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from stat import S_IMODE
 
 from sandbox.changes.diff.review import SessionReview
+from sandbox.changes.restore.ordering import stays_in_place
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.versions.state import is_folder, is_merged_text
@@ -57,6 +58,12 @@ def plan_as_json(
     }
 
 
+def first_lines(lines: Sequence[str], limit: int, hint: str = "") -> list[str]:
+    """At most `limit`, and then one that counts the rest."""
+    more = [f"and {len(lines) - limit:,} more{hint}"] if len(lines) > limit else []
+    return [*lines[:limit], *more]
+
+
 def left_lines(left: Iterable[RestoreRefusal], whole: bool = False) -> list[str]:
     """Paths in one repository's folder that are left for the same reason make one line."""
     groups: dict[tuple[str, str], set[str]] = {}
@@ -78,5 +85,4 @@ def _verb(step: RestoreStep, verbs: tuple[str, ...]) -> str:
         return verbs[0] if wanted else "remove"
     if is_merged_text(wanted):
         return verbs[-1]
-    only_mode = step.link_to == step.path or (is_folder(current) and is_folder(wanted))
-    return f"mode {S_IMODE(wanted.mode):03o}" if only_mode else verbs[1]
+    return f"mode {S_IMODE(wanted.mode):03o}" if stays_in_place(step) else verbs[1]
