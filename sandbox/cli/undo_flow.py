@@ -7,7 +7,7 @@ from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import one_step, runner, subtree
 from sandbox.changes.restore.held import plan_unapply, waiting_in
 from sandbox.changes.restore.plan import RestoreRefusal
-from sandbox.changes.restore.rewind import Restorer, options_of
+from sandbox.changes.restore.rewind import Restorer, is_undone, options_of
 from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.restore.wording import plan_as_json
 from sandbox.changes.versions import transactions
@@ -40,7 +40,7 @@ def undo(
         return 0
     options = options_of(review, paths, force, process, only)
     is_partial = (process, only) != (None, None)
-    if is_partial and not as_json and _is_undone(review, options):
+    if is_partial and not as_json and is_undone(review, options):
         print(f"Nothing to undo in {review.title}: that is already undone.")
         return 0
     strangers: list[RestoreRefusal] = []
@@ -113,14 +113,6 @@ def undo(
         print(f"Still held: {plural(len(held), 'change')}. To drop them: sandbox discard {session}")
     saved_nothing = strangers and review.info.observe in ("basic", "light")
     return INCOMPLETE if left or saved_nothing else 0
-
-
-def _is_undone(review: SessionReview, options: list[str]) -> bool:
-    """By that very command. Its lines are gone, so a second try would blame whatever came after them."""
-    standing = transactions.without_round_trips(transactions.every(review.folder))
-    return any(
-        t.kind == "undo" and t.finished and not t.partial and list(t.options) == options for t in standing
-    )
 
 
 def _heading(review: SessionReview, redo: bool, only: int | None) -> str:

@@ -67,6 +67,18 @@ def test_bad_input(host):
         assert why in host.sandbox("undo", "--only", *words.split(), "--yes", refused=True).stderr
 
 
+def test_the_api_takes_a_step_back_only_once(host, robo):  # noqa: F811
+    write(host.project / "f", "a\n")
+    robo("""
+say prompt '{"text": "one"}'; echo x >> f
+say prompt '{"text": "two"}'; echo x >> f
+""")
+    host.sandbox("run", "robo", check=True)
+    for _ in range(2):
+        assert latest(host).undo_only("one") == {}
+        assert (host.project / "f").read_text() == "a\nx\n"
+
+
 def test_a_files_name_cannot_add_a_line_to_the_refusal(host, robo):  # noqa: F811
     robo("""
 name=$(printf 'a\\nforged')

@@ -87,6 +87,14 @@ def options_of(
     return words + ["--process", str(process)] * (process is not None) + ["--force"] * force
 
 
+def is_undone(review: SessionReview, options: list[str]) -> bool:
+    """By a partial undo with the same options. A second one would take out lines that came later."""
+    standing = transactions.without_round_trips(transactions.every(review.folder))
+    return any(
+        t.kind == "undo" and t.finished and not t.partial and list(t.options) == options for t in standing
+    )
+
+
 def _told(step: RestoreStep) -> str | None:
     if repository := named_repository(step.path):
         return f"reverted: the repository {repository[:200]!r}"
@@ -148,11 +156,13 @@ def undo_only(folder: SessionFolder, checkpoint: int, paths: Sequence[str] = ())
     with SessionReview(folder) as review:
         restorer = Restorer(review, None)
         runner.settle_earlier(review)
+        if is_undone(review, options := options_of(review, paths, False, only=checkpoint)):
+            return []
         is_chosen, excised = changes_after(review, checkpoint, paths)
         plan = plan_undo(review, is_chosen, False, excised)
         if plan.refusals or not plan.steps:
             return plan.refusals
-        return restorer.undo(plan, options_of(review, paths, False, only=checkpoint))
+        return restorer.undo(plan, options)
 
 
 def rewind(
