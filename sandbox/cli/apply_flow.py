@@ -1,7 +1,7 @@
 """The dialogue of `apply`: choice, protected paths, conflicts, plan, question, outcome."""
 
 import os
-import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sandbox.changes.diff.patch import NoPatchError, Patcher
@@ -12,26 +12,37 @@ from sandbox.changes.restore.wording import plan_as_json
 from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import parents, split
-from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left, show_plan
+from sandbox.cli.edit_view import (
+    INCOMPLETE,
+    ask,
+    ask_to_apply,
+    confirm,
+    finish_earlier,
+    print_some,
+    show_left,
+    show_patch,
+    show_plan,
+)
 from sandbox.cli.json_output import print_json
-from sandbox.cli.pager import shown
-from sandbox.cli.undo_flow import finish_earlier
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.reasons import FLOOR_FILE
-from sandbox.core.text import plural, printable
+from sandbox.core.text import plural
 
 _VERBS = ("create", "update", "merge")
 
 
 class ApplyOptions(NamedTuple):
-    paths: list[str]
-    interactive: bool
-    protected: bool
-    skip_conflicts: bool
-    force: bool
-    yes: bool
-    dry_run: bool
-    as_json: bool
+    paths: Sequence[str] = ()
+    interactive: bool = False
+    protected: bool = False
+    skip_conflicts: bool = False
+    force: bool = False
+    yes: bool = False
+    dry_run: bool = False
+    as_json: bool = False
+
+    def stops_at_conflicts(self, plan: RestorePlan) -> bool:
+        return bool(plan.refusals) and not (self.skip_conflicts or self.force)
 
 
 def apply(review: SessionReview, options: ApplyOptions) -> int:
@@ -61,7 +72,7 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     if plan.refusals and os.path.lexists(f"{review.info.project}/.git"):
         branch = f"sandbox apply {review.folder.id} --branch NAME"
         print(f"To resolve them in git, commit what the project has, then: {branch} && git merge NAME")
-    if plan.refusals and not (options.skip_conflicts or options.force):
+    if options.stops_at_conflicts(plan):
         advice = "--skip-conflicts applies the rest, and --force overwrites the project's versions"
         raise SandboxError(f"nothing was written; {advice}", INCOMPLETE)
     if options.dry_run:
@@ -76,7 +87,9 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
         print(f"Applied {applied}. To take this back: sandbox undo {review.folder.id}")
     else:
         print("Nothing was applied.")
-    _conclude(review, staged)
+    if waiting := staged.close_if_done():
+        discard = f"sandbox discard {review.folder.id}"
+        print(f"Still in the stage: {plural(waiting, 'path')}. To drop it: {discard}")
     return INCOMPLETE if failed or plan.refusals or barred or (declined and options.yes) else 0
 
 
@@ -85,14 +98,7 @@ def print_plan(
 ) -> int:
     """As JSON. Returns the exit status of a dry run."""
     print_json(plan_as_json(plan, _VERBS, left) | {"protected": protected})
-    return INCOMPLETE if plan.refusals and not (options.skip_conflicts or options.force) else 0
-
-
-def _conclude(review: SessionReview, staged: ClaimedStage) -> None:
-    if waiting := staged.close_if_done():
-        print(
-            f"Still in the stage: {plural(waiting, 'path')}. To drop it: sandbox discard {review.folder.id}"
-        )
+    return INCOMPLETE if options.stops_at_conflicts(plan) else 0
 
 
 def _declined(
@@ -111,7 +117,7 @@ def _declined(
         return set(rules)
     for entry in chosen:
         if entry.path in rules:
-            _show_patch(review, Patcher(review, binary=False), entry)
+            _show_change(review, Patcher(review, binary=False), entry)
     return set() if ask("Apply these protected paths too?") == "y" else set(rules)
 
 
@@ -131,10 +137,10 @@ def _pick(review: SessionReview, entries: list[LedgerEntry]) -> set[str]:
     for name, group in groups.items():
         if answer != "a":
             if len(group) == 1:
-                _show_patch(review, patcher, group[0])
+                _show_change(review, patcher, group[0])
             what = group[0].change().change if len(group) == 1 else plural(len(group), "path")
             name += "/" * (len(group) > 1 or is_folder(group[0].after or group[0].before))
-            answer = ask(f"Apply {printable(name)} ({what})?", "y/N, a: all the rest, q: none of the rest")
+            answer = ask_to_apply(f"{name} ({what})")
         if answer == "q":
             break
         if answer in ("y", "a"):
@@ -142,11 +148,10 @@ def _pick(review: SessionReview, entries: list[LedgerEntry]) -> set[str]:
     return picked
 
 
-def _show_patch(review: SessionReview, patcher: Patcher, entry: LedgerEntry) -> None:
+def _show_change(review: SessionReview, patcher: Patcher, entry: LedgerEntry) -> None:
     try:
         lines = [] if entry.moved_to else list(patcher.lines(entry))
     except NoPatchError as missing:
         lines = [f"{missing}\n".encode()]
     review.rest()
-    for line in shown(lines, colour=sys.stdout.isatty()):
-        print(line)
+    show_patch(lines)

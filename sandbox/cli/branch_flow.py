@@ -4,15 +4,17 @@ from sandbox.changes.branching.branch import make_branch
 from sandbox.changes.branching.plan import PROTECTED
 from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore.apply import has_direct_changes
+from sandbox.cli.apply_flow import ApplyOptions
 from sandbox.cli.edit_view import INCOMPLETE, print_some
 from sandbox.cli.json_output import print_json
 from sandbox.core.text import plural, printable
 
 
-def apply(review: SessionReview, name: str, protected: bool, dry_run: bool, as_json: bool) -> int:
+def apply(review: SessionReview, name: str, options: ApplyOptions) -> int:
     """Returns the exit status."""
-    plan, keeps_stage = make_branch(review, name, protected, dry_run)
-    if as_json:
+    dry_run = options.dry_run
+    plan, keeps_stage = make_branch(review, name, options.protected, dry_run)
+    if options.as_json:
         commits = [
             {"id": each.id, "subject": each.subject, "rewritten": each.is_rewritten} for each in plan.commits
         ]

@@ -10,7 +10,7 @@ from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import split
 from sandbox.cli.json_output import print_json
-from sandbox.cli.pager import page, shown
+from sandbox.cli.pager import page, patch_lines
 from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.text import files_and_folders, plural, printable
 
@@ -19,7 +19,14 @@ _WIDEST_COLUMN = 50
 
 
 def print_diff(
-    review: SessionReview, paths: list[str], ignored: bool, git: bool, stat: bool, pager: bool, as_json: bool
+    review: SessionReview,
+    paths: list[str],
+    *,
+    ignored: bool,
+    git: bool,
+    stat: bool,
+    pager: bool,
+    as_json: bool,
 ) -> None:
     is_chosen = review.selection(paths)
     changed = [e for e in review.entries if e.changed and not e.moved_to]
@@ -34,7 +41,7 @@ def print_diff(
     elif stat:
         page(_table(review, entries), pager)
     elif sys.stdout.isatty():
-        page(shown(_patch(review, entries, notes, binary=False)), pager)
+        page(patch_lines(_patch(review, entries, notes, binary=False)), pager)
     else:
         sys.stdout.buffer.writelines(_patch(review, entries, notes, binary=True))
     sys.stdout.flush()

@@ -5,11 +5,17 @@ import sys
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.held import HeldOffer, OfferedChange, discard_held, waiting_in
 from sandbox.cli.apply_flow import ApplyOptions, print_plan
-from sandbox.cli.edit_view import INCOMPLETE, ask, confirm, print_some, show_left
-from sandbox.cli.pager import shown
-from sandbox.cli.undo_flow import finish_earlier
+from sandbox.cli.edit_view import (
+    INCOMPLETE,
+    ask_to_apply,
+    confirm,
+    finish_earlier,
+    print_some,
+    show_left,
+    show_patch,
+)
 from sandbox.core.errors import SandboxError
-from sandbox.core.text import plural, printable
+from sandbox.core.text import plural
 from sandbox.report.wording import held_name
 from sandbox.session.held import sessions_holding
 
@@ -35,7 +41,7 @@ def apply(review: SessionReview, options: ApplyOptions) -> int:
     plan = offer.plan(chosen, options.force)
     review.rest()
     show_left("Conflicts:", plan.refusals, whole=True)
-    if plan.refusals and not (options.skip_conflicts or options.force):
+    if options.stops_at_conflicts(plan):
         advice = "--skip-conflicts applies the rest, and --force overwrites the host's versions"
         raise SandboxError(f"nothing was written; {advice}", INCOMPLETE)
     if options.dry_run:
@@ -66,13 +72,13 @@ def discard(review: SessionReview, yes: bool) -> None:
 def _show(offered: list[OfferedChange], asks: bool) -> list[OfferedChange]:
     chosen, answer = [], "" if asks else "a"
     for each in offered:
-        for line in shown(each.patch(), colour=sys.stdout.isatty()):
-            print(line)
+        show_patch(each.patch())
         if answer != "a":
-            answer = ask(f"Apply {printable(each.path)}?", "y/N, a: all the rest, q: none of the rest")
+            answer = ask_to_apply(each.path)
         if answer == "q":
             break
-        chosen += [each] * (answer in ("y", "a"))
+        if answer in ("y", "a"):
+            chosen.append(each)
     sys.stdout.flush()  # what cannot be shown is not applied
     return chosen
 

@@ -15,12 +15,16 @@ _HEADING, _ADDED, _REMOVED, _RANGE = "1", "32", "31", "36"
 _COLOURS = {"+": _ADDED, "-": _REMOVED, "@": _RANGE, " ": "", "\\": ""}
 
 
-def shown(patch: Iterable[bytes], colour: bool = True) -> Iterable[str]:
+def printable_with_tabs(line: str) -> str:
+    return "\t".join(map(printable, line.split("\t")))
+
+
+def patch_lines(patch: Iterable[bytes], colour: bool = True) -> Iterable[str]:
     """A patch's lines as a terminal may see them."""
     plain = not colour or bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
     in_header = True
     for raw in patch:
-        line = "\t".join(map(printable, os.fsdecode(raw).removesuffix("\n").split("\t")))
+        line = printable_with_tabs(os.fsdecode(raw).removesuffix("\n"))
         in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
         code = "" if plain else _HEADING if in_header else _COLOURS.get(line[:1], "")
         yield f"\x1b[{code}m{line}\x1b[m" if code else line

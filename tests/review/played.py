@@ -10,7 +10,7 @@ from sandbox.changes.diff.closing_inputs import ClosingInputs
 from sandbox.changes.restore.rewind import restoring
 from sandbox.changes.timeline.timeline import CheckpointSpan
 from sandbox.changes.timeline.tracker import Tracker
-from sandbox.cli.undo_flow import undo
+from sandbox.cli.undo_flow import UndoOptions, undo
 from sandbox.core.folders import Folders
 from sandbox.core.guards.saving import Saving
 from sandbox.core.guards.watches import Watches
@@ -113,4 +113,4 @@ def _ctime(path):
 
 def run_undo(folder, redo=False, progress=lambda *_: None, to=0, force=False):
     with restoring(folder, CheckpointSpan(to), progress) as (review, _):
-        return undo(review, [], None, redo, force=force, yes=True, dry_run=False)
+        return undo(review, UndoOptions(redo=redo, force=force, yes=True))

@@ -29,7 +29,7 @@ DYING_REWIND = """
 import itertools, os, sys
 from sandbox.changes.restore.rewind import restoring
 from sandbox.changes.timeline.timeline import CheckpointSpan
-from sandbox.cli.undo_flow import undo
+from sandbox.cli.undo_flow import UndoOptions, undo
 from sandbox.record.sessions import SessionFolder
 
 reports = itertools.count()
@@ -40,7 +40,7 @@ def progress(label, *_):
 
 folder, span = SessionFolder(sys.argv[1]), CheckpointSpan(int(sys.argv[2]))
 with restoring(folder, span, progress) as (review, supervisor):
-    undo(review, [], None, False, False, True, False, supervisor)
+    undo(review, UndoOptions(yes=True), supervisor)
 """
 
 

@@ -16,6 +16,7 @@ from sandbox.changes.restore.undo import plan_redo, plan_undo
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.state import FileState
 from sandbox.changes.versions.transactions import RestoreStep
+from sandbox.cli.apply_flow import ApplyOptions, apply
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.record import sessions
@@ -133,13 +134,9 @@ def test_a_redo_that_was_cut_short_is_gone_on_with(host):
 
 
 def test_an_apply_that_was_killed_and_discarded_is_taken_back(host):
-    from sandbox.cli.apply_flow import ApplyOptions, apply
-
     def apply_all(folder, progress):
         with SessionReview(folder, progress) as review:
-            return apply(
-                review, ApplyOptions([], False, False, False, False, yes=True, dry_run=False, as_json=False)
-            )
+            return apply(review, ApplyOptions(yes=True))
 
     write(host.project / "a", "old\n")
     before = exactly(host.project)

@@ -14,7 +14,7 @@ from sandbox.changes.restore.undo import plan_undo
 from sandbox.changes.stage import overlay, stages
 from sandbox.changes.versions import ledger
 from sandbox.changes.versions.file_slice import FileSlice
-from sandbox.cli.undo_flow import undo
+from sandbox.cli.undo_flow import UndoOptions, undo
 from sandbox.core.folders import Folders
 from sandbox.core.ipc.events import FileEvent, Gap
 from sandbox.record import sessions
@@ -84,7 +84,7 @@ def test_a_file_that_cannot_be_looked_at_is_neither_deleted_nor_left_out(host, l
 
     (host.project / "src").chmod(0o755)
     with SessionReview(folder) as review:
-        assert undo(review, ["src/old"], None, False, force=True, yes=True, dry_run=False) == 0
+        assert undo(review, UndoOptions(["src/old"], force=True, yes=True)) == 0
     assert (host.project / "src/old").read_text() == "old\n"
 
 
@@ -137,7 +137,7 @@ def test_a_file_is_never_restored_in_part(host, monkeypatch):
 
     with SessionReview(folder) as review:
         monkeypatch.setattr(FileSlice, "copy_to", shrinking)
-        assert undo(review, [], None, False, force=False, yes=True, dry_run=False) == 1
+        assert undo(review, UndoOptions(yes=True)) == 1
     assert (host.project / "a").read_text() == "new\n"
 
 

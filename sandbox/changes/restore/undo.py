@@ -35,6 +35,12 @@ def plan_undo(
     return _plan_back(review, entries, is_chosen, force)
 
 
+def without_originals(review: SessionReview, is_chosen: Callable[[str], bool]) -> list[RestoreRefusal]:
+    """The paths that no plan takes, because no process of the session was seen to change them."""
+    unknown = (entry for entry in review.entries if entry.owner == "unknown" and is_chosen(entry.path))
+    return [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
+
+
 def _staged_entries(review: SessionReview, force: bool) -> list[LedgerEntry]:
     """What was applied, and what it wrote to granted folders, which no stage covers."""
     applied = [entry for entry in transactions.standing(review.folder) if not is_outside(entry.path)]

@@ -60,13 +60,21 @@ def diff(
     """Show what a session changed, as a patch that `git apply` takes."""
     from sandbox.changes.timeline.timeline import Timeline
     from sandbox.cli.diff_view import print_diff
-    from sandbox.cli.edit_view import opened, opened_since
+    from sandbox.cli.opening import opened, opened_since
 
     _refuse_beside_since(since, {"SESSION": session, "--from": first, "--to": last})
     folder = find_session(session if since is None else since)
     opening = opened(folder, Timeline(folder).span(first, last)) if since is None else opened_since(folder)
     with opening as review:
-        print_diff(review, paths or [], ignored or everything, everything, stat, not no_pager, as_json)
+        print_diff(
+            review,
+            paths or [],
+            ignored=ignored or everything,
+            git=everything,
+            stat=stat,
+            pager=not no_pager,
+            as_json=as_json,
+        )
 
 
 @app.command()
@@ -98,7 +106,7 @@ def undo(
     from sandbox.changes.timeline.timeline import Timeline
     from sandbox.changes.versions.transactions import session_to_redo
     from sandbox.cli import undo_flow
-    from sandbox.cli.edit_view import opened_since, progress_line
+    from sandbox.cli.opening import opened_since, progress_line
 
     if bool(paths) + (process is not None) + redo > 1:
         raise SandboxError("give only one of --path, --process and --redo")
@@ -114,20 +122,29 @@ def undo(
     _require_dry_run(as_json, dry_run)
     require_output()
     folder = find_session(session if since is None else since, sys.stderr if as_json else sys.stdout)
+    options = undo_flow.UndoOptions(
+        paths=paths or [],
+        process=process,
+        redo=redo,
+        applied=applied,
+        force=force,
+        yes=yes,
+        dry_run=dry_run,
+        as_json=as_json,
+    )
     if since is not None and not redo:
         with opened_since(folder) as review:
-            status = undo_flow.undo(review, paths or [], None, False, force, yes, dry_run, as_json=as_json)
+            status = undo_flow.undo(review, options)
         raise typer.Exit(status)
     folder = session_to_redo(folder) if redo else folder
     span = span_to_redo(folder) if redo else Timeline(folder).span(to, None)
     with (
         progress_line() as meter,
-        restoring(folder, span, meter, redo or to is not None) as (review, supervisor),
+        restoring(folder, span, meter, may_pause=redo or to is not None) as (review, supervisor),
     ):
-        step = None if only is None else review.timeline.find(only).number
-        status = undo_flow.undo(
-            review, paths or [], process, redo, force, yes, dry_run, supervisor, applied, as_json, step
-        )
+        if only is not None:
+            options = options._replace(only=review.timeline.find(only).number)
+        status = undo_flow.undo(review, options, supervisor)
     raise typer.Exit(status)
 
 
@@ -160,10 +177,17 @@ def apply(
     """Write a staged session's changes to the project or, with --protected, any session's held ones."""
     from sandbox.changes.restore.held import waiting_in
     from sandbox.cli import apply_flow, held_flow
-    from sandbox.cli.edit_view import opened
+    from sandbox.cli.opening import opened
 
     options = apply_flow.ApplyOptions(
-        paths or [], interactive, protected, skip_conflicts, force, yes, dry_run, as_json
+        paths=paths or [],
+        interactive=interactive,
+        protected=protected,
+        skip_conflicts=skip_conflicts,
+        force=force,
+        yes=yes,
+        dry_run=dry_run,
+        as_json=as_json,
     )
     _require_dry_run(as_json, dry_run)
     if as_json and interactive:
@@ -175,7 +199,7 @@ def apply(
         if branch is not None:
             from sandbox.cli import branch_flow
 
-            status = branch_flow.apply(review, branch, protected, dry_run, as_json)
+            status = branch_flow.apply(review, branch, options)
         else:
             status = (held_flow if waiting_in(review.folder) else apply_flow).apply(review, options)
     raise typer.Exit(status)
@@ -188,7 +212,8 @@ def discard(session: StageArgument = None, yes: YesOption = False) -> None:
     from sandbox.changes.restore.held import waiting_in
     from sandbox.changes.stage import stages
     from sandbox.cli import held_flow
-    from sandbox.cli.edit_view import confirm, opened
+    from sandbox.cli.edit_view import confirm
+    from sandbox.cli.opening import opened
 
     if waiting_in(folder := find_unapplied(session)):
         require_output()

@@ -70,7 +70,7 @@ def _cells(version: "SavedVersion") -> dict[str, str]:
 def _print_content(content: "Content") -> None:
     """Byte for byte into a pipe or a file, and as inert text on a terminal."""
     from sandbox.changes.diff import lines
-    from sandbox.cli.pager import page
+    from sandbox.cli.pager import page, printable_with_tabs
 
     if not sys.stdout.isatty():
         sys.stdout.buffer.writelines(content.chunks())
@@ -78,4 +78,4 @@ def _print_content(content: "Content") -> None:
         raise SandboxError("that version is binary or too large for a terminal; redirect it with `> FILE`")
     else:
         rows = os.fsdecode(data).removesuffix("\n").split("\n") if data else []
-        page("\t".join(map(printable, row.split("\t"))) for row in rows)
+        page(map(printable_with_tabs, rows))
