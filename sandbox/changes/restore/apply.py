@@ -49,10 +49,10 @@ class ClaimedStage:
         return [e for e in self._staged if e.changed and not has_landed(e, written.get(e.path))]
 
     def rule_for(self, entry: LedgerEntry) -> str | None:
-        return self.rule_at(entry.path, entry.after is not None and S_ISLNK(entry.after.mode))
+        return self.rule_at(entry.path, _becomes_link(entry))
 
     def is_barred(self, entry: LedgerEntry) -> bool:
-        return self.is_barred_at(entry.path, entry.after is not None and S_ISLNK(entry.after.mode))
+        return self.is_barred_at(entry.path, _becomes_link(entry))
 
     def is_barred_at(self, inside: str, is_link: bool) -> bool:
         """The team's floor protects it, so no yes applies it."""
@@ -101,7 +101,9 @@ class ClaimedStage:
         ]
         with StageBases(review, self.stage) as bases:
             reconcile = partial(merge_with_project, bases=bases)
-            return plan_whole(review, requests, force, None, self.stage.history().started, reconcile)
+            return plan_whole(
+                review, requests, force, since=self.stage.history().started, reconcile=reconcile
+            )
 
     def carry_out(self, plan: RestorePlan) -> list[RestoreRefusal]:
         project = self._review.info.project
@@ -121,7 +123,7 @@ class ClaimedStage:
             visitor.end()
 
     def without(self, chosen: list[LedgerEntry], declined: set[str]) -> list[LedgerEntry]:
-        """Also without what lies in a folder that is not made, or holds a file that is not deleted."""
+        """Also drops what lies in a declined folder, and the removal of a folder in which a file stays."""
         by_path = {entry.path: entry for entry in chosen}
         unmade = {path for path in declined if not is_folder(by_path[path].before)}
         holders = {p for path in declined if by_path[path].before for p in parents(path)}
@@ -176,6 +178,10 @@ def has_direct_changes(folder: SessionFolder) -> bool:
     with suppress(OSError, SandboxError):
         return any(is_outside(e.path) and e.changed for batch in ledger.read_batches(folder) for e in batch)
     return False
+
+
+def _becomes_link(entry: LedgerEntry) -> bool:
+    return entry.after is not None and S_ISLNK(entry.after.mode)
 
 
 def _latest(folder: SessionFolder, staged: stages.Stage) -> SessionFolder:

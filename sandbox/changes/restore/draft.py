@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.comparing import StateComparer
-from sandbox.changes.restore.plan import RestoreRequest, RestoreUnit, is_in_place
+from sandbox.changes.restore.plan import RestoreRequest, RestoreUnit, is_as_expected, is_in_place
 from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import Composition, FileState, composed_id, is_file, is_folder
@@ -45,8 +45,8 @@ class RestoreDraft:
         self.review, self.project, self.comparer, self.is_undo = review, review.project, comparer, is_undo
         self.requests = {request.path: request for request in requests}
         self.span = span
-        self._strangers = {entry.path for entry in span.entries if entry.owner == "unknown"}
-        self._leaders: dict[str, str] = {}  # a forest, with one tree for each unit
+        self._changed_by_others = {entry.path for entry in span.entries if entry.owner == "unknown"}
+        self._leaders: dict[str, str] = {}  # a union-find forest, with one tree for each unit
         self._what: dict[str, str] = {}
 
     def now(self, path: str) -> FileState | None:
@@ -86,13 +86,12 @@ class RestoreDraft:
         request = self.requests.get(path)
         if request is None:
             now = self.now(path)
-            return not is_folder(now) and (path in self._strangers or bool(now and now.mtime >= since * 1e9))
+            return not is_folder(now) and (
+                path in self._changed_by_others or bool(now and now.mtime >= since * 1e9)
+            )
         if is_in_place(request, self.comparer) or all(map(is_folder, self.states(path))):
             return False
-        return bool(request.doubt) or not (
-            self.comparer.holds(path, request.expected, request.wanted)
-            or (request.is_index and self.comparer.is_refreshed(path, request.expected))
-        )
+        return bool(request.doubt) or not is_as_expected(request, self.comparer)
 
     def veto(self, paths: Iterable[str], reason: str) -> None:
         for path in paths:
@@ -138,7 +137,7 @@ class RestoreDraft:
         return [path, *made]
 
     def join(self, paths: Iterable[str], what: str) -> None:
-        """Into one unit. One that takes in another keeps the word that it was given first."""
+        """Makes them one unit. `what` describes it, unless one of them is in a unit already."""
         leaders = {self._leader(path) for path in paths}
         if leaders:
             first = min(leaders)

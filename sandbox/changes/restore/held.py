@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from stat import S_IFDIR, S_IFLNK, S_IFREG
 from typing import Literal, NamedTuple
 
@@ -12,7 +13,7 @@ from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.draft import composed
-from sandbox.changes.restore.plan import RestorePlan, RestorePlanner, RestoreRefusal, RestoreRequest
+from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest, plan_restore
 from sandbox.changes.versions import transactions
 from sandbox.changes.versions.state import NO_CONTENT, FileState, is_file, is_folder
 from sandbox.changes.versions.tree import TOP, parents
@@ -67,9 +68,7 @@ class HeldOffer:
         requests = {offered.path: self._request(offered) for offered in chosen}
         for offered in chosen:
             requests |= {request.path: request for request in self._folders_for(offered, requests)}
-        planner = RestorePlanner(self._comparer, force, self._review.progress)
-        planner.consider(requests.values())
-        return planner.finish({})
+        return plan_restore(requests.values(), {}, self._comparer, force, self._review.progress)
 
     def carry_out(self, chosen: list[OfferedChange], plan: RestorePlan) -> list[RestoreRefusal]:
         """Returns the steps that it had to leave. The caller has claimed the session."""
@@ -84,7 +83,7 @@ class HeldOffer:
         for common_dir, files in accepted.items():
             KnownContent(self._review.folder.state_folder, common_dir).accept(files)
         paths = {offered.change.path for offered in taken}
-        _settle(self._review.folder, "applied", paths.__contains__)
+        _set_fate(self._review.folder, "applied", paths.__contains__)
         return failed
 
     def _offered(self, change: HeldChange) -> OfferedChange:
@@ -110,11 +109,9 @@ class HeldOffer:
         return OfferedChange(change, old, new, present not in (change.before, change.after))
 
     def _content(self, file: HeldFile) -> bytes:
-        try:
+        with suppress(FileNotFoundError):
             if sha256(data := self._waiting.content(file)).hexdigest() == file.digest:
                 return data
-        except FileNotFoundError:
-            pass
         raise SandboxError(f"{self._waiting.folder} is damaged; `sandbox discard` drops what it holds")
 
     def _request(self, offered: OfferedChange) -> RestoreRequest:
@@ -147,7 +144,7 @@ class HeldOffer:
             is_in_root = reason.kind == "protected" and within(
                 os.path.normpath(f"{project}/{folder}"), reason.pattern
             )
-            if offered.new.mode and not offered.change.keys and not (now and not request):
+            if offered.new.mode and not offered.change.keys and (request or not now):
                 doubt = request.doubt if request else None
                 wanted = now if is_folder(now) else self._blank(S_IFDIR | 0o755)
                 yield RestoreRequest(folder, now, wanted, doubt=doubt)
@@ -171,8 +168,7 @@ def plan_unapply(review: SessionReview, force: bool) -> RestorePlan:
     if not first:
         raise SandboxError(f"nothing of session {review.folder.id} was applied")
     comparer = StateComparer(review.project, review.contents, knows_attributes=False)
-    (planner := RestorePlanner(comparer, force, review.progress)).consider(first.values())
-    return planner.finish({})
+    return plan_restore(first.values(), {}, comparer, force, review.progress)
 
 
 def waiting_in(folder: SessionFolder) -> list[HeldChange]:
@@ -181,10 +177,10 @@ def waiting_in(folder: SessionFolder) -> list[HeldChange]:
 
 def discard_held(folder: SessionFolder) -> None:
     """The caller has claimed the session."""
-    _settle(folder, "discarded", lambda _: True)
+    _set_fate(folder, "discarded", lambda _: True)
 
 
-def _settle(
+def _set_fate(
     folder: SessionFolder, fate: Literal["applied", "discarded"], is_meant: Callable[[str], bool]
 ) -> None:
     """A hook that a later session changed again has an entry in each. A yes to one ends the earlier ones."""

@@ -1,4 +1,11 @@
-"""Works out how to take paths from one state to another, and which must be left. It changes nothing."""
+"""Works out how to take paths from one state to another, and which must be left. It changes nothing.
+
+A request says what a path should hold now, and what it is to hold. It becomes a step if the first is true and
+the second is to be had, and a refusal otherwise. A refusal spreads until the steps that remain can all be
+taken: to the rest of its unit, to a folder that would not be empty, and to a file whose folder is not made.
+
+    undo of `mkdir d; touch d/a d/b`, with d/b edited since:    d/a goes; d/b and d are refused
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -24,14 +31,14 @@ class RestoreRequest(NamedTuple):
     path: str
     expected: FileState | None
     wanted: FileState | None
-    chosen: bool = True  # one that is not chosen only lends its file to hard links
+    chosen: bool = True  # if not, it is left as it is, but others may be hard-linked to it
     doubt: str | None = None  # a reason to refuse, which force overrides
     veto: str | None = None  # one that it does not
-    unsaved: str | None = None
+    unsaved: str | None = None  # why the wanted version was not saved
     partner: str | None = None  # the other end of a rename
     fresh: bool = False  # it gets the present time, so that build tools notice
-    untouched: bool = False  # by the session, but for its hard links
-    optional: bool = False  # where it cannot simply be done, it is left without a word, and holds up no unit
+    untouched: bool = False  # it is to stay as it is, apart from its hard links
+    optional: bool = False  # if it would be refused, it is skipped silently, and its unit goes ahead
     is_index: bool = False  # git's, which `git status` rewrites with nothing new
 
 
@@ -51,25 +58,35 @@ class RestoreRefusal(NamedTuple):
 class RestorePlan(NamedTuple):
     steps: list[RestoreStep]  # in the order of their paths
     refusals: list[RestoreRefusal]
-    takes_all: bool = False  # of several sessions
+    takes_all: bool = False  # it is an `undo --since` that leaves nothing out
 
 
-class RestorePlanner:
-    def __init__(self, comparer: StateComparer, force: bool, progress: ProgressCallback) -> None:
+def plan_restore(
+    requests: Iterable[RestoreRequest],
+    units: Mapping[str, RestoreUnit],
+    comparer: StateComparer,
+    force: bool,
+    progress: ProgressCallback,
+) -> RestorePlan:
+    """`units` gives that of each path that has one."""
+    planner = _RestorePlanner(requests, comparer, force)
+    planner.consider(progress)
+    return planner.finish(units)
+
+
+class _RestorePlanner:
+    def __init__(self, requests: Iterable[RestoreRequest], comparer: StateComparer, force: bool) -> None:
         self._project, self._contents = comparer.project, comparer.contents
-        self._comparer, self._force, self._progress = comparer, force, progress
-        self._requests: dict[str, RestoreRequest] = {}
+        self._comparer, self._force = comparer, force
+        self._requests = {each.path: each for each in sorted(requests, key=lambda each: each.path)}
         self._token = os.urandom(3).hex()
         self.steps: dict[str, RestoreStep] = {}
         self.refusals: dict[str, RestoreRefusal] = {}
 
-    def consider(self, requests: Iterable[RestoreRequest]) -> None:
-        self._requests = {
-            request.path: request for request in sorted(requests, key=lambda request: request.path)
-        }
+    def consider(self, progress: ProgressCallback) -> None:
         in_place: list[RestoreRequest] = []
         for done, request in enumerate(self._requests.values()):
-            self._progress("comparing", done, len(self._requests))
+            progress("comparing", done, len(self._requests))
             if not request.chosen and not _is_linked(request):
                 continue
             try:
@@ -90,28 +107,17 @@ class RestorePlanner:
             self.refusals[path] = RestoreRefusal(path, reason, forceable)
 
     def finish(self, units: Mapping[str, RestoreUnit]) -> RestorePlan:
-        """`units` gives that of each path that has one."""
         self._refuse_whole(units)
         while self._refuse_the_impossible():
             self._refuse_whole(units)
         for path in self.steps.keys() & units.keys():
             self.steps[path] = self.steps[path]._replace(unit=units[path].name)
         steps = [self.steps[path] for path in sorted(self.steps, key=lambda path: (path != TOP, path))]
-        first: dict[tuple[ContentId, int, bytes], str] = {}
-        for position, step in enumerate(steps):
-            if step.wanted and is_file(step.wanted) and step.link_to in (None, step.path):
-                leader = first.setdefault(
-                    (step.wanted.content_id, step.wanted.mode, step.wanted.attributes), step.path
-                )
-                if leader != step.path and step.link_to is None:
-                    steps[position] = step._replace(link_to=leader)
-        return RestorePlan(steps, sorted(self.refusals.values()))
+        return RestorePlan(_link_copies(steps), sorted(self.refusals.values()))
 
     def _decide(self, request: RestoreRequest, now: FileState | None) -> None:
         path, wanted = request.path, request.wanted
-        as_expected = self._comparer.holds(path, request.expected, wanted) or (
-            request.is_index and self._comparer.is_refreshed(path, request.expected)
-        )
+        as_expected = is_as_expected(request, self._comparer)
         doubt = request.doubt or (None if as_expected else CHANGED_SINCE)
         if now and is_file(now):
             known = request.expected if as_expected and not request.is_index else None
@@ -139,7 +145,7 @@ class RestorePlanner:
 
     def _link_up(self, in_place: list[RestoreRequest]) -> None:
         """Names that were one file become one file again, and names that were not become separate."""
-        homes: dict[ContentId, tuple[str, int]] = {}
+        kept_at: dict[ContentId, tuple[str, int]] = {}  # the path and inode of each file that stays
         displaced = {
             s.current.content_id: s.current.inode
             for s in self.steps.values()
@@ -161,10 +167,12 @@ class RestorePlanner:
             may_stay = is_the_original(request) or not (
                 wanted.content_id in displaced or now.inode in on_the_move
             )
-            if may_stay and wanted.content_id not in homes and now.inode not in taken:
-                homes[wanted.content_id] = (request.path, now.inode)
+            if may_stay and wanted.content_id not in kept_at and now.inode not in taken:
+                kept_at[wanted.content_id] = (request.path, now.inode)
                 taken.add(now.inode)
-            elif homes.get(wanted.content_id, ("", -1))[1] != now.inode and self._may_relink(request, wanted):
+            elif kept_at.get(wanted.content_id, ("", -1))[1] != now.inode and self._may_relink(
+                request, wanted
+            ):
                 known = (
                     request.expected if self._comparer.holds(request.path, request.expected, None) else None
                 )
@@ -174,9 +182,9 @@ class RestorePlanner:
                 step.wanted
                 and step.link_to is None
                 and is_file(step.wanted)
-                and step.wanted.content_id in homes
+                and step.wanted.content_id in kept_at
             ):
-                self.steps[path] = step._replace(link_to=homes[step.wanted.content_id][0])
+                self.steps[path] = step._replace(link_to=kept_at[step.wanted.content_id][0])
 
     def _may_relink(self, request: RestoreRequest, wanted: FileState) -> bool:
         return request.chosen and not request.veto and not request.doubt and self._contents.has(wanted)
@@ -214,6 +222,25 @@ class RestorePlanner:
             return True
         steps = (self.steps.get(join(folder, name)) for name in self._project.names(folder))
         return any(step is None or step.wanted is not None for step in steps)
+
+
+def is_as_expected(request: RestoreRequest, comparer: StateComparer) -> bool:
+    return comparer.holds(request.path, request.expected, request.wanted) or (
+        request.is_index and comparer.is_refreshed(request.path, request.expected)
+    )
+
+
+def _link_copies(steps: list[RestoreStep]) -> list[RestoreStep]:
+    """Of the steps that want one version of a file, the first makes it and the others link to that."""
+    first: dict[tuple[ContentId, int, bytes], str] = {}
+    linked = []
+    for step in steps:
+        if (wanted := step.wanted) and is_file(wanted) and step.link_to in (None, step.path):
+            leader = first.setdefault((wanted.content_id, wanted.mode, wanted.attributes), step.path)
+            if leader != step.path and step.link_to is None:
+                step = step._replace(link_to=leader)
+        linked.append(step)
+    return linked
 
 
 def is_in_place(request: RestoreRequest, comparer: StateComparer) -> bool:

@@ -15,7 +15,7 @@ from sandbox.changes.diff import lines
 from sandbox.changes.diff.merging import merge
 from sandbox.changes.restore.bases import MergeSide, StageBases, side_of
 from sandbox.changes.restore.draft import RestoreDraft, composed
-from sandbox.changes.restore.plan import CHANGED_SINCE, RestoreRequest
+from sandbox.changes.restore.plan import CHANGED_SINCE, RestoreRequest, is_as_expected
 from sandbox.changes.restore.repositories import named_repository
 from sandbox.changes.versions.state import FileState, found_id, is_file
 from sandbox.core.git import index
@@ -44,8 +44,8 @@ def _is_contested(draft: RestoreDraft, request: RestoreRequest) -> bool:
     if not request.chosen or request.veto or not (is_file(request.expected) or is_file(request.wanted)):
         return False
     try:
-        is_as_expected = draft.comparer.holds(request.path, request.expected, request.wanted)
-        return (bool(request.doubt) or not is_as_expected) and draft.is_pending(request.path)
+        is_unchanged = is_as_expected(request, draft.comparer) and not request.doubt
+        return not is_unchanged and draft.is_pending(request.path)
     except PermissionError:  # the planner says so
         return False
 

@@ -5,9 +5,10 @@ from contextlib import ExitStack, suppress
 
 from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.diff.since import SinceReview
+from sandbox.changes.restore.draft import UndoneSpan
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
 from sandbox.changes.restore.standing import entries_to_undo
-from sandbox.changes.restore.units import UndoneSpan, plan_whole
+from sandbox.changes.restore.units import plan_whole
 from sandbox.changes.stage import stages
 from sandbox.changes.timeline.timeline import WHOLE
 from sandbox.changes.versions import transactions
@@ -69,7 +70,7 @@ def _plan_back(
     chosen = with_companions(ours, is_chosen, lambda entry: entry.before)
     requests = [_request(review, entry, entry.path in chosen) for entry in ours]
     ended = review.info.ended if review.span == WHOLE else None  # only the whole lists what others changed
-    return plan_whole(review, requests, force, UndoneSpan(entries, review.since, ended))
+    return plan_whole(review, requests, force, span=UndoneSpan(entries, review.since, ended))
 
 
 def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:

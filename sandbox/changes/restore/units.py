@@ -13,16 +13,15 @@ from sandbox.changes.restore.comparing import StateComparer
 from sandbox.changes.restore.databases import shape_databases
 from sandbox.changes.restore.draft import RestoreDraft, UndoneSpan
 from sandbox.changes.restore.moves import shape_moves
-from sandbox.changes.restore.plan import RestorePlan, RestorePlanner, RestoreRequest
+from sandbox.changes.restore.plan import RestorePlan, RestoreRequest, plan_restore
 from sandbox.changes.restore.repositories import shape_repositories
-
-__all__ = ["UndoneSpan", "plan_whole"]
 
 
 def plan_whole(
     review: SessionReview,
     requests: Iterable[RestoreRequest],
     force: bool,
+    *,
     span: UndoneSpan | None = None,
     since: float | None = None,
     reconcile: Callable[[RestoreDraft], None] | None = None,
@@ -42,6 +41,4 @@ def plan_whole(
     in_repositories = shape_repositories(draft)
     shape_databases(draft, [path for path in draft.requests if path not in in_repositories])
     shape_moves(draft, in_repositories)
-    planner = RestorePlanner(comparer, force, review.progress)
-    planner.consider(draft.requests.values())
-    return planner.finish(draft.units())
+    return plan_restore(draft.requests.values(), draft.units(), comparer, force, review.progress)
