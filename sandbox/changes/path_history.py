@@ -1,6 +1,6 @@
 """Every saved version of one file, across sessions.
 
-A session meets a version when a step, its ledger or a restore names it. Most are met several times: what one
+A version occurs wherever a step, a ledger or a restore names it. Most occur several times, since what one
 session left is what the next one found. Each content is listed once, for whoever wrote it first.
 """
 
@@ -44,7 +44,7 @@ class SavedVersion(NamedTuple):
     size: int
 
 
-class _Sighting(NamedTuple):
+class _Occurrence(NamedTuple):
     time: float
     folder: SessionFolder
     state: FileState
@@ -67,10 +67,10 @@ class SavedVersions:
         self._given, path = given, os.path.join(os.path.realpath(folder), name)
         self.problems: list[str] = []  # with sessions whose versions may be missing
         self.versions: list[SavedVersion] = []
-        self._kept: list[_Sighting] = []
-        self._list(self._sightings(folders, cwd, path))
+        self._kept: list[_Occurrence] = []
+        self._list(self._occurrences(folders, cwd, path))
         if not self.versions and os.path.islink(path):
-            self._list(self._sightings(folders, cwd, os.path.realpath(path)))
+            self._list(self._occurrences(folders, cwd, os.path.realpath(path)))
         if not self.versions and os.path.isdir(path):
             raise SandboxError(f"{given} is a folder; name a file in it")
 
@@ -84,37 +84,37 @@ class SavedVersions:
                 raise SandboxError(f"version {number} of {self._given} has just been removed from history")
             yield content
 
-    def _sightings(self, folders: Folders, cwd: str, path: str) -> list[_Sighting]:
-        project, found = sessions.project_at(folders, cwd), list[_Sighting]()
+    def _occurrences(self, folders: Folders, cwd: str, path: str) -> list[_Occurrence]:
+        project, found = sessions.project_at(folders, cwd), list[_Occurrence]()
         for folder, info in reversed(sessions.every(folders)):
             if info.project == project or path.startswith(info.project.rstrip("/") + "/"):
                 for source in (_in_steps, _in_ledger, _in_restores):
                     with self._noting_problems(folder):
                         found += source(folder, info, os.path.relpath(path, info.project))
-        return sorted(found, key=lambda sighting: sighting.time)
+        return sorted(found, key=lambda occurrence: occurrence.time)
 
-    def _list(self, sightings: list[_Sighting]) -> None:
-        writers = {each.stamp: each for each in reversed(sightings) if each.author in ("session", "shared")}
-        alike: dict[tuple[int, int], list[_Sighting]] = {}  # by size, and the hash of their start
+    def _list(self, occurrences: list[_Occurrence]) -> None:
+        writers = {each.stamp: each for each in reversed(occurrences) if each.author in ("session", "shared")}
+        alike: dict[tuple[int, int], list[_Occurrence]] = {}  # by size, and the hash of their start
         met = set()
         with _Finders() as finders:
-            for sighting in sightings:
-                if (name := (sighting.folder, sighting.state.content_id)) in met:
+            for occurrence in occurrences:
+                if (name := (occurrence.folder, occurrence.state.content_id)) in met:
                     continue
                 met.add(name)
-                with self._noting_problems(sighting.folder), finders.opened(sighting) as content:
+                with self._noting_problems(occurrence.folder), finders.opened(occurrence) as content:
                     if content is None:
                         continue
                     others = alike.setdefault((content.size, hash(next(content.chunks(), b""))), [])
                     if any(_holds(other, content) for other in others):
                         continue
-                    others.append(sighting)
+                    others.append(occurrence)
                     # One session may have written it, and only another have saved it.
-                    writer = writers.get(sighting.stamp, sighting)
-                    is_theirs = writer.folder != sighting.folder and writer.time <= sighting.time
-                    self._add(sighting, writer if is_theirs else sighting, content.size)
+                    writer = writers.get(occurrence.stamp, occurrence)
+                    is_theirs = writer.folder != occurrence.folder and writer.time <= occurrence.time
+                    self._add(occurrence, writer if is_theirs else occurrence, content.size)
 
-    def _add(self, kept: _Sighting, writer: _Sighting, size: int) -> None:
+    def _add(self, kept: _Occurrence, writer: _Occurrence, size: int) -> None:
         written = min(writer.time, writer.state.mtime / 1e9) if writer.author == "outside" else writer.time
         version = SavedVersion(
             number=len(self.versions) + 1,
@@ -145,15 +145,15 @@ class _Finders(ExitStack):
     _folder: SessionFolder | None = None
 
     @contextmanager
-    def opened(self, sighting: _Sighting) -> Iterator[Content | None]:
-        if sighting.folder != self._folder:
+    def opened(self, occurrence: _Occurrence) -> Iterator[Content | None]:
+        if occurrence.folder != self._folder:
             self._folder = None
             self.close()
             # Only what is saved is looked for, so the project itself need not exist.
-            tree = self.enter_context(FileTree(sighting.folder.path, 0))
-            self._finder = self.enter_context(ContentFinder(sighting.folder, tree, None))
-            self._folder = sighting.folder
-        state = self._finder.as_kept(sighting.state)
+            tree = self.enter_context(FileTree(occurrence.folder.path, 0))
+            self._finder = self.enter_context(ContentFinder(occurrence.folder, tree, None))
+            self._folder = occurrence.folder
+        state = self._finder.as_kept(occurrence.state)
         content = self._finder.open_kept(state) if state else None
         try:
             yield content
@@ -163,17 +163,17 @@ class _Finders(ExitStack):
 
 
 @contextmanager
-def _opened(sighting: _Sighting) -> Iterator[Content | None]:
-    with _Finders() as finders, finders.opened(sighting) as content:
+def _opened(occurrence: _Occurrence) -> Iterator[Content | None]:
+    with _Finders() as finders, finders.opened(occurrence) as content:
         yield content
 
 
-def _holds(sighting: _Sighting, content: Content) -> bool:
-    with _opened(sighting) as other:
+def _holds(occurrence: _Occurrence, content: Content) -> bool:
+    with _opened(occurrence) as other:
         return other is not None and other.equals(content)
 
 
-def _in_steps(folder: SessionFolder, info: Info, path: str) -> Iterator[_Sighting]:
+def _in_steps(folder: SessionFolder, info: Info, path: str) -> Iterator[_Occurrence]:
     name = os.fsencode(path)
     if journal.is_first_format(folder.path) or (info.ended and not _mentions(folder, journal.STEPS, name)):
         return
@@ -191,10 +191,10 @@ def _in_steps(folder: SessionFolder, info: Info, path: str) -> Iterator[_Sightin
                 if state and is_file(state):
                     latest = max(latest, _written(state, starts[number], starts[number + 1]))
                     process = timeline.seq_of(step.process) if author in ("session", "shared") else None
-                    yield _Sighting(latest, folder, state, author, process, number)
+                    yield _Occurrence(latest, folder, state, author, process, number)
 
 
-def _in_ledger(folder: SessionFolder, info: Info, path: str) -> Iterator[_Sighting]:
+def _in_ledger(folder: SessionFolder, info: Info, path: str) -> Iterator[_Occurrence]:
     """All that is known of a staged session, and of one that has no timeline."""
     location, has_steps = ledger.location(folder), not (info.stage or journal.is_first_format(folder.path))
     if os.path.exists(location):
@@ -204,23 +204,23 @@ def _in_ledger(folder: SessionFolder, info: Info, path: str) -> Iterator[_Sighti
         return
     for entry in (entry for batch in closing.batches(folder) for entry in batch if entry.path == path):
         if entry.before and is_file(entry.before) and not has_steps:
-            yield _Sighting(info.started, folder, entry.before, "outside")
+            yield _Occurrence(info.started, folder, entry.before, "outside")
         if entry.after and is_file(entry.after):
             # The end, so that the steps, which know more, come first.
             ended = info.ended or _written(entry.after, info.started, time.time())
-            yield _Sighting(
+            yield _Occurrence(
                 ended, folder, entry.after, _AUTHORS[entry.owner], entry.process, None, bool(info.stage)
             )
 
 
-def _in_restores(folder: SessionFolder, info: Info, path: str) -> Iterator[_Sighting]:
+def _in_restores(folder: SessionFolder, info: Info, path: str) -> Iterator[_Occurrence]:
     for transaction in transactions.every(folder):
         began = transaction.time or os.stat(transaction.path).st_mtime
         for step in transaction.steps:
             if step.path == path and step.current and is_file(step.current):
-                yield _Sighting(began, folder, step.current, "outside", None, transaction.checkpoint)
+                yield _Occurrence(began, folder, step.current, "outside", None, transaction.checkpoint)
             if step.path == path and step.wanted and is_file(step.wanted):
-                yield _Sighting(began, folder, step.wanted, "restore", None, transaction.checkpoint)
+                yield _Occurrence(began, folder, step.wanted, "restore", None, transaction.checkpoint)
 
 
 def _written(state: FileState, earliest: float, latest: float) -> float:

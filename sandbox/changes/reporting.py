@@ -27,7 +27,7 @@ def read_session(folder: SessionFolder, progress: Callable[[int], None] = lambda
 
 
 def _checkpoints(folder: SessionFolder) -> list[dict[str, Any]]:
-    """None if there is only the start, or no way back to any."""
+    """Empty if there is only the start, or no way back to any."""
     timeline = Timeline(folder)
     if len(timeline.checkpoints) == 1 or folder.info().stage:
         return []

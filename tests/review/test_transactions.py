@@ -42,7 +42,7 @@ def restore(folder, redo=False, progress=lambda *_: None):
             plan, reverses = plan_redo(review, False) if redo else (plan_undo(review, bool, False), None)
             assert not plan.refusals
             plan = plan._replace(steps=[step._replace(unit=step.path.split("/")[0]) for step in plan.steps])
-            return len(runner.carry_out(review, "redo" if redo else "undo", plan, reverses)) and 1
+            return len(runner.carry_out(review, "redo" if redo else "undo", plan, reverses=reverses)) and 1
     except SandboxError as error:
         return error.status
 

@@ -12,7 +12,8 @@ from sandbox.changes.versions.state import FileState, is_file
 from sandbox.changes.versions.tree import FileTree, split
 from sandbox.core.linux.leases import has_record_locks, has_writers
 
-_LOGS, _SHARED_MEMORY = ("-wal", "-journal"), "-shm"
+_WAL, _SHARED_MEMORY = "-wal", "-shm"
+_SUFFIXES = (_WAL, "-journal", _SHARED_MEMORY)
 _MAGIC = b"SQLite format 3\0"
 _SMALLEST_PAGE = 512
 _FOSSIL_CHECKOUTS, _FOSSIL_REPOSITORIES = (".fslckout", "_FOSSIL_"), (".fossil", ".fsl")
@@ -79,11 +80,11 @@ def _shape(draft: RestoreDraft, name: str) -> None:
 
 
 def _parts(name: str) -> list[str]:
-    return [name + suffix for suffix in ("", *_LOGS, _SHARED_MEMORY)]
+    return [name + suffix for suffix in ("", *_SUFFIXES)]
 
 
 def _database_of(path: str) -> str:
-    return path.rpartition("-")[0] if path.endswith((*_LOGS, _SHARED_MEMORY)) else path
+    return path.rpartition("-")[0] if path.endswith(_SUFFIXES) else path
 
 
 def _may_be_part(draft: RestoreDraft, path: str) -> bool:
@@ -100,9 +101,7 @@ def _is_database(draft: RestoreDraft, name: str) -> bool:
     """An encrypted one has no magic, but the same companions."""
     states = list(filter(_has_pages, draft.states(name)))
     if not states:
-        return any(draft.states(name + log) for log in _LOGS[:1]) and bool(
-            draft.states(name + _SHARED_MEMORY)
-        )
+        return bool(draft.states(name + _WAL) and draft.states(name + _SHARED_MEMORY))
     if _head(draft.project, name) == _MAGIC or any(draft.states(path) for path in _parts(name)[1:]):
         return True
     # With pages in one version alone and nothing beside it, there is nothing to mix up.

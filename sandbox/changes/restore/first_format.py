@@ -7,7 +7,7 @@ from stat import S_IMODE
 from msgspec.structs import replace
 
 from sandbox.changes.restore.ordering import stays_in_place
-from sandbox.changes.restore.shelving import separate
+from sandbox.changes.restore.shelving import replace_by_copy
 from sandbox.changes.restore.switching import is_still
 from sandbox.changes.versions.state import is_file, is_folder, same_type
 from sandbox.changes.versions.transactions import RestoreStep, Transaction
@@ -44,17 +44,17 @@ def close(transaction: Transaction, root: str) -> list[RestoreStep]:
             elif not now and step.current and is_folder(step.current) != is_folder(wanted):
                 taken.append(step._replace(wanted=None))
                 halves.append(RestoreStep(step.path, None, wanted))
-    _let_go(transaction, taken)
+    _break_links(transaction, taken)
     transaction._replace(steps=taken, finished=True, partial=True, planned=len(transaction.steps)).save()
     return halves
 
 
-def _let_go(transaction: Transaction, taken: list[RestoreStep]) -> None:
-    """It began by linking every file that it would displace."""
+def _break_links(transaction: Transaction, taken: list[RestoreStep]) -> None:
+    """That release began by hard-linking every file that it would displace."""
     displaced = {step.current.content_id for step in taken if step.current}
     with FileTree(transaction.path) as record:
         for name in record.names("held"):
             if name in displaced:
-                separate(record, "held", name)
+                replace_by_copy(record, "held", name)
             elif (status := record.status(f"held/{name}")) and status.st_nlink > 1:
                 os.unlink(name, dir_fd=record.folder("held"))

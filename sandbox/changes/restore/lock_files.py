@@ -10,7 +10,7 @@ from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import split
 from sandbox.record.store import DamagedError, Store
 
-_PATIENCE, _PAUSE = 1.0, 0.02  # seconds; an editor's `git status` holds the index for a moment
+_TIMEOUT, _POLL_INTERVAL = 1.0, 0.02  # seconds; an editor's `git status` holds the index for a moment
 
 
 def is_lock(path: str) -> bool:
@@ -28,7 +28,7 @@ def drop_stale_locks(draft: RestoreDraft, paths: list[str]) -> None:
 
 def refuse_live_locks(draft: RestoreDraft, locks: Iterable[str]) -> None:
     """Git closes a lock while it waits for an editor, so only the session's own are known to be stale."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     for path in locks:
         if _was_left_behind(draft, path):
             continue
@@ -37,17 +37,13 @@ def refuse_live_locks(draft: RestoreDraft, locks: Iterable[str]) -> None:
                 raise UnsoundError(
                     f"a command is at work in its repository; wait for it or, if none is, remove {path}"
                 )
-            time.sleep(_PAUSE)
+            time.sleep(_POLL_INTERVAL)
 
 
 def _was_left_behind(draft: RestoreDraft, path: str) -> bool:
-    if (
-        path not in draft.requests
-        or draft.is_foreign(path, draft.span.started)
-        or is_in_use(draft.project, path)
-    ):
+    if path not in draft.requests or draft.requests[path].untouched:
         return False
-    if draft.requests[path].untouched:
+    if draft.is_foreign(path, draft.span.started) or is_in_use(draft.project, path):
         return False
     if not draft.review.running:
         return True

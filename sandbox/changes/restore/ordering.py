@@ -78,7 +78,7 @@ def _earlier_and_later(steps: list[RestoreStep]) -> Iterator[tuple[int, int]]:
 
 
 def _sorted(groups: "_UnionFind", needs: list[tuple[int, int]]) -> tuple[list[int], set[int]]:
-    """Kahn's algorithm. It also returns the groups that lie in or behind a circle."""
+    """Kahn's algorithm. It also returns the groups that are in a cycle, or wait for one."""
     waiting = dict.fromkeys(map(groups.find, range(len(groups.parents))), 0)
     followers: dict[int, list[int]] = {}
     for pair in needs:

@@ -105,7 +105,7 @@ class UnitPreparer:
     ) -> FileState:
         """`other` is the step of the file's first name, or the one that takes it from its present path."""
         if stays_in_place(step):
-            return _retouched(step, ready[step.path], wanted)
+            return _with_wanted_metadata(step, ready[step.path], wanted)
         fd, name = folders[step.path].fd, work_name(step.path, "new")
         self._made.append((fd, name))
         if other and other.path == step.link_to:
@@ -123,7 +123,7 @@ class UnitPreparer:
             if first and is_alike and _link(*self._project.place(step.link_to), fd, name):
                 return replace(wanted, inode=first.inode, mtime=first.mtime)
         elif other and ready[other.path].current and _link(*self._project.place(other.path), fd, name):
-            return _retouched(other, ready[other.path], wanted)
+            return _with_wanted_metadata(other, ready[other.path], wanted)
         self._make_anew(step, wanted, fd, name)
         status = os.lstat(name, dir_fd=fd)
         mode = wanted.mode if is_folder(wanted) else status.st_mode
@@ -136,7 +136,7 @@ class UnitPreparer:
             os.symlink(wanted.target, name, dir_fd=fd)
         elif not is_file(wanted):
             os.mknod(name, S_IFMT(wanted.mode) | 0o600, dir_fd=fd)
-        elif wanted.size <= self._spare[fd] or not self._give_away(wanted, fd, name):
+        elif wanted.size <= self._spare[fd] or not self._link_saved_file(wanted, fd, name):
             self._write(step, wanted, fd, name)
             return
         give_to_owner(fd, name, wanted)
@@ -157,8 +157,8 @@ class UnitPreparer:
                     os.utime(new.fd, ns=(time.time_ns(), wanted.mtime))
                 self.barrier.add(new.fd)
 
-    def _give_away(self, wanted: FileState, fd: int, name: str) -> bool:
-        """The very file that was saved goes back. It keeps its time, by which it can be found there."""
+    def _link_saved_file(self, wanted: FileState, fd: int, name: str) -> bool:
+        """Puts the saved file itself back, to save space. It keeps its mtime, so it is recognised there."""
         own_name, session = split_id(wanted.content_id)
         there = f"../{session}/" if session else ""
         for path in (
@@ -198,7 +198,7 @@ def leaving(steps: list[RestoreStep]) -> list[RestoreStep]:
     return [step for step, file in files if (file.inode, file.content_id) not in staying]
 
 
-def _retouched(planned: RestoreStep, found: RestoreStep, wanted: FileState) -> FileState:
+def _with_wanted_metadata(planned: RestoreStep, found: RestoreStep, wanted: FileState) -> FileState:
     """The present file with the wanted mode. It keeps its attributes unless the plan knows them to differ."""
     assert planned.current and found.current
     differ = planned.current.attributes != wanted.attributes
@@ -220,7 +220,7 @@ def _link(source_dir: int | None, source: str, fd: int, name: str) -> bool:
 def _free(fd: int) -> int:
     disk = os.fstatvfs(fd)
     if not disk.f_blocks:
-        return 1 << 62  # it does not say
+        return 1 << 62  # the file system reports no size
     return (disk.f_bavail if os.geteuid() else disk.f_bfree) * disk.f_frsize
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sandbox.changes.restore.draft import RestoreDraft, UnsoundError
-from sandbox.changes.restore.git.repository import shape_git
+from sandbox.changes.restore.git.repository import GitRestore
 from sandbox.changes.restore.lock_files import drop_stale_locks, is_lock, refuse_live_locks
 from sandbox.changes.versions.state import is_file, is_folder
 from sandbox.changes.versions.tree import TOP, join, parents, split
@@ -95,7 +95,7 @@ def _shape(draft: RestoreDraft, common: str, folders: dict[str, list[str]], path
         if _is_opaque(common):
             _shape_opaque(draft, common, paths)
         else:
-            shape_git(draft, common, folders, added)
+            GitRestore(draft, common, folders).shape(added)
         return added
     except PermissionError:
         reason = "part of its repository cannot be read"

@@ -39,20 +39,22 @@ class Restorer:
         to = self.review.span.first
         brief = (word.removeprefix(f"{self.review.info.project}/") for word in options)
         checkpoint = self._mark(command_line(["undo", "--to", str(to), *brief]))
-        failed = runner.carry_out(self.review, "undo", plan, None, checkpoint, to, options)
+        failed = runner.carry_out(self.review, "undo", plan, checkpoint=checkpoint, to=to, options=options)
         _, _, kind, label, _ = self.review.timeline.checkpoints[to]
         moment = {"start": "the start of this session", "manual": f"the checkpoint {label!r}"}.get(
             kind, f"just before the {kind} {label[:200]!r}"
         )
-        self._tell(
+        self._tell_agent(
             f"The user took files back to how they were at {moment}. That was on purpose.", plan, failed
         )
         return failed
 
     def redo(self, plan: RestorePlan, reverses: str) -> list[RestoreRefusal]:
         checkpoint = self._mark("undo --redo")
-        failed = runner.carry_out(self.review, "redo", plan, reverses, checkpoint, self.review.span.first)
-        self._tell(
+        failed = runner.carry_out(
+            self.review, "redo", plan, reverses=reverses, checkpoint=checkpoint, to=self.review.span.first
+        )
+        self._tell_agent(
             "The user cancelled their last rewind, so the work that it took back is there again.",
             plan,
             failed,
@@ -60,11 +62,16 @@ class Restorer:
         return failed
 
     def _mark(self, label: str) -> int | None:
-        return mark(self._supervisor, label) if self._supervisor else None
+        if self._supervisor is None:
+            return None
+        replies = self._supervisor.call(SealTimeline(label))
+        return next(reply.number for reply in replies if isinstance(reply, CheckpointMarked))
 
-    def _tell(self, what: str, plan: RestorePlan, failed: list[RestoreRefusal]) -> None:
+    def _tell_agent(self, what: str, plan: RestorePlan, failed: list[RestoreRefusal]) -> None:
         left = {refusal.path for refusal in failed}
-        lines = list(dict.fromkeys(filter(None, (_told(s) for s in plan.steps if s.path not in left))))
+        lines = list(
+            dict.fromkeys(filter(None, (_line_for_agent(s) for s in plan.steps if s.path not in left)))
+        )
         if self._supervisor and len(left) < len(plan.steps):
             text = "\n".join(
                 [f"{what} Read a file again before you edit it.", *first_lines(lines, _PATHS_TOLD)]
@@ -95,18 +102,13 @@ def is_undone(review: SessionReview, options: list[str]) -> bool:
     )
 
 
-def _told(step: RestoreStep) -> str | None:
+def _line_for_agent(step: RestoreStep) -> str | None:
     if repository := named_repository(step.path):
         return f"reverted: the repository {repository[:200]!r}"
     if is_folder(step.wanted or step.current):
         return None
-    return (
-        f"{'removed' if not step.wanted else 'reverted' if step.current else 'restored'}: {step.path[:200]!r}"
-    )
-
-
-def mark(supervisor: ControlConnection, label: str) -> int:
-    return next(r.number for r in supervisor.call(SealTimeline(label)) if isinstance(r, CheckpointMarked))
+    verb = "removed" if not step.wanted else "reverted" if step.current else "restored"
+    return f"{verb}: {step.path[:200]!r}"
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from contextlib import suppress
 
 from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.diff.since import SinceReview
-from sandbox.changes.restore import first_format, settling
+from sandbox.changes.restore import first_format, settling, shelving
 from sandbox.changes.restore.ordering import StepGroup, units_in_order
 from sandbox.changes.restore.plan import CHANGED_SINCE, RestorePlan, RestoreRefusal
 from sandbox.changes.restore.preparing import UnitPreparer
@@ -31,7 +31,7 @@ from sandbox.changes.versions.tree import TOP, WRITE, FileTree, parents, split
 from sandbox.core.errors import SandboxError
 
 _FAILED = 1
-_BYTES_A_STEP = 256  # in a stored plan, beside its path
+_BYTES_PER_STEP = 256  # in a stored plan, without its path
 
 _Failure = tuple[StepGroup, StepError]
 
@@ -40,6 +40,7 @@ def carry_out(
     review: SessionReview,
     kind: TransactionKind,
     plan: RestorePlan,
+    *,
     reverses: str | None = None,
     checkpoint: int | None = None,
     to: int | None = None,
@@ -52,21 +53,20 @@ def carry_out(
         since = review.first_session
         for folder in review.folders[:-1]:
             transactions.note_joint_undo(folder, review.folder)
-    is_part = kind == "redo" and bool(plan.refusals)  # so the undo still stands, and the rest can follow
-    intent = Transaction("", kind, plan.steps, {}, False, reverses, checkpoint, None, to, since=since)
-    return _carry_out(
-        review, intent._replace(takes_all=plan.takes_all, options=tuple(options), partial=is_part)
+    intent = Transaction(
+        path="",
+        kind=kind,
+        steps=plan.steps,
+        modes={},
+        reverses=reverses,
+        checkpoint=checkpoint,
+        to=to,
+        partial=kind == "redo" and bool(plan.refusals),  # so the undo still stands, and the rest can follow
+        since=since,
+        takes_all=plan.takes_all,
+        options=tuple(options),
     )
-
-
-def finish(review: SessionReview, transaction: Transaction) -> list[RestoreRefusal]:
-    """Leaves each unit of an interrupted transaction whole or untouched. The rest is to be planned anew."""
-    review.rest()
-    if transaction.homes is not None:
-        settling.settle(review.folder)
-        return []
-    halves = first_format.close(transaction, review.info.project)
-    return _carry_out(review, transaction._replace(steps=halves, partial=True)) if halves else []
+    return _carry_out(review, intent)
 
 
 def settle_earlier(review: SessionReview) -> str | None:
@@ -77,16 +77,18 @@ def settle_earlier(review: SessionReview) -> str | None:
     except (OSError, RollBackError) as error:
         cause = settling.explain(error)
         raise SandboxError(f"the interrupted undo or apply must be settled first: {cause}", _FAILED) from None
-    if transaction := transactions.unfinished(review.folder):
-        finish(review, transaction)
-        return settling.outcome(
-            review.folder, transaction.kind, transactions.load(review.folder, transaction.number)
-        )
-    return outcome
+    transaction = transactions.unfinished(review.folder)
+    if transaction is None:
+        return outcome
+    is_first_format = transaction.homes is None  # which leaves no mark
+    if is_first_format and (halves := first_format.close(transaction, review.info.project)):
+        _carry_out(review, transaction._replace(steps=halves, partial=True))
+    closed = transactions.load(review.folder, transaction.number)
+    return settling.outcome(review.folder, transaction.kind, closed)
 
 
 def _carry_out(review: SessionReview, intent: Transaction) -> list[RestoreRefusal]:
-    """What found no room is tried again if other units went ahead, since they may have freed some."""
+    """A unit that ran out of disk space is tried again if others went ahead, which may have freed some."""
     while True:
         failures = _attempt(review, intent)
         failed = {step.path for unit, _ in failures for step in unit}
@@ -137,18 +139,18 @@ def _attempt(review: SessionReview, intent: Transaction) -> list[_Failure]:
 def _prepare(
     review: SessionReview, begun: Transaction, steps: list[RestoreStep], work: WorkFolders
 ) -> tuple[Transaction, list[StepGroup], list[_Failure]]:
-    os.makedirs(f"{begun.path}/{settling.COPIES}", 0o700)
+    os.makedirs(f"{begun.path}/{shelving.COPIES}", 0o700)
     os.makedirs(f"{review.folder.path}/{transactions.SHELF}", 0o700, exist_ok=True)
     begun.save()
-    # Room for the two plans to come, which the files might otherwise take.
-    room = sum(_BYTES_A_STEP + len(step.path) for step in steps) + 4096
+    # Reserves disk space for ready.json and the final plan.json, or the prepared files might use it up.
+    room = sum(_BYTES_PER_STEP + len(step.path) for step in steps) + 4096
     with open(f"{begun.path}/{settling.RESERVE}", "wb") as reserve:
         os.posix_fallocate(reserve.fileno(), 0, 2 * room)
     with FileTree(review.info.project, WRITE) as project:
         no_work = work.make(project)
     units: list[StepGroup] = []
     failures: list[_Failure] = []
-    with FileSlice(os.open(f"{begun.path}/{settling.COPIES}", os.O_RDONLY), 0) as copies:
+    with FileSlice(os.open(f"{begun.path}/{shelving.COPIES}", os.O_RDONLY), 0) as copies:
         preparer = UnitPreparer(review, work, copies.fd, no_work)
         planned = units_in_order(steps)
         for done, unit in enumerate(planned):
@@ -170,6 +172,7 @@ def _prepare(
 
 
 def _closed_folders(project: FileTree, steps: list[RestoreStep]) -> dict[str, int]:
+    """The modes of our own folders that must be made writable for the steps."""
     folders = {TOP} | {p for d in {split(step.path)[0] for step in steps} for p in (d, *parents(d))}
     modes = {}
     for path in sorted(folders):

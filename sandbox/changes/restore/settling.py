@@ -22,11 +22,11 @@ from sandbox.core.linux.beneath import remove_tree
 from sandbox.core.text import plural
 from sandbox.record.sessions import SessionFolder
 
-COPIES, RESERVE = shelving.COPIES, "reserve"
+RESERVE = "reserve"
 
 
 def mark(begun: Transaction) -> None:
-    """A symbolic link, since it gets its name and its words in one step."""
+    """A symbolic link, because one is created atomically with its content."""
     path = begun.session.restoring
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     os.symlink(f"{begun.kind} {begun.number}", path)
@@ -60,7 +60,7 @@ def switch_and_close(
 
 
 def settle_if_abandoned(folder: SessionFolder, is_dying: bool = False) -> str | None:
-    """For whoever comes across the mark. Returns what to tell the user.
+    """For any command that finds the mark. Returns what to tell the user.
 
     A restore that `is_dying` may hold its lock a moment longer. Its mark stays, for the next command.
     """
@@ -201,7 +201,7 @@ def _clean_up(final: Transaction, project: FileTree, work: WorkFolders) -> None:
     for name in os.listdir(final.path):
         if name != PLAN:
             remove_tree(f"{final.path}/{name}")
-    shelving.let_go(final, project)
+    shelving.break_links(final, project)
     if not final.steps:
         remove_tree(final.path)
 

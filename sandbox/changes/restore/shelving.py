@@ -10,7 +10,7 @@ from sandbox.changes.versions.state import is_file
 from sandbox.changes.versions.transactions import SHELF, Transaction
 from sandbox.changes.versions.tree import FileTree
 
-COPIES = "copies"
+COPIES = "copies"  # in a transaction's folder: displaced files that no rename can bring to the state folder
 
 
 def shelve(final: Transaction, work: WorkFolders) -> None:
@@ -28,7 +28,7 @@ def shelve(final: Transaction, work: WorkFolders) -> None:
     sync_folder(shelf)
 
 
-def let_go(final: Transaction, project: FileTree) -> None:
+def break_links(final: Transaction, project: FileTree) -> None:
     """No file of the project may stay a link to one of ours, which an edit would reach."""
     in_project = {step.wanted.inode for step in final.steps if step.wanted and is_file(step.wanted)}
     with FileTree(final.session.path) as session:
@@ -37,11 +37,11 @@ def let_go(final: Transaction, project: FileTree) -> None:
                 fd, name = session.place(path)
                 os.unlink(name, dir_fd=fd)
         for name in {s.current.content_id for s in leaving(final.steps) if s.current and s.current.links > 1}:
-            separate(session, SHELF, name)
+            replace_by_copy(session, SHELF, name)
 
 
-def separate(tree: FileTree, shelf: str, name: str) -> None:
-    """With no room for a copy the link stays, and its size and time are checked when it is used."""
+def replace_by_copy(tree: FileTree, shelf: str, name: str) -> None:
+    """If it is hard-linked. Without room the link stays, and its size and time are checked on use."""
     if (status := tree.status(f"{shelf}/{name}")) and status.st_nlink > 1:
         try:
             with FileSlice.whole(tree.open(f"{shelf}/{name}")) as source:

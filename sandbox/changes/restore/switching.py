@@ -2,6 +2,8 @@
 
 A unit is a list of operations. How far each has come shows in the names of its work files alone, so a later
 command can go on from wherever a kill left it. Every operation looks before it acts, and destroys nothing.
+
+    to replace f:    link f as `old`, then rename `new` to f    (`old` says begun; no `new` says done)
 """
 
 import errno
@@ -62,6 +64,8 @@ def give_to_owner(dir_fd: int, name: str, state: FileState) -> None:
 
 
 class _Site(NamedTuple):
+    """A path in the project, with the folder that holds its work files."""
+
     project: FileTree
     work: WorkFolder
     path: str
@@ -142,6 +146,7 @@ class Switch:
                 site.put("old")
 
     def _is_on_its_way_back(self, wanted: FileState) -> bool:
+        """A roll-back was killed between the link and the rename of its swap."""
         now = self.site.project.state(self.site.path)
         return now is not None and now.inode == wanted.inode and self.site.has("old")
 
@@ -180,11 +185,8 @@ class MarkedSwitch(Switch):
             give_to_owner(fd, name, self.current)
         site.require(self.current)
         self._reopen()
-        now = site.project.state(site.path)
-        if now and (now.mode, site.project.attributes(site.path)) != (
-            self.current.mode,
-            self.current.attributes,
-        ):
+        now, before = site.project.state(site.path), (self.current.mode, self.current.attributes)
+        if now and (now.mode, site.project.attributes(site.path)) != before:
             site.set_metadata(self.current)
         site.work.rename(site.name("begun"), site.name("todo"))
 
@@ -244,7 +246,7 @@ class RollBackError(Exception):
 
 
 def switch_over(unit: list[Switch]) -> StepError | None:
-    """Goes on from wherever the unit stands. After a failure it is rolled back, but for later edits."""
+    """Goes on from wherever the unit stands. A failure rolls it back, except for paths edited since."""
     for switch in unit:
         try:
             if not switch.is_done():

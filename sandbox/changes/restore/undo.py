@@ -7,7 +7,7 @@ from sandbox.changes.diff.review import HIDDEN, SessionReview, with_companions
 from sandbox.changes.diff.since import SinceReview
 from sandbox.changes.restore.draft import UndoneSpan
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
-from sandbox.changes.restore.standing import entries_to_undo
+from sandbox.changes.restore.undo_entries import entries_to_undo
 from sandbox.changes.restore.units import plan_whole
 from sandbox.changes.stage import stages
 from sandbox.changes.timeline.timeline import WHOLE

@@ -14,7 +14,7 @@ def undone(folder: SessionFolder) -> Literal["all", "part"] | None:
     """Of a staged session, what counts is what was applied. A damaged record is left for `undo` to name."""
     with suppress(SandboxError, OSError):
         every = transactions.every(folder)
-        # One that has a checkpoint is in the ledger.
+        # A rewind of the running session has a checkpoint, and the ledger already reflects it.
         standing = [
             each for each in transactions.in_force(every) if each.checkpoint is None and not each.since
         ]

@@ -1,4 +1,11 @@
-"""Refs that git keeps in files: one for each ref, `packed-refs` for those without, and the reflogs."""
+"""Refs that git keeps in files: one for each ref, `packed-refs` for those without, and the reflogs.
+
+A ref's value is that of its own file or else that in `packed-refs`, and `git gc` moves it from one to the
+other at any time. So a ref's old and new values are worked out from the versions of both files, and from its
+reflog where those are gone. Where that cannot be done, the value is UNKNOWN.
+
+    session: main A -> B    `git gc`: main's file goes, B is packed    undo: writes main's file, with A
+"""
 
 import os
 from functools import cached_property
@@ -34,9 +41,8 @@ class LooseRefs:
 
     def names(self) -> set[str]:
         found = self._draft.project.walk(self._prefix + "refs")
-        return {path[len(self._prefix) :] for path, state in found if not is_folder(state)} | set(
-            self._packed
-        )
+        loose = {path[len(self._prefix) :] for path, state in found if not is_folder(state)}
+        return loose | self._packed.keys()
 
     def value(self, name: str) -> str | None:
         return self._loose(name, self._draft.now(self._prefix + name)) or self._packed.get(name)
@@ -71,7 +77,8 @@ class LooseRefs:
             files[name] = os.fsencode(f"{value}\n") if value not in (None, self._packed.get(name)) else None
         if unpacked := {name for name, value in values.items() if value is None and name in self._packed}:
             files[_PACKED] = refs.packed_without(self._read_now(_PACKED), unpacked)
-        logs = {name[5:] for name, r in self._requests.items() if name.startswith("logs/") and r.chosen}
+        chosen = (name for name, request in self._requests.items() if request.chosen)
+        logs = {name.removeprefix("logs/") for name in chosen if name.startswith("logs/")}
         for name in logs | values.keys():
             files |= self._log_files(name, values.get(name, self.value(name)), objects)
         if f"logs/{refs.STASH}" in files:
@@ -220,12 +227,9 @@ class LooseRefs:
             return refs.logged_ids(own[-1])[1]
         if other and own is not None:
             return refs.logged_ids(other[0])[0]
-        request = self._requests.get(name)
-        is_packed_since = request and self._loose(name, getattr(request, other_side)) in (
-            self._packed[name],
-            UNKNOWN,
-        )
-        return UNKNOWN if is_packed_since else self._packed[name]
+        request, packed = self._requests.get(name), self._packed[name]
+        is_packed_since = request and self._loose(name, getattr(request, other_side)) in (packed, UNKNOWN)
+        return UNKNOWN if is_packed_since else packed
 
     def _loose(self, name: str, state: FileState | None) -> str | None:
         data = self._draft.read(self._prefix + name, state, refs.SIZE_LIMIT)

@@ -29,13 +29,9 @@ _OBJECT_LISTS = ("objects/info/packs", "objects/info/commit-graph", "objects/pac
 _SCRATCH = ("ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG", "AUTO_MERGE", "info/refs", "gc.log")
 
 
-def shape_git(draft: RestoreDraft, common: str, folders: dict[str, list[str]], added: list[str]) -> None:
-    """`folders` has the requested paths of `common` and of its worktrees. `added` gathers new requests."""
-    _GitRestore(draft, common, folders).shape(added)
-
-
-class _GitRestore:
+class GitRestore:
     def __init__(self, draft: RestoreDraft, common: str, folders: dict[str, list[str]]) -> None:
+        """`folders` has the requested paths of `common` and of its worktrees."""
         self._draft, self._common, self._folders = draft, common, folders
         self._paths = [path for paths in folders.values() for path in paths]
         self._turns = OwnTurns(draft, common)
@@ -44,6 +40,7 @@ class _GitRestore:
         self._quiet_since = draft.span.started if self._is_shared else draft.span.ended or draft.span.started
 
     def shape(self, added: list[str]) -> None:
+        """`added` gathers the paths of new requests, so that the caller can drop them after an error."""
         draft = self._draft
         refuse_live_locks(draft, [path for path in self._files() if self._locks_us_out(path)])
         for folder in self._folders:
@@ -53,7 +50,9 @@ class _GitRestore:
             p for p in {*self._files(), *ours} if not is_lock(p) and draft.is_foreign(p, self._quiet_since)
         }
         unchosen = [p for p in self._paths if not draft.requests[p].chosen and self._is_needed(p)]
-        lasting = [folder for folder in sorted(self._folders) if self._lasts(folder, foreign, unchosen)]
+        lasting = [
+            folder for folder in sorted(self._folders) if self._exists_throughout(folder, foreign, unchosen)
+        ]
         if self._common in self._folders and self._common not in lasting:
             return
         if foreign or unchosen or self._is_shared or any(map(self._goes_back_to_others_work, ours)):
@@ -83,9 +82,8 @@ class _GitRestore:
         return path.endswith(".lock") and not is_elsewhere
 
     def _is_object(self, path: str) -> bool:
-        return (_inside(self._common, path) + "/").startswith(_OBJECTS) or split(path)[1].startswith(
-            "sharedindex."
-        )
+        is_shared_index = split(path)[1].startswith("sharedindex.")  # a worktree's too
+        return is_shared_index or f"{_inside(self._common, path)}/".startswith(_OBJECTS)
 
     def _goes_back_to_others_work(self, path: str) -> bool:
         """To a version that they wrote within the span, and that may rest on the session's objects."""
@@ -99,7 +97,7 @@ class _GitRestore:
         is_only_folder = all(map(is_folder, self._draft.states(path)))
         return not is_setting and not is_only_folder and self._draft.is_pending(path)
 
-    def _lasts(self, folder: str, foreign: set[str], unchosen: list[str]) -> bool:
+    def _exists_throughout(self, folder: str, foreign: set[str], unchosen: list[str]) -> bool:
         """False for a git folder that the restore makes or removes, which is done exactly or not at all."""
         draft, head = self._draft, join(folder, "HEAD")
         if draft.now(head) and (head not in draft.requests or draft.requests[head].wanted):
@@ -108,12 +106,10 @@ class _GitRestore:
         if head not in draft.requests or (draft.requests[head].expected and draft.requests[head].wanted):
             if any(draft.states(head)) or not draft.now(folder):
                 raise UnsoundError("its repository is gone")
-            return False  # it has only the name of one
+            return False  # it is only named like a git folder
         if any(path.startswith(prefix) for path in unchosen):
             raise UnsoundError(f"only part of its repository was chosen; choose all of {folder}")
-        if draft.now(head) and any(
-            path.startswith(prefix) and path not in draft.requests for path in foreign
-        ):
+        if draft.now(head) and any(path.startswith(prefix) for path in foreign - draft.requests.keys()):
             raise UnsoundError(
                 f"{folder} is new, but has been worked in since; remove it yourself if you mean to"
             )

@@ -29,7 +29,7 @@ class OwnTurn(NamedTuple):
 
 
 class OwnTurns:
-    """It knows only of an undo of one session."""
+    """For an undo of one session. For any other restore, it finds no turns."""
 
     def __init__(self, draft: RestoreDraft, common: str) -> None:
         self._review, self._prefix = draft.review, os.fsencode(join(common, ""))

@@ -29,7 +29,7 @@ def entries_to_undo(review: SessionReview, force: bool) -> list[LedgerEntry]:
 
 
 def _end_at_the_sessions_refs(review: SessionReview, entries: dict[str, LedgerEntry]) -> None:
-    """The ledger ends in the user's later version of a file. Git's can be told apart entry by entry."""
+    """For git's files that the user wrote too, uses the session's last version in place of the ledger's."""
     if not any(entry.owner == "both" and git_folder_of(path) for path, entry in entries.items()):
         return
     steps = (step for step in review.timeline.steps() if is_git_metadata(os.fsdecode(step.path)))
