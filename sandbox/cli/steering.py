@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
+from sandbox.cli.rule_flags import RULE_FLAGS
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -13,12 +14,6 @@ from sandbox.core.text import printable
 from sandbox.record import sessions
 from sandbox.session.steering import steer
 
-_KEYWORDS = {
-    "--allow-host": "hosts", "--allow": "commands", "--remote": "remotes", "--push": "pushes",
-    "--allow-request": "requests", "--read": "read", "--write": "write", "--publish": "publish",
-    "--host-port": "host_ports",
-}  # fmt: skip
-
 
 def run_if_usual(verb: str, words: list[str]) -> int | None:
     """The exit status, or None for words that typer must read."""
@@ -26,10 +21,10 @@ def run_if_usual(verb: str, words: list[str]) -> int | None:
     if verb == "exec":
         return run_inside(session, words[1:]) if words[:1] == ["--"] else None
     given: dict[str, list[str]] = {}
-    if not words or len(words) % 2 or "" in words or not _KEYWORDS.keys() >= set(words[::2]):
+    if not words or len(words) % 2 or "" in words or not RULE_FLAGS.keys() >= set(words[::2]):
         return None
     for flag, value in zip(words[::2], words[1::2], strict=True):
-        given.setdefault(_KEYWORDS[flag], []).append(value)
+        given.setdefault(RULE_FLAGS[flag].keyword, []).append(value)
     (grant if verb == "grant" else revoke)(session, given)
     return 0
 
@@ -47,10 +42,10 @@ def grant(session: str | None, given: Mapping[str, list[str]]) -> None:
     folder = _choose(folders, session)
     _say("granted", folder, given, steer(folder, "grant", given))
     project = folder.info().project
-    if _rules_in(given) and os.path.exists(f"{folders.of_project(project)}/answers.toml"):
+    if (rules := _rules_in(given)) and os.path.exists(f"{folders.of_project(project)}/answers.toml"):
         from sandbox.core.supervisor.standing_answers import forget_refusals
 
-        for refusal in forget_refusals(folders, project, [" ".join(rule) for rule in _rules_in(given)]):
+        for refusal in forget_refusals(folders, project, [" ".join(rule) for rule in rules]):
             print(f"no longer always refused in this project: {printable(refusal)}")
 
 
@@ -74,7 +69,7 @@ def revoke(session: str | None, given: Mapping[str, list[str]]) -> None:
 
 
 def _choose(folders: Folders, wanted: str | None) -> sessions.SessionFolder:
-    """Says so where it had a choice."""
+    """Says which session it took, if several are running."""
     folder = sessions.choose(folders, wanted, ".", prefer_running=True)
     if wanted is None:
         project = folder.info().project
@@ -92,7 +87,7 @@ def _choose(folders: Folders, wanted: str | None) -> sessions.SessionFolder:
 
 
 def _rules_in(given: Mapping[str, list[str]]) -> list[tuple[About, str]]:
-    """Those that an answer could have added."""
+    """Those that an answer to a request could have added too."""
     return [
         (kind, rule)
         for name, each in given.items()

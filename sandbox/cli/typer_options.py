@@ -1,4 +1,4 @@
-"""Declares the options of `run` to typer, for its help and for the commands that share them."""
+"""Declares to typer the options that stand in a table: those of `run`, and those of `grant` and `revoke`."""
 
 import functools
 import inspect
@@ -7,30 +7,51 @@ from typing import Annotated, Any
 
 import typer
 
+from sandbox.cli.rule_flags import RULE_FLAGS
 from sandbox.cli.run_options import option_value
 from sandbox.core.folders import Folders
 from sandbox.core.policy import profiles
 from sandbox.core.policy.options import RUN_OPTIONS, Options, RunOption
 
 CommandFunction = Callable[..., None]
+CommandDecorator = Callable[[CommandFunction], CommandFunction]
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
-def with_run_options(but: tuple[str, ...] = ()) -> Callable[[CommandFunction], CommandFunction]:
+def with_run_options(but: tuple[str, ...] = ()) -> CommandDecorator:
     """Gives a typer command the options of `run`, gathered in its parameter `options`."""
-    shared = [option for option in RUN_OPTIONS if option.field not in but]
+    shared = {option.field: option for option in RUN_OPTIONS if option.field not in but}
+
+    def build(given: dict[str, Any]) -> Options:
+        return Options(**{field: _value(shared[field], words) for field, words in given.items()})
+
+    return _gathering("options", list(map(_parameter, shared.values())), build)
+
+
+def with_rule_flags() -> CommandDecorator:
+    """Gives it the flags of `grant`, gathered in its parameter `rules` by the API's keywords."""
+    parameters = []
+    for name, flag in RULE_FLAGS.items():
+        declaration = typer.Option(name, metavar=flag.metavar, help=f"{flag.help} Repeatable.")
+        annotation = Annotated[list[str] | None, declaration]
+        parameters.append(inspect.Parameter(flag.keyword, _KEYWORD, default=None, annotation=annotation))
+    return _gathering("rules", parameters, dict)
+
+
+def _gathering(
+    name: str, added: list[inspect.Parameter], build: Callable[[dict[str, Any]], object]
+) -> CommandDecorator:
+    """Typer sees `added` in place of the parameter `name`, which gets what `build` makes of their values."""
 
     def decorate(command: CommandFunction) -> CommandFunction:
         @functools.wraps(command)
         def gather(**arguments: Any) -> None:
-            given = ((option, arguments.pop(option.field)) for option in shared)
-            fields = {option.field: _value(option, words) for option, words in given if words is not None}
-            command(options=Options(**fields), **arguments)
+            given = {each.name: value for each in added if (value := arguments.pop(each.name)) is not None}
+            command(**arguments, **{name: build(given)})
 
         own = inspect.signature(command, eval_str=True).parameters.values()
-        parameters = [each.replace(kind=_KEYWORD) for each in own if each.name != "options"]
-        parameters += map(_parameter, shared)
+        parameters = [each.replace(kind=_KEYWORD) for each in own if each.name != name] + added
         gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         gather.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return gather

@@ -7,6 +7,7 @@ import typer
 
 from sandbox.cli.arguments import SessionArgument
 from sandbox.cli.streams import require_output
+from sandbox.cli.typer_options import with_rule_flags
 from sandbox.core.errors import SandboxError
 from sandbox.core.text import printable, shorten
 
@@ -17,34 +18,6 @@ app = typer.Typer()
 
 RequestOption = Annotated[
     int | None, typer.Option("--request", metavar="N", help="Which one, when several are waiting.")
-]
-HostsOption = Annotated[
-    list[str] | None, typer.Option("--allow-host", metavar="HOST[:PORT]", help="A host rule. Repeatable.")
-]
-CommandsOption = Annotated[
-    list[str] | None, typer.Option("--allow", metavar="RULE", help="A command rule. Repeatable.")
-]
-RemotesOption = Annotated[
-    list[str] | None, typer.Option("--remote", metavar="NAME|ADDRESS", help="A git remote. Repeatable.")
-]
-PushesOption = Annotated[
-    list[str] | None, typer.Option("--push", metavar="PATTERN", help="Branches. Repeatable.")
-]
-RequestsOption = Annotated[
-    list[str] | None,
-    typer.Option("--allow-request", metavar="'METHOD URL'", help="A brokered request. Repeatable."),
-]
-ReadOption = Annotated[list[str] | None, typer.Option("--read", metavar="PATH", help="To read. Repeatable.")]
-WriteOption = Annotated[
-    list[str] | None, typer.Option("--write", metavar="PATH", help="To write. Repeatable.")
-]
-PublishOption = Annotated[
-    list[str] | None,
-    typer.Option("--publish", metavar="[HOST:]PORT", help="A port inside, offered on the host. Repeatable."),
-]
-HostPortsOption = Annotated[
-    list[str] | None,
-    typer.Option("--host-port", metavar="PORT", help="A port of the host's loopback. Repeatable."),
 ]
 
 
@@ -113,57 +86,27 @@ def reject(
 
 
 @app.command()
-def grant(
-    session: SessionArgument = None,
-    hosts: HostsOption = None,
-    commands: CommandsOption = None,
-    remotes: RemotesOption = None,
-    pushes: PushesOption = None,
-    requests: RequestsOption = None,
-    read: ReadOption = None,
-    write: WriteOption = None,
-    publish: PublishOption = None,
-    host_ports: HostPortsOption = None,
-) -> None:
+@with_rule_flags()
+def grant(rules: dict[str, list[str]], session: SessionArgument = None) -> None:
     """Give a running session a path, a port, a host, a command, a remote, a push or a request."""
     from sandbox.cli import steering
 
-    steering.grant(
-        session, _given(hosts, commands, remotes, pushes, requests, read, write, publish, host_ports)
-    )
+    steering.grant(session, rules)
 
 
 @app.command()
-def revoke(
-    session: SessionArgument = None,
-    hosts: HostsOption = None,
-    commands: CommandsOption = None,
-    remotes: RemotesOption = None,
-    pushes: PushesOption = None,
-    requests: RequestsOption = None,
-    read: ReadOption = None,
-    write: WriteOption = None,
-    publish: PublishOption = None,
-    host_ports: HostPortsOption = None,
-) -> None:
+@with_rule_flags()
+def revoke(rules: dict[str, list[str]], session: SessionArgument = None) -> None:
     """Take back an "always" answer, or what a running session allows.
 
     An "always" answer needs no running session. The open connections of a host or a port are closed.
     """
     from sandbox.cli import steering
 
-    steering.revoke(
-        session, _given(hosts, commands, remotes, pushes, requests, read, write, publish, host_ports)
-    )
+    steering.revoke(session, rules)
 
 
 def _find(wanted: str | None) -> "Session":
     from sandbox import api
 
     return api.find(wanted, prefer_running=True, kinds=api.EVERY_KIND)
-
-
-def _given(*lists: list[str] | None) -> dict[str, list[str]]:
-    from sandbox.core.ipc.requests import KINDS_OF_RULES
-
-    return {name: rules or [] for name, rules in zip(KINDS_OF_RULES, lists, strict=True)}
