@@ -1,4 +1,4 @@
-"""The SESSION argument that most commands share."""
+"""The arguments and options that several commands share, and the session that they name."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def _session(default: str) -> object:
 
 SessionArgument = Annotated[str | None, _session("this project's latest")]
 StageArgument = Annotated[str | None, _session("this project's latest with staged or held changes")]
-OwingArgument = Annotated[str | None, _session("every session with unsent events")]
+UnsentArgument = Annotated[str | None, _session("every session with unsent events")]
 SinceOption = Annotated[
     str | None,
     typer.Option(
@@ -42,6 +42,9 @@ SinceOption = Annotated[
         show_default=False,
     ),
 ]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Skip the question.")]
+NoPagerOption = Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")]
+AllProjectsOption = Annotated[bool, typer.Option("--all", "-a", help="Of every project.")]
 
 
 def _complete_checkpoint(ctx: typer.Context, incomplete: str) -> list[tuple[str, str]]:

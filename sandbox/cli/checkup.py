@@ -25,8 +25,8 @@ from sandbox.core.walls.kernel import NO_OVERLAYFS, require_kernel_features
 from sandbox.session.prepare import require_plugins, survey
 
 _BARE = Options(observe="basic", profile=["unguarded"])  # needs no paused calls
-_USUAL_DEFAULTS = 'filesystem.project = "write"\ncommands.default = "allow"\n'  # over a floor's own
-_PATIENCE = 30  # seconds
+_USUAL_DEFAULTS = 'filesystem.project = "write"\ncommands.default = "allow"\n'  # in place of a team's
+_TIMEOUT = 30  # seconds
 _MOUNTING_FIX = (
     "Fix: allow setns, open_tree, mount_setattr and move_mount in the seccomp filter or the security module "
     "around us (in Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined)"
@@ -55,8 +55,8 @@ def check_up() -> Iterator[Finding]:
             "FAIL", "state folder", f"{error}\nFix: set XDG_STATE_HOME to a folder that you can write"
         )
         return
-    yield Finding("ok", "state folder", folders.state)
     try:
+        yield Finding("ok", "state folder", folders.state)
         yield (team := _team_policy(folders))
         if team.verdict == "FAIL":  # so would every launch
             return
@@ -91,12 +91,8 @@ def _team_policy(folders: Folders) -> Finding:
     except SandboxError as error:
         return Finding("FAIL", "team policy", f"{error}\nNo run starts until that is mended")
     binds = f"{FLOOR_FILE} binds {', '.join(binding(floor)) or 'nothing, and only gives defaults'}"
-    for path in (
-        each
-        for file in floor.files
-        if not within(file, shipped("profiles"))
-        for each in (file, os.path.dirname(file))
-    ):
+    own_files = [file for file in floor.files if not within(file, shipped("profiles"))]
+    for path in (each for file in own_files for each in (file, os.path.dirname(file))):
         if (status := os.stat(path)).st_mode & (stat.S_IWGRP | stat.S_IWOTH) or status.st_uid:
             fix = f"Fix: sudo chown root {shlex.quote(path)} && sudo chmod go-w {shlex.quote(path)}"
             return Finding("note", "team policy", f"{binds}, but not only root can change {path}\n{fix}")
@@ -130,13 +126,13 @@ def _launches(scratch: str, floor: Floor | None) -> Iterator[Finding]:
         return
     yield Finding("ok", "containment", "namespaces, mounts and seccomp")
     problem = attempt(Options(), confirmed=True)
-    yield _judged("the record and the guards", problem)
+    yield _finding("the record and the guards", problem)
     base = bare if problem else Options()
-    yield _judged("putting a wall back", _lift_a_wall(base, project, env))
-    yield _judged("the network gateway", attempt(base._replace(net="allowlist")))
+    yield _finding("putting a wall back", _lift_a_wall(base, project, env))
+    yield _finding("the network gateway", attempt(base._replace(net="allowlist")))
     problem = attempt(base._replace(stage=True))
     is_kernels_fault = NO_OVERLAYFS in (problem or "")
-    yield _judged("staged runs", problem, "FAIL" if is_kernels_fault else "note")
+    yield _finding("staged runs", problem, "FAIL" if is_kernels_fault else "note")
 
 
 def _lift_a_wall(base: Options, project: str, env: Mapping[str, str]) -> str | None:
@@ -159,7 +155,7 @@ def _lift_a_wall(base: Options, project: str, env: Mapping[str, str]) -> str | N
             assert session.stdin
             replacement.replace(secret)
             session.stdin.close()
-            ending = session.wait(_PATIENCE)
+            ending = session.wait(_TIMEOUT)
     except SandboxError as error:
         return str(error)
     except TimeoutError:
@@ -167,5 +163,5 @@ def _lift_a_wall(base: Options, project: str, env: Mapping[str, str]) -> str | N
     return f"{ending.message or f'status {ending.status}'}\n{_MOUNTING_FIX}" if ending.status else None
 
 
-def _judged(subject: str, problem: str | None, otherwise: Literal["note", "FAIL"] = "FAIL") -> Finding:
+def _finding(subject: str, problem: str | None, otherwise: Literal["note", "FAIL"] = "FAIL") -> Finding:
     return Finding(otherwise, subject, problem) if problem else Finding("ok", subject)

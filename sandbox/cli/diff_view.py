@@ -31,7 +31,7 @@ def print_diff(
     is_chosen = review.selection(paths)
     changed = [e for e in review.entries if e.changed and not e.moved_to]
     chosen = [e for e in changed if is_chosen(e.path) or (e.origin and is_chosen(e.origin))]
-    # Naming a path is asking for it, if nothing but ignored files are there.
+    # If the named paths hold only ignored files, those are what the user wants to see.
     if paths and all(entry.ignored for entry in chosen):
         ignored = git = True
     entries = [e for e in chosen if (git if git_folder_of(e.path) else ignored or not e.ignored)]

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print it as JSON.")]
+JsonArrayOption = Annotated[bool, typer.Option("--json", help="One JSON array.")]
 
 
 def print_json(value: object) -> None:

@@ -28,9 +28,9 @@ def main() -> None:
         finally:
             sys.stdout.flush()  # at exit, a failure would be beyond the handler below
     except BrokenPipeError:
-        os._exit(128 + 13)
+        os._exit(128 + 13)  # as if by SIGPIPE
     except KeyboardInterrupt:
-        sys.exit(128 + 2)
+        sys.exit(128 + 2)  # as if by SIGINT
     except (SandboxError, OSError) as error:
         lines = "\n".join(map(printable, str(error).split("\n")))
         with contextlib.suppress(OSError):  # with no standard error, the status must do

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument
+from sandbox.cli.json_output import JsonArrayOption
 from sandbox.cli.streams import require_output
 from sandbox.cli.typer_options import with_rule_flags
 from sandbox.core.errors import SandboxError
@@ -24,7 +25,7 @@ RequestOption = Annotated[
 @app.command()
 def pending(
     session: SessionArgument = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    as_json: JsonArrayOption = False,
 ) -> None:
     """List the requests that wait for an answer."""
     requests = _find(session).pending()

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.arguments import NoPagerOption, SessionArgument, find_session
+from sandbox.cli.json_output import JsonArrayOption
 
 app = typer.Typer()
 
@@ -14,8 +15,8 @@ app = typer.Typer()
 @app.command()
 def checkpoints(
     session: SessionArgument = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON array.")] = False,
-    no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
+    as_json: JsonArrayOption = False,
+    no_pager: NoPagerOption = False,
 ) -> None:
     """List the moments that a session can go back to, with what changed after each."""
     from sandbox.changes.diff import listing

@@ -1,4 +1,4 @@
-"""doctor."""
+"""`sandbox doctor`."""
 
 import typer
 
@@ -6,6 +6,8 @@ from sandbox.cli.json_output import JsonOption, print_json
 from sandbox.core.text import printable
 
 app = typer.Typer()
+
+_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
 
 @app.command()
@@ -16,14 +18,13 @@ def doctor(as_json: JsonOption = False) -> None:
     """
     from sandbox.cli.checkup import check_up
 
+    findings = []
+    for finding in check_up():
+        findings.append(finding)
+        if not as_json:
+            mark = typer.style(f"{finding.verdict:4}", fg=_COLOURS[finding.verdict])
+            first, *rest = map(printable, finding.detail.split("\n"))
+            typer.echo("\n      ".join([f"{mark}  {finding.subject}{first and ': ' + first}", *rest]))
     if as_json:
-        findings = list(check_up())
         print_json([each._asdict() for each in findings])
-        raise typer.Exit(any(each.verdict == "FAIL" for each in findings))
-    failed = False
-    for verdict, subject, detail in check_up():
-        failed = failed or verdict == "FAIL"
-        mark = typer.style(f"{verdict:4}", fg={"ok": "green", "note": "yellow", "FAIL": "red"}[verdict])
-        first, *rest = map(printable, detail.split("\n"))
-        typer.echo("\n      ".join([f"{mark}  {subject}{first and ': ' + first}", *rest]))
-    raise typer.Exit(failed)
+    raise typer.Exit(any(each.verdict == "FAIL" for each in findings))

@@ -12,7 +12,7 @@ from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.policy.project import find_project
+from sandbox.core.policy.project import choose_project, find_project
 from sandbox.core.policy.trust import PROJECT_FILE, trust
 from sandbox.core.text import plural, printable
 from sandbox.drafts.draft import Draft
@@ -54,8 +54,6 @@ def init(
     ] = None,
 ) -> None:
     """Write a short, commented .sandbox.toml for this project."""
-    from sandbox.core.policy.project import choose_project
-
     folders = Folders.of()
     folder = choose_project(project, os.getcwd(), folders)
     path, content = os.path.join(folder, PROJECT_FILE), starter_profile(folder).encode()

@@ -1,12 +1,12 @@
 """`sandbox export`."""
 
-import json
 import os
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sandbox.cli.arguments import OwingArgument, find_session
+from sandbox.cli.arguments import UnsentArgument, find_session
+from sandbox.cli.json_output import JsonArrayOption, print_json
 from sandbox.cli.progress import progress
 from sandbox.cli.streams import require_output
 from sandbox.core.errors import SandboxError
@@ -21,14 +21,14 @@ app = typer.Typer()
 
 @app.command()
 def export(
-    session: OwingArgument = None,
+    session: UnsentArgument = None,
     again: Annotated[
         bool, typer.Option("--again", help="From the first event, also what was taken or refused.")
     ] = False,
     redirect: Annotated[
         bool, typer.Option("--redirect", help="What was meant for another collector goes to this one.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
+    as_json: JsonArrayOption = False,
 ) -> None:
     """Send the OpenTelemetry collector what it has not yet taken. Exits 1 if that fails."""
     from sandbox.export.settings import require_extra
@@ -45,7 +45,7 @@ def export(
             "nothing waits to be sent; to send a session again, name it: export SESSION --again"
         )
     if as_json:
-        print(json.dumps(results, indent=1))
+        print_json(results)
     else:
         print("\n".join(map(_described, results)) or "Nothing waits to be sent.")
     if any(result["error"] for result in results):

@@ -1,13 +1,13 @@
 """`sandbox ls` and `sandbox gc`."""
 
-import json
 import os
 import time
 from typing import Annotated, Any
 
 import typer
 
-from sandbox.cli.arguments import settle
+from sandbox.cli.arguments import AllProjectsOption, settle
+from sandbox.cli.json_output import JsonArrayOption, JsonOption, print_json
 from sandbox.cli.progress import progress
 from sandbox.cli.streams import require_output
 from sandbox.cli.table import print_table
@@ -25,8 +25,8 @@ app = typer.Typer()
 
 @app.command()
 def ls(
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
-    everywhere: Annotated[bool, typer.Option("--all", "-a", help="Of every project.")] = False,
+    as_json: JsonArrayOption = False,
+    everywhere: AllProjectsOption = False,
     watch: Annotated[
         bool,
         typer.Option("--watch", "-w", help="A live screen of all running sessions, to attach and answer."),
@@ -51,7 +51,7 @@ def ls(
             rows.append(history.describe(folders, folder, info))
             show(len(rows))
     if as_json:
-        print(json.dumps(rows, indent=1))
+        print_json(rows)
     elif rows:
         print_table([_cells(row, everywhere) for row in rows])
     elif everywhere:
@@ -73,7 +73,7 @@ def gc(
     drop_unsent: Annotated[
         bool, typer.Option("--drop-unsent", help="Do not spare sessions whose events a collector lacks.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Remove the oldest sessions of all projects. Running, unapplied and unsent ones stay."""
     folders = Folders.of()
@@ -106,7 +106,7 @@ def gc(
             for entry, limit, freed, is_unsent in surplus
         ]
         totals = {"kept": len(kept), "kept_size": kept_size, "excess": excess or None}
-        return print(json.dumps({"dry_run": dry_run, "removed": removed, **totals}, indent=1))
+        return print_json({"dry_run": dry_run, "removed": removed, **totals})
     verb = "would remove" if dry_run else "removed"
     for entry, limit, freed, is_unsent in surplus:
         loss = "; with the only copies of files that it changed" if entry.has_only_copies else ""

@@ -1,4 +1,4 @@
-"""explain, profiles and trust."""
+"""`sandbox explain`, `profiles` and `trust`."""
 
 import os
 from typing import Annotated, Any
@@ -14,6 +14,7 @@ from sandbox.core.folders import Folders
 from sandbox.core.policy import profiles as known
 from sandbox.core.policy import trust as records
 from sandbox.core.policy.options import Options
+from sandbox.core.policy.project import choose_project
 from sandbox.core.text import printable
 
 app = typer.Typer()
@@ -40,7 +41,7 @@ def explain(
     path = [*(path or ()), *_take(words, "--path")]
     host = [*(host or ()), *_take(words, "--host")]
     command = [*(command or ()), *_take(words, "--command")]
-    if "--json" in words[1:]:  # as with the questions, it is ours wherever it stands
+    if "--json" in words[1:]:  # like those three, it is ours even after the command
         as_json, words = True, [word for word in words if word != "--json"]
     prepared = survey(words, options, os.getcwd(), dict(os.environ))
     if note := explanation.profile_note(prepared):
@@ -60,7 +61,7 @@ def explain(
 
 
 def _take(words: list[str], option: str) -> list[str]:
-    """Removes a question that follows the command, where it would pass for the command's own argument."""
+    """Removes `option` and its values from after the command, where typer takes them for its arguments."""
     values = []
     while at := next((i for i, word in enumerate(words) if i and word.partition("=")[0] == option), 0):
         _, joined, value = words.pop(at).partition("=")
@@ -115,8 +116,6 @@ def trust(
     as_json: JsonOption = False,
 ) -> None:
     """Trust this project's .sandbox.toml, as it reads now."""
-    from sandbox.core.policy.project import choose_project
-
     folders = Folders.of()
     project = choose_project(project, os.getcwd(), folders)
     path = f"{project}/{records.PROJECT_FILE}"

@@ -1,7 +1,6 @@
 """`sandbox report` and `sandbox verify`."""
 
 import contextlib
-import json
 import re
 import sys
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.arguments import SessionArgument, find_session
+from sandbox.cli.json_output import JsonOption, print_json
 from sandbox.cli.page_file import write_page
 from sandbox.cli.progress import progress
 from sandbox.core.errors import SandboxError
@@ -62,8 +62,7 @@ def report(
             page = render_page(reading, StretchPatches(folder))
             write_page(html, reading.info.project, [page])
         elif as_json:
-            json.dump(reading.report(), sys.stdout, indent=1)
-            print()
+            print_json(reading.report())
         elif brief or markdown:
             _print((brief_report if brief else markdown_report)(reading.report(0)))
         else:
@@ -82,7 +81,7 @@ def verify(
     head: Annotated[
         str | None, typer.Option(metavar="HEX", help="The head from the closing summary, to compare with.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Check that no event was edited, removed or reordered. Exits 1 if one was."""
     from sandbox.report import kept_digest
@@ -93,7 +92,7 @@ def verify(
     with progress("Checking events", folder.info().events) as show:
         result = kept_digest.verify(folder, head and head.lower(), show)
     if as_json:
-        print(json.dumps(result.as_json(folder), indent=1))
+        print_json(result.as_json(folder))
         raise typer.Exit(bool(result.problems))
     if result.problems:
         _print([f"session {folder.id}: NOT intact", *(f"  {printable(text)}" for text in result.problems)])

@@ -6,9 +6,11 @@ from typing import Annotated
 import typer
 
 from sandbox.cli.arguments import (
+    NoPagerOption,
     SessionArgument,
     SinceOption,
     StageArgument,
+    YesOption,
     checkpoint_option,
     find_session,
     find_unapplied,
@@ -22,7 +24,6 @@ PathsOption = Annotated[
     list[str] | None,
     typer.Option("--path", metavar="PATH", help="Only this file or folder. Repeatable.", show_default=False),
 ]
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Skip the question.")]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", "-n", help="Show the whole plan and change nothing.")
 ]
@@ -54,7 +55,7 @@ def diff(
     ] = False,
     ignored: Annotated[bool, typer.Option("--ignored", help="Include files that git ignores.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Include ignored files and .git.")] = False,
-    no_pager: Annotated[bool, typer.Option("--no-pager", help="Print straight to the terminal.")] = False,
+    no_pager: NoPagerOption = False,
     as_json: Annotated[bool, typer.Option("--json", help="What --stat lists, as one JSON array.")] = False,
 ) -> None:
     """Show what a session changed, as a patch that `git apply` takes."""

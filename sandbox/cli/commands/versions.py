@@ -1,6 +1,5 @@
 """`sandbox versions`."""
 
-import json
 import os
 import sys
 from datetime import datetime
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from sandbox.cli.json_output import JsonArrayOption, print_json
 from sandbox.cli.table import print_table
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -25,7 +25,7 @@ _INCOMPLETE = 1
 @app.command()
 def versions(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A file, which need not exist any more.")],
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON array.")] = False,
+    as_json: JsonArrayOption = False,
     show: Annotated[int | None, typer.Option(metavar="N", help="Print the version with this number.")] = None,
 ) -> None:
     """List every saved version of a file, from all of the project's sessions."""
@@ -41,7 +41,7 @@ def versions(
             _print_content(content)
         return
     if as_json:
-        print(json.dumps([version._asdict() for version in history.versions], indent=1))
+        print_json([version._asdict() for version in history.versions])
     elif history.versions:
         print_table([_cells(version) for version in history.versions])
     else:
