@@ -137,6 +137,8 @@ class Console:
             if viewer.behind:
                 self._catch_up(peer, viewer)
             peer.on_progress = None
+            if viewer.borrowed:  # its client restores the terminal, and the session may outlast an `exec`
+                viewer.borrowed.forget()
         self.viewers.clear()
 
     def close(self) -> None:

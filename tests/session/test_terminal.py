@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.host import SANDBOX, eventually, write
-from tests.support.sessions import latest, survivors
+from tests.support.sessions import latest, start, survivors
 from tests.support.terminal import Pty, Tmux
 
 
@@ -40,6 +40,23 @@ def test_no_descriptor_of_the_real_terminal_enters_the_sandbox(host):
         assert all(process.name() == "sandbox" for process in survivors(host) if process.pid in holders)
         terminal.type("\r")
         assert terminal.wait() == 0
+
+
+def test_the_supervisor_lets_go_of_a_terminal_once_its_exec_has_ended(host):
+    with (
+        start(host, "cat"),
+        Pty(host, SANDBOX, "exec", "--", "sh", "-c", "echo ready; read line") as terminal,
+    ):
+        terminal.expect("ready")
+        real = os.fstat(terminal.slave)
+
+        def holders():
+            return [process for process in survivors(host) if _holds(process.pid, real)]
+
+        eventually(lambda: len(holders()) == 2)
+        terminal.type("\r")
+        assert terminal.wait() == 0
+        assert not holders()
 
 
 def _holds(pid, terminal):
