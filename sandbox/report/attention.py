@@ -179,12 +179,16 @@ class Attention:
         self._add("push", (subject, hint), subject=subject, hint=hint, **fields)
 
     def add_held(self, change: HeldChange, session: str, write: Record) -> None:
-        """What one rule holds is one item. Its kind is `blocked`, as the outcome of its event is."""
+        """Its kind is `blocked`, as the outcome of its event is.
+
+        What one rule holds is one item in the project, and another outside it, where paths are absolute.
+        """
+        path = wording.in_project(change.path, self._project)
         take = f"to read and take it: sandbox apply --protected {session}"
         self._add_path(
             "blocked",
-            (change.rule, change.action, change.fate),
-            wording.in_project(change.path, self._project),
+            (change.rule, change.action, change.fate, os.path.isabs(path)),
+            path,
             write.get("process"),
             time=write.get("time", ""),
             program=write.get("program"),

@@ -78,6 +78,8 @@ class EventDigest:
         elif kind == "policy":
             if action != "ask" and len(self.decisions) < DECISIONS_LISTED:
                 self.decisions.append({"action": action, "text": detail(record, self._project)})
+            if action == "grant" and record["about"] == "write":
+                self.attention.mounts.append(record["subject"])
             return  # a refused command or connection is an event too
         elif action == "checkpoint":
             self.marks.append({key: record[key] for key in ("seq", "time", "number", "trigger", "label")})
@@ -94,8 +96,6 @@ class EventDigest:
             self.attention.note("mask", wording.in_project(record["path"], self._project), hint)
         elif action == "end":
             self.end = record
-        if action == "grant" and record["about"] == "write":
-            self.attention.mounts.append(record["subject"])
         if action == "push" and len(self.pushes) < DECISIONS_LISTED:
             self.pushes.append({key: record.get(key) for key in _OF_A_PUSH})
         if action in ("push", "exec") and outcome in ("done", "unconfirmed"):

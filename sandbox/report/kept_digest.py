@@ -19,7 +19,7 @@ from sandbox.record.writer import Writer
 from sandbox.report.digest import EventDigest
 
 # Raise it whenever a digest of the same events would differ. One of another version is passed over.
-_VERSION = 1
+_VERSION = 2
 
 
 class DigestKeeper:

@@ -13,6 +13,7 @@ from sandbox.core.supervisor.standing_answers import remember
 from sandbox.core.text import command_line
 from sandbox.report.log import detail
 from tests.audit.records import Recording
+from tests.support import sessions
 from tests.support.host import SANDBOX, write
 
 
@@ -33,6 +34,24 @@ def test_a_granted_folder_is_one_item(host):
     host.run(f"mkdir -p {one}/a/b; touch {one}/a/b/c {two}/d", "--write", one, "--write", two, check=True)
     subjects = [item["subject"] for item in host.report()["attention"] if item["kind"] == "outside"]
     assert subjects == [f"{one}/a", f"{two}/d"]
+
+
+def test_so_is_a_folder_that_was_granted_while_the_session_ran(host):
+    (late := host.root / "late").mkdir()
+    (later := host.root / "later").mkdir()
+    with sessions.start(host, "sh") as session:
+        session.grant(write=[str(late), str(later)])
+        assert sessions.status_of(session, f"mkdir -p {late}/a/b; touch {late}/a/b/c {later}/d") == 0
+    subjects = [item["subject"] for item in host.report()["attention"] if item["kind"] == "outside"]
+    assert subjects == [f"{late}/a", f"{later}/d"]
+
+
+def test_one_rule_can_hold_changes_in_the_project_and_in_a_granted_folder(host):
+    host.repository()
+    host.git("init", "-q", str(other := host.root / "other"))
+    host.run(f"echo > .git/hooks/pre-push; echo > {other}/.git/hooks/pre-push", "--write", other)
+    held = [path for item in host.report()["attention"] if item["held"] for path in item["paths"]]
+    assert sorted(held) == [".git/hooks/pre-push", f"{other}/.git/hooks/pre-push"]
 
 
 @pytest.mark.parametrize(
