@@ -15,6 +15,7 @@ from typing import get_args
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import control_messages as messages
 from sandbox.core.ipc import protocol
+from sandbox.core.ipc.events import About
 from sandbox.core.ipc.requests import checked_kinds
 from sandbox.plugins import Answer, Plugin, Request
 from sandbox.plugins.store_reader import StoreReader
@@ -51,7 +52,9 @@ class Runner:
                 self._tell_host(plugin_host.NEVER_ANSWERS)
             plugin = kind(self.folder.info())
             if answers:
-                threading.Thread(target=self._answer_requests, args=[plugin], daemon=True).start()
+                with self._survived():
+                    kinds = checked_kinds(plugin.request_kinds)
+                    threading.Thread(target=self._answer_requests, args=[plugin, kinds], daemon=True).start()
             if isinstance(plugin, StoreReader) and plugin.reads_the_store():
                 self._let_read(plugin)
             else:
@@ -82,9 +85,9 @@ class Runner:
                     if seq % EVENTS_PER_PROGRESS == 0:
                         self._tell_host(plugin_host.PROGRESS)
 
-    def _answer_requests(self, plugin: Plugin) -> None:
+    def _answer_requests(self, plugin: Plugin, kinds: tuple[About, ...]) -> None:
         with contextlib.suppress(protocol.Disconnected), protocol.connect(self.folder) as watching:
-            watching.send(messages.Watch(checked_kinds(plugin.request_kinds)))
+            watching.send(messages.Watch(kinds))
             while True:
                 if isinstance(message := watching.receive(), messages.RequestWaits):
                     with self._survived():

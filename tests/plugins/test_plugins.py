@@ -68,6 +68,12 @@ def test_a_plugin_answers_requests_and_the_record_names_it(host):
     assert answers[:2] == [("once", "plugin judge"), ("no", "plugin judge")]
 
 
+def test_a_kind_of_request_that_does_not_exist_is_reported(host):
+    install(host, judge=f"{COPYING}    request_kinds = ['comand']\n    def on_request(self, request): pass")
+    assert "the kinds of request are" in host.run("true", check=True).stderr
+    assert copied(host) == [host.events()]
+
+
 def test_a_plugin_cannot_lift_a_deny(host):
     install(host, eager="def on_request(self, request): return 'session'")
     host.run("touch asked; mkdir denied", *ASKING, "--deny", "mkdir")
