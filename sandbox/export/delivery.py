@@ -35,15 +35,14 @@ class Delivery:
     def send_batch(self, wait: bool = False) -> bool:
         """Returns whether there was one. Without `wait`, it raises BlockingIOError if another is sending."""
         with self.file.locked(wait):
-            self.cursor = (stored := self.file.load()) or self.cursor
+            self.cursor = self.file.load() or self.cursor
             if self.cursor.finished:
                 return False
             # Before the store is read, or the last events could come in between.
             is_over, info = self.session.state() != "running", self.session.info()
             if self.cursor.resource is None:
-                self.cursor = self.cursor._replace(resource=resource_of(info, self._settings))
-                if stored:
-                    self.file.save(self.cursor)
+                # Saved before anything is sent, so that the events are owed even if this export fails.
+                self._save(self.cursor._replace(resource=resource_of(info, self._settings)))
             if batch := self._next_batch():
                 self._deliver(batch, info.project, is_suspect=self.cursor.failed_at == self.cursor.seq)
                 if self.cursor.seq == info.events:

@@ -67,6 +67,13 @@ def test_only_what_is_owed_is_sent_unless_a_session_is_named(host, collector):
     assert "no session 'absent'" in host.sandbox("export", "absent", refused=True).stderr
 
 
+def test_a_named_session_that_could_not_be_sent_is_owed_from_then_on(host, collector):
+    recording = with_writes(host, 1)
+    collector.first(Answer(401))
+    assert export(host, recording.id)[0]["unsent"] == 4
+    assert [(each["session"], each["sent"]) for each in export(host)] == [(recording.id, 4)]
+
+
 @pytest.mark.parametrize("status", [429, 502, 503, 504, None])
 def test_a_passing_failure_is_retried_with_backoff(host, collector, waits, status):
     recording = owed(host)
