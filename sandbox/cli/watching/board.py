@@ -83,11 +83,8 @@ class SessionBoard:
         return self._chosen
 
     def _enter(self, session: WatchedSession) -> None:
-        if session.ending:
-            self.news = f"{session.name} has ended; see `sandbox report {session.info.id}`"
-        elif session.has_terminal is False:
-            self.news = f"{session.name} has no terminal; see `sandbox log --follow {session.info.id}`"
-        else:
+        self.news = _why_no_attach(session)
+        if not self.news:
             self._attach(session)
 
     def _review(self, chosen: WatchedSession) -> None:
@@ -113,11 +110,25 @@ class SessionBoard:
         return [*rows, *[ScreenRow("")] * (room - len(rows)), *news]
 
     def _keys(self) -> list[str]:
-        moving = ["[Enter] attach", "[j/k] select"] if self._sessions else []
-        return [*["[r] review and answer"] * bool(self.waiting), *moving, "[q] quit"]
+        chosen = self._choose()
+        applies = {
+            "[r] review and answer": self.waiting,
+            "[Enter] attach": chosen and not _why_no_attach(chosen),
+            "[j/k] select": chosen,
+            "[q] quit": True,
+        }
+        return [hint for hint in applies if applies[hint]]
 
     def _choices(self, page: RequestPage, width: int) -> str:
         if not page.was_shown_whole:
             return hints(["[Space] read on", *["[n] no"] * self.armed, "[q] back"], width)
         choices = _CHOICES if page.request.grant else _CHOICES_FOR_ONCE
         return next((each for each in choices if len(each) <= width), "") if self.armed else " ..."
+
+
+def _why_no_attach(session: WatchedSession) -> str:
+    if session.ending:
+        return f"{session.name} has ended; see `sandbox report {session.info.id}`"
+    if session.has_terminal is False:
+        return f"{session.name} has no terminal; see `sandbox log --follow {session.info.id}`"
+    return ""
