@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from sandbox.terminal.rewinding.overlay import RewindOverlay
     from sandbox.terminal.rewinding.source import CheckpointSource
 
-# A shell's `fg` sends no signal to a job that is running, so we have to look.
-LOOK_SECONDS = 0.2
+# A shell's `fg` sends no signal to a job that is running, so we have to poll.
+POLL_SECONDS = 0.2
 NOTICE_SECONDS = 5
 _NOTIFICATION = b"\x1b]9;sandbox: a request waits for an answer\x1b\\"
 
@@ -64,7 +64,7 @@ class Attachment(Client):
     def begin(self) -> None:
         self.connection.send(messages.Attach(self._read_only))
         self._send_size()
-        self._look()
+        self._poll_keyboard()
         self.connection.send(self._first_word())
 
     def _first_word(self) -> messages.ControlMessage:
@@ -146,14 +146,15 @@ class Attachment(Client):
         self._display.repaint()
         self.connection.send(messages.Redraw())
 
-    def _look(self) -> None:
+    def _poll_keyboard(self) -> None:
         if not self._wants_keys and 0 in self._terminal.streams and self._terminal.in_foreground():
-            # The supervisor cannot see a program poll for input. A line that nobody reads is for it.
+            # The supervisor cannot see a program poll for input. So it gets a line that stays unread.
             waiting = self._terminal.has_unclaimed_line()
             self._wants_keys, self._line_waited = waiting and self._line_waited, waiting
         self._settle_keyboard()
 
     def _settle_keyboard(self) -> None:
+        """Holds the keyboard just while it is needed and we are in the foreground. Asks the next request."""
         wanted = (self._wants_keys or self._requests) and self._terminal.in_foreground()
         if not wanted:
             self._release_keyboard()
@@ -167,7 +168,7 @@ class Attachment(Client):
                 self._send_size()
                 self._type(typed)
         if self._terminal.saved is None:
-            self.loop.later(LOOK_SECONDS, self._look)
+            self.loop.later(POLL_SECONDS, self._poll_keyboard)
         elif self._overlay:
             self._overlay.announce(len(self._requests))
         elif self._requests and not self._asked:
@@ -246,9 +247,8 @@ class Attachment(Client):
 
     def _ask(self, request: Request) -> None:
         self._display.ask(prompt.question(request, *self._terminal.size()))
-        if (
-            "SSH_CONNECTION" in os.environ
-        ):  # the desktop is at the other end, so only the terminal can tell it
+        # The desktop is at the other end, so only the terminal can notify it.
+        if "SSH_CONNECTION" in os.environ:
             self._terminal.write(_NOTIFICATION)
         self._asked, self._asked_at, self._armed = request, time.monotonic(), False
         self.loop.later(prompt.QUIET_SECONDS, self._arm)
@@ -259,13 +259,11 @@ class Attachment(Client):
             self._terminal.write(prompt.choices(self._asked))
 
     def _answer(self, request: Request, keys: bytes) -> None:
-        if self._armed and (reply := prompt.reply_for(keys)):
-            self.connection.send(messages.AnswerRequest(request.number, reply, "prompt"))
-            self._remove(request.number, REASONS[request.effect_of(reply)])
-            return
-        if self._armed and (scope := prompt.lasting_no_for(keys)):
-            self.connection.send(messages.AnswerRequest(request.number, "no", "prompt", refuses=scope))
-            self._remove(request.number, REFUSALS[scope])
+        if self._armed and (answer := prompt.answer_for(keys)):
+            reply, scope = answer
+            self.connection.send(messages.AnswerRequest(request.number, reply, "prompt", refuses=scope))
+            outcome = REFUSALS[scope] if reply == "no" else REASONS[request.effect_of(reply)]
+            self._remove(request.number, outcome)
             return
         typed_before = time.monotonic() - self._asked_at < prompt.REACTION_SECONDS
         self._type(keys if typed_before else prompt.reports_in(keys))

@@ -5,7 +5,6 @@ import math
 import os
 import termios
 import time
-from typing import Any
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.ipc import control_messages as messages
@@ -15,6 +14,7 @@ from sandbox.core.supervisor.peer import ControlPeer
 from sandbox.terminal import tty_settings
 from sandbox.terminal.keys import control_key_pattern
 from sandbox.terminal.screen import CANCEL, Screen
+from sandbox.terminal.tty_settings import BorrowedTerminal, TermiosSettings
 
 CHUNK = 1 << 15
 # The program is paced by its fastest terminal, unless that one has taken nothing for PATIENCE seconds.
@@ -33,23 +33,23 @@ class Viewer:
         self.read_only = read_only
         self.size: tuple[int, ...] = (0, 0, 0, 0)
         self.behind = False
-        self.borrowed: tty_settings.Borrowed | None = None  # while its client holds the keyboard
+        self.borrowed: BorrowedTerminal | None = None  # while its client holds the keyboard
 
     def hold_keyboard(self, pid: int, fd: int | None, settings: list[int]) -> None:
         if self.borrowed:
             self.borrowed.forget()
-        self.borrowed = None if fd is None else tty_settings.Borrowed(pid, int(fd), settings)
+        self.borrowed = None if fd is None else BorrowedTerminal(pid, int(fd), settings)
 
 
 class Console:
-    def __init__(self, loop: Loop, size: tuple[int, ...], settings: list[Any] | None) -> None:
+    def __init__(self, loop: Loop, size: tuple[int, ...], settings: TermiosSettings | None) -> None:
         self.viewers: dict[ControlPeer, Viewer] = {}
         self.master, self.slave = os.openpty()
         self._loop = loop
         self._screen = Screen()
         self._input = bytearray()
         self._size, self.pasted_at = size, -math.inf
-        self._mode = (True, False)
+        self._mode = (True, False)  # the fields of `TerminalMode`, as last sent
         self._probe = os.open(f"/proc/self/fd/{self.slave}", os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
         os.set_blocking(self.master, False)
         set_window(self.master, size)
@@ -60,19 +60,19 @@ class Console:
         viewer = self.viewers.get(peer)
         match message:
             case messages.Attach(read_only) if not viewer:
-                self.attach(peer, read_only)
+                self._attach(peer, read_only)
             case messages.Input(data) if viewer:
-                self.type(viewer, data)
+                self._type(viewer, data)
             case messages.Resize(rows, columns, width, height) if viewer:
-                self.resize(viewer, rows, columns, width, height)
+                self._resize(viewer, rows, columns, width, height)
             case messages.Redraw() if viewer:
-                self.redraw()
+                self._redraw()
             case messages.Keyboard(fd, settings) if viewer:
                 viewer.hold_keyboard(peer.pid, fd, list(settings))
             case _:
                 raise SandboxError("a terminal attaches once, before its other messages")
 
-    def attach(self, peer: ControlPeer, read_only: bool) -> None:
+    def _attach(self, peer: ControlPeer, read_only: bool) -> None:
         self.viewers[peer] = Viewer(read_only)
         peer.on_progress = self._pace
         self._send_mode(peer)
@@ -92,7 +92,7 @@ class Console:
         return bool(self.viewers)
 
     def announce_stop(self) -> None:
-        self.relay()
+        self._relay()
         for peer, viewer in self.viewers.items():
             if not viewer.read_only:
                 peer.send(messages.CommandStopped())
@@ -100,7 +100,7 @@ class Console:
     def has_keyboard(self) -> bool:
         return any(viewer.borrowed and not viewer.read_only for viewer in self.viewers.values())
 
-    def type(self, viewer: Viewer, data: bytes) -> None:
+    def _type(self, viewer: Viewer, data: bytes) -> None:
         if not viewer.read_only and len(self._input) < LONGEST_INPUT:
             self._follow_size(viewer)
             if len(data) < _LONGEST_KEY and _is_paste_key(data):
@@ -108,11 +108,11 @@ class Console:
             self._input += data
             self._write()
 
-    def resize(self, viewer: Viewer, *window: int) -> None:
+    def _resize(self, viewer: Viewer, *window: int) -> None:
         viewer.size = tuple(number & 0xFFFF for number in window)
         self._follow_size(viewer)
 
-    def redraw(self) -> None:
+    def _redraw(self) -> None:
         """Many programs ignore a SIGWINCH that changes nothing, so the size changes for a moment."""
         rows, columns, *pixels = self._size
         if self._screen.alternate and columns > 1:
@@ -182,7 +182,7 @@ class Console:
                 self._send(peer, data)
         return True
 
-    def relay(self) -> None:
+    def _relay(self) -> None:
         self._read()
         self._pace()
 
@@ -199,7 +199,7 @@ class Console:
         viewer.behind = False
         peer.send(messages.OutputSkipped())
         self._send(peer, CANCEL + self._screen.replay())
-        self.redraw()
+        self._redraw()
 
     def _pace(self) -> None:
         for peer, viewer in self.viewers.items():
@@ -210,7 +210,7 @@ class Console:
             wait = max(peer.last_progress for peer in self.viewers) + PATIENCE - time.monotonic()
         if wait > 0:
             self._loop.later(wait, self._pace)
-        self._loop.watch(self.master, None if wait > 0 else self.relay, self._write if self._input else None)
+        self._loop.watch(self.master, None if wait > 0 else self._relay, self._write if self._input else None)
 
 
 def _is_paste_key(data: bytes) -> bool:

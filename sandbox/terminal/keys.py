@@ -66,7 +66,7 @@ class KeyReader:
 
 
 def is_alone(key: re.Pattern[bytes], strokes: list[Stroke]) -> bool:
-    """With no text around it. The mouse, and the press and release of Ctrl, may share its read."""
+    """Whether `key` came with no text around it. Reports of the mouse or of Ctrl may share its read."""
     others = [stroke for stroke in strokes if stroke.kind == "text" or not key.fullmatch(stroke.data)]
     return len(others) < len(strokes) and all(kind == "sequence" or data == ESCAPE for kind, data in others)
 

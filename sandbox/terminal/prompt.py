@@ -11,7 +11,7 @@ QUIET_SECONDS = 0.6
 # Keys that arrive sooner than anyone can react were meant for the program.
 REACTION_SECONDS = 0.25
 
-CHOICES = b"\r\x1b[K  [y] once   [s] this session   [a] always for this project   [n] no "
+_CHOICES = b"\r\x1b[K  [y] once   [s] this session   [a] always for this project   [n] no "
 _CHOICES_FOR_ONCE = b"\r\x1b[K  [y] once   [n] no "
 NO_CHOICES = b"\r\x1b[K  ..."
 
@@ -23,13 +23,27 @@ _VERBS = {
     "request": "send this request with your login",
     "link": "open this link in your browser",
 }
-_LASTING_NO: dict[bytes, Scope] = {b"d": "session", b"v": "always"}
-_KEYS: dict[bytes, Reply] = {b"y": "once", b"s": "session", b"a": "always", b"n": "no", b"\x03": "no"}
+# Each key's reply and, for a no, how long that lasts.
+_ANSWERS: dict[bytes, tuple[Reply, Scope]] = {
+    b"y": ("once", "once"),
+    b"s": ("session", "once"),
+    b"a": ("always", "once"),
+    b"n": ("no", "once"),
+    b"\x03": ("no", "once"),
+    b"d": ("no", "session"),
+    b"v": ("no", "always"),
+}
 _REPORT = re.compile(rb"\x1b(?:\[[?>]?[\d;]*\$?[Rcnty]|\[\?\d+u|[]P_][^\x07\x1b]*(?:\x07|\x1b\\))")
 
 
 def question(request: Request, rows: int, columns: int) -> bytes:
-    """Fits the screen, so that a long command cannot push its own start out of sight."""
+    title, subject, *rest = question_lines(request, rows, columns)
+    lines = [f"\a\x1b[1;7m{title}\x1b[0m", f"  \x1b[1m{subject.removeprefix('  ')}\x1b[0m", *rest, ""]
+    return "\r\n".join(lines).encode() + NO_CHOICES
+
+
+def question_lines(request: Request, rows: int, columns: int) -> list[str]:
+    """A title, the subject, and details. They fit the screen, so a long command cannot hide its own start."""
     subject = printable(request.subject)
     # Outside ASCII, a character may take two cells.
     room = max(rows - 11, 1) * columns // (1 if subject.isascii() else 2)
@@ -40,29 +54,24 @@ def question(request: Request, rows: int, columns: int) -> bytes:
         details["cut"] = "`sandbox pending` shows more"
     if len(subject) > room:
         details["cut"] = f"{len(subject) - room + 1:,} more characters: see `sandbox pending`"
-    lines = [
-        f"\x1b[1;7m sandbox: {_VERBS[request.kind]}? \x1b[0m",
-        f"  \x1b[1m{shorten(subject, room)}\x1b[0m",
+    return [
+        f" sandbox: {_VERBS[request.kind]}? ",
+        f"  {shorten(subject, room)}",
         *(f"    {line}" for line in shown),
         *(
             f"  {name:<8}{shorten_middle(printable(text), max(columns - 11, 20))}"
             for name, text in details.items()
         ),
     ]
-    return "\a{}\r\n".format("\r\n".join(lines)).encode() + NO_CHOICES
 
 
 def choices(request: Request) -> bytes:
-    return CHOICES if request.grant else _CHOICES_FOR_ONCE
+    return _CHOICES if request.grant else _CHOICES_FOR_ONCE
 
 
-def lasting_no_for(keys: bytes) -> Scope | None:
-    return _LASTING_NO.get(keys.rstrip(b"\r\n").lower())
-
-
-def reply_for(keys: bytes) -> Reply | None:
+def answer_for(keys: bytes) -> tuple[Reply, Scope] | None:
     """Only a key on its own answers: not a letter in pasted text, or in a report from the terminal."""
-    return _KEYS.get(keys.rstrip(b"\r\n").lower())
+    return _ANSWERS.get(keys.rstrip(b"\r\n").lower())
 
 
 def reports_in(keys: bytes) -> bytes:

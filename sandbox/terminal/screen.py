@@ -28,6 +28,7 @@ _UNFINISHED = re.compile(
     rb"(?:\x1b(?:\[[0-?]*[ -/]*|[]P_^X][^\x07\x1b]*\x1b?|[ -/]*)"
     rb"|[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
 )
+_BOUNDARY = re.compile(rb"\n|(?=\x1b)")  # kept output should start at a line or a sequence
 # A replay keeps only what draws. A query would be answered again, and a clipboard write repeated.
 _DRAWING_OR_NOT = re.compile(
     rb"(\x1b(?:\[[\d;:]*[@A-MPSTXZ`abd-gmrsu]|\[\?7[hl]|[78DEM]|[()][0B]))"
@@ -85,13 +86,8 @@ class Screen:
         kept += data
         if len(kept) > KEPT_OUTPUT:
             del kept[:-KEPT_OUTPUT]
-            # It should start at a line or a sequence.
-            line_end = kept.find(b"\n", 0, LONGEST_SEQUENCE)
-            sequence = kept.find(b"\x1b", 0, LONGEST_SEQUENCE)
-            starts = [
-                start for start, found in ((line_end + 1, line_end), (sequence, sequence)) if found >= 0
-            ]
-            del kept[: min(starts, default=0)]
+            if boundary := _BOUNDARY.search(kept, 0, LONGEST_SEQUENCE):
+                del kept[: boundary.end()]
 
     def _apply(self, match: re.Match[bytes]) -> None:
         sequence = match[0]

@@ -39,7 +39,7 @@ def to_numbers(settings: TermiosSettings) -> list[int]:
     return settings[:CHARACTERS] + characters
 
 
-class Borrowed:
+class BorrowedTerminal:
     """The supervisor's hold on a terminal that a client has made raw, in case the client is killed."""
 
     def __init__(self, pid: int, fd: int, numbers: list[int]) -> None:

@@ -8,8 +8,8 @@ from unicodedata import east_asian_width
 import pytest
 
 from sandbox.core.errors import SandboxError
+from sandbox.terminal import drawing
 from sandbox.terminal.keys import KeyReader, control_key_pattern, is_alone
-from sandbox.terminal.rewinding import drawing
 from sandbox.terminal.rewinding.dialogue import RewindDialogue
 from sandbox.terminal.rewinding.source import ListedCheckpoint, RewindOrder, RewindOutcome, RewindPreview
 
@@ -129,7 +129,7 @@ def test_only_an_armed_yes_rewinds_and_force_asks_again():
 @pytest.mark.parametrize("seed", range(4))
 def test_any_keys_at_any_size_draw_only_text_that_fits(seed):
     chance = random.Random(seed)
-    keys = ["up", "down", "page up", "page down", "home", "end", "left", "right", "tab", "enter", "back"]
+    keys = ["up", "down", "page up", "page down", "home", "end", "left", "right", "tab", "enter", "escape"]
     session = MadeUpSession(chance.choice([1, 2, 50]), HOSTILE)
     session.diff = lambda start, end: [HOSTILE, "\t" + HOSTILE] * 20
     dialogue = opened(session)

@@ -72,8 +72,8 @@ def test_text_from_the_sandbox_stays_text_in_the_prompt(text, times):
     "keys", [*QUERIES, b"yes", b"\x1by", b"\x1b]11;rgb:a/a/a\x07", b"\r", b"\x1b[200~y\x1b[201~"]
 )
 def test_only_a_key_on_its_own_is_an_answer(keys):
-    assert prompt.reply_for(keys) is None
-    assert [prompt.reply_for(key) for key in (b"y", b"S", b"a\r", b"\x03")] == [
+    assert prompt.answer_for(keys) is None
+    assert [prompt.answer_for(key)[0] for key in (b"y", b"S", b"a\r", b"\x03")] == [
         "once",
         "session",
         "always",

@@ -14,7 +14,8 @@ from sandbox.cli.watching.question import RequestPage
 from sandbox.core.ipc.events import Reply
 from sandbox.core.ipc.requests import Scope
 from sandbox.core.text import plural
-from sandbox.terminal.rewinding.drawing import BOLD, DIM, REVERSE, ScreenRow, hints
+from sandbox.terminal.drawing import BOLD, DIM, ScreenRow, body_height, filled, hints, page_rows
+from sandbox.terminal.navigation import moved
 
 _CHOICES = (
     " [y] once   [s] this session   [a] always for this project   [n] no   [q] back",
@@ -52,10 +53,8 @@ class SessionBoard:
         elif chosen and key == "r":
             self._review(chosen)
         elif chosen:
-            last = len(self._sessions) - 1
-            steps = {"up": -1, "down": 1, "page up": -self._height, "page down": self._height}
-            step = (steps | {"home": -last, "end": last}).get(key, 0)
-            self._chosen = self._sessions[max(min(self._sessions.index(chosen) + step, last), 0)]
+            place = moved(self._sessions.index(chosen), key, self._height, len(self._sessions) - 1)
+            self._chosen = self._sessions[place]
 
     def answer(self, reply: Reply, refuses: Scope) -> None:
         if (page := self.page) and self.armed and (reply == "no" or page.was_shown_whole):
@@ -63,19 +62,16 @@ class SessionBoard:
             self.page = None
 
     def rows(self, height: int, width: int) -> list[ScreenRow]:
-        """In a window of two rows the title goes, and in one of a single row the keys too."""
         if self.page and self.page.request.number not in self.page.session.requests:
             self.page = None
-        self._height = room = max(height - 2, 1)
+        self._height = room = body_height(height)
         if page := self.page:
             title = f"request {page.request.number} of {page.session.name}, in {page.session.info.project}"
             body, footer = page.rows(room, width), ScreenRow(self._choices(page, width), BOLD)
         else:
             title, body = self._summary(), self._overview(room, width)
             footer = ScreenRow(hints(self._keys(), width), DIM)
-        body += [ScreenRow("")] * (room - len(body))
-        heading = ScreenRow(f" sandbox: {title}", f"{BOLD};{REVERSE}")
-        return [heading, *body, footer] if height > 2 else [*body, footer][:height]
+        return page_rows(f" sandbox: {title}", body, footer, height)
 
     def _choose(self) -> WatchedSession | None:
         if self._chosen not in self._sessions:
@@ -107,7 +103,7 @@ class SessionBoard:
             rows = overview(self._sessions, chosen, room, width)
         else:
             rows = [ScreenRow(" No session is running. One that starts will show here.")]
-        return [*rows, *[ScreenRow("")] * (room - len(rows)), *news]
+        return filled(rows, room) + news
 
     def _keys(self) -> list[str]:
         chosen = self._choose()

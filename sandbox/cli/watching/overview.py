@@ -6,7 +6,7 @@ from itertools import islice
 
 from sandbox.cli.watching.following import WatchedSession
 from sandbox.core.text import cells, command_line, printable
-from sandbox.terminal.rewinding.drawing import BOLD, DIM, PLAIN, REVERSE, ScreenRow, fitted
+from sandbox.terminal.drawing import BOLD, DIM, PLAIN, REVERSE, ScreenRow, fitted
 
 _WIDEST_CELL = 24
 _NARROWEST_DOING = 20

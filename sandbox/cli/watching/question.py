@@ -1,23 +1,19 @@
 """One request in the words of the usual prompt, but whole: it scrolls where that one would be cut. No I/O."""
 
-import re
-
 from sandbox.cli.watching.following import WatchedSession
 from sandbox.core.ipc.requests import Request
 from sandbox.core.text import cells
 from sandbox.terminal import prompt
-from sandbox.terminal.rewinding.drawing import BOLD, PLAIN, ScreenRow
+from sandbox.terminal.drawing import BOLD, PLAIN, ScreenRow
 
 _BOUNDLESS = 1 << 30
 _INDENT = "    "
-_STYLING = re.compile(r"\a|\x1b\[[\d;]*m")  # the prompt's own; what comes from the sandbox is escaped by then
 
 
 class RequestPage:
     def __init__(self, session: WatchedSession, request: Request) -> None:
         self.session, self.request = session, request
-        text = prompt.question(request, _BOUNDLESS, _BOUNDLESS).removesuffix(prompt.NO_CHOICES).decode()
-        self._lines = _STYLING.sub("", text).removesuffix("\r\n").split("\r\n")
+        self._lines = prompt.question_lines(request, _BOUNDLESS, _BOUNDLESS)
         self._rows: list[ScreenRow] = []
         self._width = self._height = self._top = 0
         self._shown = 0  # rows from the first on, with none skipped
@@ -45,7 +41,7 @@ class RequestPage:
 
 
 def _wrapped(line: str, width: int) -> list[str]:
-    """What goes on from the row above is set in, so that it cannot pass for one of the prompt's own lines."""
+    """A continuation row is indented, so that it cannot pass for one of the prompt's own lines."""
     parts, used = [""], 0
     for character in line:
         if used + (size := cells(character)) > width:

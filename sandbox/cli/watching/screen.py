@@ -12,32 +12,17 @@ from sandbox.core.errors import REFUSED, SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.linux.polling import is_readable
 from sandbox.core.supervisor.loop import Loop
-from sandbox.terminal import prompt
+from sandbox.terminal import drawing, prompt
 from sandbox.terminal.client import pause
 from sandbox.terminal.keys import ESCAPE, KeyReader, Stroke
-from sandbox.terminal.rewinding import drawing
+from sandbox.terminal.navigation import ESCAPE_SECONDS, key_name
 from sandbox.terminal.screen import ENTER_ALTERNATE, LEAVE_ALTERNATE, PLAIN_TEXT
 from sandbox.terminal.terminal import Terminal
 
 REFRESH_SECONDS = 0.5
-_ESCAPE_SECONDS = 0.1  # with nothing after it for this long, it was the Escape key
 
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _OTHER_SIGNALS = (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT, signal.SIGCHLD)
-_SPELLINGS = {
-    "up": (b"k", b"\x1b[A", b"\x1bOA"),
-    "down": (b"j", b"\x1b[B", b"\x1bOB"),
-    "page up": (b"b", b"\x1b[5~"),
-    "page down": (b" ", b"\x1b[6~"),
-    "home": (b"g", b"\x1b[H", b"\x1bOH", b"\x1b[1~"),
-    "end": (b"G", b"\x1b[F", b"\x1bOF", b"\x1b[4~"),
-    "enter": (b"\r", b"\n"),
-    "escape": (ESCAPE,),
-    "interrupt": (b"\x03",),
-    "suspend": (b"\x1a",),
-    "redraw": (b"\x0c",),
-}
-_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
 def watch_sessions(folders: Folders) -> int:
@@ -114,19 +99,14 @@ class WatchScreen:
         strokes = self._reader.feed(data, time.monotonic())
         self._loop.cancel(self._escape)
         if self._reader.unfinished == ESCAPE:
-            self._loop.later(_ESCAPE_SECONDS, self._escape)
-        reply, lasting_no = prompt.reply_for(data), prompt.lasting_no_for(data)
-        if (
-            (reply or lasting_no)
-            and strokes == [Stroke("key", data)]
-            and self._board.page
-            and self._board.armed
-        ):
-            self._board.answer(reply or "no", lasting_no or "once")
+            self._loop.later(ESCAPE_SECONDS, self._escape)
+        answer = prompt.answer_for(data) if strokes == [Stroke("key", data)] else None
+        if answer and self._board.page and self._board.armed:
+            self._board.answer(*answer)
         else:
             for stroke in strokes:
                 if stroke.kind != "text" and self._is_held and not self._board.is_over:
-                    self._press(_NAMES.get(stroke.data) or stroke.data.decode("latin-1"))
+                    self._press(key_name(stroke.data))
         self._disarm()
 
     def _press(self, key: str) -> None:

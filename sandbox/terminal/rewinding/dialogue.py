@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from sandbox.core.text import plural
-from sandbox.terminal.rewinding.drawing import BOLD, DIM, REVERSE, ScreenRow, fitted, hints
+from sandbox.terminal.drawing import BOLD, DIM, ScreenRow, body_height, fitted, hints, page_rows
 from sandbox.terminal.rewinding.pages import CheckpointList, TextPage, diff_page
 from sandbox.terminal.rewinding.source import CheckpointSource, RewindOrder, RewindPreview
 
 _DialogueStage = Literal["list", "diff", "question", "refusal", "outcome"]
+_NO_PREVIEW = RewindPreview([], paths=0, can_force=False)
 
 
 class RewindDialogue:
@@ -28,7 +29,7 @@ class RewindDialogue:
         self._list: CheckpointList | None = None
         self._title, self._text = "checkpoints", TextPage([])
         self._to_now = False
-        self._order, self._preview = RewindOrder(None), RewindPreview([], 0, False)
+        self._order, self._preview = RewindOrder(None), _NO_PREVIEW
 
     def start(self) -> None:
         self._busy("reading the checkpoints")
@@ -39,17 +40,22 @@ class RewindDialogue:
         self._show("refusal" if self._list else "outcome", "that did not work", why.splitlines())
 
     def press(self, key: str) -> None:
-        if key == "quit" or (key in ("back", "enter") and self.stage == "outcome"):
+        is_back = key in ("q", "escape")
+        if (
+            key == "interrupt"
+            or (is_back and self.stage == "list")
+            or (self.stage == "outcome" and (is_back or key == "enter"))
+        ):
             self.is_over = True
         elif self.stage == "list" and self._list:
             self._press_in_list(self._list, key)
-        elif key == "back" or (key == "n" and self.stage == "question"):
+        elif is_back or (key == "n" and self.stage == "question"):
             self.stage = "list"
         elif self.stage == "diff" and self._list and key in ("r", "tab"):
             if key == "r":
                 self._ask(RewindOrder(self._list.chosen.number))
             else:
-                self._show_diff(self._list, not self._to_now)
+                self._show_diff(self._list, to_now=not self._to_now)
         elif self.stage == "question" and key == "y" and self.armed:
             self._rewind()
         elif key == "f" and self._can_force():
@@ -58,18 +64,16 @@ class RewindDialogue:
             self._text.move(key)
 
     def rows(self, height: int, width: int) -> list[ScreenRow]:
-        """In a window of two rows the title goes, and in one of a single row the keys too."""
         listing = self._list if self.stage == "list" else None
-        page, room = listing or self._text, max(height - 2, 1)
-        body = page.rows(room, width)
-        body += [ScreenRow("")] * (room - len(body))
+        page = listing or self._text
+        body = page.rows(body_height(height), width)
         corner = f" {page.position} "
         if self.requests:
             corner = f" {plural(self.requests, 'request')} waiting {corner}"
         title = "checkpoints, and what changed after each" if listing else self._title
-        heading = ScreenRow(fitted(f" sandbox: {title}", width - len(corner)) + corner, f"{BOLD};{REVERSE}")
+        heading = fitted(f" sandbox: {title}", width - len(corner)) + corner
         footer = ScreenRow(hints(self._choices(), width), BOLD if self.stage == "question" else DIM)
-        return [heading, *body, footer] if height > 2 else [*body, footer][:height]
+        return page_rows(heading, body, footer, height)
 
     def _choices(self) -> list[str]:
         force = ["[f] overwrite those too"] * self._can_force()
@@ -107,11 +111,9 @@ class RewindDialogue:
             self._show("outcome", "checkpoints", ["This session has no checkpoints."])
 
     def _press_in_list(self, listing: CheckpointList, key: str) -> None:
-        self._preview = RewindPreview([], 0, False)
-        if key == "back":
-            self.is_over = True
-        elif key in ("enter", "d"):
-            self._show_diff(listing, False)
+        self._preview = _NO_PREVIEW
+        if key in ("enter", "d"):
+            self._show_diff(listing, to_now=False)
         elif key in ("r", "u"):
             self._ask(RewindOrder(listing.chosen.number if key == "r" else None))
         elif key == "tab":

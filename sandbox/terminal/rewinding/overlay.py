@@ -9,31 +9,13 @@ from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.supervisor.loop import Loop
-from sandbox.terminal import prompt, screen
+from sandbox.terminal import drawing, prompt, screen
 from sandbox.terminal.display import Display
 from sandbox.terminal.keys import ESCAPE, KeyReader
-from sandbox.terminal.rewinding import drawing
+from sandbox.terminal.navigation import ESCAPE_SECONDS, key_name
 from sandbox.terminal.rewinding.dialogue import RewindDialogue
 from sandbox.terminal.rewinding.source import CheckpointSource
 from sandbox.terminal.terminal import Terminal
-
-_ESCAPE_SECONDS = 0.1  # with nothing after it for this long, it was the Escape key
-
-# The program's keyboard modes are off meanwhile, so keys come in their plain forms.
-_SPELLINGS = {
-    "up": b"k \x10 \x1b[A \x1bOA",
-    "down": b"j \x0e \x1b[B \x1bOB",
-    "right": b"l \x1b[C \x1bOC",
-    "left": b"h \x1b[D \x1bOD",
-    "page up": b"b \x1b[5~",
-    "page down": b"\x1b[6~",
-    "home": b"g \x1b[H \x1bOH \x1b[1~ \x1b[7~",
-    "end": b"G \x1b[F \x1bOF \x1b[4~ \x1b[8~",
-    "back": b"q \x1b",
-    "quit": b"\x03",
-}
-_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
-_NAMES |= {b" ": "page down", b"\r": "enter", b"\n": "enter", b"\t": "tab"}
 
 
 class OverlayHost(NamedTuple):
@@ -74,12 +56,12 @@ class RewindOverlay:
             self.draw()
 
     def read(self, data: bytes) -> None:
-        """As at a prompt, a yes counts only on its own and after a silence, which no paste or report is."""
+        """As at a prompt, a yes counts only alone and after a pause, so no paste or report can give one."""
         strokes = self._reader.feed(data, time.monotonic())
         self._dialogue.armed &= data == b"y"
         self._host.loop.cancel(self._escape)
         if self._reader.unfinished == ESCAPE:
-            self._host.loop.later(_ESCAPE_SECONDS, self._escape)
+            self._host.loop.later(ESCAPE_SECONDS, self._escape)
         self._host.send(b"".join(prompt.reports_in(stroke.data) for stroke in strokes))
         self._press([stroke.data for stroke in strokes if stroke.kind != "text"])
 
@@ -90,7 +72,7 @@ class RewindOverlay:
 
     def _press(self, keys: list[bytes]) -> None:
         for key in keys:
-            name = "quit" if self._own_key.fullmatch(key) else _NAMES.get(key) or key.decode("latin-1")
+            name = "interrupt" if self._own_key.fullmatch(key) else key_name(key)
             self._guarded(functools.partial(self._dialogue.press, name))
             if self._dialogue.is_over:
                 self._host.leave()

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from sandbox.core.text import printable, shorten
-from sandbox.terminal.rewinding.drawing import BOLD, CYAN, GREEN, PLAIN, RED, REVERSE, ScreenRow, fitted
+from sandbox.terminal.drawing import BOLD, CYAN, GREEN, PLAIN, RED, REVERSE, ScreenRow, fitted
+from sandbox.terminal.navigation import moved
 from sandbox.terminal.rewinding.source import ListedCheckpoint
 
 MOST_DIFF_LINES = 20_000
@@ -17,13 +18,8 @@ _WIDE = 70  # columns from which the list has room for the time
 _DIFF_STYLES = {"+": GREEN, "-": RED, "@": CYAN}
 
 
-def _moved(place: int, key: str, page: int, last: int) -> int:
-    steps = {"up": -1, "down": 1, "page up": -page, "page down": page, "home": -last, "end": last}
-    return max(min(place + steps.get(key, 0), last), 0)
-
-
 class CheckpointList:
-    """Oldest first. A prompt stands for its whole turn, with its commands set in below it."""
+    """Oldest first. A prompt stands for its whole turn, with its commands indented below it."""
 
     def __init__(
         self, checkpoints: Sequence[ListedCheckpoint], summary: Callable[[int, int | None], str]
@@ -50,7 +46,7 @@ class CheckpointList:
         return self._ends[checkpoint.number]
 
     def move(self, key: str) -> None:
-        self._cursor = _moved(self._cursor, key, self._height, len(self._shown) - 1)
+        self._cursor = moved(self._cursor, key, self._height, len(self._shown) - 1)
 
     def toggle_commands(self) -> None:
         number, self.hides_commands = self.chosen.number, not self.hides_commands
@@ -94,7 +90,7 @@ class TextPage:
         return f"{min(self._top + self._height, count):,}/{count:,}" if count > self._height else ""
 
     def move(self, key: str) -> None:
-        self._top = _moved(self._top, key, self._height, max(len(self._shown) - self._height, 0))
+        self._top = moved(self._top, key, self._height, max(len(self._shown) - self._height, 0))
         if not self._wraps:
             self._left = max(self._left + {"left": -_SIDEWAYS, "right": _SIDEWAYS}.get(key, 0), 0)
 
@@ -110,9 +106,8 @@ class TextPage:
 
 def _wrapped(text: str, width: int) -> list[str]:
     indent = " " * (len(text) - len(text.lstrip(" ")) + 1)
-    return textwrap.wrap(printable(text), max(width, 10), initial_indent=" ", subsequent_indent=indent) or [
-        ""
-    ]
+    lines = textwrap.wrap(printable(text), max(width, 10), initial_indent=" ", subsequent_indent=indent)
+    return lines or [""]
 
 
 def diff_page(lines: Iterable[str]) -> TextPage:

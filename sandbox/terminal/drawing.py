@@ -33,11 +33,25 @@ def fitted(text: str, width: int) -> str:
 
 
 def hints(choices: Sequence[str], width: int) -> str:
-    """The first and the last stay longest."""
+    """A line of keys. If it is too wide, some between the first and the last are left out."""
     kept = list(choices)
     while len(kept) > 2 and len("  ".join(kept)) >= width:
         del kept[-2]
     return " " + "  ".join(kept)
+
+
+def body_height(height: int) -> int:
+    return max(height - 2, 1)
+
+
+def filled(rows: list[ScreenRow], height: int) -> list[ScreenRow]:
+    return rows + [ScreenRow("")] * (height - len(rows))
+
+
+def page_rows(title: str, body: list[ScreenRow], footer: ScreenRow, height: int) -> list[ScreenRow]:
+    """In a window of two rows the title goes, and in one of a single row the footer too."""
+    rows = [*filled(body, body_height(height)), footer]
+    return [ScreenRow(title, f"{BOLD};{REVERSE}"), *rows] if height > 2 else rows[:height]
 
 
 def frame(rows: Sequence[ScreenRow], columns: int, colour: bool) -> bytes:
