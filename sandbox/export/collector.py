@@ -33,7 +33,7 @@ class Collector:
         # In seconds, as Python's SDK has it.
         self.timeout = settings.number("OTEL_EXPORTER_OTLP_LOGS_TIMEOUT", "OTEL_EXPORTER_OTLP_TIMEOUT") or 10
         self.has_accepted = False
-        self.open_request: object | None = None  # another object for each, for a thread that keeps watch
+        self.open_request: object | None = None  # a new one for each request, for another thread to time
         self._headers = {"content-type": "application/x-protobuf", "user-agent": "sandbox-otlp-exporter"}
         self._headers |= {name.lower(): value for name, value in pairs(settings.exporter("HEADERS")).items()}
         compression = settings.exporter("COMPRESSION").strip().lower()

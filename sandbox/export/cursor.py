@@ -92,7 +92,7 @@ def owing_sessions(folders: Folders) -> list[SessionFolder]:
 
 def unsent_events(file: CursorFile) -> int:
     """Those after the cursor, as far as that can be told."""
-    from sandbox.record.store import Store
+    from sandbox.record.store import Store  # a launch with the plugin loads this module
 
     try:
         if (last := file.session.info().events) is None:

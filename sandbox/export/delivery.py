@@ -14,7 +14,7 @@ from sandbox.export.encoding import LogEncoder, resource_of
 from sandbox.export.failures import BadDataError, ServerError
 from sandbox.export.settings import OtelSettings
 from sandbox.record.sessions import SessionFolder
-from sandbox.record.store import DamagedError, EventBatch, Store
+from sandbox.record.store import DamagedError, EventBatch, Store, parse_lines
 
 BATCH_EVENTS = 512
 # Finding one bad event takes ten requests. A collector that refuses everything must not get one for each.
@@ -64,7 +64,8 @@ class Delivery:
 
     def _deliver(self, batch: EventBatch, project: str, is_suspect: bool) -> None:
         try:
-            request = self._encoder.request(batch, self.cursor.resource or {}, project)
+            events = zip(parse_lines(batch.lines), batch.hashes, strict=True)
+            request = self._encoder.request(events, self.cursor.resource or {}, project)
         except (ValueError, LookupError, TypeError, AttributeError):
             self._narrow_down(batch, project, is_suspect, "a line of the record is no event")
             return

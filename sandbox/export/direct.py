@@ -6,7 +6,7 @@ from contextlib import suppress
 from sandbox.export.collector import Collector
 from sandbox.export.delivery import BATCH_EVENTS
 from sandbox.export.encoding import LogEncoder, resource_of
-from sandbox.export.failures import CollectorError
+from sandbox.export.failures import PostError
 from sandbox.export.settings import OtelSettings
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
@@ -34,9 +34,7 @@ class DirectExport:
 
     def _send(self) -> None:
         events, self._waiting = self._waiting, []
-        with suppress(CollectorError):
-            if events:
-                receipt = self._collector.post(
-                    self._encoder.request_of(events, self._resource, self._project)
-                )
+        if events:
+            with suppress(PostError):  # `close` reports the loss
+                receipt = self._collector.post(self._encoder.request(events, self._resource, self._project))
                 self._taken += len(events) - receipt.rejected

@@ -16,7 +16,6 @@ from opentelemetry.sdk.resources import Resource
 from sandbox.export.settings import OtelSettings, pairs
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
-from sandbox.record.store import EventBatch, parse_lines
 from sandbox.report.log import log_line
 
 LONGEST_TEXT = 8192
@@ -63,10 +62,7 @@ class LogEncoder:
 
         self._most_attributes, self._longest_text = limit("COUNT", 128), limit("VALUE_LENGTH", LONGEST_TEXT)
 
-    def request(self, batch: EventBatch, resource: dict[str, Any], project: str) -> bytes:
-        return self.request_of(zip(parse_lines(batch.lines), batch.hashes, strict=True), resource, project)
-
-    def request_of(
+    def request(
         self, events: Iterable[tuple[Record, bytes]], resource: dict[str, Any], project: str
     ) -> bytes:
         """Each with the chain's head after it, if that is known."""
@@ -112,7 +108,7 @@ def _assign(target: AnyValue, value: object, longest_text: int) -> None:
         target.array_value.SetInParent()
         for each in value:
             _assign(target.array_value.values.add(), each, longest_text)
-    else:
+    else:  # JSON that is cut cannot be parsed, so only a limit that the user set applies
         text = json.dumps(value)
         target.string_value = text if longest_text == LONGEST_TEXT else text[:longest_text]
 

@@ -11,12 +11,16 @@ _FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.5, 30.0
 _LONGEST_RETRY_AFTER_SECONDS = 86400.0
 
 
-class CollectorError(SandboxError):
-    """Not to be retried, and no fault of the events: a wrong key or address. They wait for a later export."""
+class PostError(SandboxError):
+    """The collector did not take a request."""
+
+
+class CollectorError(PostError):
+    """No fault of the events, so any session would meet it: a wrong key, say. A later export sends them."""
 
 
 class UnavailableError(CollectorError):
-    """The same request may be sent again."""
+    """The only failure after which the same request is tried again."""
 
     def __init__(self, cause: str, retry_after: float | None = None) -> None:
         super().__init__(cause)
@@ -27,15 +31,15 @@ class UnavailableError(CollectorError):
         return max(self.retry_after or 0, backoff * random.uniform(0.5, 1))
 
 
-class BadDataError(CollectorError):
+class BadDataError(PostError):
     """The collector will never take this request."""
 
 
-class ServerError(CollectorError):
-    """Not to be retried. The fault may be the collector's or the request's."""
+class ServerError(PostError):
+    """The fault may be the collector's or the request's."""
 
 
-def failure_for(status: int, cause: str, retry_after: str) -> CollectorError:
+def failure_for(status: int, cause: str, retry_after: str) -> PostError:
     if status in (429, 502, 503, 504):
         return UnavailableError(cause, _seconds(retry_after.strip()))
     if status in (400, 413, 422):

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
@@ -18,13 +17,13 @@ from sandbox.core.text import plural
 from sandbox.export.collector import Collector
 from sandbox.export.cursor import CursorFile, owing_sessions, unsent_events
 from sandbox.export.delivery import Delivery
-from sandbox.export.failures import CollectorError, ServerError, UnavailableError
+from sandbox.export.failures import CollectorError, UnavailableError
 from sandbox.export.settings import OtelSettings
 from sandbox.record.sessions import SessionFolder
 
-# After the end, how long one answer may take. A short run ends while this process is still loading, so the
-# wait for the first answer counts from the end, and only its least length from the request.
-_ANSWER_SECONDS = 0.4
+_ANSWER_SECONDS = 0.4  # how long one answer may take, once the record is closed
+# A short run ends while this process is still loading. So the first answer is late only when both have
+# passed: the first time since the command ended, and the second since the request was sent.
 _FIRST_ANSWER_SECONDS, _LEAST_FIRST_ANSWER_SECONDS = 0.35, 0.15
 _BACKLOG_SECONDS = 5.0
 _TICK_SECONDS = 0.01
@@ -40,34 +39,36 @@ class LiveExport:
         self._stopped: dict[Delivery, str] = {}  # with the cause; those are left to a later export
         self._outage: str | None = None
         self._interval = (self._settings.number("OTEL_BLRP_SCHEDULE_DELAY") or 1000) / 1000
-        self._patience = (self._settings.number("OTEL_BLRP_EXPORT_TIMEOUT") or 0) / 1000
+        self._answer_timeout = (self._settings.number("OTEL_BLRP_EXPORT_TIMEOUT") or 0) / 1000
         self._sending = ThreadPoolExecutor(1).submit(self._send_all)
 
-    def finish(self, longest_seconds: float, show_life: Callable[[], None]) -> list[str]:
+    def finish(self, longest_seconds: float, show_progress: Callable[[], None]) -> list[str]:
         """Call it once the record is closed. Returns what the user must be told."""
         ended, request, waited = time.monotonic(), None, 0.0
         command_ended = min(self._own.session.info().ended or math.inf, time.time())
         while wait([self._sending], _TICK_SECONDS).not_done:
-            show_life()
+            show_progress()
             # Counted in ticks, so that a moment in which nothing here ran is not held against the collector.
             previous, request = request, self._collector.open_request
             waited = waited + _TICK_SECONDS if request and request is previous else 0
             if self._is_overdue(waited, time.time() - command_ended):
                 return self._notes(self._outage or "no answer in time")
-            allowed = max(_BACKLOG_SECONDS, self._patience) if self._own.cursor.finished else longest_seconds
+            allowed = (
+                max(_BACKLOG_SECONDS, self._answer_timeout) if self._own.cursor.finished else longest_seconds
+            )
             if time.monotonic() - ended > min(allowed, longest_seconds):
                 return self._notes("out of time")
         self._sending.result()
         return self._notes(self._outage)
 
     def _is_overdue(self, waited: float, since_end: float) -> bool:
-        if self._patience or self._collector.has_accepted:
-            return waited >= (self._patience or _ANSWER_SECONDS)
+        if self._answer_timeout or self._collector.has_accepted:
+            return waited >= (self._answer_timeout or _ANSWER_SECONDS)
         return waited >= _LEAST_FIRST_ANSWER_SECONDS and since_end >= _FIRST_ANSWER_SECONDS
 
     def _send_all(self) -> None:
         backlog, failures = self._backlog(), 0
-        current = None
+        current = None  # the earlier session that is being sent
         while True:
             is_last = self._closed.is_set()
             try:
@@ -79,7 +80,7 @@ class LiveExport:
                     current = current if self._send_batch(current) else None
             except UnavailableError as error:
                 self._outage = str(error)
-                # The end cuts a backoff short, for one last try. It does not cut short what was asked for.
+                # The end cuts a backoff short, for one last try. It does not cut Retry-After short.
                 not_before = time.monotonic() + (error.retry_after or 0)
                 if is_last or (self._closed.wait(error.delay(failures)) and time.monotonic() < not_before):
                     return
@@ -96,15 +97,15 @@ class LiveExport:
 
     def _send_batch(self, delivery: Delivery) -> bool:
         """Raises only what concerns every session."""
-        if delivery not in self._stopped:
-            try:
-                with suppress(BlockingIOError):  # another exporter is at it
-                    return delivery.send_batch()
-            except (SandboxError, OSError) as error:
-                if isinstance(error, CollectorError) and not isinstance(error, ServerError):
-                    raise
-                self._stopped[delivery] = str(error)
-        return False
+        try:
+            return delivery not in self._stopped and delivery.send_batch()
+        except CollectorError:
+            raise
+        except BlockingIOError:  # another exporter has this session
+            return False
+        except (SandboxError, OSError) as error:
+            self._stopped[delivery] = str(error)
+            return False
 
     def _backlog(self) -> Iterator[Delivery]:
         key = self._collector.endpoint.key

@@ -11,7 +11,7 @@ from sandbox.core.folders import Folders
 from sandbox.export.collector import Collector
 from sandbox.export.cursor import CursorFile, ExportCursor, incomplete_cursors, owing_sessions, unsent_events
 from sandbox.export.delivery import Delivery
-from sandbox.export.failures import CollectorError, ServerError, UnavailableError
+from sandbox.export.failures import CollectorError, UnavailableError
 from sandbox.export.settings import OtelSettings
 from sandbox.record.sessions import SessionFolder
 
@@ -49,7 +49,7 @@ def export_sessions(
             if named or redirect or elsewhere != owed:
                 results.append(export.send(session, again, elsewhere if redirect else []))
             if not (named or redirect):
-                results += (export.leave(file) for file in elsewhere)
+                results += (_meant_elsewhere(file) for file in elsewhere)
         return results
 
 
@@ -71,7 +71,7 @@ class _Export:
                 self._progress(self._sent + delivery.sent)
         except (SandboxError, OSError) as failure:
             error = str(failure)
-            if isinstance(failure, CollectorError) and not isinstance(failure, ServerError):
+            if isinstance(failure, CollectorError):
                 self._outage = failure
         self._sent += delivery.sent
         cursor = delivery.cursor
@@ -83,19 +83,6 @@ class _Export:
             unsent=unsent_events(delivery.file),
             error=error or (cursor.reason if delivery.refused else None),
             warning=delivery.warning or (None if delivery.refused else cursor.reason),
-        )
-
-    def leave(self, file: CursorFile) -> ExportResult:
-        cursor = file.load_if_sound()
-        endpoint = cursor.endpoint if cursor else None
-        return ExportResult(
-            session=file.session.id,
-            endpoint=endpoint,
-            sent=0,
-            refused=cursor.refused if cursor else 0,
-            unsent=unsent_events(file),
-            error=f"meant for {endpoint or 'another collector'}; to send it to this one instead: --redirect",
-            warning=None,
         )
 
     def _restart(self, delivery: Delivery, again: bool, replaced: list[CursorFile]) -> None:
@@ -121,3 +108,17 @@ class _Export:
                     raise
             failures += 1
             sleep(delay)
+
+
+def _meant_elsewhere(file: CursorFile) -> ExportResult:
+    cursor = file.load_if_sound()
+    endpoint = cursor.endpoint if cursor else None
+    return ExportResult(
+        session=file.session.id,
+        endpoint=endpoint,
+        sent=0,
+        refused=cursor.refused if cursor else 0,
+        unsent=unsent_events(file),
+        error=f"meant for {endpoint or 'another collector'}; to send it to this one instead: --redirect",
+        warning=None,
+    )

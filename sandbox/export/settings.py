@@ -29,7 +29,7 @@ class OtelSettings:
         return self.environ.get(specific) or self.environ.get(general, "")
 
     def number(self, *variables: str) -> float | None:
-        """The first that is set. The specification has a value that makes no sense ignored."""
+        """The first that is set. An invalid value is ignored, as the specification asks."""
         for variable in variables:
             try:
                 if math.isfinite(value := float(self.environ.get(variable, ""))) and value >= 0:
@@ -61,7 +61,7 @@ def pairs(text: str) -> dict[str, str]:
 
 
 def require_extra(user: str) -> None:
-    """Without importing it, which would delay a launch."""
+    """Looks for the `otel` extra without importing it, which would delay a launch."""
     try:
         if all(map(find_spec, _MODULES)):
             return

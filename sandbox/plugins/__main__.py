@@ -28,7 +28,7 @@ EVENTS_PER_PROGRESS = 500
 MOST_TRACEBACKS = 10
 
 
-class Runner:
+class PluginRunner:
     def __init__(self, name: str, folder: SessionFolder) -> None:
         self.name = name
         self.folder = folder
@@ -43,16 +43,16 @@ class Runner:
 
     def run(self) -> None:
         threading.Thread(target=self._await_end, daemon=True).start()
-        with self._survived():
-            kind = entry_points(group=plugin_host.GROUP)[self.name].load()
-            if not (isinstance(kind, type) and issubclass(kind, Plugin)):
-                raise TypeError(f"{kind!r} is not a subclass of sandbox.plugins.Plugin")
-            answers = kind.on_request is not Plugin.on_request
+        with self._counting_failures():
+            plugin_type = entry_points(group=plugin_host.GROUP)[self.name].load()
+            if not (isinstance(plugin_type, type) and issubclass(plugin_type, Plugin)):
+                raise TypeError(f"{plugin_type!r} is not a subclass of sandbox.plugins.Plugin")
+            answers = plugin_type.on_request is not Plugin.on_request
             if not answers:
                 self._tell_host(plugin_host.NEVER_ANSWERS)
-            plugin = kind(self.folder.info())
+            plugin = plugin_type(self.folder.info())
             if answers:
-                with self._survived():
+                with self._counting_failures():
                     kinds = checked_kinds(plugin.request_kinds)
                     threading.Thread(target=self._answer_requests, args=[plugin, kinds], daemon=True).start()
             if isinstance(plugin, StoreReader) and plugin.reads_the_store():
@@ -80,7 +80,7 @@ class Runner:
             while not finished:
                 finished = self.record_closed.wait(POLL_SECONDS)
                 for seq, line in store.lines(seq):  # noqa: B020
-                    with self._survived():
+                    with self._counting_failures():
                         plugin.on_event(json.loads(line))
                     if seq % EVENTS_PER_PROGRESS == 0:
                         self._tell_host(plugin_host.PROGRESS)
@@ -90,7 +90,7 @@ class Runner:
             watching.send(messages.Watch(kinds))
             while True:
                 if isinstance(message := watching.receive(), messages.RequestWaits):
-                    with self._survived():
+                    with self._counting_failures():
                         request = message.request
                         self._answer(request, plugin.on_request(request))
 
@@ -103,12 +103,12 @@ class Runner:
         with contextlib.suppress(SandboxError), protocol.connect(self.folder) as connection:
             connection.call(messages.AnswerRequest(request.number, answer, f"plugin {self.name}"))
 
-    def _tell_host(self, word: bytes) -> None:
+    def _tell_host(self, byte: bytes) -> None:
         with contextlib.suppress(BlockingIOError, BrokenPipeError):
-            os.write(self._to_host, word)
+            os.write(self._to_host, byte)
 
     @contextlib.contextmanager
-    def _survived(self) -> Iterator[None]:
+    def _counting_failures(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -120,7 +120,7 @@ class Runner:
 
 def main(name: str, folder: str) -> None:
     gc.set_threshold(100_000)  # the end of a short run waits for the plugin's imports
-    runner = Runner(name, SessionFolder(folder))
+    runner = PluginRunner(name, SessionFolder(folder))
     runner.run()
     sys.stdout.flush()
     if runner.failures:

@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from sandbox.export.direct import DirectExport
 from sandbox.export.live import LiveExport
 from sandbox.export.settings import OtelSettings
 from sandbox.plugins.store_reader import StoreReader
@@ -12,21 +12,16 @@ from sandbox.record.rows import Record
 from sandbox.record.sessions import SessionFolder
 from sandbox.session.plugin_host import LONGEST_FAREWELL_SECONDS
 
-if TYPE_CHECKING:
-    from sandbox.export.direct import DirectExport
-
 
 class Exporter(StoreReader):
-    """A program that hands it events itself, or a subclass that chooses among them, gets no cursor."""
+    """Follows the store with a cursor. Events given to `on_event`, as by a subclass, are sent without one."""
 
-    _direct: "DirectExport | None" = None
+    _direct: DirectExport | None = None
 
     def reads_the_store(self) -> bool:
         return type(self).on_event is Exporter.on_event
 
     def on_event(self, event: Record) -> None:
-        from sandbox.export.direct import DirectExport
-
         if not OtelSettings(os.environ).is_disabled:
             self._direct = self._direct or DirectExport(self.session)
             self._direct.add(event)
@@ -36,10 +31,10 @@ class Exporter(StoreReader):
             self._direct.close()
 
     def read(
-        self, folder: SessionFolder, closed: threading.Event, show_life: Callable[[], None]
+        self, folder: SessionFolder, closed: threading.Event, show_progress: Callable[[], None]
     ) -> list[str]:
         if OtelSettings(os.environ).is_disabled:
             return []
         export = LiveExport(folder, os.environ, closed)
         closed.wait()
-        return export.finish(LONGEST_FAREWELL_SECONDS - 2, show_life)
+        return export.finish(LONGEST_FAREWELL_SECONDS - 2, show_progress)

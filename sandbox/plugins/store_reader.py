@@ -14,6 +14,6 @@ class StoreReader(Plugin, ABC):
 
     @abstractmethod
     def read(
-        self, folder: SessionFolder, closed: threading.Event, show_life: Callable[[], None]
+        self, folder: SessionFolder, closed: threading.Event, show_progress: Callable[[], None]
     ) -> list[str]:
-        """Returns what the user must be told. Once the record is `closed`, it must keep showing life."""
+        """Returns what the user must be told. Once `closed` is set, it is killed unless it shows progress."""
