@@ -206,6 +206,6 @@ def sum_of_changes(report: Report) -> str:
     )
 
 
-def stretch_summary(files: list[Change], folded: int) -> str:
+def step_summary(files: list[Change], folded: int) -> str:
     names = [f"{shorten(changed_path(c._asdict()), 80)} {changed_lines(c._asdict())}".strip() for c in files]
     return ", ".join(filter(None, (wording.listed(names, 3), plural(folded, "folded file") * bool(folded))))

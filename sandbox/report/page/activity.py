@@ -1,4 +1,4 @@
-"""What the page takes from a second reading of the events: their rhythm, who wrote, and some in full."""
+"""What the page takes from a second reading of the events: counts over time, writers, and log lines."""
 
 import contextlib
 from collections import Counter, defaultdict
@@ -25,7 +25,7 @@ LISTS = {
 
 class Lane(NamedTuple):
     title: str
-    outline: str  # an SVG path, in a box of SLICES by 100
+    path: str  # an SVG path, in a box of SLICES by 100
     figure: str
 
 
@@ -33,7 +33,7 @@ class Activity:
     def __init__(self, reading: Reading) -> None:
         self._reading, self._duration = reading, reading.duration
         self._slices = {title: [0.0] * SLICES for title in ("Commands", "Files", "Network", "Blocked")}
-        self.lines: dict[str, list[tuple[int, str]]] = {title: [] for title in LISTS}  # after the checkpoint
+        self.lines: dict[str, list[tuple[int, str]]] = {title: [] for title in LISTS}  # checkpoint, line
         self.counts = Counter[str]()
         self.writers = set[int]()
         self.hosts: dict[int, dict[str, None]] = defaultdict(dict)  # by checkpoint
@@ -60,9 +60,8 @@ class Activity:
         elif title == "Network" and record.get("rule") and record["action"] != "resolve":
             hosts = self.hosts[self._reading.digest.checkpoint_of(record)]
             if len(hosts) < _HOSTS_OF_A_STEP:
-                hosts[f"{wording.subject(kind, record, '', 80)} ({wording.base_name(record['program'])})"] = (
-                    None
-                )
+                host, program = wording.subject(kind, record, "", 80), wording.base_name(record["program"])
+                hosts[f"{host} ({program})"] = None
         if len(self.lines[title]) < _EVENTS_OF_A_LIST and not (title == "Files" and self._is_folded(record)):
             line = shorten(log.log_line(record, self._reading.info.project).strip(), 500)
             self.lines[title].append((self._reading.digest.checkpoint_of(record), line))

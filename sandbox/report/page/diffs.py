@@ -10,7 +10,7 @@ from markupsafe import Markup, escape
 
 from sandbox.core.text import printable, shorten
 from sandbox.record.rows import Change
-from sandbox.report.page.room import Room
+from sandbox.report.page.budget import ByteBudget
 
 MOST_LINES = 400
 _LONGEST_LINE = 500
@@ -29,8 +29,8 @@ def is_machine_written(path: str) -> bool:
     return bool(_LOCK_FILE.search(path))
 
 
-def diffs_of(changes: Sequence[PatchOf], room: Room) -> dict[str, Markup]:
-    """By path. Small edits get the room first."""
+def diffs_of(changes: Sequence[PatchOf], budget: ByteBudget) -> dict[str, Markup]:
+    """By path. Small edits get the budget first."""
 
     def rank(patch: PatchOf) -> tuple[bool, bool, int]:
         change = patch[0]
@@ -38,7 +38,7 @@ def diffs_of(changes: Sequence[PatchOf], room: Room) -> dict[str, Markup]:
         return is_machine_written(change.path), change.change in ("created", "deleted"), lines
 
     ranked = sorted(changes, key=rank)
-    return {change.path: Markup(room.take(_as_html(make()))) for change, make in ranked if room}
+    return {change.path: Markup(budget.take(_as_html(make()))) for change, make in ranked if budget}
 
 
 def _as_html(patch: str) -> str:

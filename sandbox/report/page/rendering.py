@@ -11,9 +11,9 @@ from markupsafe import Markup
 from sandbox.core import text
 from sandbox.core.errors import SandboxError
 from sandbox.report import phrases, undo_lines, wording
-from sandbox.report.page import activity, room
+from sandbox.report.page import activity, budget
 from sandbox.report.page.diffs import Patches, diffs_of, is_machine_written
-from sandbox.report.page.story import Story
+from sandbox.report.page.outline import Outline
 from sandbox.report.reading import Reading
 
 ASSETS = Path(__file__).with_name("assets")
@@ -26,15 +26,15 @@ def style_sheet() -> str:
 
 def render_page(reading: Reading, patches: Patches) -> str:
     report = reading.report(PROCESSES_SHOWN)
-    story, events = Story(reading, report), activity.Activity(reading)
+    outline, events = Outline(reading, report), activity.Activity(reading)
     files = sorted(phrases.main_changes(report), key=lambda change: is_machine_written(change["path"]))
     diffs: dict[str, Markup] = {}
     obstacle = ""
     try:
         with patches.between(0, None) as changes:
             listed = {change["path"] for change in files}
-            diffs = diffs_of([each for each in changes if each[0].path in listed], room.Room("diffs"))
-        story.compare(patches)
+            diffs = diffs_of([each for each in changes if each[0].path in listed], budget.ByteBudget("diffs"))
+        outline.compare(patches)
     except (SandboxError, OSError) as error:
         obstacle = text.printable(str(error))
     style, script = style_sheet(), (ASSETS / "page.js").read_text("utf-8")
@@ -45,19 +45,19 @@ def render_page(reading: Reading, patches: Patches) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters.update(printable=text.printable, shorten=text.shorten, plural=text.plural)
+    environment.filters.update(printable=text.printable, shorten=text.shorten)
     environment.filters["number"] = "{:,}".format
     environment.globals.update(
         report=report,
         session=report["session"],
-        story=story,
+        outline=outline,
         events=events,
         phrases=phrases,
         undo_lines=undo_lines,
-        Room=room.Room,
-        groups=room.groups,
+        ByteBudget=budget.ByteBudget,
+        groups=budget.groups,
         anchors={change["path"]: f"file-{index}" for index, change in enumerate(files)},
-        shared_rooms={part: room.Room(part) for part in ("in turns", "processes")},
+        shared_budgets={part: budget.ByteBudget(part) for part in ("in turns", "processes")},
     )
     return environment.get_template("page.html").render(
         started=time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(reading.info.started)),

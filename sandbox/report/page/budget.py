@@ -1,4 +1,4 @@
-"""Keeps the page under 5 MB: each part has its own room, so that a flood of one cannot crowd out another."""
+"""Keeps the page under 5 MB: each part has its own budget, so a flood of one cannot crowd out another."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -17,12 +17,11 @@ BYTES = {
     "network": 100_000,
     "events": 100_000,  # of each of the four lists
 }
-UNGROUPED = 30
 _IN_A_GROUP = 100
 
 
-class Room:
-    """True while some is left. The item that fills it may stick out."""
+class ByteBudget:
+    """True while some is left. The item that uses it up may exceed it."""
 
     def __init__(self, part: str) -> None:
         self.left, self.items = BYTES[part], 0
@@ -41,8 +40,8 @@ class Room:
         return self.take(html)
 
 
-def groups(items: Sequence[T], first: int = UNGROUPED) -> Iterator[tuple[int, Sequence[T]]]:
-    """Each after the count of those before it. All but the first are closed, which spares their tab stops."""
+def groups(items: Sequence[T], first: int) -> Iterator[tuple[int, Sequence[T]]]:
+    """Each with its first index. The page shows all but the first closed, so that Tab skips their items."""
     yield 0, items[:first]
     for start in range(first, len(items), _IN_A_GROUP):
         yield start, items[start : start + _IN_A_GROUP]
