@@ -1,7 +1,9 @@
-"""What a person should look at first."""
+"""What a person should look at first: a bounded list of items, each of which counts like events or changes.
+
+For example, 300 refused writes to one path by one program are one `blocked` item with a count of 300.
+"""
 
 import os
-import re
 import shlex
 from collections import Counter
 from typing import Any
@@ -14,7 +16,7 @@ from sandbox.core.policy.reasons import Reason
 from sandbox.core.text import printable
 from sandbox.record.rows import Change, OverwrittenEdit, Record
 from sandbox.report import wording
-from sandbox.report.summary import is_gits
+from sandbox.report.notable_changes import attention_kinds
 
 # Most urgent first.
 KINDS = (
@@ -43,37 +45,6 @@ ITEMS_OF_A_KIND = 500
 PATHS_NAMED = 5
 _BYTECODE_RULE = "read-only"
 
-_INSTRUCTIONS = re.compile(
-    r"(^|/)(agents(\.override)?\.md|claude(\.local)?\.md|\.goosehints|skill\.md)$", re.IGNORECASE
-)
-# Those that a tool on the host acts on, where nothing holds them: their names or places are not fixed.
-_SETTINGS = re.compile(
-    r"""(^|/)(
-        (\.(vscode|idea|zed|helix|claude(?!/worktrees/)|codex|opencode|cursor|gemini|pi|goose|mise))/.*
-      | [^/]*\.code-workspace | \.envrc | \.mcp\.json | (opencode|tui)\.jsonc? | \.?mise(\.[^/]*)?\.toml
-      | \.tool-versions | \.?lefthook[^/]* | \.lintstagedrc[^/]* | lint-staged\.config\.[^/]*
-      | \.simple-git-hooks\.[^/]* | \.nvim\.lua | \.nvimrc | \.exrc | \.dir-locals(-2)?\.el
-    )$""",
-    re.IGNORECASE | re.VERBOSE | re.DOTALL,
-)
-_BUILD = re.compile(
-    r"""(^|/)(
-        (\.github/(workflows|actions)|\.circleci|\.buildkite|\.ci|\.husky|\.devcontainer|\.cargo)/.*
-      | \.gitlab-ci\.yml | \.travis\.yml | (azure|bitbucket)-pipelines\.yml | jenkinsfile
-      | \.pre-commit-config\.yaml | \.gitattributes | \.gitmodules
-      | (gnu)?makefile(\.am|\.in)? | [^/]*\.(mk|cmake|bzl|bazel|gradle|gradle\.kts|csproj|gemspec|nix)
-      | cmakelists\.txt | meson\.build | configure(\.ac)? | justfile | taskfile\.ya?ml | rakefile
-      | (docker|container)file(\.[^/]*)? | (docker-)?compose\.ya?ml
-      | package(-lock)?\.json | yarn\.lock | pnpm-(lock|workspace)\.yaml
-      | bun\.lockb? | \.npmrc | \.yarnrc(\.yml)?
-      | pyproject\.toml | setup\.(py|cfg) | (requirements|constraints)[^/]*\.txt | (uv|poetry)\.lock
-      | tox\.ini | noxfile\.py | conftest\.py | pipfile(\.lock)?
-      | cargo\.(toml|lock) | build\.(rs|zig|sbt) | go\.(mod|sum) | gemfile(\.lock)? | pom\.xml | gradlew
-      | composer\.(json|lock)
-    )$""",
-    re.IGNORECASE | re.VERBOSE | re.DOTALL,
-)
-
 _WHY_UNSAVED = {
     "no known process changed it": "perhaps you did, and undo leaves it alone",
     **{
@@ -88,8 +59,8 @@ Item = dict[str, Any]
 class Attention:
     def __init__(self, project: str) -> None:
         self.omitted = 0
-        self.found: set[str] = set()  # the kinds, and `held`, whatever is omitted
-        self.checkpoint: int | None = None  # of the event in hand
+        self.found: set[str] = set()  # for --fail-on: also the kinds of items that are omitted
+        self.checkpoint: int | None = None  # of the event that is being added
         self.mounts: list[str] = []
         self._project = project
         self._items: dict[tuple[object, ...], Item] = {}
@@ -112,8 +83,8 @@ class Attention:
         self.found = set(found)
 
     def items(self) -> list[Item]:
-        """A refused write to a folder that is merely read-only is the commonest item, and says least."""
-        keys = sorted(self._items, key=lambda key: self._times.get(key, ""))
+        """By kind, then by time. Refused writes to merely read-only folders say least, so they go last."""
+        keys = sorted(self._items, key=lambda key: self._times[key])
         return sorted(
             map(self._items.__getitem__, keys),
             key=lambda item: (KINDS.index(item["kind"]), _is_merely_read_only(item)),
@@ -147,7 +118,7 @@ class Attention:
         )
 
     def add_secret(self, record: Record, home: str) -> None:
-        """A script's text counts until one of its commands names the same path."""
+        """A mention in a script's text gives way to any other use of the same path."""
         path, use, process = record["path"], record["use"], record["process"]
         if use != "mentioned":
             self._items.pop(("secret", path, "mentioned", None), None)
@@ -166,7 +137,7 @@ class Attention:
         )
 
     def add_push(self, record: Record) -> None:
-        """One that may have dropped commits. `undo` does not reach a remote."""
+        """Only a push that may have dropped commits needs attention. `undo` does not reach a remote."""
         if record["action"] == "push" and (record["forced"] or not record["new"].strip("0")):
             subject = wording.subject("network", record, self._project, 500)
             hint = f"it was at {record['old']}; undo does not reach a remote"
@@ -197,6 +168,7 @@ class Attention:
             hint=f"since {change.fate}" if change.fate else take,
             held=True,
         )
+        self.found.add("held")
 
     def add_staged(self, change: Change, rule: Reason, session: str) -> None:
         """A stage's counterpart of a held change."""
@@ -230,7 +202,7 @@ class Attention:
     def add_change(self, change: Change) -> bool:
         """Says whether it needs attention. What one process did below one top folder is one item."""
         top, _, rest = change.path.partition("/")
-        kinds = _kinds_of(change)
+        kinds = attention_kinds(change)
         for kind in kinds:
             key = (top if rest or kind != "deleted" else "", change.process, change.change)
             self._add_path(kind, key, change.path, change.process, action=change.change)
@@ -259,7 +231,7 @@ class Attention:
     ) -> Item | None:
         item = self._items.get((kind, *key))
         if item is None:
-            self.found.update((kind, "attention"), ["held"] * bool(fields.get("held")))
+            self.found.update((kind, "attention"))
             sort = (kind, fields.get("rule"))
             if self._counts[kind] >= ITEMS_OF_A_KIND or self._counts[sort] >= ITEMS_OF_A_SORT:
                 self.omitted += count
@@ -297,25 +269,6 @@ def _is_drastic_push(started: Record) -> bool:
 
 def _is_merely_read_only(item: Item) -> bool:
     return item["rule"] == _BYTECODE_RULE or Reason.read(item["rule"]).is_read_only
-
-
-def _kinds_of(change: Change) -> list[str]:
-    if change.type == "folder":
-        return []
-    if is_gits(change.path):
-        # git deletes its own files all the time, but never HEAD; and it runs no `.sample` hook.
-        if change.change == "deleted" and change.path.endswith(".git/HEAD"):
-            return ["deleted"]
-        return ["executable"] if change.executable and not change.path.endswith(".sample") else []
-    names = [change.path, change.origin or ""]
-    found = {
-        "instructions": any(map(_INSTRUCTIONS.search, names)),
-        "settings": not change.ignored and any(map(_SETTINGS.search, names)),
-        "build": not change.ignored and any(map(_BUILD.search, names)),
-        "executable": change.executable,
-        "deleted": change.change == "deleted",
-    }
-    return [kind for kind, applies in found.items() if applies]
 
 
 def _remedy(record: Record, project: str) -> str | None:

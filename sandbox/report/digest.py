@@ -1,7 +1,6 @@
-"""What a report needs of a session's events, in bounded memory. It can be put away, and taken up again."""
+"""What a report needs of a session's events, in bounded memory. It can be saved and restored."""
 
 from bisect import bisect_right
-from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
 
@@ -19,9 +18,9 @@ _PLAIN_PARTS = ("counts", "decisions", "pushes", "walked", "marks", "held_writes
 
 
 class EventDigest:
-    def __init__(self, project: str, event_of: Callable[[int], Record]) -> None:
+    def __init__(self, project: str) -> None:
         self._project = project
-        self.tree, self.attention, self.traffic = processes.ExecTree(event_of), Attention(project), Traffic()
+        self.tree, self.attention, self.traffic = processes.ExecTree(), Attention(project), Traffic()
         self.counts = dict.fromkeys(("events", "commands", "blocked", "unconfirmed"), 0)
         self.decisions: list[dict[str, Any]] = []
         self.pushes: list[dict[str, Any]] = []

@@ -25,8 +25,10 @@ def kinds_in(given: Iterable[str]) -> list[str]:
 
 def failures(reading: Reading, kinds: list[str]) -> list[str]:
     found = set(reading.attention.found)
-    found.update(["blocked"] * ("quarantined" in found))
-    found.update(["gap"] * (reading.state != "ended" or "damaged" in found))
+    if "quarantined" in found:
+        found.add("blocked")
+    if reading.state != "ended" or "damaged" in found:
+        found.add("gap")
     lines = [f"{kind}: {_HOLDS[kind]}" for kind in dict.fromkeys(kinds) if kind in found]
     if kinds and reading.state == "running":
         lines.append("the session is still running")

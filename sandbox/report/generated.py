@@ -8,33 +8,22 @@ from collections.abc import Iterable
 from typing import Any
 
 from sandbox.record.rows import Change
-from sandbox.report.summary import is_gits
+from sandbox.report.summary import is_in_git_folder
 
 MOST_IN_A_NEW_FOLDER = 200
 _MOST_BESIDE_A_TREE = 20
 _MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
-_NAMES = frozenset(
-    (
-        *(
-            ".venv",
-            "site-packages",
-            "__pycache__",
-            ".tox",
-            ".nox",
-            ".mypy_cache",
-            ".pytest_cache",
-            ".ruff_cache",
-        ),
-        *("node_modules", ".next", ".nuxt", ".turbo", ".gradle", ".terraform"),
-    )
-)
+_NAMES = {
+    ".venv", "site-packages", "__pycache__", ".tox", ".nox", ".mypy_cache", ".pytest_cache", ".ruff_cache",
+    "node_modules", ".next", ".nuxt", ".turbo", ".gradle", ".terraform", ".git",
+}  # fmt: skip
 
 
 class GeneratedTrees:
     def __init__(self, changes: Iterable[Change]) -> None:
         self._tops: dict[str, str] = {}  # each with the reason
         self._trees: dict[tuple[str, str], dict[str, Any]] = {}
-        self._last: tuple[str, str | None] = ("", None)
+        self._last: tuple[str, str | None] = ("", None)  # the latest folder given to `_top_of`, and its top
         whole, files = set[str](), Counter[str]()
         for change in changes:
             folder, _, name = change.path.rpartition("/")
@@ -50,18 +39,19 @@ class GeneratedTrees:
         self._last = ("", None)
 
     def _find_large(self, whole: set[str], files: Counter[str]) -> None:
-        """Of the folders that came or went whole. From below, so a new package keeps its sources."""
-        holders = set[str]()
+        """Among folders created or deleted whole. Deepest first, so a new package's sources stay listed."""
+        holders = set[str]()  # folders with a large tree below them
         for folder in sorted(whole, key=lambda path: -path.count("/")):
             above = folder.rpartition("/")[0]
-            if self._top_of(folder) or is_gits(folder):
+            if self._top_of(folder) or is_in_git_folder(folder):
                 continue
             if files[folder] > (_MOST_BESIDE_A_TREE if folder in holders else MOST_IN_A_NEW_FOLDER):
                 self._tops[folder] = "large"
                 holders.add(above)
             else:
                 files[above] += files[folder]
-                holders.update([above] * (folder in holders))
+                if folder in holders:
+                    holders.add(above)
 
     def holds(self, change: Change) -> bool:
         return self._key_of(change) is not None
@@ -86,8 +76,8 @@ class GeneratedTrees:
     def _key_of(self, change: Change) -> tuple[str, str] | None:
         path = change.path
         if top := self._top_of(path if change.type == "folder" else path.rpartition("/")[0]):
-            return top, "git" if is_gits(top) else self._tops.get(top, "generated")
-        if change.ignored or is_gits(path):
+            return top, "git" if is_in_git_folder(top) else self._tops.get(top, "generated")
+        if change.ignored or is_in_git_folder(path):
             return path.partition("/")[0] if "/" in path and not path.startswith("../") else ".", "scattered"
         return None
 
@@ -95,7 +85,7 @@ class GeneratedTrees:
         if folder != self._last[0]:
             names, self._last = folder.split("/"), (folder, None)
             for depth, name in enumerate(names, 1):
-                if (path := "/".join(names[:depth])) in self._tops or name in _NAMES or name == ".git":
+                if (path := "/".join(names[:depth])) in self._tops or name in _NAMES:
                     self._last = folder, path
                     break
         return self._last[1]

@@ -12,7 +12,6 @@ from typing import Any
 from sandbox.core import versioned
 from sandbox.core.errors import SandboxError
 from sandbox.record import verify as chain
-from sandbox.record.rows import Record
 from sandbox.record.sessions import Info, SessionFolder
 from sandbox.record.store import DamagedError, Store, parse_lines
 from sandbox.record.writer import Writer
@@ -24,7 +23,7 @@ _VERSION = 2
 
 class DigestKeeper:
     def __init__(self, writer: Writer, project: str) -> None:
-        self._writer, self._digest = writer, EventDigest(project, lambda _: {})
+        self._writer, self._digest = writer, EventDigest(project)
 
     def catch_up(self) -> None:
         for record in parse_lines([line.encode() for line in self._writer.take_notable()]):
@@ -43,8 +42,8 @@ def save(folder: SessionFolder, info: Info, digest: EventDigest) -> None:
         versioned.save(_location(folder), _VERSION, fields)
 
 
-def load(folder: SessionFolder, info: Info, event_of: Callable[[int], Record]) -> EventDigest | None:
-    digest = EventDigest(info.project, event_of)
+def load(folder: SessionFolder, info: Info) -> EventDigest | None:
+    digest = EventDigest(info.project)
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         if (state := _state(folder, info)) is not None:
             digest.restore(state)
@@ -58,8 +57,8 @@ def verify(
     """The events against their chain, and then the digest against the events."""
     result, info = chain.verify(folder, kept_head, progress), folder.info()
     if not result.problems and (state := _state(folder, info)) is not None:
+        digest = EventDigest(info.project)
         with suppress(DamagedError), Store(folder) as store:
-            digest = EventDigest(info.project, store.event)
             for record in store.events():
                 digest.add(record)
         if json.loads(json.dumps(digest.state())) != state:
@@ -76,7 +75,7 @@ def _state(folder: SessionFolder, info: Info) -> Any:
 
 
 def _stamp(folder: SessionFolder, info: Info) -> list[object]:
-    """No program can set a ctime back. What another has changed and not yet closed lies in the log."""
+    """No program can set a ctime back. A change through an open connection shows in the write-ahead log."""
     status, log = os.stat(folder.store), f"{folder.store}-wal"
     return [info.head, status.st_size, status.st_ctime_ns, os.path.exists(log) and os.path.getsize(log) > 0]
 

@@ -22,7 +22,8 @@ def markdown_report(report: Report) -> Iterator[str]:
         for item in _one_of_each_kind_first(report["attention"])
     ]
     yield from _fitting(items, "attention", omitted["attention"], f"report {name} --all")
-    yield from [] if items else [f"{phrases.NOTHING.capitalize()}."]
+    if not items:
+        yield f"{phrases.NOTHING.capitalize()}."
     if walked := phrases.walked(report):
         yield from ("", f"{phrases.WALKED}: {_code(wording.listed(walked, 3), 400)}")
     if unwatched := phrases.unwatched(report):
@@ -38,10 +39,8 @@ def markdown_report(report: Report) -> Iterator[str]:
     if prompts:
         yield from ("", "#### Prompts", "")
         yield from _fitting(prompts, "prompts", omitted["prompts"], f"checkpoints {name}")
-    if network := [
-        *(f"push {_code(phrases.push_line(p), 300)}" for p in report["pushes"]),
-        *_network(report),
-    ]:
+    pushes = [f"push {_code(phrases.push_line(push), 300)}" for push in report["pushes"]]
+    if network := pushes + _network(report):
         yield from ("", "#### Network", "")
         yield from _fitting(network, "network", 0, f"log {name} --kind network")
     head = f", head `{session['head']}`" if session["head"] else ""
@@ -86,12 +85,9 @@ def _item(item: phrases.Part) -> str:
 
 
 def _change(change: phrases.Part) -> str:
-    text = (
-        f"{change['change']} {_code(phrases.changed_path(change))} {phrases.changed_lines(change)}".rstrip()
-    )
-    return text + (
-        f", by {_code(change['command'], 60)}" if change["command"] else f" ({wording.NO_PROCESS})"
-    )
+    text = f"{change['change']} {_code(phrases.changed_path(change))} {phrases.changed_lines(change)}"
+    by = f", by {_code(change['command'], 60)}" if change["command"] else f" ({wording.NO_PROCESS})"
+    return text.rstrip() + by
 
 
 def _network(report: Report) -> list[str]:

@@ -139,12 +139,10 @@ def changed_lines(change: Part) -> str:
 
 
 def push_line(push: Part) -> str:
-    fate = (
-        ""
-        if push["outcome"] == "done"
-        else f": {push['outcome']}" + (f" ({push['error']})" if push["error"] else "")
-    )
-    return wording.subject("network", push, "", 300) + printable(fate)
+    line = wording.subject("network", push, "", 300)
+    if push["outcome"] != "done":
+        line += f": {push['outcome']}" + (f" ({printable(push['error'])})" if push["error"] else "")
+    return line
 
 
 def endpoints(hosts: list[Part]) -> list[Part]:
@@ -196,7 +194,7 @@ def checkpoint_label(checkpoint: Part) -> str:
 
 
 def sum_of_changes(report: Report) -> str:
-    """Its parts add up."""
+    """Such as `12 files: 3 source files, and 9 folded below.`"""
     sources = report["totals"]["sources"]
     folded = sum(tree["files"] for tree in report["trees"]) + report["omitted"]["tree_files"]
     if not folded:

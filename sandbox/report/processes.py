@@ -17,7 +17,7 @@ from sandbox.record.store import Store
 
 # When not all processes fit, the lower rank is shown first. No process ranks behind its children.
 URGENT, CHOSEN, ORDINARY, FOLDED = range(4)
-# Why a process ran: the model asked for it or for an ancestor; the agent did; its parent is made of parts.
+# Why a process ran: not known; the model asked for it; or for an ancestor; it is the agent's housekeeping.
 _PLAIN, _ASKED, _BELOW_ASKED, _AGENTS_OWN = range(4)
 
 REPEATS_SHOWN = 3
@@ -33,6 +33,8 @@ _TOOL_PART = re.compile(
 )
 _INTERPRETER = re.compile(r"\w*sh|python[\d.]*|node|perl|ruby")
 
+EventBySeq = Callable[[int], Record]
+
 
 def command_of(store: Store, process: int, width: int) -> str:
     """In the model's words, where the process is its agent's shell tool."""
@@ -42,9 +44,10 @@ def command_of(store: Store, process: int, width: int) -> str:
 
 
 class ExecTree:
-    def __init__(self, event_of: Callable[[int], Record]) -> None:
+    """Each array is a column, with a row for each exec. The store has the arguments, by `seq`."""
+
+    def __init__(self) -> None:
         self.housekeeping = Housekeeping({})
-        self._event_of = event_of
         self._seq = array("I")
         self._parent = array("i")
         self._depth = array("I")
@@ -52,12 +55,12 @@ class ExecTree:
         self._name = array("H")
         self._rank = bytearray()
         self._origin = bytearray()
-        self._is_part = bytearray()
+        self._is_part = bytearray()  # of its parent's program, as a linker is of a compiler
         self._names = {"other programs": 0}
         self._repeats: Counter[int] = Counter()
 
     def state(self) -> dict[str, Any]:
-        """Enough to show the tree, and not to add to it."""
+        """What `restore` makes of it can be shown, but not added to."""
         columns = {name: b64encode(getattr(self, name)).decode() for name in _COLUMNS}
         return columns | {"names": list(self._names)}
 
@@ -105,23 +108,21 @@ class ExecTree:
             index = self._parent[index]
 
     def show_if_agents_own(self, process: int | None) -> None:
-        """For a process that left a mark: housekeeping is known by patterns, which anything can imitate."""
+        """For one that wrote or connected: housekeeping is known by patterns, which anything can imitate."""
         index = self._index(process)
         if index != _UNKNOWN and self._origin[index] == _AGENTS_OWN:
             self.show(process, ORDINARY)
 
-    def command_behind(self, process: int | None) -> str | None:
+    def command_behind(self, process: int | None, event_of: EventBySeq) -> str | None:
         """As a person would name it: `cc -o app`, and not the linker that it started."""
         index = self._index(process)
         if index == _UNKNOWN:
             return None
         while self._is_part[index]:
             index = self._parent[index]
-        return self._command(index, self._event_of(self._seq[index]))
+        return self._command(index, event_of(self._seq[index]))
 
-    def describe(self, record: Record) -> dict[str, Any]:
-        """An exec event that was added earlier, as a node of the tree."""
-        index = self._index(record["seq"])
+    def _node(self, index: int, record: Record) -> dict[str, Any]:
         return {
             "process": record["seq"],
             "parent": None if self._parent[index] == _UNKNOWN else self._seq[self._parent[index]],
@@ -134,7 +135,7 @@ class ExecTree:
             "chosen": self._origin[index] == _ASKED,
         }
 
-    def nodes(self, limit: int) -> tuple[list[dict[str, Any]], int]:
+    def nodes(self, limit: int, event_of: EventBySeq) -> tuple[list[dict[str, Any]], int]:
         """At most `limit` processes, depth first, and the number left out with no ancestor to count them."""
         candidates = (i for i, rank in enumerate(self._rank) if rank != FOLDED)
         shown = set(heapq.nsmallest(limit, candidates, key=lambda i: (self._rank[i], self._depth[i])))
@@ -151,7 +152,7 @@ class ExecTree:
         nodes, pending = [], children[_UNKNOWN][::-1]
         while pending:
             index = pending.pop()
-            node = self.describe(self._event_of(self._seq[index]))
+            node = self._node(index, event_of(self._seq[index]))
             nodes.append(node | {"folded": dict(folded[index].most_common())})
             pending += reversed(children[index])
         return nodes, folded[_UNKNOWN].total()

@@ -20,7 +20,7 @@ from sandbox.report import coverage, kept_digest, processes, wording
 from sandbox.report.attention import Attention
 from sandbox.report.digest import EventDigest
 from sandbox.report.generated import GeneratedTrees
-from sandbox.report.summary import ChangeTotals, is_gits
+from sandbox.report.summary import ChangeTotals, is_in_git_folder
 
 REPORT_VERSION = 1
 CHANGES_LISTED = 20_000
@@ -50,7 +50,7 @@ class Reading:
         self.checkpoints: list[dict[str, Any]] = []  # from the timeline, which the caller reads
         self.store: Store | None = None
         self.damage: DamagedError | None = None
-        self.digest = EventDigest(self.info.project, self._event)
+        self.digest = EventDigest(self.info.project)
         self.staged_protected: set[str] = set()
         self._totals, self._counts = ChangeTotals(), {"changes": 0, "sources": 0}
         with self.noting_damage():
@@ -90,13 +90,13 @@ class Reading:
         return max((self.info.ended or last) - self.info.started, 0)
 
     def report(self, processes_listed: int = PROCESSES_LISTED) -> Report:
-        command_behind = functools.cache(self.digest.tree.command_behind)
-        nodes, left_out = self.digest.tree.nodes(processes_listed)
-        fate = {"state": self.state, "duration": self.duration, **self._since}
-        trees, prompts = (
-            self.generated.trees(),
-            [mark for mark in self.digest.marks if mark["trigger"] == "prompt"],
+        command_behind = functools.cache(
+            lambda process: self.digest.tree.command_behind(process, self._event)
         )
+        nodes, left_out = self.digest.tree.nodes(processes_listed, self._event)
+        fate = {"state": self.state, "duration": self.duration, **self._since}
+        trees = self.generated.trees()
+        prompts = [mark for mark in self.digest.marks if mark["trigger"] == "prompt"]
         usage = {key: self.digest.end.get(key) for key in ("cpu", "peak_memory")}
         return {
             "version": REPORT_VERSION,
@@ -137,7 +137,7 @@ class Reading:
         return self.store.event(seq)
 
     def _read_events(self, store: Store, progress: Callable[[int], None]) -> None:
-        if kept := kept_digest.load(store.folder, self.info, self._event):
+        if kept := kept_digest.load(store.folder, self.info):
             self.digest = kept
             return
         for record in store.events():
@@ -148,7 +148,7 @@ class Reading:
             kept_digest.save(store.folder, self.info, self.digest)
 
     def _stored_changes(self) -> Iterator[Change]:
-        with contextlib.suppress(DamagedError):  # the next reading tells of it
+        with contextlib.suppress(DamagedError):  # `_read_changes` reports it
             yield from self.store.changes() if self.store else ()
 
     def _read_changes(self) -> Iterator[tuple[Change, str | None]]:
@@ -165,7 +165,7 @@ class Reading:
                     self.attention.add_staged(change, rule, self.info.id)
                 if self.attention.add_change(change) and not change.ignored:
                     self.digest.tree.show(change.process, processes.CHOSEN)
-                elif not is_gits(change.path):
+                elif not is_in_git_folder(change.path):
                     self.digest.tree.show_if_agents_own(change.process)
                 tree = self.generated.add(change)
                 self._counts["sources"] += tree is None and change.type != "folder"
@@ -208,4 +208,4 @@ class Reading:
 
 def _importance(listed: tuple[Change, str | None]) -> tuple[bool, bool, bool, str]:
     change, tree = listed
-    return is_gits(change.path), bool(change.ignored), tree is not None, change.path
+    return is_in_git_folder(change.path), bool(change.ignored), tree is not None, change.path

@@ -1,6 +1,6 @@
 """The few lines that close a session. The recorder feeds it every event, so it keeps little."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from sandbox.core.guards.holding.waiting import HeldChange
@@ -15,8 +15,10 @@ from sandbox.report.wall_hints import WallHints
 SHOWN = 3  # items on one line
 HEAD_DIGITS = 32
 
+_Row = tuple[str, str]  # a label and its text; a row with no text is left out
 
-class _Firsts:
+
+class _FirstFew:
     """Counts events, and keeps the first few that differ."""
 
     def __init__(self) -> None:
@@ -29,8 +31,8 @@ class _Firsts:
         elif key not in self.kept:
             self.others += 1
 
-    def line(self, texts: Iterable[str]) -> str:
-        return wording.listed(list(dict.fromkeys(texts)), SHOWN, self.others)
+    def line(self, describe: Callable[[Event], str]) -> str:
+        return wording.listed(list(dict.fromkeys(map(describe, self.kept.values()))), SHOWN, self.others)
 
 
 class Tally:
@@ -41,12 +43,12 @@ class Tally:
         self._commands = 0
         self._traffic = Traffic()
         self._changes = ChangeTotals()
-        self._by_place = (ChangeTotals(), ChangeTotals())  # in the project, and in granted folders
-        self._blocked = _Firsts()
-        self._protected = _Firsts()
-        self._quarantined = _Firsts()
-        self._gaps = _Firsts()
-        self._pushed = _Firsts()
+        self._in_project, self._in_granted = ChangeTotals(), ChangeTotals()
+        self._blocked = _FirstFew()
+        self._protected = _FirstFew()
+        self._quarantined = _FirstFew()
+        self._gaps = _FirstFew()
+        self._pushed = _FirstFew()
         self._overwritten: list[str] = []
         self._unclaimed = 0  # unsaved changes with no known process
 
@@ -72,77 +74,90 @@ class Tally:
             self._secrets.setdefault(event.path, event)
 
     def counting(self, changes: Iterable[Change | OverwrittenEdit]) -> Iterator[Change | OverwrittenEdit]:
-        """Passes them on."""
+        """Yields the same changes, and counts them on the way."""
         for change in changes:
             if isinstance(change, Change):
                 self._changes.add(change)
                 self.has_env_files = self.has_env_files or ".env" in change.path
                 self._unclaimed += change.unsaved is not None and change.process is None
-                self._by_place[change.path.startswith("../")].add(change)
+                (self._in_granted if change.path.startswith("../") else self._in_project).add(change)
             else:
                 self._overwritten.append(shorten(printable(change.path), 60))
             yield change
 
     def summary(self, info: Info, held: Sequence[HeldChange] = ()) -> str:
-        def named(event: Event) -> str:
-            return wording.subject(event.kind, event.details(), info.project, 60)
-
-        def act(event: Event) -> str:
-            by = (
-                f" ({wording.base_name(event.actor.program)})"
-                if event.actor and event.action != "exec"
-                else ""
-            )
-            return f"{event.action} {named(event)}{by}"
-
-        def remedy(event: Event) -> str:
-            return f"{named(event)}; to allow it, {wording.how_to_unprotect(event.details(), info.project)}"
-
-        if hints := self._hints:
-            hints.finish(info.status)
-        changed, unsaved, hosts = str(self._changes), self._changes.unsaved, self._traffic.hosts()
-        unclaimed = self._unclaimed if info.observe in ("full", "reads") else 0
-        unsaved -= unclaimed
-        volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
-        gaps = (shorten(printable(str(missed)), 100) for missed in self._gaps.kept)
-        moved = self._quarantined.line(map(named, self._quarantined.kept.values()))
-        overwritten = wording.listed(self._overwritten, SHOWN)
-        granted = str(self._by_place[1])
-        review = f" | diff | apply | discard{' | undo' * bool(granted)}" if info.stage else " | diff | undo"
+        if self._hints:
+            self._hints.finish(info.status)
         rows = [
             ("cause", printable(info.message or "") if info.reason != "exited" else ""),
-            ("staged", str(self._by_place[0]) if info.stage else ""),
-            ("changed", (granted and f"{granted} in granted folders, not staged") if info.stage else changed),
-            ("held", wording.listed(wording.held_names(held, info.project), SHOWN)),
-            ("", held and "these can run code on the host. Read and take them: sandbox apply --protected"),
-            ("overwrote", overwritten and f"your edit of {overwritten}; `sandbox versions PATH` has it"),
+            *self._change_rows(info, held),
             ("ran", plural(self._commands, "command")),
-            ("network", wording.listed(volumes, SHOWN)),
-            (
-                "pushed",
-                self._pushed.line(
-                    printable(wording.ref_update(e.details())) for e in self._pushed.kept.values()
-                ),
-            ),
-            ("failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)),
-            *(("unserved", wording.unserved(port)) for port in self._traffic.unserved.ports()[:SHOWN]),
-            *(("secret", hints.of_secret(event)) for event in self._secrets.values() if hints),
-            ("blocked", self._blocked.line(map(act, self._blocked.kept.values()))),
-            *(("wall", line) for line in (hints.lines.values() if hints else ())),
-            *(("hidden", hints.of_mask(event)) for event in self._masks[:SHOWN] if hints),
-            *(("protected", remedy(event)) for event in self._protected.kept.values()),
-            ("moved", moved and f"{moved}: protected, so now in the session's quarantine"),
-            ("missed", self._gaps.line(gaps)),
-            ("unsaved", unsaved and f"the originals of {plural(unsaved, 'path')}: undo will skip them"),
-            (
-                "outside",
-                unclaimed and f"{plural(unclaimed, 'path')} changed with no known process, perhaps by you",
-            ),
+            *self._network_rows(),
+            *self._refusal_rows(info.project),
+            *self._gap_rows(info),
             ("record", f"{plural(info.events or 0, 'event')}, head {(info.head or '')[:HEAD_DIGITS]}"),
-            ("next", f"sandbox report{review if changed else ''}"),
+            ("next", f"sandbox {' | '.join(self._next_commands(info))}"),
         ]
         title = f"sandbox: {wording.base_name(info.command[0])} {wording.ending(info)} (session {info.id})"
         return "\n".join([title, *(f"  {label:<10}{text}" for label, text in rows if text)])
+
+    def _change_rows(self, info: Info, held: Sequence[HeldChange]) -> Iterator[_Row]:
+        if info.stage:
+            yield "staged", str(self._in_project)
+            if granted := str(self._in_granted):
+                yield "changed", f"{granted} in granted folders, not staged"
+        else:
+            yield "changed", str(self._changes)
+        if held:
+            yield "held", wording.listed(wording.held_names(held, info.project), SHOWN)
+            yield "", "these can run code on the host. Read and take them: sandbox apply --protected"
+        if overwritten := wording.listed(self._overwritten, SHOWN):
+            yield "overwrote", f"your edit of {overwritten}; `sandbox versions PATH` has it"
+
+    def _network_rows(self) -> Iterator[_Row]:
+        hosts = self._traffic.hosts()
+        volumes = [_volume(host) for host in hosts if host["sent"] or host["received"]]
+        yield "network", wording.listed(volumes, SHOWN)
+        yield "pushed", self._pushed.line(lambda event: printable(wording.ref_update(event.details())))
+        yield "failed", wording.listed([_failure(host) for host in hosts if host["failed"]], SHOWN)
+        for port in self._traffic.unserved.ports()[:SHOWN]:
+            yield "unserved", wording.unserved(port)
+
+    def _refusal_rows(self, project: str) -> Iterator[_Row]:
+        def named(event: Event) -> str:
+            return wording.subject(event.kind, event.details(), project, 60)
+
+        def act(event: Event) -> str:
+            if event.actor and event.action != "exec":
+                return f"{event.action} {named(event)} ({wording.base_name(event.actor.program)})"
+            return f"{event.action} {named(event)}"
+
+        if hints := self._hints:
+            yield from (("secret", hints.of_secret(event)) for event in self._secrets.values())
+        yield "blocked", self._blocked.line(act)
+        if hints:
+            yield from (("wall", line) for line in hints.lines.values())
+            yield from (("hidden", hints.of_mask(event)) for event in self._masks[:SHOWN])
+        for event in self._protected.kept.values():
+            remedy = wording.how_to_unprotect(event.details(), project)
+            yield "protected", f"{named(event)}; to allow it, {remedy}"
+        if moved := self._quarantined.line(named):
+            yield "moved", f"{moved}: protected, so now in the session's quarantine"
+
+    def _gap_rows(self, info: Info) -> Iterator[_Row]:
+        yield "missed", self._gaps.line(lambda gap: shorten(printable(gap.details()["missed"]), 100))
+        unclaimed = self._unclaimed if info.observe in ("full", "reads") else 0
+        if unsaved := self._changes.unsaved - unclaimed:
+            yield "unsaved", f"the originals of {plural(unsaved, 'path')}: undo will skip them"
+        if unclaimed:
+            yield "outside", f"{plural(unclaimed, 'path')} changed with no known process, perhaps by you"
+
+    def _next_commands(self, info: Info) -> list[str]:
+        if not str(self._changes):
+            return ["report"]
+        if not info.stage:
+            return ["report", "diff", "undo"]
+        return ["report", "diff", "apply", "discard", *(["undo"] if str(self._in_granted) else [])]
 
     def _add_blocked(self, event: Event) -> None:
         fields = event.details()
@@ -175,7 +190,7 @@ class ChangeTotals:
         self.unsaved += change.unsaved is not None
         if change.type == "folder":
             self.folders += 1
-        elif is_gits(change.path):
+        elif is_in_git_folder(change.path):
             self.git += 1
             self.git_deleted += change.change == "deleted"
         elif change.ignored:
@@ -200,7 +215,7 @@ class ChangeTotals:
         return ", ".join(parts) or (plural(self.folders, "folder") if self.folders else "")
 
 
-def is_gits(relative_path: str) -> bool:
+def is_in_git_folder(relative_path: str) -> bool:
     return "/.git/" in f"/{relative_path}/"
 
 

@@ -46,7 +46,7 @@ class Traffic:
         self._hosts: dict[str, dict[str, Any]] = {}
 
     def state(self) -> dict[str, Any]:
-        """Enough to show it, and not to add to it."""
+        """What `restore` makes of it can be shown, but not added to."""
         hosts = [host | {"by_port": list(host["by_port"].values())} for host in self._hosts.values()]
         return {"hosts": hosts, "listening": self.listening, "unserved": self.unserved.ports()}
 

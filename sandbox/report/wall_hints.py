@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 
 from sandbox.core.globs import absolute, lineage, within
 from sandbox.core.ipc.events import Event, Exec, Exit, FileEvent, MaskUsed, NetworkEvent, SecretAttempt
@@ -17,10 +16,12 @@ MOST_HINTS = 3
 _MOST_RUNNING = 2000
 _MOST_ARGUMENTS = 30
 
+_Hint = tuple[str, str]  # what was in the way, and the remedy
+
 
 class WallHints:
     def __init__(self, plan: MountPlan, root: int) -> None:
-        """`root` is the sandbox's."""
+        """`root` is a descriptor of the sandbox's root folder."""
         self._plan, self._root = plan, root
         self._running: dict[int, Exec] = {}
         self._refused: dict[int, FileEvent | NetworkEvent] = {}  # the latest of each running command
@@ -33,7 +34,7 @@ class WallHints:
         number = event.actor.exec_number
         if isinstance(event, Exit):
             started, refused = self._running.pop(number, None), self._refused.pop(number, None)
-            if event.status:
+            if started and event.status:
                 self._note(self._of_refusal(refused) if refused else self._of_arguments(started))
         elif isinstance(event, Exec) and event.outcome == "failed":
             self._note(self._of_arguments(event))
@@ -63,57 +64,50 @@ class WallHints:
             return f"{name} was opened, and read as empty; {self._unhiding(event.path, event.rule)}"
         return f"a command named {name}, which is not there inside"
 
-    def _note(self, found: Iterator[tuple[str, str]]) -> None:
-        for what, remedy in found:
-            if len(self.lines) < MOST_HINTS:
-                self.lines.setdefault(remedy, f"{what}; {remedy}")
-            return
+    def _note(self, hint: _Hint | None) -> None:
+        if hint and len(self.lines) < MOST_HINTS:
+            what, remedy = hint
+            self.lines.setdefault(remedy, f"{what}; {remedy}")
 
-    def _of_refusal(self, event: FileEvent | NetworkEvent) -> Iterator[tuple[str, str]]:
+    def _of_refusal(self, event: FileEvent | NetworkEvent) -> _Hint | None:
         if isinstance(event, NetworkEvent):
-            if event.allow:
-                yield (
-                    f"{wording.subject('network', event.details(), '', 60)}: {event.rule}",
-                    f"to open it: {printable(event.allow)}",
-                )
-            return
+            host = wording.subject("network", event.details(), "", 60)
+            return (f"{host}: {event.rule}", f"to open it: {printable(event.allow)}") if event.allow else None
         path, rule = event.path, event.rule or Reason("outside")
         if rule.kind == "hidden":
             path = event.target if event.target and not self._plan.view.at(path).hidden else path
-            yield f"{self._named(path)} is hidden", self._unhiding(path, rule)
-        elif rule.is_read_only and within(path, self._plan.project):
-            yield (
-                f"{self._named(path)} is {printable(str(rule))}",
-                f"why: sandbox explain --path {self._quoted(path)}",
-            )
-        elif rule.is_read_only or rule.kind == "outside":
+            return f"{self._named(path)} is hidden", self._unhiding(path, rule)
+        if rule.is_read_only and within(path, self._plan.project):
+            why = f"why: sandbox explain --path {self._quoted(path)}"
+            return f"{self._named(path)} is {printable(str(rule))}", why
+        if rule.is_read_only or rule.kind == "outside":
             place = next(filter(os.path.exists, lineage(path)))
             what = "read-only" if self._plan.view.shows(path) else "outside the sandbox"
-            yield (
-                f"{self._named(path)} is {what}",
-                self._opening("--read" if event.action == "read" else "--write", place),
-            )
+            flag = "--read" if event.action == "read" else "--write"
+            return f"{self._named(path)} is {what}", self._opening(flag, place)
+        return None
 
-    def _of_arguments(self, started: Exec | None) -> Iterator[tuple[str, str]]:
+    def _of_arguments(self, started: Exec) -> _Hint | None:
         """No call is paused for a read, so only the command line tells of a path that is absent."""
-        for word in started.argv[:_MOST_ARGUMENTS] if started else ():
+        for word in started.argv[:_MOST_ARGUMENTS]:
             word = word.partition("=")[2] if word.startswith("-") else word
-            if not (started and word.startswith(("/", "../"))) or "\0" in word:
+            if not word.startswith(("/", "../")) or "\0" in word:
                 continue
             mount = self._plan.view.at(path := absolute(word, started.cwd, "/"))
             if mount.is_host or mount.hidden or mount.is_private_folder or mount.kind in ("proc", "dev"):
                 continue
-            if os.path.exists(path) and not os.access(
-                path[1:] or ".", os.F_OK, dir_fd=self._root, follow_symlinks=False
-            ):
-                yield f"{self._named(path)} is outside the sandbox", self._opening("--read", path)
+            if os.path.exists(path) and not self._exists_inside(path):
+                return f"{self._named(path)} is outside the sandbox", self._opening("--read", path)
+        return None
+
+    def _exists_inside(self, path: str) -> bool:
+        return os.access(path[1:] or ".", os.F_OK, dir_fd=self._root, follow_symlinks=False)
 
     def _opening(self, flag: str, path: str) -> str:
         if reason := self._plan.floor.refusal(path, writes=flag == "--write"):
             return f"no flag opens it ({printable(str(reason))})"
-        if names_credentials(path.removeprefix(os.path.dirname(self._plan.home))) and not within(
-            path, self._plan.project
-        ):
+        from_homes = path.removeprefix(os.path.dirname(self._plan.home))
+        if names_credentials(from_homes) and not within(path, self._plan.project):
             return f"it may hold credentials, so think twice before: {flag} {self._quoted(path)}"
         if within(self._plan.home, path):
             return f"make a folder for it, and open that with {flag}"
