@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from sandbox.acp.markdown import as_code, without_images
-from sandbox.acp.shapes import Misfit, ProjectPaths, ValueShape, copied
+from sandbox.acp.shapes import ProjectPaths, ShapeError, ValueShape, copied
 from sandbox.acp.wire import LONGEST_ID, JsonObject
 from sandbox.core.text import printable, shorten
 
@@ -35,27 +35,27 @@ def _any_data(value: Any, _: ProjectPaths) -> Any:
 
 def _name(value: Any, _: ProjectPaths) -> str:
     if not (isinstance(value, str) and 0 < len(value) <= LONGEST_ID and value.isprintable()):
-        raise Misfit("it is no name")
+        raise ShapeError("it is no name")
     return value
 
 
 def _session_id(value: Any, paths: ProjectPaths) -> str:
     """An editor may name a file after it."""
     if "/" in (name := _name(value, paths)) or "\\" in name or name.startswith("."):
-        raise Misfit("it could be taken for a path")
+        raise ShapeError("it could be taken for a path")
     return name
 
 
 def _tool_call_id(value: Any, paths: ProjectPaths) -> str:
-    """Or the agent could rewrite the text of one of our prompts."""
+    """With an id of ours, the agent could rewrite the text of one of our prompts."""
     if (name := copied(value, str, paths)).startswith(OUR_TOOL_CALLS):
-        raise Misfit("it is one of ours")
+        raise ShapeError("it is one of ours")
     return str(name)
 
 
 def _count(value: Any, _: ProjectPaths) -> int:
     if type(value) is not int or not 0 <= value < 1 << 32:
-        raise Misfit("it is no count")
+        raise ShapeError("it is no count")
     return value
 
 
@@ -65,7 +65,7 @@ def _path(value: Any, paths: ProjectPaths) -> str:
 
 def _file_uri(value: Any, paths: ProjectPaths) -> str:
     if not (uri := copied(value, str, paths)).startswith("file:///"):
-        raise Misfit("it is no file")
+        raise ShapeError("it is no file")
     return f"file://{quote(paths.real(unquote(uri.removeprefix('file://').partition('#')[0])))}"
 
 
@@ -89,7 +89,7 @@ def _diff_as_text(value: Any, paths: ProjectPaths) -> JsonObject:
 
 def _sign_in_method(value: Any, paths: ProjectPaths) -> Any:
     if isinstance(value, dict) and value.get("type", "agent") != "agent":
-        raise Misfit("the editor would carry it out")
+        raise ShapeError("the editor would carry it out")
     return copied(value, {"id!": _name, **_LABELLED}, paths)
 
 

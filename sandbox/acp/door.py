@@ -21,9 +21,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sandbox.acp import allowed, wire
-from sandbox.acp.markdown import ChunkSeams, without_images
+from sandbox.acp.markdown import ChunkBoundaries, without_images
 from sandbox.acp.prompts import PermissionPrompt
-from sandbox.acp.shapes import Misfit, ProjectPaths, ValueShape, copied
+from sandbox.acp.shapes import ProjectPaths, ShapeError, ValueShape, copied
 from sandbox.acp.wire import BadRpcLine, JsonObject, RpcCall, RpcId, RpcMessage, RpcReader, RpcResponse
 from sandbox.core.globs import within
 from sandbox.core.ipc.events import Reply
@@ -63,7 +63,7 @@ class EditorDoor:
         self._agent_ids: dict[RpcId, RpcId] = {}  # of its questions, by the id that the editor knows
         self._prompts: dict[RpcId, PermissionPrompt] = {}
         self._conversations: list[str] = []  # the one that was last used comes last
-        self._seams = ChunkSeams()
+        self._boundaries = ChunkBoundaries()
 
     def from_editor(self, data: bytes) -> None:
         for message in self._editor_lines.feed(data):
@@ -79,7 +79,7 @@ class EditorDoor:
             self._show_requests()
 
     def settled(self, number: int, reason: str) -> None:
-        """Without the editor's answer, if its prompt is still open."""
+        """The request was answered elsewhere or has expired, so its prompt is withdrawn."""
         self.unshown.pop(number, None)
         for id, prompt in list(self._prompts.items()):
             if prompt.request.number == number:
@@ -105,7 +105,7 @@ class EditorDoor:
         else:
             try:
                 on_call(message)
-            except (_CallRefused, Misfit) as error:
+            except (_CallRefused, ShapeError) as error:
                 refusal = self._refusal(f"the {sender}'s {shorten(message.method, 60)}", str(error))
                 if message.id is not None:
                     code = error.code if isinstance(error, _CallRefused) else wire.INVALID_PARAMS
@@ -143,9 +143,8 @@ class EditorDoor:
         params = self._copy(call.params, allowed.EDITOR_METHODS[call.method].params)
         if call.method == "initialize":
             params["protocolVersion"] = allowed.VERSION
-            params["clientCapabilities"] = (
-                params.get("clientCapabilities") or {}
-            ) | allowed.NO_HOST_ABILITIES
+            offered = params.get("clientCapabilities") or {}
+            params["clientCapabilities"] = offered | allowed.NO_HOST_ABILITIES
         if params.get("cwd") is not None:
             params["cwd"] = self._folder_inside(params["cwd"])
         if call.method in allowed.OPENING_METHODS:
@@ -179,8 +178,8 @@ class EditorDoor:
         try:
             result = self._copy(response.result or {}, allowed.EDITOR_METHODS[call.method].result)
             if result.get("protocolVersion", allowed.VERSION) != allowed.VERSION:
-                raise Misfit(f"only version {allowed.VERSION} of the protocol is passed on")
-        except Misfit as error:
+                raise ShapeError(f"only version {allowed.VERSION} of the protocol is passed on")
+        except ShapeError as error:
             refusal = self._refusal(f"the agent's response to {call.method}", str(error))
             self._exits.editor(wire.error_line(response.id, wire.INTERNAL_ERROR, refusal))
             return
@@ -194,7 +193,7 @@ class EditorDoor:
             update = params["update"]
             if isinstance(chunk := update.get("content"), dict) and "text" in chunk:
                 stream = (params["sessionId"], update["sessionUpdate"], update.get("messageId"))
-                chunk["text"] = self._seams.joined_safely(chunk["text"], stream)
+                chunk["text"] = self._boundaries.joined_safely(chunk["text"], stream)
             self._update(params)
         elif call.id is None and call.method == allowed.CANCEL_REQUEST:
             wanted = self._copy(call.params, {"requestId!": (int, str)})["requestId"]
@@ -210,7 +209,7 @@ class EditorDoor:
             raise _CallRefused(wire.NO_SUCH_METHOD, "the editor would act on it outside the sandbox")
 
     def _editor_responds(self, response: RpcResponse) -> None:
-        """One to a prompt that we have withdrawn goes nowhere."""
+        """A response to a prompt that we have withdrawn is dropped."""
         if response.id in self._prompts:
             prompt = self._prompts.pop(response.id)
             self._answer(prompt, prompt.reply_in(response))
@@ -218,7 +217,7 @@ class EditorDoor:
             id = self._agent_ids.pop(response.id)
             try:
                 line = wire.result_line(id, self._copy(response.result, allowed.PERMISSION_RESULT))
-            except Misfit:
+            except ShapeError:
                 line = _plain_error(id, response.error or {})
             self._exits.agent(line)
 

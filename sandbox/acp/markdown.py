@@ -7,7 +7,7 @@ _MOST_STREAMS = 10_000
 
 
 def without_images(text: str) -> str:
-    """Every form of image begins so. A space is the change that harms code least, as in `vec! [1]`."""
+    """Every form of image begins with `![`. A space between them harms code least, as in `vec! [1]`."""
     return text.replace("![", "! [")
 
 
@@ -18,7 +18,7 @@ def as_code(text: str, is_block: bool = False) -> str:
     return f"{fence}{gap}{text}{gap}{fence}"
 
 
-class ChunkSeams:
+class ChunkBoundaries:
     """Keeps an image from forming where an editor joins one chunk of text to an earlier one."""
 
     def __init__(self) -> None:

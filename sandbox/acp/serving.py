@@ -25,7 +25,7 @@ from sandbox.terminal.client import Client, say
 # The agent may need an answer before it can open the conversation in which we would ask.
 UNSHOWN_SECONDS = 10
 LEAVING_SECONDS = 2  # for the agent to end by itself, once its input has
-FAREWELL_SECONDS = 10
+FLUSH_SECONDS = 10  # at the end, for the editor to take more of what is left
 PACING_BACKLOG = 1 << 20  # beyond it, the agent waits for the editor
 LONGEST_UNREAD = 64 << 20  # the editor never waits for the agent, or we would miss its answers and its end
 MOST_NOTES = 100
@@ -79,13 +79,13 @@ class EditorClient(Client):
         self._pace()
 
     def close(self) -> None:
-        """Passes on the agent's last words."""
+        """Passes on what the agent wrote last."""
         self._is_leaving = True
         for fd in list(self._sources):
             while self.ending and fd in self._sources and is_readable(fd):
                 self._read_agent(fd)
         for outlet in (self._to_editor, self._to_log):
-            outlet.flush(FAREWELL_SECONDS)
+            outlet.flush(FLUSH_SECONDS)
 
     def on_message(self, message: messages.ControlMessage) -> None:
         match message:
@@ -120,7 +120,9 @@ class EditorClient(Client):
         if not data:
             del self._sources[fd]
             self.loop.watch(fd)
-        take(data or b"\n" * (outlet is self._to_editor))
+            if outlet is self._to_editor:
+                data = b"\n"  # ends a last message that lacks it
+        take(data)
         self._pace()
 
     def _pace(self) -> None:

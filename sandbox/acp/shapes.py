@@ -5,9 +5,9 @@
     (shape, shape)                 the first that fits
     {"a", "b"}                     one of these strings
     str, int, float, bool          a value of that type
-    a function                     takes the value and the `ProjectPaths`; returns the copy, or raises Misfit
+    a function                     takes the value and `ProjectPaths`; returns the copy or raises ShapeError
 
-An optional field that does not fit is left out too.
+An optional field that does not fit is left out too. One that is null stays null.
 """
 
 import errno
@@ -19,16 +19,17 @@ from sandbox.core.linux.links import resolve
 
 MOST_LOOKUPS = 20_000
 _PATH_MAX = 4096
+_NO_FIT = object()  # not None, which is JSON's null
 
 ValueShape = Any
 
 
-class Misfit(Exception):
+class ShapeError(Exception):
     pass
 
 
 class ProjectPaths:
-    """Judges the paths of one message. It is a guard: a link can be swapped before the editor looks."""
+    """Judges the paths of one message. Best effort: a link can be swapped before the editor looks."""
 
     def __init__(self, project: str) -> None:
         self._project = project
@@ -40,7 +41,7 @@ class ProjectPaths:
             real = resolve(path, self._readlink)
             if within(real, self._project) and real.isprintable():
                 return real
-        raise Misfit("a path is outside the project")
+        raise ShapeError("a path is outside the project")
 
     def _readlink(self, step: str) -> str | None:
         self._lookups += 1
@@ -48,7 +49,7 @@ class ProjectPaths:
             return None
         # Not even looked at: below an automounter, that alone would reach the network.
         if not within(step, self._project) or self._lookups > MOST_LOOKUPS:
-            raise Misfit("a path is outside the project")
+            raise ShapeError("a path is outside the project")
         try:
             return os.readlink(step)
         except OSError as error:
@@ -62,11 +63,11 @@ def copied(value: Any, shape: ValueShape, paths: ProjectPaths) -> Any:
         return _copied_object(value, shape, paths)
     if isinstance(shape, list):
         if not isinstance(value, list):
-            raise Misfit("a list is missing")
-        return [copy for item in value for copy in _attempt(item, shape[0], paths)]
+            raise ShapeError("a list is missing")
+        return [copy for item in value if (copy := _attempt(item, shape[0], paths)) is not _NO_FIT]
     if isinstance(shape, tuple):
         for choice in shape:
-            for copy in _attempt(value, choice, paths):
+            if (copy := _attempt(value, choice, paths)) is not _NO_FIT:
                 return copy
     elif isinstance(shape, set):
         if isinstance(value, str) and value in shape:
@@ -76,28 +77,28 @@ def copied(value: Any, shape: ValueShape, paths: ProjectPaths) -> Any:
             return value
     else:
         return shape(value, paths)
-    raise Misfit("it is of a kind that is not passed on")
+    raise ShapeError("it is of a kind that is not passed on")
 
 
 def _copied_object(value: Any, shape: dict[str, ValueShape], paths: ProjectPaths) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise Misfit("an object is missing")
-    copy = {}
+        raise ShapeError("an object is missing")
+    copy: dict[str, Any] = {}
     for marked, inner in shape.items():
-        name = marked.removesuffix("!")
-        if name != marked:
-            if not (found := _attempt(value.get(name), inner, paths)):
-                raise Misfit(f"its `{name}` is missing, or is of a kind that is not passed on")
-            copy[name] = found[0]
-        elif name in value:
-            for each in [None] if value[name] is None else _attempt(value[name], inner, paths):
-                copy[name] = each
+        name, is_required = marked.removesuffix("!"), marked.endswith("!")
+        given = value.get(name)
+        if given is None and not is_required:
+            if name in value:
+                copy[name] = None
+        elif (field := _attempt(given, inner, paths)) is not _NO_FIT:
+            copy[name] = field
+        elif is_required:
+            raise ShapeError(f"its `{name}` is missing, or is of a kind that is not passed on")
     return copy
 
 
-def _attempt(value: Any, shape: ValueShape, paths: ProjectPaths) -> list[Any]:
-    """The copy, or nothing."""
+def _attempt(value: Any, shape: ValueShape, paths: ProjectPaths) -> Any:
     try:
-        return [copied(value, shape, paths)]
-    except (Misfit, OSError):  # a path that cannot be looked at is not known to be in the project
-        return []
+        return copied(value, shape, paths)
+    except (ShapeError, OSError):  # a path that cannot be looked at is not known to be in the project
+        return _NO_FIT
