@@ -46,7 +46,7 @@ class EventFilter(NamedTuple):
             _any_of("--kind", kinds, _kind_patterns),
             patterns.exactly("outcome", "blocked") if blocked else [],
         ]
-        return cls([each for each in conditions if each], "" if since is None else _moment(since))
+        return cls([each for each in conditions if each], "" if since is None else _event_time(since))
 
     @property
     def needs_earlier_events(self) -> bool:
@@ -105,7 +105,7 @@ def _kind_patterns(text: str) -> list[TermPattern]:
     return patterns.exactly("kind", text.lower())
 
 
-def _moment(since: str | datetime) -> str:
+def _event_time(since: str | datetime) -> str:
     try:
         return iso_time(max(_seconds(str(since)), 0))
     except (ValueError, OverflowError):

@@ -18,7 +18,7 @@ from sandbox.search.filters import EventFilter
 from sandbox.search.index import SessionIndex
 
 
-def _unshown(done: int) -> None:
+def _no_progress(done: int) -> None:
     pass
 
 
@@ -67,7 +67,7 @@ class HistorySearch:
         self.searched = 0
 
     def matches(
-        self, follow: bool = False, progress: Callable[[int], None] = _unshown
+        self, follow: bool = False, progress: Callable[[int], None] = _no_progress
     ) -> Iterator[Matches | None]:
         """With `follow`, until no session runs. None marks each moment at which it has caught up."""
         self._remove_stale_indexes()
@@ -84,7 +84,7 @@ class HistorySearch:
                 return
             yield None
             time.sleep(POLL_SECONDS)
-            progress = _unshown
+            progress = _no_progress
 
     def _new_candidates(
         self, progress: Callable[[int], None]

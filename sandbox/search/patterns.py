@@ -95,6 +95,7 @@ def _with_contents(pattern: str) -> str:
 
 
 def _literals(pattern: str) -> tuple[str, ...]:
+    """The text between its wildcards."""
     pieces = re.split(r"(?s)\[.*\]|[*?\\\[]", pattern)
     return tuple(filter(None, (piece.strip("/") for piece in pieces)))
 
@@ -104,5 +105,6 @@ def _check_brackets(pattern: str) -> None:
         raise ValueError("a [ is not closed; for the character itself, write [[]")
     for members in _BRACKETS.findall(pattern):
         # A folder such as app/[user-id] is a name, not a range.
-        if re.fullmatch(r"(?s)(.-.)+", members) and any(map(str.__gt__, members[::3], members[2::3])):
+        is_only_ranges = re.fullmatch(r"(?s)(.-.)+", members)
+        if is_only_ranges and any(first > last for first, last in re.findall(r"(?s)(.)-(.)", members)):
             raise ValueError(f"the range [{members}] runs backwards")

@@ -49,13 +49,10 @@ class LiveActivity:
                 self.command = command_line(argv, _LONGEST_LABEL)
             case {"kind": "file", "held": True, "path": path} if len(self.held) < MOST_PATHS:
                 self.held.add(path)
-            case {"kind": "file", "outcome": "done", "action": action, "path": path} if not self._is_anothers(
-                event
-            ):
+            case {"kind": "file", "outcome": "done", "process": None} if self._knows_writers:
+                pass  # something outside the sandbox changed it
+            case {"kind": "file", "outcome": "done", "action": action, "path": path}:
                 self._add_change(action, path, event)
-
-    def _is_anothers(self, event: Record) -> bool:
-        return self._knows_writers and event["process"] is None
 
     def _add_change(self, action: str, path: str, event: Record) -> None:
         if action == "rename" and event.get("folder"):
@@ -69,7 +66,7 @@ class LiveActivity:
             self._touch(path, is_new=action in ("create", "link"))
 
     def _move_folder(self, old: str, new: str) -> None:
-        """The record does not say what it holds. One with new files only is taken for the session's own."""
+        """The record does not list a folder's files. One known to hold only new files counts as new."""
         start = old.removeprefix(self._project)
         below = {name: touch for name, touch in self.paths.items() if name.startswith(start)}
         for name, touch in below.items():

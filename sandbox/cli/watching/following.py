@@ -130,7 +130,8 @@ class RunningSessions:
         for session in self.listed:
             if not session.ending:
                 session.refresh()
-                self._ended += [session] if session.ending else []
+                if session.ending:
+                    self._ended.append(session)
         while len(self._ended) > MOST_ENDED:
             self.listed.remove(self._ended.pop(0))
 

@@ -15,6 +15,8 @@ from sandbox.terminal.rewinding.pages import CheckpointList, TextPage, diff_page
 from sandbox.terminal.rewinding.source import CheckpointSource, RewindOrder, RewindPreview
 
 _DialogueStage = Literal["list", "diff", "question", "refusal", "outcome"]
+_BACK_KEYS = ("q", "escape")
+_CLOSING_KEYS = {"list": _BACK_KEYS, "outcome": (*_BACK_KEYS, "enter")}
 _NO_PREVIEW = RewindPreview([], paths=0, can_force=False)
 
 
@@ -40,16 +42,11 @@ class RewindDialogue:
         self._show("refusal" if self._list else "outcome", "that did not work", why.splitlines())
 
     def press(self, key: str) -> None:
-        is_back = key in ("q", "escape")
-        if (
-            key == "interrupt"
-            or (is_back and self.stage == "list")
-            or (self.stage == "outcome" and (is_back or key == "enter"))
-        ):
+        if key == "interrupt" or key in _CLOSING_KEYS.get(self.stage, ()):
             self.is_over = True
         elif self.stage == "list" and self._list:
             self._press_in_list(self._list, key)
-        elif is_back or (key == "n" and self.stage == "question"):
+        elif key in _BACK_KEYS or (key == "n" and self.stage == "question"):
             self.stage = "list"
         elif self.stage == "diff" and self._list and key in ("r", "tab"):
             if key == "r":
