@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, configuration, settings
 from tests.support.host import Host
 from tests.support.isolation import CHECKOUT, isolate, prepare_for_workers
 from tests.support.preloaded import Preloaded
+from tests.support.servers import Internet
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -91,3 +92,11 @@ def host(tmp_path, request):
         if not request.node.get_closest_marker("new_interpreter"):
             host.preloaded = request.getfixturevalue("preloaded")
     return host
+
+
+@pytest.fixture
+def internet(host):
+    """Servers of the test's own, whose certificates the host's variables trust."""
+    with Internet(host.root) as made:
+        host.env |= made.env
+        yield made

@@ -13,7 +13,6 @@ from sandbox.changes.versions.ledger import LedgerEntry, git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.tree import parents, split
 from sandbox.cli.edit_view import (
-    INCOMPLETE,
     ask,
     ask_to_apply,
     confirm,
@@ -24,7 +23,7 @@ from sandbox.cli.edit_view import (
     show_plan,
 )
 from sandbox.cli.json_output import print_json
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import INCOMPLETE, SandboxError
 from sandbox.core.policy.reasons import FLOOR_FILE
 from sandbox.core.text import plural
 

@@ -5,8 +5,9 @@ from sandbox.changes.branching.plan import PROTECTED
 from sandbox.changes.diff.review import BARRED, SessionReview
 from sandbox.changes.restore.apply import has_direct_changes
 from sandbox.cli.apply_flow import ApplyOptions
-from sandbox.cli.edit_view import INCOMPLETE, print_some
+from sandbox.cli.edit_view import print_some
 from sandbox.cli.json_output import print_json
+from sandbox.core.errors import INCOMPLETE
 from sandbox.core.text import plural, printable
 
 

@@ -9,10 +9,8 @@ from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.wording import FEW_LINES, first_lines, left_lines, plan_lines
 from sandbox.changes.versions import transactions
 from sandbox.cli.pager import patch_lines
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import INCOMPLETE, SandboxError
 from sandbox.core.text import printable
-
-INCOMPLETE = 1
 
 
 def finish_earlier(review: SessionReview, dry_run: bool, as_json: bool) -> bool:

@@ -6,7 +6,6 @@ from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore.held import HeldOffer, OfferedChange, discard_held, waiting_in
 from sandbox.cli.apply_flow import ApplyOptions, print_plan
 from sandbox.cli.edit_view import (
-    INCOMPLETE,
     ask_to_apply,
     confirm,
     finish_earlier,
@@ -14,7 +13,7 @@ from sandbox.cli.edit_view import (
     show_left,
     show_patch,
 )
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import INCOMPLETE, SandboxError
 from sandbox.core.text import plural
 from sandbox.report.wording import held_name
 from sandbox.session.held import sessions_holding

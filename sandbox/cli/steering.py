@@ -30,10 +30,10 @@ def run_if_usual(verb: str, words: list[str]) -> int | None:
 
 
 def run_inside(session: str | None, command: Sequence[str]) -> int:
-    from sandbox.session import guest
+    from sandbox.session import exec_client
 
     folder = _choose(Folders.of(), session)
-    return guest.run_inside(folder, command or ["sh", "-c", 'exec "$(command -v "$SHELL" || echo sh)"'])
+    return exec_client.run_inside(folder, command or ["sh", "-c", 'exec "$(command -v "$SHELL" || echo sh)"'])
 
 
 def grant(session: str | None, given: Mapping[str, list[str]]) -> None:

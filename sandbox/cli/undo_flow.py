@@ -12,10 +12,11 @@ from sandbox.changes.restore.rewind import Restorer, is_undone, options_of
 from sandbox.changes.restore.undo import plan_redo, plan_undo, without_originals
 from sandbox.changes.restore.wording import plan_as_json
 from sandbox.changes.versions import transactions
-from sandbox.cli.edit_view import INCOMPLETE, confirm, finish_earlier, show_left, show_plan
+from sandbox.cli.edit_view import confirm, finish_earlier, show_left, show_plan
 from sandbox.cli.json_output import print_json
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import INCOMPLETE, SandboxError
 from sandbox.core.ipc.protocol import ControlConnection
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.text import plural, printable, shorten
 
 _VERBS = ("restore", "revert")
@@ -56,7 +57,7 @@ def undo(review: SessionReview, options: UndoOptions, supervisor: ControlConnect
         return 0
     plan, reverses, unsaved, _ = proposal = _propose(review, options)
     review.rest()
-    is_incomplete = plan.refusals or (unsaved and review.info.observe in ("basic", "light"))
+    is_incomplete = plan.refusals or (unsaved and review.info.observe not in PAUSING_FILE_CALLS)
     if options.as_json:
         print_json(plan_as_json(plan, _VERBS, unsaved))
         return INCOMPLETE if is_incomplete else 0

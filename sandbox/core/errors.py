@@ -1,5 +1,6 @@
 """The one error that users see, and the exit statuses that are ours."""
 
+INCOMPLETE = 1  # a restore or a listing left something out
 TIMED_OUT = 124
 REFUSED = 125
 CANNOT_RUN = 126

@@ -66,3 +66,7 @@ def lineage(path: str) -> Iterator[str]:
         yield path
         path = path.rpartition("/")[0] or "/"
     yield "/"
+
+
+def is_in_git_folder(relative_path: str) -> bool:
+    return "/.git/" in f"/{relative_path}/"

@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple
 from sandbox.core import globs
 from sandbox.core.policy.hosts import WEB_PORTS, parse_host_rule
 from sandbox.core.policy.shapes import check_grant, check_pattern
-from sandbox.drafts.carried_commands import DROPPED
-from sandbox.drafts.draft import Draft, storable
+from sandbox.drafts.draft import DROPPED, Draft, storable
 
 MAX_ALTERNATIVES = 64  # from the braces of one pattern
 

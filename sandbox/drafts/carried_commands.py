@@ -10,10 +10,8 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.policy.command_pattern import END, CommandPattern, covers, parse_command_rule
 from sandbox.core.policy.invocation import fits
 from sandbox.core.policy.model import Decision
-from sandbox.drafts.draft import Draft, storable
+from sandbox.drafts.draft import DROPPED, STRICTER, Draft, storable
 
-DROPPED = "Not carried over"
-STRICTER = "Stricter than the source"
 MAX_RULES = 2000
 
 _LAUNCHERS_HINT = 'Shells may start; what they run is judged. "strict" would let more read-only commands run.'

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 
 from sandbox.core.text import printable, shorten
 
+# Headings of notes.
+DROPPED = "Not carried over"
+STRICTER = "Stricter than the source"
+
 COMMENT_WIDTH = 300
 _SECTIONS = ("", "filesystem", "network", "git", "commands")
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, get_args
 
 from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import ImportedValue, PathImporter, carry_hosts
-from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_commands
+from sandbox.drafts.carried_commands import TextRule, carry_commands
+from sandbox.drafts.draft import DROPPED, STRICTER
 from sandbox.drafts.from_srt import carry_sandbox
 from sandbox.drafts.settings_json import strings, table
 

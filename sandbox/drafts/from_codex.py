@@ -11,8 +11,8 @@ from typing import Any, get_args
 from sandbox.core.errors import SandboxError
 from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import ImportedValue, carry_hosts
-from sandbox.drafts.carried_commands import DROPPED, MAX_RULES, STRICTER, TextRule, carry_commands
-from sandbox.drafts.draft import Draft
+from sandbox.drafts.carried_commands import MAX_RULES, TextRule, carry_commands
+from sandbox.drafts.draft import DROPPED, STRICTER, Draft
 
 _DECISIONS: dict[str, Decision] = {"allow": "allow", "prompt": "ask", "forbidden": "deny", "deny": "deny"}
 _PARAMETERS = {"prefix_rule": ("pattern", "decision"), "network_rule": ("host", "protocol", "decision")}

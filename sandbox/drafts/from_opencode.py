@@ -9,7 +9,8 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.policy.invocation import fits
 from sandbox.core.policy.model import Decision
 from sandbox.drafts.carried_access import PathImporter
-from sandbox.drafts.carried_commands import DROPPED, STRICTER, TextRule, carry_commands
+from sandbox.drafts.carried_commands import TextRule, carry_commands
+from sandbox.drafts.draft import DROPPED, STRICTER
 from sandbox.drafts.settings_json import table
 
 _SAME_TOOL = {"shell": "bash", "write": "edit", "patch": "edit"}

@@ -5,7 +5,7 @@ from typing import Any
 
 from sandbox.core import globs
 from sandbox.drafts.carried_access import ImportedValue, PathImporter, carry_hosts
-from sandbox.drafts.carried_commands import DROPPED
+from sandbox.drafts.draft import DROPPED
 from sandbox.drafts.settings_json import strings, table
 
 

@@ -16,6 +16,7 @@ from sandbox.core.policy.commands import BY_DEFAULT, grant_for
 from sandbox.core.policy.hosts import parse_host, parse_host_rule, rule_for
 from sandbox.core.policy.invocation import read_command
 from sandbox.core.policy.layers import read_floor
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.policy.protection import FloorPaths
 from sandbox.core.policy.reasons import FLOOR_FILE, UNTRACKED_ENV_FILES, Reason
 from sandbox.core.policy.shapes import check_grant
@@ -103,7 +104,7 @@ class _Learner:
                 f"What would have let session {self.info.id} do what was blocked. Nothing is applied.",
                 "The sandboxed command chose these acts: keep only what you want it to do.",
             ]
-        if self.info.observe in ("basic", "light"):
+        if self.info.observe not in PAUSING_FILE_CALLS:
             draft.heading.append(f"At --observe {self.info.observe}, refused writes are not recorded.")
         for (key, value, caution), evidence in self.found.items():
             lines = [f"event {seq}: {act}" for act, seq in evidence.lines.items()]

@@ -1,5 +1,6 @@
 """What a session's record cannot show, so that "nothing" claims no more than was watched."""
 
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
 
@@ -13,7 +14,8 @@ def unwatched(info: Info, start: Record) -> list[str]:
     parts = {
         "attempts on secrets": not watched_secrets(info, start),
         "reads of other files, and so of a secret that no command line names": level != "reads",
-        "who changed each file, refused writes, and changes outside the project": level in ("basic", "light"),
+        "who changed each file, refused writes, and changes outside the project": level
+        not in PAUSING_FILE_CALLS,
         "short processes": level == "basic",
         "what was sent to the allowed hosts": bool(start.get("network")),
         "changes in private folders": any(mount["rule"].startswith("private folder") for mount in mounts),

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from sandbox.core.globs import is_in_git_folder
 from sandbox.record.rows import Change
-from sandbox.report.summary import is_in_git_folder
 
 MOST_IN_A_NEW_FOLDER = 200
 _MOST_BESIDE_A_TREE = 20

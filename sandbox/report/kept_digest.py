@@ -21,7 +21,7 @@ from sandbox.report.digest import EventDigest
 _VERSION = 2
 
 
-class DigestKeeper:
+class DigestWriter:
     def __init__(self, writer: Writer, project: str) -> None:
         self._writer, self._digest = writer, EventDigest(project)
 

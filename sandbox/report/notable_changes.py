@@ -2,8 +2,8 @@
 
 import re
 
+from sandbox.core.globs import is_in_git_folder
 from sandbox.record.rows import Change
-from sandbox.report.summary import is_in_git_folder
 
 _INSTRUCTIONS = re.compile(
     r"(^|/)(agents(\.override)?\.md|claude(\.local)?\.md|\.goosehints|skill\.md)$", re.IGNORECASE

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.globs import is_in_git_folder
 from sandbox.core.guards.holding.waiting import WaitingChanges
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
@@ -20,7 +21,7 @@ from sandbox.report import coverage, kept_digest, processes, wording
 from sandbox.report.attention import Attention
 from sandbox.report.digest import EventDigest
 from sandbox.report.generated import GeneratedTrees
-from sandbox.report.summary import ChangeTotals, is_in_git_folder
+from sandbox.report.summary import ChangeTotals
 
 REPORT_VERSION = 1
 CHANGES_LISTED = 20_000

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from sandbox.core.globs import is_in_git_folder
 from sandbox.core.guards.holding.waiting import HeldChange
 from sandbox.core.ipc.events import Event, Exec, FileEvent, Gap, MaskUsed, PushEvent, SecretAttempt
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.text import plural, printable, shorten, size
 from sandbox.record.rows import Change, OverwrittenEdit
 from sandbox.record.sessions import Info
@@ -146,7 +148,7 @@ class Tally:
 
     def _gap_rows(self, info: Info) -> Iterator[_Row]:
         yield "missed", self._gaps.line(lambda gap: shorten(printable(gap.details()["missed"]), 100))
-        unclaimed = self._unclaimed if info.observe in ("full", "reads") else 0
+        unclaimed = self._unclaimed if info.observe in PAUSING_FILE_CALLS else 0
         if unsaved := self._changes.unsaved - unclaimed:
             yield "unsaved", f"the originals of {plural(unsaved, 'path')}: undo will skip them"
         if unclaimed:
@@ -213,10 +215,6 @@ class ChangeTotals:
             how_many = "all" if gone == count > 1 else f"{gone:,}"
             parts += [f"{count:,} {label}" + (f" ({how_many} deleted)" if gone else "")] if count else []
         return ", ".join(parts) or (plural(self.folders, "folder") if self.folders else "")
-
-
-def is_in_git_folder(relative_path: str) -> bool:
-    return "/.git/" in f"/{relative_path}/"
 
 
 def _volume(host: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from sandbox.core.globs import within
 from sandbox.core.policy.floor import binding
 from sandbox.core.policy.hooks import HOOK
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.policy.options import Options, given_options
 from sandbox.core.policy.reasons import FLOOR_FILE
 from sandbox.core.policy.settings import SECTIONS, Setting, settings_of
@@ -17,7 +18,6 @@ from sandbox.core.walls.plan import MountPlan
 from sandbox.core.walls.planning import is_plain_shell
 from sandbox.session.prepare import Prepared, make_plan, private_home
 
-_GUARDED = ("full", "reads")
 _GUARDS = {
     "staged": "`apply` asks first",
     "held": "held, by a guard",
@@ -115,7 +115,7 @@ def _checkpoint_lines(prepared: Prepared, plan: MountPlan) -> Iterator[str]:
     hooks = agent.get("hooks", {})
     prompts = [name for name, hook in hooks.items() if "prompt" in hook]
     replies = [name for name, hook in hooks.items() if "reply" in hook]
-    if observe not in _GUARDED:
+    if observe not in PAUSING_FILE_CALLS:
         yield f"none: the level {observe} keeps no versions"
         return
     yield "at the start, and by `sandbox checkpoint`"

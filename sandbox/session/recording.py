@@ -15,7 +15,6 @@ from sandbox.core.ipc.messages import Ready, RecordClosed, RecorderStart, ToReco
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.ipc.protocol import SOCKET_NAME
 from sandbox.core.linux.beneath import remove_tree
-from sandbox.core.policy.model import HistorySettings
 from sandbox.core.redact import Redactor
 from sandbox.core.walls.confinement import confine
 from sandbox.record.recorder import Recorder
@@ -26,7 +25,7 @@ from sandbox.report.wall_hints import WallHints
 
 if TYPE_CHECKING:
     from sandbox.changes.diff.following import CheckpointFollower
-    from sandbox.report.kept_digest import DigestKeeper
+    from sandbox.report.kept_digest import DigestWriter
 
 _MANY_EVENTS = 1000
 
@@ -91,9 +90,7 @@ class _RecorderProcess:
         if recorder.last_checkpoint:
             self._checkpoints.catch_up(recorder.last_checkpoint, at_once=True)
             budget -= self._checkpoints.spent
-        changes = closing.close(
-            folder, HistorySettings(budget), recorder.has_unexplained, self._closing_inputs
-        )
+        changes = closing.close(folder, budget, recorder.has_unexplained, self._closing_inputs)
         replace_changes(writer.database, self._tally.counting(changes))
         held = [change for change in WaitingChanges(folder.path).load() if change.waits]
         summary = self._tally.summary(info, held)
@@ -123,10 +120,10 @@ class _RecorderProcess:
         )
 
     @cached_property
-    def _digest(self) -> "DigestKeeper":
-        from sandbox.report.kept_digest import DigestKeeper
+    def _digest(self) -> "DigestWriter":
+        from sandbox.report.kept_digest import DigestWriter
 
-        return DigestKeeper(self._recorder.writer, self._start.plan.project)
+        return DigestWriter(self._recorder.writer, self._start.plan.project)
 
     def _written_env_files(self) -> list[tuple[str, str, bool]]:
         if self._tally.has_env_files and not self._info.stage:

@@ -9,12 +9,13 @@ from sandbox.changes.diff.review import SessionReview
 from sandbox.changes.restore import runner
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal
 from sandbox.changes.restore.rewind import Restorer, options_of, restoring, span_to_redo
-from sandbox.changes.restore.undo import plan_redo, plan_undo
-from sandbox.changes.restore.wording import left_lines, plan_lines
+from sandbox.changes.restore.undo import plan_redo, plan_undo, without_originals
+from sandbox.changes.restore.wording import first_lines, left_lines, plan_lines
 from sandbox.changes.timeline.timeline import CheckpointSpan, Timeline
 from sandbox.changes.versions.ledger import git_folder_of
 from sandbox.changes.versions.state import is_folder
 from sandbox.core.errors import SandboxError
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.text import plural
 from sandbox.record.sessions import SessionFolder
 from sandbox.terminal.rewinding.source import ListedCheckpoint, RewindOrder, RewindOutcome, RewindPreview
@@ -31,7 +32,7 @@ class SessionCheckpoints:
         info = self._folder.info()
         if info.stage:
             raise SandboxError("this session is staged, so the project is as it was; see `sandbox diff`")
-        if info.observe in ("basic", "light"):
+        if info.observe not in PAUSING_FILE_CALLS:
             raise SandboxError(f"at --observe {info.observe} no file is saved, so there is no way back")
         rows = list_checkpoints(Timeline(self._folder))
         self._changes = [changes for _, changes in rows]
@@ -60,8 +61,7 @@ class SessionCheckpoints:
             review.claim(is_paused=supervisor is not None)
             settled = runner.settle_earlier(review)
             plan, _ = _plan(review, order)
-            unknown = (e for e in review.entries if e.owner == "unknown" and order.to is not None)
-            strangers = [RestoreRefusal(entry.path, entry.unsaved or "") for entry in unknown]
+            strangers = without_originals(review, lambda _: order.to is not None)
             lines = [
                 *filter(None, [settled]),
                 *_section("Refused, and left as it is:", left_lines(plan.refusals)),
@@ -107,8 +107,7 @@ def _plan(review: SessionReview, order: RewindOrder) -> tuple[RestorePlan, str |
 
 
 def _section(heading: str, lines: Sequence[str]) -> list[str]:
-    more = [f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
-    return [heading, *(f"  {line}" for line in (*lines[:_MOST_LISTED], *more)), ""] if lines else []
+    return [heading, *(f"  {line}" for line in first_lines(lines, _MOST_LISTED)), ""] if lines else []
 
 
 def _together(number: int, parts: list[CheckpointChanges]) -> CheckpointChanges:

@@ -11,6 +11,7 @@ from sandbox.core.globs import absolute, absolute_pattern
 from sandbox.core.linux.links import follow
 from sandbox.core.policy.commands import judge_text
 from sandbox.core.policy.hosts import HostRules, apparent_scope, judge_host, parse_target
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.policy.protection import Protection
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.policy.trust import PROJECT_FILE
@@ -99,7 +100,7 @@ def _path_verdict(prepared: Prepared, plan: MountPlan, named: str) -> ExplainedV
             return verdict("staged", "writable in the stage, and never applied", None, protected)
         return verdict("staged", "writable, in the stage", None, mount.reason)
     if protected and not (path.endswith("/.git") and os.path.isdir(path)):
-        if prepared.policy.session.observe in ("full", "reads"):
+        if prepared.policy.session.observe in PAUSING_FILE_CALLS:
             return verdict("read", "not writable", "guard", protected)
         return verdict("moved aside", "moved aside if it appears", None, protected)
     return verdict("write", "writable", None, mount.reason)

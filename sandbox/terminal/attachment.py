@@ -65,9 +65,9 @@ class Attachment(Client):
         self.connection.send(messages.Attach(self._read_only))
         self._send_size()
         self._poll_keyboard()
-        self.connection.send(self._first_word())
+        self.connection.send(self._first_message())
 
-    def _first_word(self) -> messages.ControlMessage:
+    def _first_message(self) -> messages.ControlMessage:
         return messages.Release() if self._launched else messages.Redraw()
 
     def close(self) -> None:

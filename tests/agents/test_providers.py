@@ -12,8 +12,9 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import PACKAGE, Folders
 from sandbox.core.gateway.planning import plan_network
 from sandbox.core.policy.hosts import judge_host
-from sandbox.core.policy.layers import check_profile, load_policy
+from sandbox.core.policy.layers import load_policy
 from sandbox.core.policy.options import Options
+from sandbox.core.policy.profiles import check_profile
 from tests.support.host import write
 from tests.support.install_agents import AGENTS
 

@@ -89,7 +89,9 @@ class PlayedSession:
         for path in strays:
             self.writer.add(FileEvent("attributes", os.fsdecode(path), "project", found="closing pass"))
         self.end()
-        found = closing.close(self.folder, HistorySettings(), bool(strays), ClosingInputs(b"", {}))
+        found = closing.close(
+            self.folder, HistorySettings().originals_budget, bool(strays), ClosingInputs(b"", {})
+        )
         return [change._asdict() for change in found]
 
     def _place(self, path):

@@ -28,6 +28,6 @@ def test_closing_needs_nothing_more_once_its_inputs_are_gathered(host, monkeypat
         (shutil.rmtree if os.path.isdir(gone) else os.unlink)(gone)
     with monkeypatch.context() as patched:
         patched.setattr(os, "environ", {})
-        list(closing.close(folder, HistorySettings(), False, inputs))
+        list(closing.close(folder, HistorySettings().originals_budget, False, inputs))
     found = {entry.path: (entry.owner, entry.ignored) for entry in ledger.read(folder) if entry.changed}
     assert found == {"a": ("both", False), "b.log": ("session", True)}

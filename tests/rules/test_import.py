@@ -14,9 +14,10 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.policy.commands import judge_text
 from sandbox.core.policy.hosts import judge_host
-from sandbox.core.policy.layers import check_profile, load_policy
+from sandbox.core.policy.layers import load_policy
 from sandbox.core.policy.model import CommandSettings, Rule
 from sandbox.core.policy.options import Options
+from sandbox.core.policy.profiles import check_profile
 from sandbox.drafts.importing import import_settings
 from tests.support.host import write
 

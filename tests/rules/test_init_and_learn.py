@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from sandbox.core.folders import Folders
-from sandbox.core.policy.layers import check_profile
+from sandbox.core.policy.profiles import check_profile
 from sandbox.drafts.learning import MOST_SUGGESTIONS, learn_from
 from sandbox.drafts.starter import starter_profile
 from sandbox.record.sessions import Info

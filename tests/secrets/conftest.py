@@ -1,11 +1,10 @@
 import pytest
 
-from tests.support.fixtures import internet  # noqa: F401
 from tests.support.forge import HTTPS, SSH, Forge
 
 
 @pytest.fixture
-def forge(host, internet):  # noqa: F811
+def forge(host, internet):
     """The project's main is at its origin, over HTTPS."""
     host.repository()
     return Forge(host, internet).as_origin()

@@ -17,7 +17,7 @@ _MODULES = {
         cli.main cli.run_options cli.streams session.launch session.following session.prepare
         session.supervise session.history session.workers session.recording core.supervisor.supervisor
         core.guards.observer core.gateway.worker core.gateway.relay.link core.policy.schema
-        changes.versions.originals changes.stage.stages agents.adapt agents.home terminal.console
+        changes.stage.stages agents.adapt agents.home terminal.console
     """,
     "other": """
         cli.main cli.app cli.streams cli.diff_view cli.edit_view cli.undo_flow cli.apply_flow api

@@ -15,7 +15,6 @@ from sandbox.changes.branching.uncommitted import UncommittedWork
 from sandbox.changes.branching.view import StageView
 from sandbox.changes.diff.review import BARRED, HIDDEN, SessionReview, hidden_paths, is_below_any
 from sandbox.changes.restore.apply import ClaimedStage
-from sandbox.changes.stage import stages
 from sandbox.changes.versions.ledger import is_git_index
 from sandbox.changes.versions.state import is_folder
 from sandbox.core.git import objects, ref_values, refs
@@ -57,7 +56,7 @@ class BranchPlanner:
         self._plan = BranchPlan([], {}, {}, [], [])
         self._hidden: set[str] = set()
         for session in staged.stage.history().sessions:
-            launch_plan = start_event(stages.sibling(review.folder, session)).get("plan")
+            launch_plan = start_event(review.folder.sibling(session)).get("plan")
             self._hidden |= hidden_paths(launch_plan, review.info.project)
 
     def plan(self, settings: CommitSettings) -> BranchPlan:

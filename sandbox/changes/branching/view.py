@@ -23,7 +23,7 @@ class StageView(ExitStack):
         super().__init__()
         self._review, self._repository, self.project = review, repository, review.project
         self.git_dir, self.common_dir = (os.path.relpath(each, review.info.project) for each in repository)
-        self.baseline = Baseline(stages.sibling(review.folder, stage.history().sessions[0]))
+        self.baseline = Baseline(review.folder.sibling(stage.history().sessions[0]))
         self.upper = self.enter_context(FileTree(stage.upper))
 
     def layer_of(self, path: str) -> FileTree:

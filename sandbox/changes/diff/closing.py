@@ -20,13 +20,13 @@ from sandbox.record.writer import replace_changes
 
 
 def close(
-    folder: SessionFolder, history: HistorySettings, has_unexplained: bool, inputs: ClosingInputs
+    folder: SessionFolder, budget: int, has_unexplained: bool, inputs: ClosingInputs
 ) -> Iterator[Change | OverwrittenEdit]:
     """The ledger is written as this is read. The session's events must all be committed."""
     if not has_unexplained and folder.info().stage is None and not os.path.exists(f"{folder.path}/journal"):
         ledger.write(folder, ())
         return
-    batches = _build_ledger(folder, "ended", history.originals_budget, has_unexplained, inputs)
+    batches = _build_ledger(folder, "ended", budget, has_unexplained, inputs)
     gc.disable()  # entries hold no cycles, and searching them for some takes a fifth of the time
     try:
         yield from _changes(ledger.writing(folder, batches))

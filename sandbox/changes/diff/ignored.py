@@ -6,6 +6,7 @@ from functools import cached_property
 
 from sandbox.changes.versions.tree import is_outside, parents
 from sandbox.core.git.ignore import Ignores
+from sandbox.core.globs import is_in_git_folder
 from sandbox.core.policy.reasons import Reason
 from sandbox.record.sessions import SessionFolder
 from sandbox.record.store import start_event
@@ -24,7 +25,7 @@ class IgnoredPaths:
             return self._in_project.covers(path, is_folder)
         top = next((top for top in parents(path) if top in self._granted), None)
         if top is None:
-            return "/.git/" in f"/{path}/"
+            return is_in_git_folder(path)
         rules = self._granted[top]
         return rules is None or rules.covers(path[len(top) + 1 :], is_folder)
 

@@ -116,7 +116,7 @@ def patch_between(old: GitBlob, new: GitBlob, binary: bool) -> Iterator[bytes]:
         yield f"Binary file: {old.size:,} bytes before, {new.size:,} after\n".encode()
 
 
-class StretchPatches(NamedTuple):
+class SpanPatches(NamedTuple):
     """For reading, not for applying: with a line in place of binary data."""
 
     folder: SessionFolder
@@ -143,7 +143,7 @@ def _readable(patcher: Patcher, entry: LedgerEntry) -> str:
 def file_patches(folder: SessionFolder) -> Iterator[tuple[Change, str]]:
     """Of the whole session, without ignored files."""
     if os.path.isdir(folder.info().project):
-        with StretchPatches(folder).between(0, None) as changes:
+        with SpanPatches(folder).between(0, None) as changes:
             yield from ((change, text) for change, make in changes if not change.ignored and (text := make()))
 
 

@@ -4,6 +4,7 @@ from stat import S_IFREG
 
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_folder
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.record.sessions import SessionFolder
 
 NO_PROCESS = "no known process changed it"
@@ -22,4 +23,4 @@ def entry_for(action: str, path: str, now: FileState | None) -> LedgerEntry | No
 def reason_for(folder: SessionFolder) -> str:
     """Why it has no saved original."""
     level = folder.info().observe
-    return NO_PROCESS if level in ("full", "reads") else f"the level {level} pauses no file calls"
+    return NO_PROCESS if level in PAUSING_FILE_CALLS else f"the level {level} pauses no file calls"

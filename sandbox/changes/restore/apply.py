@@ -165,7 +165,7 @@ def discard(folder: SessionFolder) -> None:
     staged = stages.require(folder)
     with open(locks.hold(staged.lock)):
         _latest(folder, staged)
-        sessions = [stages.sibling(folder, name) for name in staged.history().sessions]
+        sessions = [folder.sibling(name) for name in staged.history().sessions]
         stages.drop(staged)
     for session in sessions:
         with suppress(SandboxError):  # `gc` may have removed it
@@ -186,7 +186,7 @@ def _becomes_link(entry: LedgerEntry) -> bool:
 
 def _latest(folder: SessionFolder, staged: stages.Stage) -> SessionFolder:
     """Of the sessions that ran in the stage. One that failed to start has left no record."""
-    sessions = [stages.sibling(folder, name) for name in staged.history().sessions]
+    sessions = [folder.sibling(name) for name in staged.history().sessions]
     if locks.is_held(sessions[-1].lock):
         raise SandboxError(f"session {sessions[-1].id} is still running; wait for it, or `sandbox stop` it")
     return next((session for session in reversed(sessions) if os.path.exists(session.store)), folder)

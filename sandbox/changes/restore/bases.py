@@ -82,7 +82,7 @@ class StageBases(ExitStack):
     @cached_property
     def _runs(self) -> list[_StagedRun]:
         review, found = self._review, []
-        for folder in (stages.sibling(review.folder, name) for name in self._stage.history().sessions):
+        for folder in (review.folder.sibling(name) for name in self._stage.history().sessions):
             if folder.id == review.folder.id:
                 found.append(_StagedRun(folder, review.entries, review.contents))
                 break

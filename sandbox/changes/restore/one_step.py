@@ -11,6 +11,7 @@ from sandbox.changes.timeline.journal import Step
 from sandbox.changes.versions.state import is_folder, same_essence
 from sandbox.changes.versions.tree import parents
 from sandbox.core.errors import SandboxError
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 
 
 def changes_after(review: SessionReview, number: int, paths: Sequence[str]) -> PartialUndo:
@@ -59,5 +60,5 @@ def _require_steps(review: SessionReview) -> None:
     session = f"session {review.folder.id}"
     if review.info.stage:
         raise SandboxError(f"{session} is staged, and a stage keeps only its latest state")
-    if journal.is_first_format(review.folder.path) or review.info.observe in ("basic", "light"):
+    if journal.is_first_format(review.folder.path) or review.info.observe not in PAUSING_FILE_CALLS:
         raise SandboxError(f"{session} has no checkpoints; `sandbox undo` takes back all of it")

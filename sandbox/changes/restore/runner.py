@@ -28,9 +28,8 @@ from sandbox.changes.versions.file_slice import FileSlice
 from sandbox.changes.versions.state import is_folder
 from sandbox.changes.versions.transactions import RestoreStep, Transaction, TransactionKind
 from sandbox.changes.versions.tree import TOP, WRITE, FileTree, parents, split
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import INCOMPLETE, SandboxError
 
-_FAILED = 1
 _BYTES_PER_STEP = 256  # in a stored plan, without its path
 
 _Failure = tuple[StepGroup, StepError]
@@ -76,7 +75,9 @@ def settle_earlier(review: SessionReview) -> str | None:
         outcome = settling.settle(review.folder)
     except (OSError, RollBackError) as error:
         cause = settling.explain(error)
-        raise SandboxError(f"the interrupted undo or apply must be settled first: {cause}", _FAILED) from None
+        raise SandboxError(
+            f"the interrupted undo or apply must be settled first: {cause}", INCOMPLETE
+        ) from None
     transaction = transactions.unfinished(review.folder)
     if transaction is None:
         return outcome
@@ -133,7 +134,7 @@ def _attempt(review: SessionReview, intent: Transaction) -> list[_Failure]:
             outcome = settling.settle(folder) or f"the {intent.kind} changed nothing"
         except (OSError, RollBackError):
             outcome = f"once that is mended, the next command will settle the {intent.kind}"
-        raise SandboxError(f"{cause}; {outcome}", _FAILED) from None
+        raise SandboxError(f"{cause}; {outcome}", INCOMPLETE) from None
 
 
 def _prepare(

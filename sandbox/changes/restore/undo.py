@@ -81,7 +81,7 @@ def plan_redo(review: SessionReview, force: bool) -> tuple[RestorePlan, str]:
     with ExitStack() as exits:
         if undo.since:  # its versions lie with several sessions, unless those have been removed
             with suppress(SandboxError):
-                first = stages.sibling(review.folder, undo.since)
+                first = review.folder.sibling(undo.since)
                 review.rest()
                 review = exits.enter_context(SinceReview(first, review.progress, last=review.folder))
         return _plan_forward(review, undo, force), undo.number

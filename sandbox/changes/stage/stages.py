@@ -75,10 +75,6 @@ def stage_of(folder: SessionFolder, name: str) -> Stage:
     return Stage(os.path.normpath(f"{folder.path}/../../stages/{name}"))
 
 
-def sibling(folder: SessionFolder, session_id: str) -> SessionFolder:
-    return SessionFolder(f"{os.path.dirname(folder.path)}/{session_id}")
-
-
 def open_stage(
     folders: Folders,
     project: str,
@@ -96,7 +92,7 @@ def open_stage(
         )
     with open(locks.hold(stage.lock)):
         history = require(earlier).history()  # again: it may have been applied while we waited
-        latest = sibling(earlier, history.sessions[-1])
+        latest = earlier.sibling(history.sessions[-1])
         if locks.is_held(latest.lock):
             raise SandboxError(
                 f"session {latest.id} is running in that stage; wait for it, or `sandbox stop` it"

@@ -31,7 +31,7 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Print a profile made from Claude Code, Codex, OpenCode or srt settings."""
-    from sandbox.drafts.carried_commands import DROPPED
+    from sandbox.drafts.draft import DROPPED
     from sandbox.drafts.importing import SIZE_LIMIT, import_settings
 
     try:

@@ -54,12 +54,12 @@ def report(
         reading = read_session(folder, show)
     with contextlib.closing(reading):
         if html is not None:
-            from sandbox.changes.diff.patch import StretchPatches
+            from sandbox.changes.diff.patch import SpanPatches
             from sandbox.report.page.rendering import render_page
 
             if session is None and re.fullmatch("[0-9a-f]{12}", html):
                 print(f"sandbox: {html} is taken as the page's file, and not as a session", file=sys.stderr)
-            page = render_page(reading, StretchPatches(folder))
+            page = render_page(reading, SpanPatches(folder))
             write_page(html, reading.info.project, [page])
         elif as_json:
             print_json(reading.report())

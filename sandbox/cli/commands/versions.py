@@ -9,7 +9,7 @@ import typer
 
 from sandbox.cli.json_output import JsonArrayOption, print_json
 from sandbox.cli.table import print_table
-from sandbox.core.errors import SandboxError
+from sandbox.core.errors import INCOMPLETE, SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.text import printable, shorten, size
 
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from sandbox.changes.versions.file_slice import Content
 
 app = typer.Typer()
-
-_INCOMPLETE = 1
 
 
 @app.command()
@@ -46,7 +44,7 @@ def versions(
         print_table([_cells(version) for version in history.versions])
     else:
         print(f"No version of {printable(path)} is saved.")
-    raise typer.Exit(_INCOMPLETE if history.problems else 0)
+    raise typer.Exit(INCOMPLETE if history.problems else 0)
 
 
 def _cells(version: "SavedVersion") -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from sandbox.core.policy.model import PAUSING_FILE_CALLS
 from sandbox.core.text import command_line, plural
 from sandbox.record.rows import Record
 from sandbox.record.sessions import Info
@@ -24,10 +25,10 @@ class LiveActivity:
         self.prompt = self.command = ""
         self.paths: dict[str, PathTouch] = {}  # in the project, the latest last; a moved folder ends with "/"
         self.held: set[str] = set()
-        self._has_more_paths, self._knows_writers = False, info.observe in ("full", "reads")
+        self._has_more_paths, self._knows_writers = False, info.observe in PAUSING_FILE_CALLS
         self._project = info.project.rstrip("/") + "/"
         # Most of what an agent executes is its own housekeeping. Its checkpoints name the model's commands.
-        self._goes_by_execs = not info.agent or info.observe in ("light", "basic")
+        self._goes_by_execs = not info.agent or info.observe not in PAUSING_FILE_CALLS
 
     @property
     def doing(self) -> str:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from sandbox.core.gateway.authorities import SYSTEM_BUNDLES, certificates_in
-from sandbox.core.walls.generated import TrustStore
+from sandbox.core.walls.broker_inside import TrustStore
 
 _JKS = struct.Struct(">4sII")  # the magic number, the version, and the count of entries
 _JKS_MAGIC, _JKS_VERSION, _TRUSTED_CERTIFICATE = b"\xfe\xed\xfe\xed", 2, 2

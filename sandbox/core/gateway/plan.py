@@ -6,7 +6,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.ipc.messages import RegistryLogin, SignIns
 from sandbox.core.policy.model import NetworkSettings, RemoteAccess, Rules
 from sandbox.core.policy.shapes import port_sides
-from sandbox.core.walls.generated import BrokerInside
+from sandbox.core.walls.broker_inside import BrokerInside
 
 if TYPE_CHECKING:
     from sandbox.core.gateway.broker.credentials import Brokered

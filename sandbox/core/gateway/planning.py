@@ -11,7 +11,7 @@ from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.git.repository import find_repository
 from sandbox.core.ipc.messages import SignIns
 from sandbox.core.policy.model import Policy
-from sandbox.core.walls.generated import BrokerInside
+from sandbox.core.walls.broker_inside import BrokerInside
 
 
 def plan_network(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from sandbox.core.gateway.authorities import SYSTEM_BUNDLES, VARIABLES, find_authorities
 from sandbox.core.linux.links import follow_if_reachable
-from sandbox.core.walls.generated import TRUST_FOLDER, TrustStore
+from sandbox.core.walls.broker_inside import TRUST_FOLDER, TrustStore
 
 _ALWAYS_SET = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")  # for clients that bring their own
 _FOLDERS = ("SSL_CERT_DIR", "GIT_SSL_CAPATH")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sandbox.core.git import index, pointers
 from sandbox.core.git.errors import GitFormatError, check_size
+from sandbox.core.globs import is_in_git_folder
 from sandbox.core.linux.beneath import read_file
 
 SIZE_LIMIT = 1 << 20
@@ -69,7 +70,7 @@ class Ignores:
         self._tracked: set[str] | None = None
 
     def covers(self, path: str, is_folder: bool) -> bool:
-        if "/.git/" in f"/{path}/":
+        if is_in_git_folder(path):
             return True
         folder = path.rpartition("/")[0]
         rules = self._folders[folder] if folder in self._folders else self._rules_in(folder)

@@ -38,6 +38,11 @@ def resolve(path: AnyStr, readlink: Callable[[AnyStr], AnyStr | None], follow_la
     return real or slash
 
 
+def real_path_so_far(path: str) -> str:
+    """Up to the name that cannot be looked at, if there is one."""
+    return follow_partly(path)[0].real
+
+
 def follow_partly(path: str) -> tuple[ResolvedPath, OSError | None]:
     """Resolves a host path. With an error comes the trail up to the name at which it stopped."""
     links: list[tuple[str, str]] = []

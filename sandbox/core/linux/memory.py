@@ -4,9 +4,9 @@ import ctypes
 import errno
 
 from sandbox.core.linux.libc import last_error, libc, plain_libc
+from sandbox.core.linux.lookup import PATH_MAX
 
 _PAGE = 4096  # the smallest there is
-_PATH_MAX = 4096
 _USUAL_PATH = 256
 _LONGEST_ARGUMENT = 1 << 17  # the kernel's own limits
 _MOST_ARGUMENT_BYTES = 6 << 20
@@ -35,7 +35,7 @@ class Memory:
             raise last_error()
         return self._view[:count].tobytes()
 
-    def string(self, pid: int, address: int, limit: int = _PATH_MAX) -> bytes:
+    def string(self, pid: int, address: int, limit: int = PATH_MAX) -> bytes:
         remote = self._wanted
         remote[0], remote[1] = address, _USUAL_PATH
         count = self._call_without_errno(pid, *self._arguments)
@@ -60,7 +60,7 @@ class Pages:
         self._memory, self._pid = memory, pid
         self._start, self._page = -_PAGE, b""
 
-    def string(self, address: int, limit: int = _PATH_MAX) -> bytes:
+    def string(self, address: int, limit: int = PATH_MAX) -> bytes:
         offset = self._turn_to(address)
         end = self._page.find(0, offset)
         return self._page[offset:end] if end >= 0 else self._memory.string(self._pid, address, limit)

@@ -9,11 +9,9 @@ from sandbox.core.folders import Folders, shipped
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy import model, profiles, trust
 from sandbox.core.policy.options import Options, flag_layers
-from sandbox.core.policy.profiles import Layer, check_profile
+from sandbox.core.policy.profiles import Layer
 from sandbox.core.policy.reasons import FLOOR_FILE, FLOOR_FOLDER
 from sandbox.core.policy.settings import SECTIONS, settings_of
-
-__all__ = ["check_profile", "load_policy", "read_floor", "require_enforceable"]
 
 _DEEPEST_EXTENDS = 16
 _HISTORY_LIMITS = {"max_age", "max_size", "min_age"}

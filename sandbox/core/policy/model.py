@@ -18,6 +18,7 @@ from sandbox.core.policy.reasons import FLOOR_FILE, Reason
 
 Decision = Literal["allow", "ask", "deny"]
 Level = Literal["basic", "light", "full", "reads"]
+PAUSING_FILE_CALLS = ("full", "reads")  # the levels that guard files, save them and know who changed them
 NetworkMode = Literal["none", "allowlist", "open"]
 
 # Where a rule comes from, weakest first: the shipped lists of commands and paths, a profile, a flag,

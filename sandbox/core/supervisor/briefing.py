@@ -24,7 +24,7 @@ from sandbox.core.linux.landlock import (
     WRITE,
     WRITE_FILE,
 )
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import real_path_so_far
 from sandbox.core.linux.process import memfd_create
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.redact import Redactor
@@ -111,7 +111,7 @@ class Briefing:
         from sandbox.core.gateway.relay.link import link_requests
 
         # A network manager replaces the file that this link leads to.
-        resolver = os.path.dirname(follow_partly("/etc/resolv.conf")[0].real)
+        resolver = os.path.dirname(real_path_so_far("/etc/resolv.conf"))
         certificates = [*network.read, *(path for paths in network.authorities for path in paths.split(":"))]
         readable = [*self._own_code(), *self._table["read"]["gateway"], resolver, "/etc/hosts", *certificates]
         readable += [os.path.dirname(network.sign_ins.vault)] if network.sign_ins else []

@@ -7,7 +7,7 @@ from sandbox.core import versioned
 from sandbox.core.folders import Folders
 from sandbox.core.git.visitor import Visitor
 from sandbox.core.walls import mount_points
-from sandbox.core.walls.generated import make_trust_stores
+from sandbox.core.walls.broker_inside import make_trust_stores
 from sandbox.core.walls.mounts import DESKTOP
 from sandbox.core.walls.placeholders import Placeholders
 from sandbox.core.walls.plan import LATER_GRANTS, MountPlan, PlanChange

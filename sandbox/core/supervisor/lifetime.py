@@ -6,7 +6,7 @@ import signal
 from typing import TYPE_CHECKING
 
 from sandbox.core.errors import TIMED_OUT
-from sandbox.core.linux.process import read_proc
+from sandbox.core.linux.process import Stat, stat_fields
 from sandbox.core.supervisor.loop import Loop
 from sandbox.core.supervisor.run import Cause, Run
 from sandbox.core.text import duration
@@ -61,7 +61,7 @@ class Lifetime:
         if (pid := self._run.tree.command_pid()) is None:
             return False
         try:
-            return read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].startswith(b"T")
+            return stat_fields(f"/proc/{pid}/stat")[Stat.STATE] == b"T"
         except OSError:
             return False
 

@@ -52,7 +52,7 @@ class Repairs:
         self.granted = {
             mount.path: open_beneath(self._root, mount.path[1:], os.O_PATH)
             for mount in plan.view.mounts.values()
-            if mount.reason.kind in ("read grant", "write grant")
+            if mount.reason.is_grant
         }
         self._lost: list[Mount] = []
         self._is_held = False  # the sandbox is paused, so a missing wall exposes nothing

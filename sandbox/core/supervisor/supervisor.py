@@ -30,7 +30,7 @@ from sandbox.core.ipc.messages import (
     Withdrawn,
 )
 from sandbox.core.ipc.requests import EVERY_KIND
-from sandbox.core.policy.model import Rule
+from sandbox.core.policy.model import PAUSING_FILE_CALLS, Rule
 from sandbox.core.supervisor.approvals import Approvals
 from sandbox.core.supervisor.control import Control
 from sandbox.core.supervisor.interfaces import Plugins, SharedTerminal
@@ -290,7 +290,7 @@ class Supervisor:
         peer.send(messages.Started())
 
     def _seal(self, peer: ControlPeer, label: str | None) -> None:
-        if (level := self._settings.observe) in ("basic", "light"):
+        if (level := self._settings.observe) not in PAUSING_FILE_CALLS:
             raise SandboxError(f"the level {level} pauses no file calls, so this session has no checkpoints")
         self._sealing.append(peer)
         self._run.workers["observer"].send(Seal(label))

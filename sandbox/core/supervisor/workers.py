@@ -15,7 +15,7 @@ from sandbox.core.ipc.channel import LONGEST_MESSAGE, Channel, socket_pair
 from sandbox.core.ipc.codec import BadMessage
 from sandbox.core.ipc.messages import Exiting, Failed, Fork, Forked, FromGuard, FromRecorder, Role
 from sandbox.core.linux.polling import poll_one
-from sandbox.core.linux.process import children, read_proc
+from sandbox.core.linux.process import Stat, children, stat_fields
 from sandbox.core.supervisor.loop import Callback, Loop
 from sandbox.core.supervisor.spawner import Spawner
 from sandbox.core.walls.launch import ProcessTree
@@ -127,7 +127,7 @@ class Worker:
         times = []
         for pid in (self.pid, *children(self.pid)):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                times.append(read_proc(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[11:13])
+                times.append(stat_fields(f"/proc/{pid}/stat")[Stat.UTIME : Stat.STIME + 1])
         return times
 
     def _give_up(self, why: str) -> None:

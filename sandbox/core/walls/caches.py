@@ -10,7 +10,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, within
 from sandbox.core.linux.beneath import remove_tree
-from sandbox.core.linux.links import follow_if_reachable, follow_partly
+from sandbox.core.linux.links import follow_if_reachable, real_path_so_far
 from sandbox.core.policy.cache import shipped_table
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
@@ -54,7 +54,7 @@ class Caches:
             path = self.variables[cache["variable"]] = source
             view.add_links(trail)
         for program in glob.glob(f"{glob.escape(source)}/{cache['programs']}") if "programs" in cache else ():
-            self._toolchains.add_program(follow_partly(program)[0].real)
+            self._toolchains.add_program(real_path_so_far(program))
         view.add(Mount(path, "cache", reason, source, "home"))
         return True
 

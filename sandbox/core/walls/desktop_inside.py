@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 
-from sandbox.core.linux.links import follow_partly, real_path
+from sandbox.core.linux.links import real_path, real_path_so_far
 from sandbox.core.policy.model import DesktopSettings
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.mounts import DESKTOP, OURS, Mount, View
@@ -18,7 +18,7 @@ def editor_variables(view: View, environ: Mapping[str, str], search_path: str) -
 
     def is_there(program: str) -> bool:
         paths = [program] if "/" in program else (f"{folder}/{program}" for folder in search_path.split(":"))
-        return any(os.access(path, os.X_OK) and view.shows(follow_partly(path)[0].real) for path in paths)
+        return any(os.access(path, os.X_OK) and view.shows(real_path_so_far(path)) for path in paths)
 
     for line in (environ.get("VISUAL", ""), environ.get("EDITOR", ""), *_EDITORS):
         if os.path.basename(program := line.partition(" ")[0]) in _EDITORS and is_there(program):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from sandbox.core import globs
 from sandbox.core.errors import SandboxError
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import real_path_so_far
 from sandbox.core.policy.model import Rule
 from sandbox.core.policy.project import find_project
 from sandbox.core.policy.protection import FloorPaths, Protection
@@ -50,7 +50,7 @@ class FloorWalls:
         return list(dict.fromkeys(found))
 
     def _is_in_reach(self, path: str) -> bool:
-        return any(map(self._may_be_written, (path, _real(path))))
+        return any(map(self._may_be_written, (path, real_path_so_far(path))))
 
     def _may_be_written(self, top: str) -> bool:
         view = self._view
@@ -63,7 +63,7 @@ class FloorWalls:
         view, patterns = self._view, self.paths.protect
         matches = protecting.matches_of(patterns, view)
         named = [path for pattern, paths in matches.items() for path in paths or [pattern]]
-        patterns += [real for path in named if (real := _real(path)) != path]
+        patterns += [real for path in named if (real := real_path_so_far(path)) != path]
         protection, notes = Protection((), (), floor=self.paths), []
         for mount in list(view.mounts.values()):
             if mount.is_host and mount.writable and (reason := protection.floor_reason(mount.path)):
@@ -86,7 +86,9 @@ class FloorWalls:
 
     def before_hiding(self, hidden: Mapping[Rule, search.SearchResult]) -> Iterator[str]:
         """Deals with what no mask would cover, and yields notes."""
-        reals = [_real(path) for rule, found in hidden.items() if rule.is_floor for path in found.paths]
+        reals = [
+            real_path_so_far(path) for rule, found in hidden.items() if rule.is_floor for path in found.paths
+        ]
         for mount in list(self._view.mounts.values()):
             is_inside = any(globs.within(mount.source, real) for real in reals) and mount.kind != "link"
             if is_inside and mount.path == self._inputs.project:
@@ -101,7 +103,3 @@ class FloorWalls:
 
 def _is_shown_elsewhere(mount: Mount) -> bool:
     return mount.kind == "cache" or mount.path == SSH_AGENT
-
-
-def _real(path: str) -> str:
-    return follow_partly(path)[0].real

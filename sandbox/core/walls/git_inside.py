@@ -14,7 +14,7 @@ from sandbox.core.git.signing import SWITCHES
 from sandbox.core.git.user import config_files, config_folder, is_true
 from sandbox.core.globs import absolute
 from sandbox.core.linux.barriers import entries_of
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import real_path_so_far
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.git_masks import FILTER_SETTINGS, MaskRules
 from sandbox.core.walls.mounts import OURS, Mount, View
@@ -59,9 +59,9 @@ def hooks_out_of_view(view: View, repository: Repository, project: str, home: st
     """The repository's hooks that the sandbox cannot see. Git would skip them silently."""
     named = repository.settings(home).values.get("core.hookspath")
     folder = absolute(named, project, home) if named else f"{repository.common_dir}/hooks"
-    is_shown = view.shows(follow_partly(folder)[0].real) and os.access(folder, os.R_OK)
+    is_shown = view.shows(real_path_so_far(folder)) and os.access(folder, os.R_OK)
     for path in [entry.path for entry in entries_of(folder) if entry.is_symlink()] if is_shown else [folder]:
-        if not view.shows(real := follow_partly(path)[0].real):
+        if not view.shows(real := real_path_so_far(path)):
             yield Need("path", real, "this repository's git hooks", is_users_own=False)
 
 

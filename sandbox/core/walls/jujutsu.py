@@ -11,7 +11,7 @@ from sandbox.core.folders import Folders
 from sandbox.core.git.repository import Repository
 from sandbox.core.globs import absolute, within
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import follow_partly, real_path_so_far
 from sandbox.core.policy.cache import remembered
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.grants import add_repository
@@ -59,7 +59,7 @@ def _repository_of(workspace: str) -> str:
     if not os.path.isfile(place := f"{workspace}/.jj/repo"):
         return place
     named = os.fsdecode(_read(place)).replace("\0", "")
-    return follow_partly(absolute(named, f"{workspace}/.jj", "/"))[0].real
+    return real_path_so_far(absolute(named, f"{workspace}/.jj", "/"))
 
 
 def _lists(shared: str, workspace: str) -> bool:

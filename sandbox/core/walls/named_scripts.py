@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sandbox.core.globs import absolute, lineage, within
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import follow_if_reachable, follow_partly
+from sandbox.core.linux.links import follow_if_reachable, real_path_so_far
 from sandbox.core.policy.credential_names import names_credentials
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import View
@@ -85,7 +85,7 @@ class NamedScripts:
         self._left[path] = need.named_by
 
     def _follow(self, script: str, need: Need) -> None:
-        real, is_copy = follow_partly(script)[0].real, self._is_copied(script)
+        real, is_copy = real_path_so_far(script), self._is_copied(script)
         if self._view.is_plantable(real) or (
             self._view.at(real).reason.kind == "outside" and self._view.shows(real)
         ):
@@ -122,7 +122,7 @@ class NamedScripts:
 
     def _is_code_or_prose(self, path: str) -> bool:
         """A program may be called `scan-secrets`. A `secrets.sh` that is only read may not."""
-        real = follow_partly(path)[0].real
+        real = real_path_so_far(path)
         if not os.path.isfile(real):
             return False
         name = real.removeprefix(self._home)

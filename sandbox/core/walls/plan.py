@@ -11,7 +11,7 @@ from sandbox.core.digests import path_digest
 from sandbox.core.git.visits import Checkout
 from sandbox.core.policy.protection import FloorPaths, HeldPaths, Protection
 from sandbox.core.policy.reasons import FLOOR_FILE, Reason
-from sandbox.core.walls.generated import TrustStore
+from sandbox.core.walls.broker_inside import TrustStore
 from sandbox.core.walls.mounts import HELD_FOLDER, Area, Mount, View
 
 LATER_GRANTS = "grants.json"  # in a session's folder

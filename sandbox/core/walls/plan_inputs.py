@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute_pattern
 from sandbox.core.policy.model import Policy, Rule
-from sandbox.core.walls.generated import BrokerInside
+from sandbox.core.walls.broker_inside import BrokerInside
 
 
 class Need(NamedTuple):

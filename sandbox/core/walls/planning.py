@@ -14,13 +14,13 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.git.repository import Repository, find_repository
 from sandbox.core.git.user import user_settings
 from sandbox.core.linux.barriers import remedy
-from sandbox.core.linux.links import follow, follow_partly
+from sandbox.core.linux.links import follow, real_path_so_far
 from sandbox.core.policy.cache import shipped_table
-from sandbox.core.policy.model import Rule
+from sandbox.core.policy.model import PAUSING_FILE_CALLS, Rule
 from sandbox.core.policy.protection import FloorPaths, Protection
 from sandbox.core.policy.reasons import FLOOR_FILE, FLOOR_FOLDER, OUTSIDE, Reason
 from sandbox.core.walls import git_inside, git_masks, grants, holding, protecting, search, system
-from sandbox.core.walls.generated import add_for_broker
+from sandbox.core.walls.broker_inside import add_for_broker
 from sandbox.core.walls.hiding import add_masks
 from sandbox.core.walls.host_tools import add_host_tools
 from sandbox.core.walls.mounts import Mount, View
@@ -170,7 +170,7 @@ class _MountPlanner:
 
     def _add_floor_walls(self, work_trees: Sequence[str]) -> "FloorWalls | None":
         """Also with no floor, where the sandbox could write one."""
-        places = (FLOOR_FOLDER, follow_partly(FLOOR_FOLDER)[0].real)
+        places = (FLOOR_FOLDER, real_path_so_far(FLOOR_FOLDER))
         if not (self._inputs.policy.floor or any(map(self._view.is_plantable, places))):
             return None
         from sandbox.core.walls.floor import FloorWalls
@@ -199,7 +199,7 @@ class _MountPlanner:
         if floor_walls:
             self._notes += floor_walls.before_hiding(hidden)
         self._notes += add_masks(self._view, self._inputs, hidden, env_files)
-        if floor_walls and self._inputs.policy.session.observe in ("basic", "light"):
+        if floor_walls and self._inputs.policy.session.observe not in PAUSING_FILE_CALLS:
             floor_walls.require_guard()
 
     def _add_version_control_settings(self) -> None:

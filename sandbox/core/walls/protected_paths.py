@@ -26,8 +26,8 @@ from sandbox.core.git.repository import (
 from sandbox.core.git.visits import Checkout
 from sandbox.core.linux import lookup
 from sandbox.core.linux.barriers import entries_of
-from sandbox.core.linux.links import follow, follow_partly
-from sandbox.core.policy.model import Rule
+from sandbox.core.linux.links import follow, follow_partly, real_path_so_far
+from sandbox.core.policy.model import PAUSING_FILE_CALLS, Rule
 from sandbox.core.policy.protection import FloorPaths, HeldPaths, Protection
 from sandbox.core.walls import holding, protecting
 from sandbox.core.walls.mounts import View
@@ -68,7 +68,7 @@ class ProtectionPlanner:
         """`work_trees` are the nested ones that a search of the project has found."""
         self._view, self._inputs, self._table = view, inputs, table
         self._project, self._home = inputs.project, inputs.folders.home
-        self._can_hold = not inputs.overlay and inputs.policy.session.observe in ("full", "reads")
+        self._can_hold = not inputs.overlay and inputs.policy.session.observe in PAUSING_FILE_CALLS
         self._worktree_folders: list[str] = table["worktrees"] if self._can_hold else []
         self._notes: list[str] = []
         self._granted = {self._project: repository}
@@ -195,7 +195,7 @@ class ProtectionPlanner:
             path
             for path in dict.fromkeys(paths)
             if not globs.within(self._project, path)
-            and (view.is_plantable(path) or view.is_plantable(follow_partly(path)[0].real))
+            and (view.is_plantable(path) or view.is_plantable(real_path_so_far(path)))
         ]
 
 

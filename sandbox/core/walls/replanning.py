@@ -7,7 +7,7 @@ from typing import Literal
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
 from sandbox.core.globs import absolute, lineage, within
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import follow_partly, real_path_so_far
 from sandbox.core.policy.model import FilesystemSettings, Rule
 from sandbox.core.policy.protection import HeldPaths
 from sandbox.core.policy.reasons import Reason
@@ -41,7 +41,7 @@ class Replanner:
         self._at_launch = {path for _, path in grants_in(live.view)}
 
     def real_path_of(self, rule: Rule) -> str:
-        return follow_partly(absolute(rule.text, self._live.project, self._folders.home))[0].real
+        return real_path_so_far(absolute(rule.text, self._live.project, self._folders.home))
 
     def check(self, rule: Rule) -> None:
         """What can be told without a plan. Raises SandboxError."""

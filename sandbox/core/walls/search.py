@@ -13,7 +13,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders, project_key, write_atomically
 from sandbox.core.linux import lookup
 from sandbox.core.linux.beneath import folder_on_host
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import real_path_so_far
 from sandbox.core.walls.mounts import Mount, View
 
 MOST_MATCHES = 1000
@@ -63,7 +63,7 @@ def expand(
         try:
             yield from ((entry.name, entry.is_dir(follow_symlinks=False)) for entry in _entries(folder))
         except OSError as error:
-            if not view.shows(follow_partly(folder)[0].real):
+            if not view.shows(real_path_so_far(folder)):
                 yield from _ways_to_mounts(folder, view)
                 return
             for pattern in expressions:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from sandbox.core.globs import absolute
-from sandbox.core.linux.links import follow_partly
+from sandbox.core.linux.links import real_path_so_far
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.mounts import OURS, Mount, View
 from sandbox.core.walls.user_files import read_user_file
@@ -20,7 +20,7 @@ def add_ssh_settings(view: View, home: str) -> None:
     """In the system's file, so that the private home's own still comes first."""
 
     def read(path: str) -> bytes:
-        return b"" if view.is_plantable(follow_partly(path)[0].real) else read_user_file(view, path)
+        return b"" if view.is_plantable(real_path_so_far(path)) else read_user_file(view, path)
 
     def carried(path: str, block: bytes, depth: int) -> Iterator[bytes]:
         for word, value in re.findall(rb"(?m)^[ \t]*+(\w++)[ \t=]++([^\r\n]*)", read(path)):
@@ -33,7 +33,7 @@ def add_ssh_settings(view: View, home: str) -> None:
                     for included in sorted(glob.glob(absolute(pattern.strip('"'), f"{home}/.ssh", home))):
                         yield from carried(included, block, depth + 1)
 
-    if view.shows(system := follow_partly(_SYSTEM_CONFIG)[0].real) and (usual := read(system)):
+    if view.shows(system := real_path_so_far(_SYSTEM_CONFIG)) and (usual := read(system)):
         known = f"Host *\nGlobalKnownHostsFile {_KNOWN_HOSTS} /etc/ssh/ssh_known_hosts\n".encode()
         aliases = b"".join(carried(f"{home}/.ssh/config", b"Host *\n", 0))
         view.add(Mount(system, "data", OUTSIDE, data=aliases + known + usual))

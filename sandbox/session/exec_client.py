@@ -42,7 +42,7 @@ def _on_terminal(connection: ControlConnection, folder: SessionFolder, command: 
     from sandbox.terminal.terminal import Terminal
 
     class ExecAttachment(Attachment):
-        def _first_word(self) -> ControlMessage:
+        def _first_message(self) -> ControlMessage:
             return Redraw()
 
     terminal = Terminal()

@@ -1,1 +1,0 @@
-from tests.support.fixtures import internet  # noqa: F401
