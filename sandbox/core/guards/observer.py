@@ -220,6 +220,7 @@ class Observer:
         """Sleeps until there is work, and serves calls one at a time while another process owes a reply."""
         execs, deadline = self._execs, monotonic_ns() + TICK_NS
         while not self._finished:
+            self._mirrors.has_slept = True
             call = self._listener.receive() if self._listener.received else None
             ready = poller.poll(0 if call else self._milliseconds_to_sleep())
             for fd, happened in ready:
@@ -249,7 +250,7 @@ class Observer:
             return TICK_NS / 1e6
         if self._execs.asking:
             return 200
-        return (seconds := self._mirrors.patience()) and seconds * 1e3
+        return (seconds := self._mirrors.seconds_to_sleep()) and seconds * 1e3
 
     def _handle(self, call: Call, may_wait: bool = True) -> int:
         now, tid, number, listener = monotonic_ns(), call[1], call[2], self._listener

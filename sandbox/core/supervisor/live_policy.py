@@ -54,7 +54,8 @@ class LivePolicy:
         if wanted in self._refused:
             return REFUSALS["session"]
         for rule in self._loaded.session.refuse:
-            if rule.text == wanted and wanted not in self._unrefused:
+            text = rule.text.lower() if question.kind == "link" else rule.text  # a host has no case
+            if text == wanted and wanted not in self._unrefused:
                 return REFUSALS["always"] if rule.origin == "answer" else f"{rule.source} refuses it"
         return None
 

@@ -140,9 +140,9 @@ class Steering:
         return said
 
     def _mount(self, change: "PlanChange") -> Waiting[None]:
+        """The observer judges no call from `Halt` until `PlanChanged`, which it gets in any case."""
         from sandbox.core.walls.grafting import HalfGrafted
 
-        """The observer judges no call from `Halt` until `PlanChanged`, which it gets in any case."""
         observer, taken = self._run.workers.get("observer"), []
         if observer:
             observer.send(Halt())

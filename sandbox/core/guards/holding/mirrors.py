@@ -53,7 +53,8 @@ class Mirrors:
         self._at_launch = set(self._view.mounts)
         self._touched: dict[str, float] = {}  # when, by root, for those that have not been compared since
         self._troubles: dict[str, str] = {}
-        self._compared_at, self._cost, self._has_slept = monotonic(), 0.0, False
+        self._compared_at, self._cost = monotonic(), 0.0
+        self.has_slept = False  # the observer, since the last command began
         for mount in list(self._view.mounts.values()):
             if mount.kind == "held":
                 self.side.placeholders.join(mount.path)
@@ -166,9 +167,8 @@ class Mirrors:
                         change, change.after and FileContent(change.after.mode, earlier.content(change.after))
                     )
 
-    def patience(self) -> float | None:
-        """How long the observer may sleep, in seconds. Git's hooks matter only once a command starts."""
-        self._has_slept = True
+    def seconds_to_sleep(self) -> float | None:
+        """How long the observer may sleep. Git's hooks matter only once a command starts."""
         if self._touched:
             return _QUIET_SECONDS
         if any(
@@ -187,9 +187,9 @@ class Mirrors:
     def before_exec(self) -> None:
         """A command should see the user's edits, and the outcome of the command before it."""
         self.settle_touched()
-        if self._has_slept and monotonic() - self._compared_at > 10 * self._cost:
+        if self.has_slept and monotonic() - self._compared_at > 10 * self._cost:
             self._compare_all()
-            self._has_slept = False
+            self.has_slept = False
 
     def settle_touched(self) -> None:
         for root in list(self._touched):
