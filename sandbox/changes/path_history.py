@@ -23,6 +23,7 @@ from sandbox.changes.versions.state import FileState, is_file
 from sandbox.changes.versions.tree import FileTree
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.ipc.codec import to_json
 from sandbox.core.text import iso_time
 from sandbox.record import sessions
 from sandbox.record.sessions import Info, SessionFolder
@@ -198,7 +199,8 @@ def _in_ledger(folder: SessionFolder, info: Info, path: str) -> Iterator[_Occurr
     """All that is known of a staged session, and of one that has no timeline."""
     location, has_steps = ledger.location(folder), not (info.stage or journal.is_first_format(folder.path))
     if os.path.exists(location):
-        if not _mentions(folder, os.path.basename(location), json.dumps(path).encode()):
+        spellings = {to_json(path), json.dumps(path).encode()}  # a line is in UTF-8, or has escapes
+        if not any(_mentions(folder, os.path.basename(location), each) for each in spellings):
             return
     elif has_steps:
         return

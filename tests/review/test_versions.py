@@ -79,6 +79,12 @@ def test_a_stage_and_a_granted_folder_have_versions(host):
     assert story(host, "../lib/x") == [("library\n", "outside")]
 
 
+@pytest.mark.parametrize("beside", ["", "touch $(printf 'not\\377utf8')"])
+def test_a_staged_file_with_an_accent_has_versions(host, beside):
+    host.run(f"echo staged > café; {beside}", "--stage", check=True)
+    assert story(host, "café") == [("staged\n", "session")]
+
+
 def test_a_damaged_session_is_named_and_hides_no_other(host):
     write(host.project / "a", "old\n")
     host.run("echo new > a", check=True)
