@@ -4,10 +4,14 @@ import base64
 import gzip
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 import trustme
 
+from sandbox.core.gateway.broker.asking import listed_request
+from sandbox.core.gateway.urls import parse_url
+from sandbox.core.policy.model import Rule
 from tests.network.inside import fields, profile
 from tests.secrets.answering import answered
 from tests.support.forge import HTTPS, PASSWORD, search_script, stored
@@ -221,6 +225,23 @@ def test_what_allow_does_not_list_is_refused_unattended(host, api):
     assert f"to allow it: --allow-request 'DELETE {URL}/repos/a'" in result.stdout
     host.run(script, *credential(host, LIMITED), "--allow-request", f"DELETE {URL}/repos/a")
     assert [each.method for each in api.requests[2:]] == ["DELETE", "GET", "POST"]
+
+
+@pytest.mark.parametrize(
+    ("written", "covered"),
+    [
+        ("http://api.test:80", "http://api.test"),
+        ("http://api.test:443", "http://api.test:443"),
+        ("https://api.test:80", "https://api.test:80"),
+        ("https://api.test:443", "https://api.test"),
+    ],
+)
+def test_a_request_rule_covers_only_the_port_that_it_names(written, covered):
+    context = SimpleNamespace(network=SimpleNamespace(requests=[Rule(f"POST {written}/jobs", "a flag")]))
+    origins = ["http://api.test", "http://api.test:443", "https://api.test", "https://api.test:80"]
+    assert [each for each in origins if listed_request(context, "POST", parse_url(each), "/jobs")] == [
+        covered
+    ]
 
 
 def test_a_rule_for_one_method_does_not_cover_another_that_the_query_names(host, api):

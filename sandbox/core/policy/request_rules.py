@@ -12,7 +12,7 @@ THIS_REPOSITORY = "{repository}"
 
 class RequestRule(NamedTuple):
     method: str  # `*` for any, or one of OPERATIONS
-    origin: str  # in `network.requests`; else empty
+    origin: str  # in `network.requests`, without its scheme's default port; else empty
     path: str  # for an operation, the name of a field
 
 
@@ -26,7 +26,9 @@ def parse_request_rule(text: str, with_origin: bool = False) -> RequestRule:
         raise ValueError(f"{text!r} is not a method and a path without a query, such as '{example}'")
     if "**" in match[3].removesuffix("/**"):
         raise ValueError(f"{text!r}: ** stands only at the end, as in /repos/**")
-    return RequestRule(match[1].upper(), (match[2] or "").lower(), match[3])
+    origin = (match[2] or "").lower()
+    default_port = ":443" if origin.startswith("https:") else ":80"
+    return RequestRule(match[1].upper(), origin.removesuffix(default_port), match[3])
 
 
 def permits(rule: RequestRule, method: str, path: str, repositories: Iterable[str] = ()) -> bool:

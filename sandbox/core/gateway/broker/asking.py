@@ -88,7 +88,7 @@ def listed_request(context: GatewayContext, method: str, origin: Url, path: str)
     """By `network.requests`."""
     for rule in context.network.requests:
         parsed = parse_request_rule(rule.text, with_origin=True)
-        if parsed.origin.removesuffix(":443") == origin.origin and permits(parsed, method, path):
+        if parsed.origin == origin.origin and permits(parsed, method, path):
             return Reason("rule", rule.text, rule.source)
     return None
 
