@@ -8,6 +8,7 @@ import socket
 import time
 from urllib.parse import parse_qsl, urlsplit
 
+import psutil
 import pytest
 
 from sandbox import api
@@ -173,6 +174,32 @@ def test_an_image_can_be_read_once_just_after_the_paste_key(host, desktop):
         assert after(4, "C-v") == 0
         (host.project / "slow").touch()
         assert after(5, "C-v") == 0 and len(desktop.calls("xclip")) == 2
+
+
+def test_a_clipboard_program_that_hangs_ends_with_its_helper(host, desktop):
+    """The stand-in sends the alarm itself, so the test depends on no clock."""
+    noted = host.root / "pid"
+    write(
+        host.root / "desktop/xclip",
+        f"#!/bin/sh\necho $$ > {noted}; kill -ALRM $PPID; exec sleep 120\n",
+        0o755,
+    )
+    patient = "from sandbox.core.supervisor.desktop import desktop; desktop.PASTE_SECONDS = 600"
+
+    def has_ended():
+        try:
+            return psutil.Process(int(noted.read_text())).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    with Tmux(host, rows=40, columns=120) as tmux:
+        reader = write(host.project / "reader.py", READER)
+        tmux.start(*altered(host, "", patient), SANDBOX, "run", *desktop.flags, "python3", reader)
+        tmux.wait_for("ready")
+        tmux.command("send-keys", "C-v")
+        tmux.wait_for("1 [")
+        eventually(has_ended)
+        host.sandbox("stop", check=True)
 
 
 def test_a_command_has_no_door_unless_a_profile_opens_it(host, desktop):

@@ -45,6 +45,7 @@ def in_background(
 def _work(launch: LaunchPlan, work: Callable[[HostPrograms], bytes], client: int | None) -> NoReturn:
     try:
         detach("sandbox-desktop", [] if client is None else [client])
+        signal.signal(signal.SIGALRM, lambda *_: os.killpg(0, signal.SIGKILL))  # a program that hangs too
         signal.alarm(_SECONDS)
         try:
             reply = b"0" + work(HostPrograms(launch.mounts.view, launch.folders, launch.environ, _SECONDS))
