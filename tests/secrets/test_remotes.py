@@ -284,6 +284,24 @@ def test_the_gateway_starts_at_the_first_use_with_the_grants_so_far(host, forge)
     session.stop()
 
 
+@pytest.mark.parametrize("level", ["full", "basic"])
+def test_a_gateway_that_cannot_start_fails_only_gits_connection(host, forge, address, level):
+    host.env["HTTPS_PROXY"] = "socks5://127.0.0.1:1080"
+    script = "for n in 1 2; do git fetch origin; echo $?; done"
+    result = host.run(script, *ORIGIN, "--observe", level, "-p", "unguarded")
+    assert (result.returncode, result.stdout) == (0, "128\n128\n"), result.stderr
+    assert "HTTPS_PROXY names a proxy that is not http://" in result.stderr
+    assert "HTTPS_PROXY" in host.sandbox("log", check=True).stdout
+
+
+def test_connections_that_no_gateway_takes_do_not_stall_the_observer(host, forge):
+    """It reports each to the gateway, on a socket that holds a few hundred messages."""
+    host.env["HTTPS_PROXY"] = "socks5://127.0.0.1:1080"
+    script = """door=$(git config -l | grep -om1 'http://127.0.0.1:[0-9]*')
+        curl -s "$door/[1-600]"; echo $door"""
+    assert host.run(script, *ORIGIN, check=True).stdout.startswith("http://")
+
+
 @pytest.mark.parametrize(
     "flags",
     [("--remote", "orign"), ("--remote", "ftp://a/b"), ("--push", "refs/tags/v*"), ("--push", "a..:b")],

@@ -16,6 +16,7 @@ from sandbox.core.errors import SandboxError
 from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.ipc.channel import Channel, socket_pair
 from sandbox.core.ipc.messages import LookupSocket, OpenDoor
+from sandbox.core.linux.polling import is_readable
 from sandbox.core.supervisor.briefing import Briefing
 from sandbox.core.supervisor.interfaces import LaunchPlan
 from sandbox.core.supervisor.loop import Loop
@@ -31,10 +32,11 @@ _SocketRequests = Channel[LookupSocket | OpenDoor]
 
 class GatewayLinks:
     def __init__(
-        self, loop: Loop, launch: LaunchPlan, tree: ProcessTree, filters: Filters, start: Callable[[], None]
+        self, loop: Loop, launch: LaunchPlan, tree: ProcessTree, filters: Filters, on_door: Callable[[], None]
     ) -> None:
-        """`start` starts a late gateway, and must call `brief`."""
-        self._loop, self._launch, self._tree, self._filters, self._start = loop, launch, tree, filters, start
+        """`on_door` is called when a connection waits there. It must call `brief` or `refuse_connection`."""
+        self._loop, self._launch, self._tree, self._filters = loop, launch, tree, filters
+        self._on_door = on_door
         self._is_late = not launch.network.needs_gateway
         # The gateway's descriptors, until it is briefed.
         self._to_recorder: int | None = None
@@ -68,10 +70,17 @@ class GatewayLinks:
                     f"cannot open git's door ({error.strerror}); --net none needs none"
                 ) from None
 
-    def start_now(self) -> None:
+    def open_door_for_grant(self) -> None:
         with suppress(OSError):  # a port can be granted without the door
             self._open_door()
-        self._start()
+
+    def refuse_connection(self) -> None:
+        """Also drops what the observer told the gateway of it: on a full socket, the observer would block."""
+        assert self._door is not None
+        if self._to_observer is not None and is_readable(self._to_observer):
+            os.read(self._to_observer, 1 << 20)  # more than the socket holds, so no message is cut
+        with socket.socket(fileno=os.dup(self._door)) as door:
+            door.accept()[0].close()
 
     def brief(self, gateway: Worker, briefing: Briefing, network: NetworkPlan) -> None:
         from sandbox.core.supervisor.errand_server import ErrandServer
@@ -121,7 +130,7 @@ class GatewayLinks:
             door.bind(("127.0.0.1", git.door.port))
             door.listen(socket.SOMAXCONN)
             self._door = door.detach()
-        self._loop.watch(self._door, self._start)
+        self._loop.watch(self._door, self._on_door)
 
     def _make_sockets(self, observer: _SocketRequests, unmade: set[type]) -> None:
         """Each once. The observer can make no socket itself, and goes on without one that we cannot make."""

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from sandbox.core.errors import CANNOT_RUN, NOT_FOUND, REFUSED, SandboxError
 from sandbox.core.folders import WORKBENCH
+from sandbox.core.gateway.plan import NetworkPlan
 from sandbox.core.ipc.channel import socket_pair
 from sandbox.core.ipc.control_messages import Ending
-from sandbox.core.ipc.events import Event
+from sandbox.core.ipc.events import Event, Gap
 from sandbox.core.ipc.messages import Finish, PortPair, Ready, RecordClosed, Role, RulesChanged, TreeEnded
 from sandbox.core.ipc.notes import Batch
 from sandbox.core.linux.beneath import open_in_root
@@ -79,7 +80,7 @@ class Run:
         except BaseException:
             self.host_setup.remove_mount_points()
             raise
-        self._links = GatewayLinks(loop, launch, tree, self.filters, self._start_late_gateway)
+        self._links = GatewayLinks(loop, launch, tree, self.filters, self._answer_door)
         pending = None
         try:
             pending = PendingWorkers(spawner, self._first_roles(), files.lock, tree)
@@ -154,21 +155,32 @@ class Run:
         self.host_setup.end_visits()
         self.host_setup.remove_mount_points()
 
-    def watch(self, hear: Callable[[Worker], None]) -> None:
+    def watch(self, hear: Callable[[Worker], None], warn: Callable[[str], None]) -> None:
         """Before the loop's first turn. `hear` is called for each worker that has something to say."""
-        self._hear = hear
+        self._hear, self._warn = hear, warn
         for worker in self.workers.values():
             worker.watch(self._loop, partial(hear, worker))
 
     def gateway(self) -> Worker:
         """Starts it, if it has not been needed so far."""
         if "gateway" not in self.workers:
-            self._links.start_now()
+            self._links.open_door_for_grant()
+            self._start_late_gateway(self._briefing.network_for_gateway())
         return self.workers["gateway"]
 
-    def _start_late_gateway(self) -> None:
+    def _answer_door(self) -> None:
+        """A host setting that the gateway cannot use, such as a SOCKS proxy, fails only this connection."""
+        try:
+            network = self._briefing.network_for_gateway()
+        except SandboxError as error:
+            self.record(Gap(f"the target of a connection from git, which was refused: {error}", 1))
+            self._warn(f"a connection from git was refused: {error}")
+            self._links.refuse_connection()
+        else:
+            self._start_late_gateway(network)
+
+    def _start_late_gateway(self, network: NetworkPlan) -> None:
         """From a new interpreter, since this process holds the user's keys by now."""
-        network = self._briefing.network_for_gateway()  # first, so that its error leaves no idle worker
         spawner = start_spawner(self._workers_module, may_hold_keys=True)
         PendingWorkers(spawner, ["gateway"], self.files.lock, self.tree).collect(self.workers)
         gateway = self.workers["gateway"]

@@ -108,7 +108,7 @@ class Supervisor:
         if self._plugins:
             self._plugins.start()
         self._loop.on_signals((signal.SIGTERM, signal.SIGINT, signal.SIGHUP), self._on_signal)
-        run.watch(self._hear)
+        run.watch(self._hear, lambda text: self._notify(text, True))
         self._repairs = Repairs(self._loop, run.launch.mounts, run.tree.init_pid, run.record)
         if doors := run.launch.mounts.view.mounts.get(DESKTOP):
             listener = protocol.listen(doors.source, "door")
