@@ -113,6 +113,21 @@ def test_known_content_is_known_only_at_its_path_and_with_its_mode(host):
     assert (host.project / ".envrc").read_text() == MAIN[".envrc"]
 
 
+@pytest.mark.fetched_tools
+@pytest.mark.parametrize("ref_format", ["files", "reftable"])
+def test_a_branch_that_the_user_deleted_vouches_for_nothing(host, ref_format):
+    """Until git compacts its reftables, an older one still names the branch."""
+    host.env |= {"GIT_DEFAULT_REF_FORMAT": ref_format, "GIT_TEST_REFTABLE_AUTOCOMPACTION": "0"}
+    tools = use_recent_tools(host)
+    host.repository(MAIN)
+    branch(host, "kept", {".vscode/tasks.json": "kept\n"})
+    branch(host, "deleted", {".envrc": "deleted\n"})
+    commit = host.git("rev-parse", "deleted").strip()
+    host.git("branch", "-qD", "deleted")
+    host.run(f"git checkout -q kept .vscode && git checkout -q {commit} .envrc", *tools, check=True)
+    assert tree(host.project) == MAIN | {".vscode/tasks.json": "kept\n"} and held(host) == [".envrc"]
+
+
 def test_a_forged_object_is_not_known(host):
     """The sandbox gives the tree of the user's branch other content, under the old id."""
     host.repository(MAIN)

@@ -188,7 +188,7 @@ class KnownContent:
                     self._is_closed = True
                 else:
                     moved = {v for name, v in refs_of(path, data).items() if at_start.get(name) != v}
-                    self._suspects |= moved.difference(branches)
+                    self._suspects |= moved.difference(branches, [""])
         self._read_suspects(store, visit.roots)
 
     def _note_new_remotes(self, config_at_start: bytes) -> None:
@@ -269,18 +269,18 @@ def _refs_in(files: dict[str, bytes]) -> dict[str, str]:
     for path in sorted(files):
         with contextlib.suppress(GitFormatError):
             found |= refs_of(path, files[path])
-    return found
+    return {name: value for name, value in found.items() if value}
 
 
 def refs_of(path: str, data: bytes) -> dict[str, str]:
+    """A reftable's record of a deleted or symbolic ref has an empty id, and hides those of older tables."""
     if path == "packed-refs":
         return refs.packed(data)
     if data.startswith(b"REFT"):
         from sandbox.core.git import reftable  # few repositories have one
 
-        return {
-            name: value for name, value in reftable.parse(data).refs.items() if value and refs.is_id(value)
-        }
+        records = reftable.parse(data).refs
+        return {name: value if value and refs.is_id(value) else "" for name, value in records.items()}
     words = data[:80].decode(errors="replace").lower().split()
     return {path: words[0]} if words and refs.is_id(words[0]) else {}
 
