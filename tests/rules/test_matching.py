@@ -278,6 +278,20 @@ def test_git_aliases_are_resolved(line, files, environ):
     assert judge(commands, line).verdict.decision == "allow"
 
 
+@pytest.mark.parametrize(
+    ("count", "expected"),
+    [("", "deny"), ("0", "deny"), ("1", "allow"), (" +1", "allow"), ("2", "deny"), ("9" * 30, "deny")],
+)
+def test_only_the_variables_that_git_counts_override_an_alias(count, expected):
+    environ = {"GIT_CONFIG_COUNT": count}
+    for number, meaning in enumerate(["status", "push"] if count not in ("", "0") else ["status"]):
+        environ |= {f"GIT_CONFIG_KEY_{number}": "alias.ship", f"GIT_CONFIG_VALUE_{number}": meaning}
+    judgement = judge(
+        rules(deny=["git push"]), "git ship", files={"/app/.git/config": ALIAS}, environ=environ
+    )
+    assert judgement.verdict.decision == expected
+
+
 @pytest.mark.parametrize("config", [ALIAS, b"[broken", b"[alias]\nloop = 'open\n"])
 def test_odd_aliases_gain_nothing(config):
     for line in ("git loop", "git push"):
