@@ -1,13 +1,16 @@
 """A worker that stalls, or says what it must not, ends the session and holds nothing up."""
 
 import signal
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
+from sandbox.core.ipc.messages import Halted, Listening, PortsServed
+from sandbox.core.supervisor.supervisor import Supervisor
 from tests.support.host import eventually
 from tests.support.sessions import latest, survivors
-from tests.support.workers import altered, worker
+from tests.support.workers import ROLES, altered, worker
 
 pytestmark = pytest.mark.new_interpreter
 
@@ -36,6 +39,17 @@ def test_a_message_outside_the_schema_ends_the_session(host, line, complaint):
     result = host.outside(*rogue, host.program, "run", "touch", "ran")
     assert result.returncode == 125 and "observer broke our protocol" in result.stderr, result.stderr
     assert complaint in result.stderr and not (host.project / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("message", "sender"),
+    [(Halted(), "observer"), (PortsServed(()), "gateway"), (Listening(3000, None), "observer")],
+)
+def test_a_message_from_the_wrong_worker_is_ignored(message, sender):
+    for role in ROLES:
+        supervisor = Mock()
+        Supervisor._hear(supervisor, Mock(role=role, receive=lambda: [message]))
+        assert bool(supervisor.mock_calls) == (role == sender)
 
 
 def test_a_stalled_recorder_does_not_hold_up_the_supervisor(host):
