@@ -16,11 +16,12 @@ from typing import Any
 from sandbox.agents import documents
 from sandbox.agents.documents import SettingPath, SettingsDocument
 from sandbox.core.errors import SandboxError
-from sandbox.core.folders import Folders, is_present
-from sandbox.core.globs import absolute_pattern, lineage, within
-from sandbox.core.linux.beneath import folder_on_host, read_regular
+from sandbox.core.folders import Folders
+from sandbox.core.globs import absolute_pattern, within
 from sandbox.core.policy.model import Policy
 from sandbox.core.policy.protection import Protection
+from sandbox.core.walls.mounts import once_writable
+from sandbox.core.walls.user_files import read_real
 
 LARGEST_FILE = 64 << 20
 _MOST_LINKS = 40
@@ -85,15 +86,7 @@ class UserSettings:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
     def was_sandboxed(self, folder: str) -> bool:
-        if within(folder, self._folders.state):
-            return True
-        marks = (
-            mark(each)
-            for each in lineage(folder)
-            if each != "/"
-            for mark in (self._folders.of_project, self._folders.of_grant)
-        )
-        return any(map(is_present, marks))
+        return bool(once_writable(self._folders, folder))
 
     def document(self, path: str) -> SettingsDocument:
         """Empty if there is none. A broken one stops the launch: it may name the provider, or deny rules."""
@@ -168,6 +161,4 @@ class UserSettings:
 
 
 def read_resolved(real_path: str) -> bytes:
-    """Follows no link, so one that appeared since `resolve` leads nowhere."""
-    with folder_on_host("/") as root:
-        return read_regular(root, real_path[1:], LARGEST_FILE)
+    return read_real(real_path, LARGEST_FILE)

@@ -5,8 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from sandbox.core.folders import Folders
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import real_path
+from sandbox.core.linux.links import ResolvedPath, follow, real_path
+from sandbox.core.walls.user_files import planted_link, read_real
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
 # The broker trusts these. The others belong to one tool each, and the broker ignores them.
@@ -36,6 +38,7 @@ SYSTEM_BUNDLES = (
 )
 _SHOWN_ANYWAY = ("/etc/", "/usr/")
 _LARGEST_BUNDLE = 8 << 20
+_CERTIFICATE_OR_COMMENT = rb"(?m)^#.*|-----BEGIN CERTIFICATE-----[\s\w+/=]*+-----END CERTIFICATE-----"
 
 
 class Authorities(NamedTuple):
@@ -44,7 +47,7 @@ class Authorities(NamedTuple):
     notes: list[str]
 
 
-def find_authorities(environ: Mapping[str, str]) -> Authorities:
+def find_authorities(environ: Mapping[str, str], folders: Folders) -> Authorities:
     found = Authorities({}, [], [])
     settings = dict.fromkeys(_BUNDLE_VARIABLES, "" if "SSL_CERT_FILE" in environ else _displaced_bundle())
     settings |= {variable: environ[variable] for variable in VARIABLES if variable in environ}
@@ -52,12 +55,12 @@ def find_authorities(environ: Mapping[str, str]) -> Authorities:
         if not value:
             continue
         try:
-            paths = [real_path(path) for path in value.split(":")]
-            read = [needed for path in paths for needed in _needed_for(path)]
+            trails = [follow(path) for path in value.split(":")]
+            read = [needed for trail in trails for needed in _needed_for(trail, folders)]
         except (OSError, ValueError) as error:
             found.notes.append(f"{variable} is not passed in: {error}")
         else:
-            found.environment[variable] = ":".join(paths)
+            found.environment[variable] = ":".join(trail.real for trail in trails)
             found.read.extend(path for path in read if not path.startswith(_SHOWN_ANYWAY))
     return found
 
@@ -68,17 +71,18 @@ def _displaced_bundle() -> str:
     return path if path and not real_path(path).startswith(_SHOWN_ANYWAY) else ""
 
 
-def _needed_for(path: str) -> list[str]:
+def _needed_for(trail: ResolvedPath, folders: Folders) -> list[str]:
     """A setting may lead through a link that a sandbox planted, so only certificates are ever shown."""
-    if path.startswith(_SHOWN_ANYWAY):
-        return [path]
+    path, link = trail.real, planted_link(folders, trail)
     if not os.path.isdir(path):
-        _check_certificates(path)
+        _check_certificates(path, link)
         return [path]
-    files = sorted({real_path(f"{path}/{name}") for name in os.listdir(path)})
+    if path.startswith(_SHOWN_ANYWAY):  # a folder is never copied, so its masks hold
+        return [path]
+    files = [follow(f"{path}/{name}") for name in sorted(os.listdir(path))]
     for file in files:
-        _check_certificates(file)
-    return [path, *(file for file in files if os.path.dirname(file) != path)]
+        _check_certificates(file.real, link or planted_link(folders, file))
+    return [path, *sorted({file.real for file in files if os.path.dirname(file.real) != path})]
 
 
 def certificates_in(path: str) -> str:
@@ -94,12 +98,16 @@ def pem_blocks(data: bytes, ending: str) -> list[str]:
     return [match[0].decode() + "\n" for match in re.finditer(block, data)]
 
 
-def _check_certificates(path: str) -> None:
+def _check_certificates(path: str, planted: str | None) -> None:
+    """Behind a `planted` link it may be any file that quotes a certificate, such as a VPN's settings."""
     if not os.path.isfile(path):
         raise ValueError(f"{path} is not a file")
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        data = file.read(_LARGEST_BUNDLE)
+    data = read_real(path, _LARGEST_BUNDLE)
     if b"PRIVATE KEY-----" in data:
         raise ValueError(f"{path} holds a private key")
-    if b"CERTIFICATE-----" not in data or len(data) == _LARGEST_BUNDLE:
+    if b"CERTIFICATE-----" not in data:
         raise ValueError(f"{path} is not a bundle of PEM certificates")
+    if planted and re.sub(_CERTIFICATE_OR_COMMENT, b"", data).strip():
+        raise ValueError(
+            f"{planted} is a link that a sandbox could have planted, and {path} holds more than certificates"
+        )

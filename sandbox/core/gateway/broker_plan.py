@@ -42,7 +42,7 @@ def add_broker(
     if trusted or is_for_everyone:
         from sandbox.core.gateway.trust_stores import TrustStores
 
-        stores = TrustStores(plan.environment, policy.environment.set)
+        stores = TrustStores(plan.environment, policy.environment.set, folders)
         bundle = stores.for_git()
         if is_for_everyone:
             stores.for_everyone(environ)
@@ -53,7 +53,7 @@ def add_broker(
         )
     if git := plan.git:
         settings = git_plan.settings_inside(git, allowed, list(dict.fromkeys(trusted)), bundle)
-        files = {**plan.inside.files, **git_plan.files_inside(git, folders.home)}
+        files = {**plan.inside.files, **git_plan.files_inside(git, folders)}
         plan = plan._replace(inside=plan.inside._replace(files=files, git_config=settings))
     return plan
 

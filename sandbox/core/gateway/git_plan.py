@@ -7,17 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
+from sandbox.core.folders import Folders
 from sandbox.core.git.addresses import RemoteAddress, parse_remote, remote_urls, rewritten
 from sandbox.core.git.config import Entries
 from sandbox.core.git.repository import Repository
 from sandbox.core.git.signing import SigningSettings
-from sandbox.core.git.user import read_rules
 from sandbox.core.ipc.messages import LFS_STAND_IN, GitDoor
 from sandbox.core.linux.links import real_path
 from sandbox.core.policy import remotes
 from sandbox.core.policy.model import NetworkSettings, RemoteAccess, RemoteSettings
 from sandbox.core.policy.shapes import port_sides
-from sandbox.core.walls.mounts import OURS
+from sandbox.core.walls.mounts import OURS, View
+from sandbox.core.walls.user_files import read_user_file
 
 DOOR_PORT = 61000  # above the ephemeral range, and below the credentials' ports
 _SSH, _SIGNER, _SIGNERS = (f"{OURS}/git/{name}" for name in ("ssh", "sign", "allowed-signers"))
@@ -169,7 +170,7 @@ def _signing_inside(signing: SigningSettings) -> list[tuple[str, str]]:
     return config + [(key, "true") for key in signing.switches]
 
 
-def files_inside(plan: GitPlan, home: str) -> dict[str, bytes]:
+def files_inside(plan: GitPlan, folders: Folders) -> dict[str, bytes]:
     with open(f"{os.path.dirname(__file__)}/git_client.py", "rb") as source:
         # To a shell the second line is a command, and to Python a few strings.
         start = f'#!/bin/sh\n"exec" "{real_path(sys.executable)}" "-IS" "$0" "{plan.door.port}" "$@"\n'
@@ -178,8 +179,8 @@ def files_inside(plan: GitPlan, home: str) -> dict[str, bytes]:
     if plan.door.signs:
         files[_SIGNER] = program
         if signers := SigningSettings.of(plan.user).allowed_signers:
-            path = home + signers[1:] if signers.startswith("~/") else signers
-            lines = read_rules(path).splitlines(keepends=True)
+            path = folders.home + signers[1:] if signers.startswith("~/") else signers
+            lines = read_user_file(View(folders), path).splitlines(keepends=True)
             files[_SIGNERS] = b"".join(line for line in lines if b" AAAA" in line)  # public keys alone
     return files
 

@@ -107,7 +107,7 @@ def add_host_settings(plan: NetworkPlan, environ: Mapping[str, str]) -> NetworkP
     from sandbox.core.gateway.proxy_settings import Proxies
 
     # A registry's own CA setting has to pass the same checks as the host's variables.
-    found = find_authorities({**environ, **plan.environment})
+    found = find_authorities({**environ, **plan.environment}, Folders.of(environ))
     kept = {name: value for name, value in plan.environment.items() if name not in VARIABLES}
     return plan._replace(
         environment=kept | found.environment,

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sandbox.core.linux.beneath import read_file
 from sandbox.core.policy.reasons import OUTSIDE
 from sandbox.core.walls.mounts import OURS, Mount, View
+from sandbox.core.walls.user_files import read_real
 
 TRUST_FOLDER = f"{OURS}/trust"
 LARGEST_STORE = 8 << 20
@@ -14,7 +14,7 @@ LARGEST_STORE = 8 << 20
 
 class TrustStore(NamedTuple):
     name: str  # in the folder
-    original: str  # on the host, or empty
+    original: str  # a real path on the host, or empty
     covers: bool = False  # it is mounted over its original too
     is_javas: bool = False
 
@@ -47,4 +47,4 @@ def make_trust_stores(stores: Sequence[TrustStore], trust_folder: str) -> None:
     for store in stores:
         os.makedirs(trust_folder, 0o700, exist_ok=True)
         with open(f"{trust_folder}/{store.name}", "wb") as copy:
-            copy.write(read_file(store.original, LARGEST_STORE) if store.original else b"")
+            copy.write(read_real(store.original, LARGEST_STORE) if store.original else b"")

@@ -1,5 +1,6 @@
 """Rules that keep the masks of hidden files, and private folders, out of git's commits."""
 
+import contextlib
 import os
 import re
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from sandbox.core.globs import lineage, within
 from sandbox.core.linux.links import follow_partly
 from sandbox.core.policy.reasons import Reason
 from sandbox.core.walls.mounts import Mount, View
+from sandbox.core.walls.user_files import read_real
 
 # The filter answers with what the index already holds, so a mask never counts as a change.
 FILTER_SETTINGS = b"""[filter "sandbox-hidden"]
@@ -48,13 +50,16 @@ def override_attributes(
     path = f"{repository.common_dir}/info/attributes"
     if not (rules.masks and view.is_plantable(path)):
         return []
-    own, files = read_rules(path), [file.path for mask in rules.masks for file in mask.files or [mask]]
-    is_outranked = any(_may_have_a_filter(file, project, own) for file in files)
+    seen, files = read_rules(path), [file.path for mask in rules.masks for file in mask.files or [mask]]
+    is_outranked = any(_may_have_a_filter(file, project, seen) for file in files)
     if not (is_outranked or "core.attributesfile" in repository.settings(home).values):
         return []
     trail, error = follow_partly(path)
     if trail.links or error or os.path.isdir(path):
         return [f"git may commit the masks of hidden files, because {path} cannot be covered"]
+    own = b""
+    with contextlib.suppress(OSError):
+        own = read_real(path)  # `seen` may have come through a link that is gone again
     reason = Reason("read-only", "git's rules for hidden files")
     view.add(Mount(path, "data", reason, data=own + b"\n" + rules.attributes, needs_mount_point=True))
     return []

@@ -53,7 +53,7 @@ def add_grants(view: View, rules: FilesystemSettings, project: str, folders: Fol
             refuse_ours(real, name, folders)
             for link, _ in trail.links:
                 holders = [folder for folder in (project, *written) if link.startswith(folder + "/")]
-                refuse_link_out_of(holders, link, real, name)
+                refuse_link_out_of(holders or view.folders_left(link, real), link, real, name)
             if error or not lookup.exists(real):
                 if rule.origin == "flag":
                     raise SandboxError(f"{name} {why_missing(error)}")

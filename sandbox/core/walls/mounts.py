@@ -1,9 +1,11 @@
 """The file system as the sandbox will see it."""
 
+import os
 import stat
 from typing import Literal, NamedTuple
 
-from sandbox.core.globs import lineage
+from sandbox.core.folders import Folders, is_present
+from sandbox.core.globs import lineage, within
 from sandbox.core.linux.links import ResolvedPath
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 
@@ -57,8 +59,20 @@ class Mount(NamedTuple):
         return {"kind": self.kind, "path": self.path, "rule": str(self.reason)}
 
 
+def once_writable(folders: Folders, path: str) -> list[str]:
+    """Those of the path and the folders above it that some session, in any project, could write."""
+    marks = (folders.of_project, folders.of_grant)
+    return [
+        each
+        for each in lineage(path)
+        if each == folders.state or (each != "/" and any(is_present(mark(each)) for mark in marks))
+    ]
+
+
 class View:
-    def __init__(self) -> None:
+    def __init__(self, folders: Folders | None = None) -> None:
+        """With `folders`, it also knows what earlier sessions could write."""
+        self.folders = folders
         self.mounts = {"/": Mount("/", "empty", OUTSIDE, mode=0o755)}
 
     def add(self, mount: Mount) -> None:
@@ -85,8 +99,17 @@ class View:
         )
 
     def has_planted_link(self, trail: ResolvedPath) -> bool:
-        """True if a sandbox could have chosen where the path leads."""
-        return any(self.is_plantable(link) for link, _ in trail.links)
+        """True if a sandbox could have chosen where the path leads.
+
+        In a folder that only earlier sessions could write, a link counts if it leads out of that folder.
+        Toolchains are full of the other kind.
+        """
+        return any(self.is_plantable(link) or self.folders_left(link, trail.real) for link, _ in trail.links)
+
+    def folders_left(self, link: str, real: str) -> list[str]:
+        """Those that some session could write, and that hold the link but not `real`."""
+        holders = once_writable(self.folders, os.path.dirname(link)) if self.folders else ()
+        return [folder for folder in holders if not within(real, folder)]
 
     def may_be_planted(self, trail: ResolvedPath) -> bool:
         """True if a sandbox could have written a link on the way, or the file at its end."""

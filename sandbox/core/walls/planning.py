@@ -55,7 +55,7 @@ class _MountPlanner:
         self._repository = find_repository(inputs.project)
         self._git_settings = user_settings(self._home, inputs.environ)
         self._has_jujutsu = os.path.isdir(f"{inputs.project}/.jj")
-        self._view = View()
+        self._view = View(inputs.folders)
         self._environment = _environment(inputs)
         self._notes: list[str] = []
 

@@ -56,7 +56,7 @@ class Replanner:
                 for top in lineage(link)
                 if top == live.project or os.path.exists(self._folders.of_grant(top))
             ]
-            grants.refuse_link_out_of(holders, link, real, name)
+            grants.refuse_link_out_of(holders or live.view.folders_left(link, real), link, real, name)
         if (mount := live.view.at(real)).hidden:
             raise SandboxError(f"{name} is {mount.reason}, and no mask is lifted while a session runs")
         if not (os.path.isdir(real) or os.path.isfile(real)):

@@ -7,10 +7,10 @@ import stat
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import follow_if_reachable
+from sandbox.core.linux.links import follow, follow_if_reachable
 from sandbox.core.policy.reasons import OUTSIDE, Reason
 from sandbox.core.walls.mounts import OURS, Mount, View
+from sandbox.core.walls.user_files import read_user_file
 
 EMPTY_FILE = f"{OURS}/empty"
 
@@ -45,8 +45,8 @@ def add_generated(view: View, table: Mapping[str, Any], home: str) -> None:
     for folder in filter(os.path.isdir, table["owner_checked"]):
         for entry in os.scandir(folder):
             with contextlib.suppress(OSError):
-                if entry.stat().st_mode & stat.S_IROTH:
-                    files[entry.path] = read_file(entry.path, 1 << 20)
+                if entry.stat().st_mode & stat.S_IROTH and not view.has_planted_link(follow(entry.path)):
+                    files[entry.path] = read_user_file(view, entry.path)
     for path, data in files.items():
         trail = follow_if_reachable(path)
         # A mount needs a file to cover, unless the folder is one of ours.

@@ -1,16 +1,32 @@
 """Reads the user's own files, of which the sandbox gets a copy."""
 
 import contextlib
+import os
 from collections.abc import Mapping
 
+from sandbox.core.folders import Folders
 from sandbox.core.linux.beneath import folder_on_host, read_file, read_regular
-from sandbox.core.linux.links import follow, real_path
+from sandbox.core.linux.links import ResolvedPath, follow, real_path
 from sandbox.core.policy.reasons import OUTSIDE
-from sandbox.core.walls.mounts import OURS, Mount, View
+from sandbox.core.walls.mounts import OURS, Mount, View, once_writable
 
 _LARGEST_FILE = 1 << 20
 _TERMINFO_MAGIC = (b"\x1a\x01", b"\x1e\x02")
 _LARGEST_TERMINFO = 1 << 16
+
+
+def planted_link(folders: Folders, trail: ResolvedPath) -> str | None:
+    """The first link on the way that some session could have made.
+
+    Stricter than `View.has_planted_link`, since a copy of a hidden file would have no mask.
+    """
+    return next((link for link, _ in trail.links if once_writable(folders, os.path.dirname(link))), None)
+
+
+def read_real(real: str, limit: int = _LARGEST_FILE) -> bytes:
+    """Follows no link, so one that has appeared since the path was checked fails with ELOOP."""
+    with folder_on_host("/") as root:
+        return read_regular(root, real[1:], limit)
 
 
 def read_user_file(view: View, path: str) -> bytes:
@@ -19,10 +35,11 @@ def read_user_file(view: View, path: str) -> bytes:
     Say ~/.config/git/ignore is a link into the project. The sandbox can replace its target with a link to
     ~/.ssh/id_rsa, which the next launch must not copy in.
     """
-    with contextlib.suppress(OSError), folder_on_host("/") as root:
+    with contextlib.suppress(OSError):
         trail = follow(path)
-        if not (view.is_plantable(path) or view.has_planted_link(trail)):
-            return read_regular(root, trail.real[1:], _LARGEST_FILE)  # fails at a link that is newer
+        is_planted = view.has_planted_link(trail) or (view.folders and planted_link(view.folders, trail))
+        if not (is_planted or view.is_plantable(path)):
+            return read_real(trail.real)
     return b""
 
 

@@ -15,7 +15,7 @@ def find_registries(
     clients: Rules, environ: Mapping[str, str], folders: Folders, project: str | None
 ) -> Registries:
     found, by_name = Registries(), {client.text: client for client in clients}
-    host = HostSettings(environ, folders, project)
+    host = HostSettings(environ, folders, project, found.notes)
     if "pnpm" in by_name:  # it reads all of npm's settings too
         by_name.pop("npm", None)
     for name, client in by_name.items():

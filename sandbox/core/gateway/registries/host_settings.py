@@ -1,6 +1,7 @@
 """Reads a package client's settings on the host, and asks the client for its defaults."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ from sandbox.core.folders import Folders
 from sandbox.core.gateway.urls import Url
 from sandbox.core.globs import within
 from sandbox.core.linux.beneath import read_file
-from sandbox.core.linux.links import real_path
+from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.cache import remembered
+from sandbox.core.walls.user_files import planted_link, read_real
 
 _LARGEST_PROJECT_FILE = 1 << 18
+_LARGEST_OWN_FILE = 64 << 20
 
 
 class HostSettings(NamedTuple):
@@ -21,6 +24,7 @@ class HostSettings(NamedTuple):
     environ: Mapping[str, str]
     folders: Folders
     project: str | None
+    notes: list[str]  # for the launch
 
     @property
     def config_home(self) -> str:
@@ -38,12 +42,22 @@ class HostSettings(NamedTuple):
         inside = self.project and any(within(each, self.project) for each in spellings)
         return os.path.isabs(path) and not inside
 
-    def read(self, path: str) -> str:
+    def _own_file(self, path: str) -> str | None:
+        """Its real path, unless a sandbox could have chosen which file it is."""
         if not (self.is_outside_project(path) and os.path.isfile(path)):
-            return ""
+            return None
+        if not (link := planted_link(self.folders, trail := follow(path))):
+            return trail.real
+        if (
+            note := f"{path} is not read: {link} is a link that a sandbox could have planted"
+        ) not in self.notes:
+            self.notes.append(note)
+        return None
+
+    def read(self, path: str) -> str:
         try:
-            with open(path, encoding="utf-8-sig") as file:
-                return file.read()
+            data = read_real(real, _LARGEST_OWN_FILE) if (real := self._own_file(path)) else b""
+            return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
         except (OSError, UnicodeError) as error:
             raise SandboxError(f"network.registries: cannot read {path}: {error}") from None
 
@@ -56,7 +70,7 @@ class HostSettings(NamedTuple):
 
     def netrc_login(self, url: Url) -> str | None:
         path = self.environ.get("NETRC") or f"{self.folders.home}/.netrc"
-        if not (self.is_outside_project(path) and os.path.isfile(path)):
+        if not self._own_file(path):
             return None
         from sandbox.core.gateway.netrc_logins import netrc_login
 
