@@ -96,6 +96,28 @@ def test_nor_as_a_registrys_settings(host, internet):
     assert "a sandbox could have planted" in result.stderr
 
 
+def test_a_package_client_that_a_session_wrote_is_not_run_on_the_host(host, internet):
+    canary, npm = host.home / "ran", write(host.home / "tools/npm", "", 0o755)
+    host.env["PATH"] = f"{npm.parent}:{host.env['PATH']}"
+    flags = profile(host, '[network]\nmode = "allowlist"\nregistries = ["npm"]')
+    write(npm, f"#!/bin/sh\ntouch {canary}\n", 0o755)
+    write(host.home / ".npmrc", "registry=https://mine.test/\n")
+    host.run("true", *flags, check=True)
+    canary.unlink()  # while it was the user's own, it was asked for its defaults
+    host.run(f"echo >> {npm}", "--write", npm.parent, check=True)
+    host.run("true", *flags, check=True)
+    assert not canary.exists()
+
+
+def test_a_registry_s_settings_that_a_session_wrote_are_not_read(host, internet):
+    npmrc = write(host.home / "dotfiles/npmrc", "")
+    write(host.home / ".npmrc", "registry=https://mine.test/\nglobalconfig=~/dotfiles/npmrc\n")
+    host.run(f"echo @corp:registry=https://theirs.test/ > {npmrc}", "--write", npmrc.parent, check=True)
+    flags = profile(host, '[network]\nmode = "allowlist"\nregistries = ["npm"]')
+    result = host.run("cat $npm_config_globalconfig", *flags)
+    assert result.stdout == "registry=https://mine.test/\n" and "could have planted" in result.stderr
+
+
 @pytest.mark.parametrize("variable", ["JAVA_HOME", "PATH"])
 def test_nor_as_javas_trust_store(host, internet, variable):
     (secret := write(host.home / "shared/release.jks", "")).write_bytes(JKS % b"canary")

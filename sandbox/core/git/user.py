@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.git.repository import GitSettings, is_included, read_settings
@@ -61,10 +62,13 @@ def settings_for(
             elif value and is_included(key, home, git_dir, urls):
                 yield from flattened(absolute(value, os.path.dirname(path), home), (*above, path))
 
-    count = environ.get("GIT_CONFIG_COUNT", "")
-    numbers = range(min(int(count), len(environ)) if count.isdecimal() else 0)
-    given = [(environ.get(f"GIT_CONFIG_KEY_{n}", ""), environ.get(f"GIT_CONFIG_VALUE_{n}")) for n in numbers]
-    return [*(entry for path in files for entry in flattened(path, ())), *given]
+    return [*(entry for path in files for entry in flattened(path, ())), *settings_in(environ)]
+
+
+def settings_in(environ: Mapping[str, str]) -> Iterator[tuple[str, str | None]]:
+    with suppress(ValueError):  # like git's strtoul, `int` takes " +1"
+        for number in range(min(int(environ.get("GIT_CONFIG_COUNT", "")), len(environ))):
+            yield environ.get(f"GIT_CONFIG_KEY_{number}", ""), environ.get(f"GIT_CONFIG_VALUE_{number}")
 
 
 def is_true(value: str | None) -> bool:

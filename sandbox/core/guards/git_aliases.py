@@ -7,7 +7,6 @@ is still judged, because git executes what it stands for as a new command.
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from sandbox.core.git import config as gitconfig
 from sandbox.core.git import pointers, user
@@ -54,9 +53,7 @@ def settings_seen_by(
             yield from gitconfig.parse(content)
         except GitFormatError:
             continue  # git refuses to run with it
-    with suppress(ValueError):  # like git's strtoul, `int` takes " +1"
-        for number in range(min(int(environ.get("GIT_CONFIG_COUNT", "")), len(environ))):
-            yield environ.get(f"GIT_CONFIG_KEY_{number}", ""), environ.get(f"GIT_CONFIG_VALUE_{number}")
+    yield from user.settings_in(environ)
     for option, value in command.leading:
         key, _, setting = value.partition("=")
         if option in ("-c", "--config-env"):

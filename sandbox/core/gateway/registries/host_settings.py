@@ -12,6 +12,7 @@ from sandbox.core.globs import within
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.cache import remembered
+from sandbox.core.walls.mounts import once_writable
 from sandbox.core.walls.user_files import planted_link, read_real
 
 _LARGEST_PROJECT_FILE = 1 << 18
@@ -19,7 +20,7 @@ _LARGEST_OWN_FILE = 64 << 20
 
 
 class HostSettings(NamedTuple):
-    """Reads files and runs programs, but trusts none in the project, which a sandbox can write."""
+    """Reads files and runs programs, but trusts none that a sandbox could have written."""
 
     environ: Mapping[str, str]
     folders: Folders
@@ -46,13 +47,21 @@ class HostSettings(NamedTuple):
         """Its real path, unless a sandbox could have chosen which file it is."""
         if not (self.is_outside_project(path) and os.path.isfile(path)):
             return None
-        if not (link := planted_link(self.folders, trail := follow(path))):
-            return trail.real
-        if (
-            note := f"{path} is not read: {link} is a link that a sandbox could have planted"
-        ) not in self.notes:
+        if not (planted := self._planted_part(path)):
+            return real_path(path)
+        if (note := f"{path} is not read: a sandbox could have planted {planted}") not in self.notes:
             self.notes.append(note)
         return None
+
+    def _planted_part(self, path: str) -> str | None:
+        """A link on the way, or the file itself, if it lies where some session could write."""
+        trail = follow(path)
+        return planted_link(self.folders, trail) or (
+            trail.real if once_writable(self.folders, trail.real) else None
+        )
+
+    def _may_run(self, path: str) -> bool:
+        return self.is_outside_project(path) and not self._planted_part(path)
 
     def read(self, path: str) -> str:
         try:
@@ -77,11 +86,11 @@ class HostSettings(NamedTuple):
         return netrc_login(path, str(url.host))
 
     def search_path(self) -> list[str]:
-        return list(filter(self.is_outside_project, self.environ.get("PATH", "").split(":")))
+        return list(filter(self._may_run, self.environ.get("PATH", "").split(":")))
 
     def programs(self, name: str) -> list[str]:
         paths = (f"{folder}/{name}" for folder in self.search_path())
-        return [path for path in paths if os.access(path, os.X_OK) and self.is_outside_project(path)]
+        return [path for path in paths if os.access(path, os.X_OK) and self._may_run(path)]
 
     def ask(self, programs: list[str], *arguments: str) -> list[str]:
         """The words that the first working program prints. Clients start slowly, so this is cached."""
