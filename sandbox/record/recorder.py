@@ -58,6 +58,7 @@ class Recorder:
         self._plan, self._level, self._redactor, self._since_ns = plan, level, redactor, since_ns
         self._correlator, self._touched = Correlator(), Touched(folder.path)
         self._quarantine = Quarantine(plan, f"{folder.path}/quarantine", level not in _MISSED, since_ns)
+        self._private = {path for path, mount in plan.view.mounts.items() if mount.is_private_folder}
         self.has_unexplained = False
         self.last_checkpoint = 0
         self.root = os.open(f"/proc/{init_pid}/root", os.O_PATH)
@@ -143,8 +144,7 @@ class Recorder:
             from sandbox.record.tree_watch import TreeWatch
 
             self.add([Gap(_MISSED[self._level], None)])
-            private = {path for path, mount in self._plan.view.mounts.items() if mount.is_private_folder}
-            self._tree_watch = TreeWatch(self._plan.project, self.root, private)
+            self._tree_watch = TreeWatch(self._plan.project, self.root, self._private)
             self._poller.register(self._tree_watch, select.POLLIN)
         if self._level == "basic":
             self._sample()
@@ -185,6 +185,8 @@ class Recorder:
                     self.last_checkpoint = each.number
             elif each.outcome in ("done", "unconfirmed") and each.action != "read":
                 if each.area == "project":
+                    if each.actor is None and each.path in self._private:
+                        continue  # its mount point is ours, and no change to the project
                     self._touched.add(each)
                     self.has_unexplained = self.has_unexplained or each.actor is None
                 self._quarantine.consider(each)

@@ -65,6 +65,14 @@ def test_git_clean_on_the_host_lets_nothing_through(host):
     assert sorted(os.listdir(host.project)) == [".git", "README"]
 
 
+def test_a_mount_point_that_the_host_removes_is_no_change(host):
+    host.repository()
+    session = paused(host, "touch target/x; echo more >> README; read go", *TARGET)
+    host.git("clean", "-fdq")
+    session.communicate("\n")
+    assert [row["path"] for row in json.loads(host.sandbox("diff", "--all", "--json").stdout)] == ["README"]
+
+
 def test_the_mount_point_goes_with_its_last_session(host):
     first = paused(host, "read go; cat target/x", *TARGET)
     host.run("echo shared > target/x", *TARGET, check=True)

@@ -40,6 +40,17 @@ def let_git_vouch(host):
     eventually(is_younger)
 
 
+def test_the_diff_of_a_stage_does_not_revert_an_edit_made_during_the_run(host):
+    host.repository({"f": TEXT})
+    let_git_vouch(host)
+    session = paused(host, "sed -i s/a/A/ f", "", "--stage")
+    write(host.project / "f", TEXT.replace("e", "E"))
+    resume(session)
+    assert re.findall(r"^[-+]\w$", host.sandbox("diff", check=True).stdout, re.MULTILINE) == ["-a", "+A"]
+    host.sandbox("apply", "--yes", check=True)
+    assert text(host) == "AbcdE" and "+A" in host.sandbox("diff", check=True).stdout
+
+
 def test_two_stages_land_in_one_file_and_undo_loses_neither(host):
     host.repository({"f": TEXT})
     stage(host, "one", "sed -i s/a/A/ f; touch f; git status")

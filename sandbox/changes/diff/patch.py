@@ -5,7 +5,7 @@ import zlib
 from base64 import b85encode
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from hashlib import sha1
 from stat import S_IFMT, S_ISLNK
 from string import ascii_lowercase, ascii_uppercase
@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 from sandbox.changes.diff import lines
 from sandbox.changes.diff.review import HIDDEN, SessionReview
+from sandbox.changes.diff.stage_bases import StageBases
+from sandbox.changes.stage import stages
 from sandbox.changes.timeline.timeline import CheckpointSpan
 from sandbox.changes.versions.file_slice import Content
 from sandbox.changes.versions.ledger import LedgerEntry
 from sandbox.changes.versions.state import FileState, is_file, same_content
+from sandbox.changes.versions.tree import is_outside
 from sandbox.record.rows import Change
 from sandbox.record.sessions import SessionFolder
 
@@ -75,10 +78,26 @@ class Patcher:
                 )
             return
         with ExitStack() as opened:
-            old = self._side(origin.path, before, origin.unsaved, opened)
+            old = self._staged_base(origin) or self._side(origin.path, before, origin.unsaved, opened)
             new = self._side(entry.path, after, None, opened)
             if before or after:
                 yield from patch_between(old, new, self._binary)
+
+    def _staged_base(self, entry: LedgerEntry) -> GitBlob | None:
+        """Against a file that the user edited during the run, a stage would seem to revert that edit."""
+        if entry.owner != "both" or not is_file(entry.before) or is_outside(entry.path) or not self._bases:
+            return None
+        base = self._bases.of(entry.path, as_at_its_end=True)
+        return base and GitBlob(entry.path, _file_mode(base.mode), base.data)
+
+    @cached_property
+    def _bases(self) -> StageBases | None:
+        """They go with the stage."""
+        review = self._review
+        if not (review.info.stage and (stage := stages.stage_of(review.folder, review.info.stage)).exists()):
+            return None
+        review.close_with((bases := StageBases(review, stage)).close)
+        return bases
 
     def _side(self, path: str, state: FileState | None, unsaved: str | None, opened: ExitStack) -> GitBlob:
         if state is None or not is_file(state):
@@ -149,8 +168,12 @@ def file_patches(folder: SessionFolder) -> Iterator[tuple[Change, str]]:
 
 def git_mode(state: FileState | None) -> int:
     if state and is_file(state):
-        return 0o100755 if state.mode & 0o100 else 0o100644
+        return _file_mode(state.mode)
     return 0o120000 if state and S_ISLNK(state.mode) else 0
+
+
+def _file_mode(mode: int) -> int:
+    return 0o100755 if mode & 0o100 else 0o100644
 
 
 def _header(old: GitBlob, new: GitBlob, same_bytes: bool) -> Iterator[bytes]:

@@ -142,6 +142,9 @@ class SessionReview:
         except BlockingIOError:
             raise SandboxError(f"another undo or apply of session {self.folder.id} is under way") from None
 
+    def close_with(self, close: Callable[[], object]) -> None:
+        self._exits.callback(close)
+
     def hold(self, lock: str) -> None:
         self._exits.callback(os.close, locks.hold(lock))
 

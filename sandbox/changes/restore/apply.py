@@ -7,8 +7,8 @@ from functools import partial
 from stat import S_ISCHR, S_ISLNK
 
 from sandbox.changes.diff.review import BARRED, HIDDEN, SessionReview, with_companions
+from sandbox.changes.diff.stage_bases import StageBases, has_landed
 from sandbox.changes.restore import runner
-from sandbox.changes.restore.bases import StageBases, has_landed
 from sandbox.changes.restore.plan import RestorePlan, RestoreRefusal, RestoreRequest
 from sandbox.changes.restore.three_way import merge_with_project
 from sandbox.changes.restore.units import plan_whole

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sandbox.changes.diff import lines
 from sandbox.changes.diff.merging import merge
-from sandbox.changes.restore.bases import MergeSide, StageBases, side_of
+from sandbox.changes.diff.stage_bases import MergeSide, StageBases, side_of
 from sandbox.changes.restore.draft import RestoreDraft, composed
 from sandbox.changes.restore.plan import CHANGED_SINCE, RestoreRequest, is_as_expected
 from sandbox.changes.restore.repositories import named_repository

@@ -62,9 +62,10 @@ class StageBases(ExitStack):
         super().__init__()
         self._review, self._stage = review, stage
 
-    def of(self, path: str) -> MergeSide | None:
+    def of(self, path: str, as_at_its_end: bool = False) -> MergeSide | None:
+        """`as_at_its_end` leaves out what was applied from the reviewed run itself."""
         touching = [(run, run.entries[path]) for run in self._runs if path in run.entries]
-        for run, entry in reversed(touching):
+        for run, entry in reversed(touching[:-1] if as_at_its_end else touching):
             if has_landed(entry, run.written.get(path)):
                 return side_of(entry.after, run.contents)
         run, entry = touching[0]
