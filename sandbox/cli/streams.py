@@ -16,7 +16,7 @@ class _StandardOutput(io.FileIO):
         except OSError as error:
             point_at_nothing(1)  # what is still buffered must not fail again at exit
             if isinstance(error, BrokenPipeError):
-                raise
+                raise BrokenPipeError from None  # with no errno, or typer would make it status 1
             raise _unwritable(error) from None
 
 

@@ -8,8 +8,13 @@ from contextlib import closing
 import pytest
 
 from sandbox.changes.diff.following import CheckpointFollower
+from sandbox.changes.diff.net_changes import NetChanges
+from sandbox.changes.timeline.journal import Step
 from sandbox.changes.timeline.resting import resting_since
 from sandbox.changes.timeline.timeline import Timeline
+from sandbox.changes.versions.contents import ContentFinder
+from sandbox.changes.versions.state import FileState
+from sandbox.changes.versions.tree import FileTree
 from tests.review.driven import DrivenSession
 from tests.review.played import PlayedSession, run_undo
 from tests.review.trees import snapshot
@@ -184,3 +189,22 @@ def test_an_edit_just_after_a_resting_session_was_killed_is_the_users(host):
     append(host.project / "both", "mine\n")
     assert session.api.rewind(0) == {"both": OUTSIDE}
     assert [(host.project / name).read_text() for name in ("both", "own")] == ["old\nagent\nmine\n", "old\n"]
+
+
+@pytest.mark.parametrize("seen_as", ["create", "write"])
+def test_the_users_new_file_is_not_taken_for_a_hard_link_whose_inode_it_got(host, seen_as):
+    session = PlayedSession(host)
+    mine = host.project / "mine"
+
+    def is_born_later():
+        mine.unlink(missing_ok=True)
+        return write(mine, "mine\n").stat().st_mtime > session.info.started
+
+    eventually(is_born_later)
+    removed = FileState(0o100644, 3, 0, mine.stat().st_ino, 2, 0, 0, "o1")
+    with FileTree(str(host.project)) as project, ContentFinder(session.end(), project, None) as contents:
+        changes = NetChanges(
+            Timeline(session.folder), [Step(b"gone", removed, None)], project, contents, True
+        )
+        owners = {entry.path: entry.owner for entry in changes.entries([(seen_as, "mine")])}
+    assert owners == {"gone": "session", "mine": "unknown"}

@@ -187,7 +187,8 @@ class NetChanges:
             return None
         self._listed.add(path)
         now = look(self._project, path)
-        if now and is_file(now) and now.inode in self._linked:  # it changed through another of its names
+        is_linked = now and is_file(now) and now.inode in self._linked
+        if now and is_linked and unexplained.may_be_another_name(action, path, self._project, self._began):
             before, process = self._linked[now.inode]
             return LedgerEntry(path, before, self._through_link(now), process=process)
         if now is None and any(map(self._was_replaced, parents(path))):

@@ -35,7 +35,7 @@ class JournalScan:
         self._files: SpillMap[int, _OriginalFile] = SpillMap(folder.path, _OriginalFile)  # by inode
         self._saves: SpillMap[bytes, SaveAttempt] = SpillMap(folder.path, SaveAttempt)  # by content id
         self._listed: SpillMap[bytes, bool] = SpillMap(folder.path, bool)
-        self._session_path = folder.path
+        self._session_path, self._began = folder.path, folder.info().started * 1e9
         self.spent = 0  # of the budget
         for record in journal.read(f"{folder.path}/journal"):
             if isinstance(record, FirstTouch):
@@ -209,7 +209,13 @@ class JournalScan:
         self._listed.put(os.fsencode(path), True)
         now = self._state(path)
         first = self._files.get(now.inode) if now else None
-        if now and first and first.state.links > 1:
+        is_linked = first and first.state.links > 1
+        if (
+            now
+            and first
+            and is_linked
+            and unexplained.may_be_another_name(action, path, self._project, self._began)
+        ):
             return LedgerEntry(path, self._as_saved(first.state), self._named(path, now))
         if now is None and any(self._was_replaced(parent) for parent in parents(path)):
             return None
