@@ -42,7 +42,7 @@ IN_MEMORY = "/run/lock"  # covered by a tmpfs, in the benchmark's own mount name
 
 # Name: the function, and its default number of runs.
 TABLE = {
-    "startup": (startup.startup, 11),
+    "startup": (startup.startup, 31),
     "big-project": (startup.big_project, 7),
     "processes": (work.processes, 11),
     "commit": (work.commit, 11),
