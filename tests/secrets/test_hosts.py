@@ -312,3 +312,17 @@ def test_a_bad_credential_is_refused(host, setting, message):
 
 def test_a_credential_with_no_secret_is_pointed_out(host):
     assert "TOKEN is not set, so api.test gets no credential" in host.run("true", *credential(host)).stderr
+
+
+@pytest.mark.parametrize("way", ["file", "link"])
+def test_a_bundle_that_a_session_could_choose_vouches_for_no_upstream(host, api, internet, way):
+    script, flags = f"{CURL} {URL}/", credential(host)
+    assert host.run(script, *flags).stdout == "hello from api.test\n"
+    api.requests.clear()
+    make = "cat $SSL_CERT_FILE > ca.pem" if way == "file" else f"ln -s {internet.bundle} ca.pem"
+    host.run(make, "--net", "open", check=True)
+    host.env |= dict.fromkeys(internet.env, str(host.project / "ca.pem"))
+    assert host.outside("curl", "-sS", f"{URL}/").stdout == "hello from api.test\n"
+    result = host.run(script, *flags)
+    assert "is not trusted" in result.stdout and logins(api) == [None]
+    assert f"the broker does not trust {host.project}/ca.pem" in result.stderr

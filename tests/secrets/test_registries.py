@@ -133,6 +133,17 @@ def test_npm_trusts_the_authority_that_it_trusts_on_the_host(host, internet):
     installs_as_on_the_host(host, site, INSTALL["npm"], flags)
 
 
+def test_no_login_goes_to_a_server_that_only_the_projects_bundle_vouches_for(host, internet):
+    site = private_registry(internet, "corp.test", authority := trustme.CA())
+    bundle = write(host.project / "corp.pem", authority.cert_pem.bytes().decode())
+    flags = set_up(host, "npm", {"~/.npmrc": f"{SCOPE}{TOKEN}cafile={bundle}\n"})
+    host.outside("sh", "-c", f"CI=1 {INSTALL['npm']} && rm -rf out node_modules", check=True)
+    site.requests.clear()
+    result = host.run(f"CI=1 {INSTALL['npm']}", *flags)
+    assert result.returncode and not site.requests
+    assert f"the broker does not trust {bundle}" in result.stderr
+
+
 def test_the_global_npmrc_is_the_one_that_this_npm_reads(host, internet):
     site = private_registry(internet, "corp.test")
     write(host.home / "prefix/etc/npmrc", SCOPE)

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from sandbox.core.folders import Folders
+from sandbox.core.globs import within
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import ResolvedPath, follow, real_path
-from sandbox.core.walls.user_files import planted_link, read_real
+from sandbox.core.walls.user_files import planted_link, planted_part, read_real
 
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO")
 # The broker trusts these. The others belong to one tool each, and the broker ignores them.
-GENERAL_VARIABLES = (
+_GENERAL_VARIABLES = (
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "NIX_SSL_CERT_FILE",
@@ -21,7 +22,7 @@ GENERAL_VARIABLES = (
     "NODE_EXTRA_CA_CERTS",
 )
 VARIABLES = (
-    *GENERAL_VARIABLES,
+    *_GENERAL_VARIABLES,
     "GIT_SSL_CAINFO",
     "GIT_SSL_CAPATH",
     "AWS_CA_BUNDLE",
@@ -44,11 +45,12 @@ _CERTIFICATE_OR_COMMENT = rb"(?m)^#.*|-----BEGIN CERTIFICATE-----[\s\w+/=]*+----
 class Authorities(NamedTuple):
     environment: dict[str, str]
     read: list[str]
+    trusted: list[str]  # by the broker
     notes: list[str]
 
 
-def find_authorities(environ: Mapping[str, str], folders: Folders) -> Authorities:
-    found = Authorities({}, [], [])
+def find_authorities(environ: Mapping[str, str], folders: Folders, project: str | None = None) -> Authorities:
+    found = Authorities({}, [], [], [])
     settings = dict.fromkeys(_BUNDLE_VARIABLES, "" if "SSL_CERT_FILE" in environ else _displaced_bundle())
     settings |= {variable: environ[variable] for variable in VARIABLES if variable in environ}
     for variable, value in settings.items():
@@ -57,6 +59,10 @@ def find_authorities(environ: Mapping[str, str], folders: Folders) -> Authoritie
         try:
             trails = [follow(path) for path in value.split(":")]
             read = [needed for trail in trails for needed in _needed_for(trail, folders)]
+            general = trails if variable in _GENERAL_VARIABLES else []
+            found.trusted.extend(
+                each.real for each in general if may_vouch(each, folders, project, found.notes)
+            )
         except (OSError, ValueError) as error:
             found.notes.append(f"{variable} is not passed in: {error}")
         else:
@@ -83,6 +89,18 @@ def _needed_for(trail: ResolvedPath, folders: Folders) -> list[str]:
     for file in files:
         _check_certificates(file.real, link or planted_link(folders, file))
     return [path, *sorted({file.real for file in files if os.path.dirname(file.real) != path})]
+
+
+def may_vouch(bundle: ResolvedPath, folders: Folders, project: str | None, notes: list[str]) -> bool:
+    """Whoever writes a file or folder that the broker trusts chooses where a key may go. Raises OSError."""
+    trails, path = [bundle], bundle.real
+    if os.path.isdir(path) and not path.startswith(_SHOWN_ANYWAY):
+        trails += [follow(f"{path}/{name}") for name in os.listdir(path)]
+    for trail in trails:
+        if part := planted_part(folders, trail) or (project and within(trail.real, project) and trail.real):
+            notes.append(f"the broker does not trust {part}, which a sandbox could write; keep it elsewhere")
+            return False
+    return True
 
 
 def certificates_in(path: str) -> str:

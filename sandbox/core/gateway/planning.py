@@ -32,7 +32,7 @@ def plan_network(
         plan = _add_credentials(plan, policy, {**environ, **policy.environment.set}, folders)
     plan.check_ports()
     if plan.can_grant_hosts:
-        plan = add_host_settings(plan._replace(sign_ins=sign_ins), environ)
+        plan = add_host_settings(plan._replace(sign_ins=sign_ins), environ, project)
     with_hosts = [each for each in plan.brokered if each.hosts]
     has_remotes = not network.switched_off and bool(
         policy.git.remotes or policy.git.push or _has_remotes(project, folders)
@@ -102,17 +102,17 @@ def _add_credentials(
     return plan._replace(brokered=brokered, environment=plan.environment | variables)
 
 
-def add_host_settings(plan: NetworkPlan, environ: Mapping[str, str]) -> NetworkPlan:
-    from sandbox.core.gateway.authorities import GENERAL_VARIABLES, VARIABLES, find_authorities
+def add_host_settings(plan: NetworkPlan, environ: Mapping[str, str], project: str | None) -> NetworkPlan:
+    from sandbox.core.gateway.authorities import VARIABLES, find_authorities
     from sandbox.core.gateway.proxy_settings import Proxies
 
     # A registry's own CA setting has to pass the same checks as the host's variables.
-    found = find_authorities({**environ, **plan.environment}, Folders.of(environ))
+    found = find_authorities({**environ, **plan.environment}, Folders.of(environ), project)
     kept = {name: value for name, value in plan.environment.items() if name not in VARIABLES}
     return plan._replace(
         environment=kept | found.environment,
         read=tuple(dict.fromkeys(found.read)),
-        authorities=tuple(dict.fromkeys(filter(None, map(found.environment.get, GENERAL_VARIABLES)))),
+        authorities=tuple(dict.fromkeys(found.trusted)),
         proxies=Proxies.of(environ),
-        notes=(*plan.notes, *found.notes),
+        notes=tuple(dict.fromkeys((*plan.notes, *found.notes))),
     )

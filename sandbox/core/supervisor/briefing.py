@@ -102,9 +102,9 @@ class Briefing:
 
         Raises SandboxError.
         """
-        network = self._launch.network
+        launch, network = self._launch, self._launch.network
         is_unread = not (network.needs_gateway or network.network.switched_off)
-        return add_host_settings(network, self._launch.environ) if is_unread else network
+        return add_host_settings(network, launch.environ, launch.mounts.project) if is_unread else network
 
     def for_gateway(self, network: NetworkPlan, has_open_door: bool) -> GatewayStart:
         """It writes no file, and reads only what finds names and checks certificates."""
@@ -112,7 +112,7 @@ class Briefing:
 
         # A network manager replaces the file that this link leads to.
         resolver = os.path.dirname(real_path_so_far("/etc/resolv.conf"))
-        certificates = [*network.read, *(path for paths in network.authorities for path in paths.split(":"))]
+        certificates = [*network.read, *network.authorities]
         readable = [*self._own_code(), *self._table["read"]["gateway"], resolver, "/etc/hosts", *certificates]
         readable += [os.path.dirname(network.sign_ins.vault)] if network.sign_ins else []
         paths = [(path, READ) for path in readable]

@@ -23,6 +23,11 @@ def planted_link(folders: Folders, trail: ResolvedPath) -> str | None:
     return next((link for link, _ in trail.links if once_writable(folders, os.path.dirname(link))), None)
 
 
+def planted_part(folders: Folders, trail: ResolvedPath) -> str | None:
+    """A link on the way, or the file itself, if it lies where some session could write."""
+    return planted_link(folders, trail) or (trail.real if once_writable(folders, trail.real) else None)
+
+
 def read_real(real: str, limit: int = _LARGEST_FILE) -> bytes:
     """Follows no link, so one that has appeared since the path was checked fails with ELOOP."""
     with folder_on_host("/") as root:

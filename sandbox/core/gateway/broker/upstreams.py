@@ -168,7 +168,7 @@ class Upstreams:
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in curl, it need not be a root
         else:
             context.load_default_certs()
-            for path in (path for paths in self._authorities for path in paths.split(":")):
+            for path in self._authorities:
                 with suppress(OSError):  # A bundle that cannot be read vouches for nobody.
                     if os.path.isdir(path):
                         context.load_verify_locations(capath=path)

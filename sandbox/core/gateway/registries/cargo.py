@@ -8,7 +8,7 @@ from contextlib import suppress
 import tomlkit
 
 from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
-from sandbox.core.gateway.registries.found import Registries, trust_of, without_login
+from sandbox.core.gateway.registries.found import Registries, without_login
 from sandbox.core.gateway.registries.host_settings import HostSettings
 from sandbox.core.gateway.registries.toml_files import (
     TomlTable,
@@ -93,7 +93,7 @@ class _Cargo:
                 address = text.removeprefix(_SPARSE)
                 if text.startswith(_SPARSE) and (token := self._take_token(name)):
                     found.add_projects_login(
-                        self._client, path, address, token, trust_of(self.bundle), "index"
+                        self._client, path, address, token, self._host.trust_of(self.bundle), "index"
                     )
                 else:
                     found.note_unopened(path, address)
@@ -115,7 +115,9 @@ class _Cargo:
             url = self._found.parse(self._client, address)
             self._found.allow(self._client, url)
             if token:
-                self._found.add_login(self._client, url, token, trust_of(self.bundle), index="index")
+                self._found.add_login(
+                    self._client, url, token, self._host.trust_of(self.bundle), index="index"
+                )
 
 
 def _upper(name: str) -> str:

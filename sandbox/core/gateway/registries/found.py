@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.authorities import certificates_in
 from sandbox.core.gateway.urls import Url, parse_url
 from sandbox.core.ipc.messages import RegistryLogin, TlsTrust
 from sandbox.core.policy.hosts import join_port, parse_host_rule
@@ -14,13 +13,6 @@ from sandbox.core.policy.model import Rule
 def without_login(text: str) -> str:
     """For a setting that holds one URL or several."""
     return " ".join(re.sub(r"(?<=://)[^/]*@", "", word, count=1) for word in text.split())
-
-
-def trust_of(bundle: str | None, verifies: bool = True) -> TlsTrust:
-    """A bundle that cannot be used is not passed in either, and the launch says so."""
-    with suppress(OSError, ValueError):
-        return TlsTrust(certificates_in(bundle) if bundle else "", verifies)
-    return TlsTrust("", verifies)
 
 
 class Registries:

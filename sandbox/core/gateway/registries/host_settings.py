@@ -3,17 +3,19 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from sandbox.core.errors import SandboxError
 from sandbox.core.folders import Folders
+from sandbox.core.gateway.authorities import certificates_in, may_vouch
 from sandbox.core.gateway.urls import Url
 from sandbox.core.globs import within
+from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.linux.beneath import read_file
 from sandbox.core.linux.links import follow, real_path
 from sandbox.core.policy.cache import remembered
-from sandbox.core.walls.mounts import once_writable
-from sandbox.core.walls.user_files import planted_link, read_real
+from sandbox.core.walls.user_files import planted_part, read_real
 
 _LARGEST_PROJECT_FILE = 1 << 18
 _LARGEST_OWN_FILE = 64 << 20
@@ -47,21 +49,14 @@ class HostSettings(NamedTuple):
         """Its real path, unless a sandbox could have chosen which file it is."""
         if not (self.is_outside_project(path) and os.path.isfile(path)):
             return None
-        if not (planted := self._planted_part(path)):
+        if not (planted := planted_part(self.folders, follow(path))):
             return real_path(path)
         if (note := f"{path} is not read: a sandbox could have planted {planted}") not in self.notes:
             self.notes.append(note)
         return None
 
-    def _planted_part(self, path: str) -> str | None:
-        """A link on the way, or the file itself, if it lies where some session could write."""
-        trail = follow(path)
-        return planted_link(self.folders, trail) or (
-            trail.real if once_writable(self.folders, trail.real) else None
-        )
-
     def _may_run(self, path: str) -> bool:
-        return self.is_outside_project(path) and not self._planted_part(path)
+        return self.is_outside_project(path) and not planted_part(self.folders, follow(path))
 
     def read(self, path: str) -> str:
         try:
@@ -84,6 +79,13 @@ class HostSettings(NamedTuple):
         from sandbox.core.gateway.netrc_logins import netrc_login
 
         return netrc_login(path, str(url.host))
+
+    def trust_of(self, bundle: str | None, verifies: bool = True) -> TlsTrust:
+        """A bundle that cannot be used is not passed in either, and the launch says so."""
+        with suppress(OSError, ValueError):
+            if bundle and may_vouch(follow(bundle), self.folders, self.project, self.notes):
+                return TlsTrust(certificates_in(bundle), verifies)
+        return TlsTrust("", verifies)
 
     def search_path(self) -> list[str]:
         return list(filter(self._may_run, self.environ.get("PATH", "").split(":")))

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 
 from sandbox.core.gateway.broker.masking import STAND_IN_ENDING
-from sandbox.core.gateway.registries.found import Registries, trust_of
+from sandbox.core.gateway.registries.found import Registries
 from sandbox.core.gateway.registries.host_settings import HostSettings
 from sandbox.core.gateway.urls import Url, basic_auth, parse_url
 from sandbox.core.policy.model import Rule
@@ -25,7 +25,7 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
         users = _parsed(host, host.read(f"{host.config_home}/pnpm/rc")) | users
     installations = _parsed(host, host.read(_global_file(host, users | variables)))
     settings = installations | users | variables
-    trust = trust_of(settings.get("cafile"), settings.get("strict-ssl") != "false")
+    trust = host.trust_of(settings.get("cafile"), settings.get("strict-ssl") != "false")
     logins = _logins(settings)
 
     carried = {key: value for key, value in installations.items() if not re.fullmatch(_SECRET, key)}

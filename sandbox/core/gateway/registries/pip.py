@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.registries.found import Registries, trust_of, without_login
+from sandbox.core.gateway.registries.found import Registries, without_login
 from sandbox.core.gateway.registries.host_settings import HostSettings
 from sandbox.core.gateway.urls import basic_auth, parse_url
 from sandbox.core.ipc.messages import TlsTrust
@@ -79,10 +79,10 @@ def add(client: Rule, host: HostSettings, found: Registries) -> None:
             found.notes.append("no registry for pip: it is not installed, and no index is set")
     bundle, unverified = final.get("cert"), final.get("trusted-host", "").split()
     for text in _indexes_of(final):
-        add_index(client, host, found, text, trust_of(bundle, not is_exempt(text, unverified)))
+        add_index(client, host, found, text, host.trust_of(bundle, not is_exempt(text, unverified)))
     for path in _in_the_project(host):
         for text in _indexes_in(host, path):
-            add_projects_index(client, host, found, path, text, trust_of(bundle))
+            add_projects_index(client, host, found, path, text, host.trust_of(bundle))
 
     if text := _as_ini(users):  # `pip config set` writes the newer file, which outranks this older one
         found.files[f"{host.folders.home}/.pip/pip.conf"] = text
