@@ -67,6 +67,12 @@ def test_only_what_is_owed_is_sent_unless_a_session_is_named(host, collector):
     assert "no session 'absent'" in host.sandbox("export", "absent", refused=True).stderr
 
 
+def test_a_failure_names_the_collector(host, collector):
+    collector.first(Answer(401))
+    result = host.sandbox("export", with_writes(host, 1).id)
+    assert result.returncode == 1 and "sent 0 events to http://127.0.0.1" in result.stdout
+
+
 def test_a_named_session_that_could_not_be_sent_is_owed_from_then_on(host, collector):
     recording = with_writes(host, 1)
     collector.first(Answer(401))

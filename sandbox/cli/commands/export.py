@@ -54,8 +54,8 @@ def export(
 
 def _described(result: "ExportResult") -> str:
     parts = [f"sent {plural(result['sent'], 'event')}"]
-    if result["sent"] or not result["error"]:
-        parts[0] += f" to {result['endpoint']}"
+    if (endpoint := result["endpoint"]) and endpoint not in (result["error"] or ""):
+        parts[0] += f" to {endpoint}"
     if result["unsent"]:
         parts.append(f"{result['unsent']:,} still to send")
     if result["refused"]:
