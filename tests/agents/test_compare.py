@@ -141,3 +141,11 @@ def test_the_page_and_the_table_keep_hostile_text_inert(host):
         assert "check failed" in page.inner_text("#results")
         assert f"{markup}/SKILL.md" in page.inner_text("#context")
         assert f"+{markup}" in page.inner_text("#agent-1")
+
+
+def test_the_page_offers_to_keep_only_what_changed_a_file(host):
+    add_agent(host, "busy", "echo 42 > answer")
+    add_agent(host, "idle", "exit 1")
+    host.sandbox("compare", *agents("busy", "idle"), "--check", "true", "--html", host.root / "page", "x")
+    _, busy, idle = (host.root / "page").read_text().split('<section id="agent-')
+    assert "sandbox apply" in busy and "sandbox apply" not in idle and "sandbox report" in idle
