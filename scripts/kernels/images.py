@@ -29,7 +29,7 @@ _PACKAGES = """
     ncurses-base netbase procps sed tar util-linux
     bubblewrap git libseccomp2 python3 python3-venv
     busybox-static ca-certificates chromium curl g++ gdb iproute2 make nodejs openssh-client
-    npm socat strace tmux zsh
+    npm openssh-server socat strace tmux zsh
 """.split()  # noqa: SIM905
 _ALTERNATIVES = {"awk": "mawk", "cc": "gcc", "c++": "g++", "which": "which.debianutils"}
 _FILES = {

@@ -8,6 +8,8 @@ from tests.review.trees import snapshot
 from tests.support.host import eventually
 from tests.support.version_control import use_recent_tools
 
+pytestmark = pytest.mark.fetched_tools
+
 
 class Agent:
     """A session in a worktree of its own, which runs one line of shell at a time."""
