@@ -52,6 +52,9 @@ def test_it_passes(query):
         "{ ...F } fragment F on Query { ...F }",
         "{ viewer " + "{ a " * 3000 + "}" * 3001,
         "not GraphQL",
+        "mutation { }",
+        "{ ... on Query { } }",
+        f"{{ {HERE} {{ }} }}",
     ],
     ids=lambda query: query[:60],
 )

@@ -167,6 +167,8 @@ def _read(body: bytes) -> tuple[str, list[_SelectedField]]:
 
     def below(selections: ast.SelectionSetNode, above: _SelectedField) -> Iterator[_SelectedField]:
         nonlocal room
+        if not selections.selections:  # our parser lets it pass, and a server's may read it otherwise
+            raise _UnreadableError
         for node in selections.selections:
             if (room := room - 1) < 0:
                 raise _UnreadableError
