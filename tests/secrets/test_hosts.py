@@ -326,3 +326,12 @@ def test_a_bundle_that_a_session_could_choose_vouches_for_no_upstream(host, api,
     result = host.run(script, *flags)
     assert "is not trusted" in result.stdout and logins(api) == [None]
     assert f"the broker does not trust {host.project}/ca.pem" in result.stderr
+
+
+def test_a_folder_of_certificates_is_not_trusted_once_it_leads_into_the_project(host, internet):
+    (folder := host.home / "certificates").mkdir()
+    (folder / "one.pem").symlink_to(internet.bundle)
+    host.env["SSL_CERT_DIR"], line = str(folder), f"certificates from {folder}"
+    assert line in host.sandbox("explain", "--net", "open", check=True).stdout
+    (folder / "two.pem").symlink_to(write(host.project / "ca.pem", internet.bundle.read_text()))
+    assert line not in host.sandbox("explain", "--net", "open", check=True).stdout

@@ -341,3 +341,13 @@ def test_a_lookup_and_the_door_each_get_their_socket(host, forge):
 def test_with_no_helper_one_line_says_what_is_missing(host, forge):
     host.git("config", "--global", "--unset", "credential.helper")
     assert "a credential helper in your global git config" in said(host.run("git fetch origin", *ORIGIN))[0]
+
+
+def test_no_login_goes_to_a_server_that_only_another_projects_bundle_vouches_for(host, forge):
+    other = write(host.home / "other/ca.pem", (host.home / "private/forge.pem").read_text()).parent
+    host.git("config", "--global", "http.https://git.test.sslCAInfo", other / "ca.pem")
+    host.run("git fetch origin", *ORIGIN, check=True)
+    host.sandbox("run", "true", cwd=other, check=True)
+    forge.site.requests.clear()
+    result = host.run("git fetch origin", *ORIGIN)
+    assert f"the broker does not trust {other}/ca.pem" in result.stderr and not forge.site.requests

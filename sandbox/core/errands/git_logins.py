@@ -5,7 +5,7 @@ import re
 
 from sandbox.core.errands.programs import HostPrograms, ProgramResult
 from sandbox.core.errors import SandboxError
-from sandbox.core.gateway.authorities import certificates_in, pem_blocks
+from sandbox.core.gateway.authorities import certificates_in, may_vouch, pem_blocks
 from sandbox.core.gateway.netrc_logins import netrc_login
 from sandbox.core.gateway.urls import parse_url
 from sandbox.core.git.addresses import RemoteAddress
@@ -14,6 +14,7 @@ from sandbox.core.git.user import is_true
 from sandbox.core.ipc.errands import FetchedSecret, HttpSettings
 from sandbox.core.ipc.messages import TlsTrust
 from sandbox.core.linux.beneath import read_file
+from sandbox.core.linux.links import follow
 
 _VARIABLES = {
     "sslcainfo": "GIT_SSL_CAINFO",
@@ -76,7 +77,7 @@ def read_http_settings(programs: HostPrograms, user: Entries, url: str) -> HttpS
     paths = {key: programs.expanded(path, f"http.{key}") for key, path in named.items() if path}
     try:
         authorities = "".join(
-            certificates_in(paths[key]) for key in ("sslcainfo", "sslcapath") if key in paths
+            _authorities(programs, paths[key]) for key in ("sslcainfo", "sslcapath") if key in paths
         )
         certificate = certificates_in(paths["sslcert"]) if "sslcert" in paths else ""
         key_file = read_file(paths.get("sslkey") or paths["sslcert"], 1 << 16) if certificate else b""
@@ -89,6 +90,14 @@ def read_http_settings(programs: HostPrograms, user: Entries, url: str) -> HttpS
     return HttpSettings(
         trust, list(filter(None, [given.get("extraheader")])), _proxy(given.get("proxy") or "")
     )
+
+
+def _authorities(programs: HostPrograms, path: str) -> str:
+    """`path` is outside this project already, but may lie in another."""
+    reasons: list[str] = []
+    if not may_vouch(follow(path), programs.folders, None, reasons):
+        raise SandboxError(reasons[0])
+    return certificates_in(path)
 
 
 def _proxy(text: str) -> str:

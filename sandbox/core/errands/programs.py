@@ -37,7 +37,7 @@ class ProgramResult(NamedTuple):
 
 class HostPrograms:
     def __init__(self, view: View, folders: Folders, environ: Mapping[str, str], seconds: float) -> None:
-        self._view, self._folders, self._seconds = view, folders, seconds
+        self._view, self.folders, self._seconds = view, folders, seconds
         self.home = folders.home
         self.environ = {
             name: kept
@@ -58,13 +58,13 @@ class HostPrograms:
         trail = follow_partly(path)[0]
         return any(
             self._view.is_plantable(each)
-            or any(os.path.exists(self._folders.of_grant(top)) for top in lineage(each))
+            or any(os.path.exists(self.folders.of_grant(top)) for top in lineage(each))
             for each in (trail.real, *(link for link, _ in trail.links))
         )
 
     def scratch(self) -> str:
         """A folder that no sandbox sees."""
-        return self._folders.made("scratch")
+        return self.folders.made("scratch")
 
     def check_paths_in(self, text: str, what: str) -> None:
         for path in paths_named_in(text, self.home):
