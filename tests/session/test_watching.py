@@ -227,6 +227,17 @@ def test_each_event_is_read_once_and_an_ended_session_not_at_all(host, start, mo
     assert [(each.name, each.ending) for each in watched.listed] == [("busy", "ended (stopped)")]
 
 
+@pytest.mark.parametrize("flags", [[], ["--stage"]])
+def test_a_file_moved_to_a_free_name_is_new_and_one_moved_over_another_is_an_edit(host, flags):
+    host.repository({"old": "", "edited": ""})
+    host.run("mv old renamed; echo > t; mv t edited; echo > t; mv t made", *flags, check=True)
+    seen = activity.LiveActivity(Info("id", str(host.project), ["sh"], 0))
+    for event in host.events(kind="file"):
+        seen.add(event)
+    marks = {name: touch.mark for name, touch in seen.paths.items()}
+    assert marks == {"old": "-", "renamed": "+", "edited": "~", "made": "+"}
+
+
 def test_an_agent_is_doing_its_prompt_or_its_model_s_command():
     seen = activity.LiveActivity(Info("id", "/app", ["agent"], 0, agent="agent"))
     doing = []

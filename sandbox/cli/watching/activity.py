@@ -25,10 +25,10 @@ class LiveActivity:
         self.prompt = self.command = ""
         self.paths: dict[str, PathTouch] = {}  # in the project, the latest last; a moved folder ends with "/"
         self.held: set[str] = set()
-        self._has_more_paths, self._knows_writers = False, info.observe in PAUSING_FILE_CALLS
+        self._has_more_paths, self._sees_calls = False, info.observe in PAUSING_FILE_CALLS
         self._project = info.project.rstrip("/") + "/"
         # Most of what an agent executes is its own housekeeping. Its checkpoints name the model's commands.
-        self._goes_by_execs = not info.agent or info.observe not in PAUSING_FILE_CALLS
+        self._goes_by_execs = not (info.agent and self._sees_calls)
 
     @property
     def doing(self) -> str:
@@ -50,7 +50,7 @@ class LiveActivity:
                 self.command = command_line(argv, _LONGEST_LABEL)
             case {"kind": "file", "held": True, "path": path} if len(self.held) < MOST_PATHS:
                 self.held.add(path)
-            case {"kind": "file", "outcome": "done", "process": None} if self._knows_writers:
+            case {"kind": "file", "outcome": "done", "process": None} if self._sees_calls:
                 pass  # something outside the sandbox changed it
             case {"kind": "file", "outcome": "done", "action": action, "path": path}:
                 self._add_change(action, path, event)
@@ -60,7 +60,7 @@ class LiveActivity:
             self._move_folder(f"{path}/", f"{event['target']}/")
         elif action == "rename":
             self._touch(path, is_gone=not event.get("exchange"))
-            self._touch(event["target"])
+            self._touch(event["target"], is_new=self._sees_calls and not event.get("replaced"))
         elif action == "delete" and not event.get("folder"):
             self._touch(path, is_gone=True)
         elif action in ("create", "link", "write"):

@@ -155,10 +155,9 @@ class Files:
             self._steps.watch(
                 new_folder, "project" if new_path.startswith(self._project) else "outside", False
             )
-        second = Target(fsdecode(new_path), None, exchange, stat.S_ISDIR(mode))
+        second = Target(fsdecode(new_path), None, exchange, stat.S_ISDIR(mode), is_taken)
         if self._steps.hard_links:
             self._steps.hard_links.index.notice(second.path, *[fsdecode(path)] * exchange)
-        second.replaced = is_taken and self._plan.overlay is not None  # a stage has no other trace of it
         likely = mode != 0 and not (keep_target and is_taken)
         if is_taken and likely and stat.S_ISREG(mode) and not exchange:
             self._keep_group(path, new_path)
