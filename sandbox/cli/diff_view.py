@@ -99,14 +99,14 @@ def _listed(entries: list[LedgerEntry]) -> list[LedgerEntry]:
 
 
 def _rows(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[dict[str, object]]:
-    origins = {entry.path: entry for entry in review.entries if entry.moved_to}
+    patcher = Patcher(review)
     for entry in _listed(entries):
-        change = entry.change(origins.get(entry.origin or ""))
+        change = patcher.counted(entry).change(patcher.origin(entry))
         yield change._asdict() | {"cause": review.cause(entry), "also_outside": entry.owner == "both"}
 
 
 def _table(review: SessionReview, entries: list[LedgerEntry]) -> Iterator[str]:
-    entries = _listed(entries)
+    entries = list(map(Patcher(review).counted, _listed(entries)))
     names = [_name(entry) for entry in entries]
     counts = ["" if e.added is None else f"+{e.added} -{e.removed}" for e in entries]
     width = min(max(map(len, names), default=0), _WIDEST_COLUMN)

@@ -1,5 +1,6 @@
 """`apply` merges a stage with a project that has changed too."""
 
+import json
 import os
 import re
 
@@ -47,8 +48,24 @@ def test_the_diff_of_a_stage_does_not_revert_an_edit_made_during_the_run(host):
     write(host.project / "f", TEXT.replace("e", "E"))
     resume(session)
     assert re.findall(r"^[-+]\w$", host.sandbox("diff", check=True).stdout, re.MULTILINE) == ["-a", "+A"]
+    assert "1 file changed (+1 -1)" in host.sandbox("diff", "--stat", check=True).stdout
+    (row,) = json.loads(host.sandbox("diff", "--json", check=True).stdout)
+    assert (row["added"], row["removed"]) == (1, 1)
+    assert "+2" not in host.sandbox("report", check=True).stdout
     host.sandbox("apply", "--yes", check=True)
     assert text(host) == "AbcdE" and "+A" in host.sandbox("diff", check=True).stdout
+
+
+@pytest.mark.parametrize(
+    ("script", "counts"), [("rm f", "+0 -5"), ("sed s/a/A/ f > g; rm f", "+1 -1"), ("echo > f", "+1 -5")]
+)
+def test_a_stage_is_not_credited_with_lines_that_the_user_added(host, script, counts):
+    host.repository({"f": TEXT})
+    let_git_vouch(host)
+    session = paused(host, script, "", "--stage")
+    write(host.project / "f", TEXT + "mine\n")
+    resume(session)
+    assert f"1 file changed ({counts})" in host.sandbox("diff", "--stat", check=True).stdout
 
 
 def test_two_stages_land_in_one_file_and_undo_loses_neither(host):

@@ -126,9 +126,7 @@ class LedgerBuilder:
             if entry.before and is_file(entry.before):
                 self._separate(entry, entry.before)
             if entry.changed and not entry.moved_to:
-                self._count_and_keep(
-                    entry, (origins[entry.origin] if entry.origin else entry).before, contents
-                )
+                self._count_and_keep(entry, origins[entry.origin] if entry.origin else entry, contents)
         return sorted(entries, key=attrgetter("path"))
 
     def _read_rules(self, path: str, limit: int) -> bytes | None:
@@ -185,9 +183,9 @@ class LedgerBuilder:
             elif not entry.changed and before.links == 1:
                 os.unlink(before.content_id, dir_fd=session.folder("originals"))
 
-    def _count_and_keep(self, entry: LedgerEntry, before: FileState | None, contents: ContentFinder) -> None:
-        """Keeps what `diff` will need and the user may overwrite. `before` follows a rename."""
-        after = entry.after
+    def _count_and_keep(self, entry: LedgerEntry, origin: LedgerEntry, contents: ContentFinder) -> None:
+        """Keeps what `diff` will need and the user may overwrite. `origin` follows a rename."""
+        before, after = origin.before, entry.after
         if entry.same_bytes or (entry.origin and before and after and same_content(before, after)):
             if after and is_file(after) and not entry.ignored:
                 entry.added = entry.removed = 0
@@ -206,6 +204,8 @@ class LedgerBuilder:
             if entry.previous and contents.store.has(entry.previous):
                 earlier = entry.previous  # or all that was appended since `before` is stored again
             new = self._keep(after, contents, earlier)
+            if self._upper and origin.owner == "both" and before and is_file(before):
+                return  # `old` holds the user's edit too; `Patcher` counts from the stage's base
             if old is not None and new is not None and lines.is_text(old) and lines.is_text(new):
                 entry.added, entry.removed = lines.count_edits(old, new)
 

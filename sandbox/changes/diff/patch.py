@@ -11,9 +11,11 @@ from stat import S_IFMT, S_ISLNK
 from string import ascii_lowercase, ascii_uppercase
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from sandbox.changes.diff import lines
 from sandbox.changes.diff.review import HIDDEN, SessionReview
-from sandbox.changes.diff.stage_bases import StageBases
+from sandbox.changes.diff.stage_bases import MergeSide, StageBases, side_of
 from sandbox.changes.stage import stages
 from sandbox.changes.timeline.timeline import CheckpointSpan
 from sandbox.changes.versions.file_slice import Content
@@ -78,17 +80,31 @@ class Patcher:
                 )
             return
         with ExitStack() as opened:
-            old = self._staged_base(origin) or self._side(origin.path, before, origin.unsaved, opened)
+            if base := self._staged_base(origin):
+                old = GitBlob(origin.path, _file_mode(base.mode), base.data)
+            else:
+                old = self._side(origin.path, before, origin.unsaved, opened)
             new = self._side(entry.path, after, None, opened)
             if before or after:
                 yield from patch_between(old, new, self._binary)
 
-    def _staged_base(self, entry: LedgerEntry) -> GitBlob | None:
+    def counted(self, entry: LedgerEntry) -> LedgerEntry:
+        """With the line counts of its patch, where the ledger could not know them."""
+        is_uncounted = entry.added is None and not entry.ignored
+        base = self._staged_base(self.origin(entry)) if is_uncounted else None
+        if not base or self._review.is_hidden(entry):
+            return entry
+        new = side_of(entry.after, self._review.contents) if entry.after else MergeSide(0, b"")
+        if not (new and lines.is_text(base.data + new.data)):
+            return entry
+        added, removed = lines.count_edits(base.data, new.data)
+        return replace(entry, added=added, removed=removed)
+
+    def _staged_base(self, entry: LedgerEntry) -> MergeSide | None:
         """Against a file that the user edited during the run, a stage would seem to revert that edit."""
         if entry.owner != "both" or not is_file(entry.before) or is_outside(entry.path) or not self._bases:
             return None
-        base = self._bases.of(entry.path, as_at_its_end=True)
-        return base and GitBlob(entry.path, _file_mode(base.mode), base.data)
+        return self._bases.of(entry.path, as_at_its_end=True)
 
     @cached_property
     def _bases(self) -> StageBases | None:
@@ -146,7 +162,7 @@ class SpanPatches(NamedTuple):
         with SessionReview(self.folder, span=CheckpointSpan(first, last)) as review:
             patcher = Patcher(review, binary=False)
             yield [
-                (entry.change(patcher.origin(entry)), partial(_readable, patcher, entry))
+                (patcher.counted(entry).change(patcher.origin(entry)), partial(_readable, patcher, entry))
                 for entry in review.entries
                 if entry.changed and not entry.moved_to
             ]
