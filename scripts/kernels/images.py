@@ -26,7 +26,7 @@ _HERE = Path(__file__).parent
 _PYTHON = f"python3.{sys.version_info.minor}"
 _PACKAGES = """
     base-files bash bsdutils coreutils dash diffutils findutils grep gzip hostname kmod libc-bin mawk mount
-    ncurses-base netbase procps sed tar util-linux
+    ncurses-base ncurses-bin netbase procps sed tar util-linux
     bubblewrap git libseccomp2 python3 python3-venv
     busybox-static ca-certificates chromium curl g++ gdb iproute2 make nodejs openssh-client
     npm openssh-server socat strace tmux zsh

@@ -56,6 +56,7 @@ def test_each_name_is_in_the_table():
         KINDS["cache"].checked("nope")
 
 
+@pytest.mark.fetched_tools
 def test_pre_commit_uses_the_hosts_environments_with_no_network(host):
     """A hook from a repository that the sandbox cannot reach."""
     host.env["PATH"] = f"{CHECKOUT}/.venv/bin:{host.env['PATH']}"

@@ -224,6 +224,9 @@ def test_a_call_that_was_interrupted_is_not_recorded(host):
                     os.mkdir(name)
                 except InterruptedError:
                     print("interrupted")
+                    # On a slow machine, every further try would be interrupted too.
+                    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
         signal.setitimer(signal.ITIMER_REAL, 0)
     """
     result = python(host, code, under=altered(host, "", in_launcher=before_5_19), check=True)

@@ -129,6 +129,7 @@ def test_nor_as_javas_trust_store(host, internet, variable):
     assert host.run(f"grep -l canary {secret} /run/sandbox/trust/*; echo ran", *flags).stdout == "ran\n"
 
 
+@pytest.mark.fetched_tools
 @pytest.mark.parametrize("variable", ["JAVA_HOME", "PATH"])
 def test_a_jdk_that_the_project_links_to_trusts_the_session(host, internet, variable):
     write(host.home / "jdk-21.0/bin/java", "", 0o755)
